@@ -1,0 +1,1 @@
+"""What runs: primitives, the operator language, tensor formats and the targets."""

@@ -1,0 +1,102 @@
+"""What tuners and the compiler may ask of a target."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from aoe.kernels.formats import Array, Format
+from aoe.kernels.graph import Graph
+from aoe.kernels.workload import Workload
+
+Schedule: TypeAlias = Mapping[str, int]
+"""A value for each knob."""
+Column: TypeAlias = NDArray[np.float64]
+Table: TypeAlias = dict[str, Column]
+"""A column for each knob, a row for each schedule."""
+Timing: TypeAlias = Literal["simulated", "measured"]
+Executable: TypeAlias = Callable[[Sequence[Array]], Array]
+"""Takes and gives arrays in their stored formats."""
+FormatChoice: TypeAlias = tuple[tuple[tuple[Format, ...], ...], Format]
+"""The formats that each input may have, preferred first, and the output's format."""
+
+
+class Space(Protocol):
+    """The schedules of one workload, listed a few knobs at a time."""
+
+    @property
+    def levels(self) -> int: ...
+
+    def default(self) -> Schedule:
+        """The choice made without search. Raises `EmptySpaceError` if nothing is legal."""
+
+    def check(self, schedule: Schedule) -> None:
+        """Raises `IllegalScheduleError`, with the rule that is broken."""
+
+    def expand(self, level: int, parents: Table) -> Table:
+        """Each parent with every value of this level's knobs; legal rows only.
+
+        The default rule fills in the knobs of later levels, so each row is a whole schedule.
+        Level 0 has no parents.
+        """
+
+    def estimate(self, table: Table) -> Column:
+        """Microseconds for each row, in closed form."""
+
+
+class Target(Protocol):
+    """A machine that kernels run on."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def timing(self) -> Timing: ...
+
+    @property
+    def structure(self) -> str:
+        """Changes with anything that decides which schedules are legal."""
+
+    @property
+    def stamp(self) -> str:
+        """Changes with anything else that decides what a schedule costs."""
+
+    @property
+    def cache_bytes(self) -> int:
+        """Room for tensors that stay on the chip between kernels."""
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """JSON from which `targets.restore_target` makes this target again."""
+
+    @property
+    def inference_us(self) -> float:
+        """What the host spends to start one inference and to wait for its end."""
+
+    def space(self, workload: Workload) -> Space: ...
+
+    def cost(self, workload: Workload, schedule: Schedule) -> float:
+        """Microseconds, launch included. Every reported time comes from here."""
+
+    def build(self, workload: Workload, schedule: Schedule) -> Executable: ...
+
+    def prove(self, workload: Workload, schedule: Schedule) -> None:
+        """Execute the schedule against the reference. Raises `ProgramError` if it is wrong."""
+
+    def bound(self, multiply_adds: int, dram_bytes: int) -> float:
+        """The roofline: microseconds that this work and traffic take at the rated peaks."""
+
+    def host_cost(self, moved_bytes: int) -> float:
+        """Microseconds for a host operator that reads and writes this much."""
+
+    def prepare(self, graph: Graph) -> Graph:
+        """Rewrite primitives into the forms that the target's kernels take."""
+
+    def fuses(self, workload: Workload) -> bool:
+        """Whether these steps can run as one kernel. Formats, places and types are ignored."""
+
+    def format_choices(self, workload: Workload) -> list[FormatChoice]:
+        """The ways in which a kernel can take its operands, the target's favourite first."""

@@ -1,0 +1,1 @@
+"""What searches. Tuners touch no file, database or network."""
