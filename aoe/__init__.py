@@ -1,0 +1,78 @@
+"""An auto-tuner for neural networks on a simulated Ascend-style NPU.
+
+What `__all__` lists is public. Every submodule is internal, and may change in any release.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from aoe.errors import AoeError, BankError, InputError, TuningError
+
+# The other imports wait for their first use, so that `aoe --help` starts at once.
+if TYPE_CHECKING:
+    import os
+
+    from aoe.compiled import CompiledModel
+    from aoe.importer import ModelSource
+    from aoe.options import TuningOption
+    from aoe.report import TuningReport
+
+__all__ = [
+    "AoeError",
+    "BankError",
+    "InputError",
+    "TuningError",
+    "TuningOption",
+    "compile",
+    "load",
+    "tune",
+]
+
+
+def tune(model: ModelSource, options: TuningOption | None = None, **fields: Any) -> TuningReport:
+    """Find the best schedule for each operator of an ONNX model, and put it in the tune bank.
+
+    Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
+    """
+    from aoe.tuning import tune_model
+
+    return tune_model(model, _merged(options, fields))
+
+
+def compile(
+    model: ModelSource, options: TuningOption | None = None, **fields: Any
+) -> CompiledModel:
+    """Compile an ONNX model with the schedules in the tune bank. Never searches.
+
+    Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
+    """
+    from aoe.options import SEARCH_OPTIONS
+    from aoe.pipeline import compile_model
+
+    if misplaced := sorted(SEARCH_OPTIONS & fields.keys()):
+        raise InputError(f"Compiling never searches, so pass '{misplaced[0]}' to tune instead.")
+    return compile_model(model, _merged(options, fields))
+
+
+def load(path: str | os.PathLike[str]) -> CompiledModel:
+    """Read a compiled model from a `.aoem` file."""
+    from aoe import compiled
+
+    return compiled.load(path)
+
+
+def _merged(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:
+    from aoe.options import parse_options
+
+    return parse_options(dict(options or ()) | fields)
+
+
+if not TYPE_CHECKING:  # Type checkers would take it to mean that every name exists.
+
+    def __getattr__(name: str) -> Any:
+        if name != "TuningOption":
+            raise AttributeError(f"module 'aoe' has no attribute '{name}'")
+        from aoe.options import TuningOption
+
+        return TuningOption

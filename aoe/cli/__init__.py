@@ -1,0 +1,145 @@
+"""The command line. Each command is a module with `add_arguments(parser)` and `run(arguments)`.
+
+Only the chosen command's module is imported. Flags are declared with underscores.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any, NoReturn
+
+from aoe.cli.common import print_error
+from aoe.errors import AoeError, InputError
+from aoe.kernels.errors import KernelError
+
+COMMANDS = {
+    "demo": "Tune, compile and verify a built-in ResNet-50.",
+    "inspect": "Show a model's inputs, host operators and weights, and how to tune it.",
+    "tune": "Find the best schedule for each operator, and put it in the tune bank.",
+    "compile": "Apply the tune bank to a model, and write a .aoem file.",
+    "run": "Run a compiled model on the simulated chip.",
+    "verify": "Compare a compiled model with its source, layer by layer.",
+    "bank": "List, exchange, check and prune the records in the tune bank.",
+    "targets": "List the preset chips, or print one as a file to edit.",
+}
+INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and give its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with _printing_warnings(), _flushing_output():
+            return _dispatch(_with_underscores(sys.argv[1:] if argv is None else argv))
+    except SystemExit as stop:  # How argparse ends after --help.
+        return int(stop.code or 0)
+    except AoeError as error:
+        print_error(f"error: {error}")
+        return error.exit_status
+    except KeyboardInterrupt:
+        print_error("interrupted")
+        return INTERRUPTED
+    except BrokenPipeError:
+        pass  # The reader has seen enough, as with `| head`.
+    except (KernelError, OSError) as error:
+        print_error(f"error: {error}")
+    except MemoryError:
+        print_error("error: Out of memory. Use a smaller batch, or a machine with more memory.")
+    return 1
+
+
+def _dispatch(words: list[str]) -> int:
+    if not words or words[0] in ("-h", "--help", "--version"):
+        return _introduce(words)
+    # CANN's `aoe` has no commands: flags alone mean tuning.
+    name, *rest = ["tune", *words] if words[0].startswith("-") else words
+    if name not in COMMANDS:
+        raise InputError(f"There is no command '{name}'. Use one of: {', '.join(COMMANDS)}.")
+    if name == "tune":
+        # A search multiplies small tiles, where idle BLAS threads only burn CPU time.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    command = import_module(f"aoe.cli.{name}")
+    parser = _Parser(prog=f"aoe {name}", description=COMMANDS[name])
+    command.add_arguments(parser)
+    status: int = command.run(parser.parse_args(rest))
+    return status
+
+
+def _introduce(words: list[str]) -> int:
+    commands = "\n".join(f"  {name:9}{summary}" for name, summary in COMMANDS.items())
+    parser = _Parser(
+        prog="aoe",
+        usage="aoe COMMAND [flags]",
+        description=f"Tunes ONNX models for a simulated Ascend NPU.\n\ncommands:\n{commands}",
+        epilog="`aoe COMMAND --help` lists a command's flags. Flags with no command mean tune.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    if parser.parse_args(words).version:
+        from importlib.metadata import version
+
+        print("aoe", version("aoe"))
+    else:
+        parser.print_help()
+    return 0
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a similar flag is added.
+        super().__init__(**settings, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _with_underscores(words: Sequence[str]) -> list[str]:
+    """`--soc-version=a-b` -> `--soc_version=a-b`."""
+    spelled = list(words)
+    for position, word in enumerate(words):
+        if word == "--":
+            break
+        if word.startswith("--"):
+            name, equals, value = word[2:].partition("=")
+            spelled[position] = f"--{name.replace('-', '_')}{equals}{value}"
+    return spelled
+
+
+class _WarningPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print_error(f"{record.levelname.lower()}: {record.getMessage()}")
+
+
+@contextmanager
+def _printing_warnings() -> Iterator[None]:
+    logger, printer = logging.getLogger("aoe"), _WarningPrinter()
+    logger.addHandler(printer)
+    try:
+        yield
+    finally:
+        logger.removeHandler(printer)
+
+
+@contextmanager
+def _flushing_output() -> Iterator[None]:
+    """Meet a full or closed standard output here, not as Python exits."""
+    try:
+        yield
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise AoeError(
+                f"Cannot write the output: {error.strerror}. Send it somewhere else."
+            ) from None
