@@ -1,0 +1,1 @@
+"""What is remembered: records, their storage and their exchange."""

@@ -1,0 +1,127 @@
+"""What the bank's records are worth on a target. Nothing stored is applied unchecked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from aoe import environment
+from aoe.errors import BankError, InputError
+from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, KernelError
+from aoe.kernels.target import Schedule, Target
+from aoe.kernels.workload import Workload
+from aoe.knowledge_bank.errors import StorageError
+from aoe.knowledge_bank.record import Record, canonical
+from aoe.knowledge_bank.store import Bank
+
+SCHEDULE_VERSION = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """On a miss there is no schedule, the cost is the default's, and `miss` says why."""
+
+    schedule: Schedule | None
+    cost_us: float
+    default_us: float
+    miss: str | None = None
+
+
+@contextmanager
+def open_bank(folder: Path | None = None) -> Iterator[Bank]:
+    """The bank under `folder`; by default, the user's."""
+    try:
+        yield Bank.under(folder or environment.bank_folder())
+    except StorageError as error:
+        raise BankError(str(error)) from None
+
+
+def look_up(
+    workloads: Iterable[Workload], target: Target, folder: Path | None = None
+) -> dict[str, Choice]:
+    """The choice for each workload, by key. Never creates the bank or changes a record."""
+    distinct = {workload.key: workload for workload in workloads}
+    with open_bank(folder) as bank:
+        records = find_records(bank, target, distinct)
+    try:
+        return {key: _choose(w, records.get(key), target) for key, w in distinct.items()}
+    except EmptySpaceError as error:
+        raise InputError(str(error)) from None
+
+
+def find_records(bank: Bank, target: Target, keys: Iterable[str]) -> dict[str, Record]:
+    return bank.find("operator", target.name, target.structure, list(keys))
+
+
+def record_of(workload: Workload, target: Target, choice: Choice, found_by: str) -> Record:
+    return Record(
+        kind="operator",
+        target=target.name,
+        structure=target.structure,
+        key=workload.key,
+        workload=workload.to_json(),
+        schedule={"version": SCHEDULE_VERSION, "knobs": choice.schedule},
+        stamp=target.stamp,
+        cost_us=choice.cost_us,
+        default_us=choice.default_us,
+        found_by=found_by,
+        checked=True,
+    )
+
+
+def is_current(record: Record, target: Target) -> bool:
+    """Whether the record's costs are those that `target` would give now."""
+    return record.checked and record.stamp == target.stamp
+
+
+def legal_schedule(record: Record, workload: Workload, target: Target) -> Schedule:
+    """Raises `IllegalScheduleError`, with the rule that the record breaks."""
+    version, knobs = record.schedule.get("version"), record.schedule.get("knobs")
+    if version != SCHEDULE_VERSION:
+        raise IllegalScheduleError(f"its version is {version!r}, not {SCHEDULE_VERSION}")
+    if not isinstance(knobs, dict) or not all(map(_is_knob_value, knobs.values())):
+        raise IllegalScheduleError("its knobs are not all whole numbers")
+    target.space(workload).check(knobs)
+    return knobs
+
+
+def appraise(record: Record, workload: Workload, target: Target) -> Choice:
+    """The record's schedule at today's prices. Raises `KernelError` if it is not legal."""
+    schedule = legal_schedule(record, workload, target)
+    if is_current(record, target):
+        return Choice(schedule, record.cost_us, record.default_us)
+    return Choice(schedule, target.cost(workload, schedule), _default_cost(workload, target))
+
+
+def rank(record: Record, workload: Workload, target: Target) -> tuple[float, bool, str]:
+    """Of two records for a workload, the one of lower rank is kept, whichever came first."""
+    try:
+        cost_us = appraise(record, workload, target).cost_us
+    except KernelError:
+        cost_us = float("inf")
+    return cost_us, not is_current(record, target), canonical([record.schedule, record.found_by])
+
+
+def _choose(workload: Workload, record: Record | None, target: Target) -> Choice:
+    miss = f"it has not been tuned for {target.name}"
+    if record is not None:
+        try:
+            choice = appraise(record, workload, target)
+            if choice.cost_us <= choice.default_us:
+                return choice
+            miss = "its banked schedule is slower than the default"
+        except KernelError as error:
+            miss = f"its banked schedule is illegal: {error}"
+    default_us = _default_cost(workload, target)
+    return Choice(None, default_us, default_us, miss)
+
+
+def _default_cost(workload: Workload, target: Target) -> float:
+    return target.cost(workload, target.space(workload).default())
+
+
+def _is_knob_value(value: object) -> bool:
+    """Spaces hold knobs as doubles, which are exact up to 2**53."""
+    return type(value) is int and abs(value) < 2**53

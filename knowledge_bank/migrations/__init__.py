@@ -1,0 +1,1 @@
+"""Alembic's environment. A new revision also changes `schema.REVISION`."""

@@ -1,0 +1,41 @@
+"""One remembered result."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
+Microseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
+
+class Record(BaseModel):
+    """The best schedule known for one workload on one target. The bank reads neither."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
+
+    kind: Literal["operator"]
+    target: Name
+    structure: Name
+    """A hash of whatever decides which schedules are legal on the target."""
+    key: Name
+    """A hash of the workload."""
+    workload: dict[str, Any]
+    schedule: dict[str, Any]
+    stamp: Name
+    """A hash of whatever else decided the two costs."""
+    cost_us: Microseconds
+    default_us: Microseconds
+    found_by: Name
+    checked: bool = Field(default=False, exclude=True)
+    """Whether the costs were worked out for this bank, and not merely claimed. Never exported."""
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        """A bank holds at most one record of each identity."""
+        return self.kind, self.target, self.structure, self.key
+
+
+def canonical(data: Any) -> str:
+    """Equal data gives equal text."""
+    return json.dumps(data, sort_keys=True, separators=(",", ":"))
