@@ -7,16 +7,18 @@ def softmax(x: Expr, axis: int) -> Expr:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from aoe.kernels import primitives
 from aoe.kernels.elementwise import FUNCTIONS
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.formats import Shape, is_float
-from aoe.kernels.graph import Graph, Value, constant
+from aoe.kernels.graph import DTYPES, Graph, Value, constant
 from aoe.kernels.primitives import Primitive, Slide
 
 Operand: TypeAlias = "Expr | float"
@@ -44,6 +46,13 @@ class Expr:
     def constant(self, values: Any, dtype: str | None = None) -> Expr:
         """A constant in the same graph, of this value's type unless told otherwise."""
         return Expr(self.graph, constant(values, dtype or self.dtype))
+
+    def deferred(self, shape: Shape, compute: Callable[[], Any], dtype: str | None = None) -> Expr:
+        """A constant whose elements are not computed until they are needed."""
+        dtype = dtype or self.dtype
+        if dtype not in DTYPES:
+            raise UnsupportedError("only the host has this element type")
+        return Expr(self.graph, Value(shape, dtype, load=lambda: np.asarray(compute(), dtype)))
 
     def axis(self, axis: int) -> int:
         if not -self.rank <= axis < self.rank:

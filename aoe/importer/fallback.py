@@ -1,0 +1,135 @@
+"""Operators with no lowering become one-node models for the host."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from aoe.host import run_on_host
+from aoe.importer.model_file import domain_of
+from aoe.importer.nodes import is_standard, node_tensors, schema_of, subgraphs
+from aoe.importer.tensors import Tensors, check_size, static_shape
+from aoe.kernels.graph import OPAQUE, Graph, HostProgram, Node, Value
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_LONGEST_HINT = 64
+"""Shape inference is shown the constants that are short enough to be sizes, axes or scales."""
+
+
+@dataclass(frozen=True, slots=True)
+class HostFallback:
+    graph: Graph
+    tensors: Tensors
+    opsets: Mapping[str, int]
+    declared: Mapping[str, onnx.TypeProto]
+    """The types that the model states for its tensors."""
+
+    def add(self, node: onnx.NodeProto, inputs: Mapping[str, Value], reason: str) -> list[Value]:
+        """Add a host node, or fold it. Gives a value for each output that has a name."""
+        names = [name for name in node.output if name]
+        schema = schema_of(node, self.opsets)
+        if schema is None:
+            types = {name: self._assumed_type(name, inputs) for name in names}
+        else:
+            inferred = self._infer(schema, node, inputs)
+            types = {name: inferred.get(name, onnx.TypeProto()) for name in names}
+        if schema is not None and _folds(node, inputs, types):
+            return self._fold(partial(self._run, node, inputs, types), types)
+        outputs = [self.tensors.variable(type_) for type_ in types.values()]
+        program, operands = self._program(node, inputs, types, reason)
+        self.graph.nodes.append(Node(program, operands, outputs, self.graph.origins))
+        return outputs
+
+    def _infer(
+        self, schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Mapping[str, Value]
+    ) -> dict[str, onnx.TypeProto]:
+        types = {name: self.tensors.type_of(value) for name, value in inputs.items()}
+        hints = {}
+        for name, value in inputs.items():
+            if value.is_constant and value.size <= _LONGEST_HINT:
+                with suppress(FileNotFoundError):
+                    hints[name] = numpy_helper.from_array(value.elements(), name)
+        if any(type_.WhichOneof("value") is None for type_ in types.values()):
+            return {}
+        return onnx.shape_inference.infer_node_outputs(
+            schema, node, types, hints, opset_imports=self._opset_imports()
+        )
+
+    def _assumed_type(self, name: str, inputs: Mapping[str, Value]) -> onnx.TypeProto:
+        """What a custom operator probably gives, so that the rest of the model can be tuned."""
+        declared = self.declared.get(name, onnx.TypeProto())
+        first = next(iter(inputs.values()), None)
+        if static_shape(declared) is not None or first is None or first.dtype == OPAQUE:
+            return declared
+        like = self.tensors.type_of(first).tensor_type
+        shape = first.shape
+        if axes := declared.tensor_type.shape.dim:
+            sizes = (*shape, *[1] * len(axes))
+            shape = tuple(max(axis.dim_value, 0) or sizes[i] for i, axis in enumerate(axes))
+        return helper.make_tensor_type_proto(
+            declared.tensor_type.elem_type or like.elem_type, shape
+        )
+
+    def _fold(
+        self, run: Callable[[], list[Any]], types: Mapping[str, onnx.TypeProto]
+    ) -> list[Value]:
+        if any(static_shape(type_) is None for type_ in types.values()):
+            return [self.tensors.constant(numpy_helper.from_array(array)) for array in run()]
+        outputs = [self.tensors.variable(type_) for type_ in types.values()]
+        for index, value in enumerate(outputs):
+            check_size(value)
+            value.load = partial(lambda position: run()[position], index)
+        return outputs
+
+    def _run(
+        self, node: onnx.NodeProto, inputs: Mapping[str, Value], types: Mapping[str, onnx.TypeProto]
+    ) -> list[Any]:
+        program, operands = self._program(node, inputs, types, "it is constant")
+        return run_on_host(program, [value.elements() for value in operands])
+
+    def _program(
+        self,
+        node: onnx.NodeProto,
+        inputs: Mapping[str, Value],
+        types: Mapping[str, onnx.TypeProto],
+        reason: str,
+    ) -> tuple[HostProgram, list[Value]]:
+        """The program and its operands. Opaque constants, which only it can hold, go inside it."""
+        graph = helper.make_graph([node], "host", [], [])
+        graph.node[0].name, graph.node[0].domain = (
+            self.graph.origins[0].name,
+            domain_of(node.domain),
+        )
+        graph.output.extend(helper.make_value_info(*pair) for pair in types.items())
+        for copy, tensor in zip(node_tensors(graph.node[0]), node_tensors(node), strict=True):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                array = self.tensors.constant(tensor).elements()
+                copy.CopyFrom(numpy_helper.from_array(array, tensor.name))
+        operands = []
+        for name, value in inputs.items():
+            if value.is_constant and value.dtype == OPAQUE:
+                graph.initializer.append(numpy_helper.from_array(value.elements(), name))
+            else:
+                graph.input.append(helper.make_value_info(name, self.tensors.type_of(value)))
+                operands.append(value)
+        model = helper.make_model(graph, opset_imports=self._opset_imports())
+        runnable = is_standard(node, self.opsets)
+        return HostProgram(model.SerializeToString(), node.domain, reason, runnable), operands
+
+    def _opset_imports(self) -> list[onnx.OperatorSetIdProto]:
+        return [helper.make_opsetid(*pair) for pair in self.opsets.items()]
+
+
+def _folds(
+    node: onnx.NodeProto, inputs: Mapping[str, Value], types: Mapping[str, onnx.TypeProto]
+) -> bool:
+    return (
+        all(value.is_constant for value in inputs.values())
+        and all(type_.HasField("tensor_type") for type_ in types.values())
+        and not node.op_type.startswith(_RANDOM)
+        and next(subgraphs(node), None) is None  # It might be random, or never end.
+    )

@@ -1,0 +1,83 @@
+"""Reductions and softmax."""
+
+from collections.abc import Callable, Sequence
+
+from aoe.importer.registry import Integers, integers, lowers
+from aoe.kernels.errors import UnsupportedError
+from aoe.kernels.formats import is_float
+from aoe.kernels.language import Expr
+
+
+def _floating(x: Expr) -> Expr:
+    if not is_float(x.dtype):
+        raise UnsupportedError(f"the vector unit has no roots or logarithms of {x.dtype}")
+    return x
+
+
+def _log_sum_exp(x: Expr, axes: Sequence[int]) -> Expr:
+    peak = _floating(x).reduce("max", axes)
+    peak = peak.where((peak - peak).map("equal", 0), 0)  # An infinite peak would give NaN.
+    return (x - peak).map("exp").reduce("sum", axes).map("log") + peak
+
+
+_REDUCTIONS: dict[str, Callable[[Expr, Sequence[int]], Expr]] = {
+    "ReduceSum": lambda x, axes: x.reduce("sum", axes),
+    "ReduceProd": lambda x, axes: x.reduce("prod", axes),
+    "ReduceMax": lambda x, axes: x.reduce("max", axes),
+    "ReduceMin": lambda x, axes: x.reduce("min", axes),
+    "ReduceMean": Expr.mean,
+    "ReduceSumSquare": lambda x, axes: (x * x).reduce("sum", axes),
+    "ReduceL1": lambda x, axes: x.map("abs").reduce("sum", axes),
+    "ReduceL2": lambda x, axes: (_floating(x) * x).reduce("sum", axes).map("sqrt"),
+    "ReduceLogSum": lambda x, axes: _floating(x).reduce("sum", axes).map("log"),
+    "ReduceLogSumExp": _log_sum_exp,
+}
+
+
+def _reduction(reduce: Callable[[Expr, Sequence[int]], Expr]) -> Callable[..., Expr]:
+    def lowering(
+        x: Expr, axes: Integers | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Expr:
+        if x.value.size == 0:
+            raise UnsupportedError("a tensor has no elements")
+        reduced = [x.axis(axis) for axis in integers(axes)]
+        if not reduced and not noop_with_empty_axes:
+            reduced = list(range(x.rank))
+        kept = [size for axis, size in enumerate(x.shape) if axis not in reduced]
+        return reduce(x, reduced) if keepdims else reduce(x, reduced).reshape(kept)
+
+    return lowering
+
+
+for _op_type, _reduce in _REDUCTIONS.items():
+    lowers(_op_type)(_reduction(_reduce))
+
+
+@lowers("GlobalAveragePool")
+def global_average_pool(x: Expr) -> Expr:
+    return x.mean(range(2, x.rank))
+
+
+@lowers("GlobalMaxPool")
+def global_max_pool(x: Expr) -> Expr:
+    return x.reduce("max", range(2, x.rank))
+
+
+def _softmax(x: Expr, axes: Sequence[int]) -> Expr:
+    exponentials = (x - x.reduce("max", axes)).map("exp")
+    return exponentials / exponentials.reduce("sum", axes)
+
+
+def _log_softmax(x: Expr, axes: Sequence[int]) -> Expr:
+    shifted = x - x.reduce("max", axes)
+    return shifted - shifted.map("exp").reduce("sum", axes).map("log")
+
+
+def _register_softmax(op_type: str, normalise: Callable[[Expr, Sequence[int]], Expr]) -> None:
+    """Before opset 13, it spanned every axis from `axis` on."""
+    lowers(op_type)(lambda x, axis=1: normalise(x, range(x.axis(axis), x.rank)))
+    lowers(op_type, since=13)(lambda x, axis=-1: normalise(x, [axis]))
+
+
+_register_softmax("Softmax", _softmax)
+_register_softmax("LogSoftmax", _log_softmax)
