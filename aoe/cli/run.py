@@ -1,0 +1,77 @@
+"""`aoe run`."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from aoe import tensor_files
+from aoe.cli import common
+from aoe.compiled import CompiledModel, load
+from aoe.errors import InputError
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("compiled", metavar="FILE.aoem", help="the compiled model")
+    add_input_flag(parser)
+    parser.add_argument(
+        "--output",
+        "-o",
+        required=True,
+        type=Path,
+        metavar="PATH",
+        help="a .npz, a folder, or for a single output a .npy or raw .bin",
+    )
+    common.add_json_flag(parser)
+
+
+def add_input_flag(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--input",
+        "-i",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="a .npz keyed by input name, or a folder; or a .npy or raw .bin, once for each input",
+    )
+
+
+def run(arguments: Namespace) -> int:
+    model = load(arguments.compiled)
+    inferences = _inferences(model, arguments.input, arguments.output)
+    for sources, destination in inferences:
+        inputs = tensor_files.read_inputs(sources, model.inputs)
+        try:
+            outputs = model.run(inputs)
+        except InputError as error:
+            raise InputError(f"{sources[0]}: {error}" if len(sources) == 1 else error) from None
+        tensor_files.write_outputs(destination, outputs)
+
+    if arguments.json:
+        written = [str(destination) for _, destination in inferences]
+        common.print_json(
+            {"outputs": written, "timing": model.timing, "latency_us": model.latency_us}
+        )
+    else:
+        common.print_text(
+            f"Wrote {arguments.output}: {len(inferences)} inference(s) of "
+            f"{model.latency_us:,.1f} us on {model.build.target.name} ({model.timing})."
+        )
+    return 0
+
+
+def _inferences(
+    model: CompiledModel, sources: list[Path], output: Path
+) -> list[tuple[list[Path], Path]]:
+    """What each inference reads, and where it writes."""
+    tensor_files.check_destination(output, model.outputs)
+    if any(source.resolve() == output.resolve() for source in sources):
+        raise InputError(f"{output} is both the input and the output. Name another output.")
+    samples = tensor_files.samples_in(sources[0], model.inputs) if len(sources) == 1 else []
+    if not samples:
+        return [(sources, output)]
+    if output.suffix and not output.is_dir():
+        if len(samples) == 1:
+            return [(samples, output)]
+        raise InputError(f"{sources[0]} holds {len(samples)} samples. Name a folder as the output.")
+    tensor_files.make_folder(output)
+    return [([sample], output / f"{sample.stem}.npz") for sample in samples]

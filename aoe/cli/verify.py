@@ -1,0 +1,39 @@
+"""`aoe verify`."""
+
+from argparse import ArgumentParser, Namespace
+
+from aoe.cli import common
+from aoe.cli.run import add_input_flag
+from aoe.compiled import load
+from aoe.errors import AoeError
+from aoe.tensor_files import read_inputs
+from aoe.verify import Verification, verify_model
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("compiled", metavar="FILE.aoem", help="the compiled model")
+    common.add_model_flag(parser)
+    add_input_flag(parser)
+    common.add_json_flag(parser)
+
+
+def run(arguments: Namespace) -> int:
+    compiled = load(arguments.compiled)
+    inputs = read_inputs(arguments.input, compiled.inputs) if arguments.input else None
+    verification = verify_model(compiled, arguments.model, inputs)
+    if arguments.json:
+        common.print_json(verification.to_json())
+    if verification.failure:
+        raise AoeError(verification.failure)
+    if not arguments.json:
+        common.print_text(describe_pass(verification))
+    return 0
+
+
+def describe_pass(verification: Verification) -> str:
+    cosine = verification.lowest_cosine
+    return (
+        f"Verified: the outputs and {verification.compared_kernels} of {verification.kernels} "
+        f"kernels were compared with ONNX Runtime on {verification.samples} input(s), and agree"
+        + ("." if cosine is None else f" (lowest cosine {cosine:.6f}).")
+    )

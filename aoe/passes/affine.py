@@ -1,0 +1,79 @@
+"""Fold per-channel scales and shifts, such as batch norm, into the product before them."""
+
+from collections.abc import Container, Mapping
+
+from aoe.kernels.graph import Graph, Node, Value
+from aoe.kernels.language import Expr
+from aoe.kernels.primitives import Conv, Map, MatMul
+
+_LONGEST_CHAIN = 32
+"""Folded constants are computed recursively, so their depth needs a limit."""
+
+
+def fold_affine_maps(graph: Graph) -> Graph:
+    """(conv(x, w) + b) * s + t -> conv(x, w * s) + (b * s + t). No weight is read yet."""
+    readers, outputs = graph.readers(), set(graph.outputs.values())
+    chains: dict[Value, tuple[Node, list[Node]]] = {}
+
+    def fold(rewritten: Graph, node: Node) -> Value | None:
+        if isinstance(node.operation, Conv | MatMul) and node.inputs[1].is_constant:
+            maps = _affine_chain(node, readers, outputs)
+            if [step.operation for step in maps] not in ([], [Map("add")]):
+                chains[maps[-1].output] = node, maps
+        return _folded(rewritten, *chains[node.output]) if node.output in chains else None
+
+    return graph.rewritten(fold)
+
+
+def _affine_chain(
+    product: Node, readers: Mapping[Value, list[Node]], outputs: Container[Value]
+) -> list[Node]:
+    value = product.output
+    maps: list[Node] = []
+    channels = 1 if isinstance(product.operation, Conv) else value.rank - 1
+    while value not in outputs and len(readers[value]) == 1 and len(maps) < _LONGEST_CHAIN:
+        [reader] = readers[value]
+        if not _is_affine(reader, value, channels):
+            break
+        maps.append(reader)
+        value = reader.output
+    return maps
+
+
+def _is_affine(node: Node, value: Value, channels: int) -> bool:
+    if node.operation in (Map("sub"), Map("div")):
+        other = node.inputs[1]
+    elif node.operation in (Map("add"), Map("mul")):
+        other = node.inputs[1 if node.inputs[0] is value else 0]
+    else:
+        return False
+    per_channel = other.is_constant and other.size == other.shape[channels]
+    return per_channel and node.output.shape == value.shape
+
+
+def _folded(graph: Graph, product: Node, maps: list[Node]) -> Value:
+    graph.origins = tuple(origin for node in (product, *maps) for origin in node.origins)
+    operation = product.operation
+    assert isinstance(operation, Conv | MatMul)
+    x, weights = product.inputs[0], Expr(graph, product.inputs[1]).cast("float32")
+    scale, shift = weights.constant(1), weights.constant(0)
+    for node in maps:
+        assert isinstance(node.operation, Map)
+        function = node.operation.function
+        operand = Expr(graph, next(v for v in node.inputs if v.is_constant)).cast("float32")
+        shift = shift.map(function, operand)
+        if function in ("mul", "div"):
+            scale = scale.map(function, operand)
+
+    if scale.rank:
+        weights = weights * scale.along(_output_axis(operation, weights.rank), weights.rank)
+    result = Expr(graph, graph.add(operation, [x, weights.value], product.output.dtype))
+    is_shifted = any(node.operation in (Map("add"), Map("sub")) for node in maps)
+    return (result + shift if is_shifted else result).value
+
+
+def _output_axis(operation: Conv | MatMul, rank: int) -> int:
+    """The axis of the weights that runs over the result's channels."""
+    if isinstance(operation, Conv):
+        return 0
+    return rank - 2 if operation.transpose_b else rank - 1

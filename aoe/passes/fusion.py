@@ -1,0 +1,109 @@
+"""Group primitives into kernels.
+
+Only the last node's result leaves a group. So no path can leave a group and come back to it, and
+the group can run where its last node stood.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from aoe.kernels.graph import Graph, HostProgram, Node, Origin, Value
+from aoe.kernels.primitives import Map, Primitive, Reduce, Reshape
+from aoe.kernels.target import Target
+from aoe.kernels.workload import Step, TensorType, Workload
+from aoe.passes import precision
+
+_MOST_STEPS = 32
+"""Bounds the look-ahead, which keeps fusion linear in the size of the graph."""
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    """The nodes of one kernel. Its workload has no formats or places yet."""
+
+    nodes: tuple[Node, ...]
+    inputs: tuple[Value, ...]
+    workload: Workload
+
+    @property
+    def output(self) -> Value:
+        return self.nodes[-1].output
+
+    @property
+    def origins(self) -> tuple[Origin, ...]:
+        return tuple(dict.fromkeys(origin for node in self.nodes for origin in node.origins))
+
+
+def fuse(graph: Graph, target: Target) -> list[Group | Node]:
+    """Kernels in running order, among the nodes that are none: reshapes and host operators."""
+    growth = _Growth(graph)
+    by_last_node: dict[Node, Group | Node] = {}
+    for node in graph.nodes:
+        if isinstance(node.operation, HostProgram | Reshape):
+            by_last_node[node] = node
+        elif node in growth.free:
+            group = _group_of([node])
+            for larger in map(_group_of, growth.from_head(node)):
+                if not target.fuses(larger.workload):
+                    break
+                group = larger
+            growth.free.difference_update(group.nodes)
+            by_last_node[group.nodes[-1]] = group
+    return [by_last_node[node] for node in graph.nodes if node in by_last_node]
+
+
+class _Growth:
+    def __init__(self, graph: Graph) -> None:
+        self.free = {n for n in graph.nodes if not isinstance(n.operation, HostProgram | Reshape)}
+        self._readers = graph.readers()
+        self._outputs = set(graph.outputs.values())
+        self._position = {node: position for position, node in enumerate(graph.nodes)}
+
+    def from_head(self, head: Node) -> Iterator[Sequence[Node]]:
+        """Ever larger runs of free nodes that start at `head` and have one result."""
+        nodes = [head]
+        waiting: set[Node] = set()
+        while len(nodes) < _MOST_STEPS and nodes[-1].output not in self._outputs:
+            # To go on is to keep the last result inside, so all of its readers must join.
+            waiting.update(self._readers[nodes[-1].output])
+            if not waiting <= self.free:
+                return
+            nodes.append(min(waiting, key=self._position.__getitem__))
+            waiting.remove(nodes[-1])
+            if not waiting:
+                yield nodes
+
+
+def _group_of(nodes: Sequence[Node]) -> Group:
+    """Inputs are numbered in order of use, so that equal layers get equal workloads."""
+    results = {node.output: position for position, node in enumerate(nodes)}
+    inputs: dict[object, tuple[Value, TensorType]] = {}
+    keys: list[list[object]] = []
+    for node in nodes:
+        keys.append([])
+        for position, value in enumerate(node.inputs):
+            is_scalar = isinstance(node.operation, Map) and value.is_constant and value.size == 1
+            # Only element-wise readers share an input: a head reads its operands in its own way.
+            is_shared = isinstance(node.operation, Map | Reduce) and not is_scalar
+            key = value if is_shared or value in results else (node, position)
+            keys[-1].append(key)
+            if value not in results:
+                inputs.setdefault(key, (value, _register(value) if is_scalar else _tensor(value)))
+
+    number = {key: position for position, key in enumerate([*inputs, *results])}
+    steps = []
+    for node, arguments, dtype in zip(nodes, keys, precision.step_dtypes(nodes), strict=True):
+        assert isinstance(node.operation, Primitive)
+        steps.append(Step(node.operation, tuple(number[key] for key in arguments), dtype))
+    values, types = zip(*inputs.values(), strict=True)
+    return Group(tuple(nodes), values, Workload(types, tuple(steps), _tensor(nodes[-1].output)))
+
+
+def _tensor(value: Value) -> TensorType:
+    return TensorType(value.shape, precision.stored_dtype(value))
+
+
+def _register(value: Value) -> TensorType:
+    return TensorType((), precision.register_dtype(value), place="register")

@@ -1,0 +1,155 @@
+"""Give each tensor a format and an element type, and add the conversions that these need."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from aoe.kernels.formats import Format
+from aoe.kernels.graph import Graph, HostProgram, Node, Origin, Value
+from aoe.kernels.primitives import Conv, MatMul, Reshape
+from aoe.kernels.target import FormatChoice, Target
+from aoe.kernels.workload import TensorType, Workload
+from aoe.passes.fusion import Group
+from aoe.plan import CONVERSION, HostStep, Kernel, Plan, PlanStep, PlanTensor, View
+
+
+def lay_out(graph: Graph, stages: Sequence[Group | Node], target: Target) -> Plan:
+    """Each kernel in turn takes the formats that need the fewest converted bytes."""
+    builder = _PlanBuilder(graph, target)
+    inputs = {name: builder.declare(v, _own_type(v)) for name, v in graph.inputs.items()}
+    for stage in stages:
+        if isinstance(stage, Group):
+            builder.add_kernel(stage)
+        elif isinstance(stage.operation, HostProgram):
+            builder.add_host_step(stage, stage.operation)
+        else:
+            builder.add_reshape(stage)
+    outputs = {name: builder.obtain(v, [_own_type(v)]) for name, v in graph.outputs.items()}
+    return Plan(tuple(builder.tensors), tuple(builder.steps), inputs, outputs, builder.constants)
+
+
+class _PlanBuilder:
+    def __init__(self, graph: Graph, target: Target) -> None:
+        self.tensors: list[PlanTensor] = []
+        self.steps: list[PlanStep] = []
+        self.constants: dict[int, Value] = {}
+        self._target = target
+        self._copies: dict[Value, dict[TensorType, int]] = defaultdict(dict)
+        self._labels: dict[Value, str] = {}
+        self._exported = _seen_by_the_host(graph)
+        reshaped = {node.inputs[0] for node in graph.nodes if isinstance(node.operation, Reshape)}
+        self._needed_row_major = self._exported | reshaped
+
+    def add_kernel(self, group: Group) -> None:
+        choices = self._target.format_choices(group.workload)
+        choice = min(choices, key=lambda choice: self._converted_bytes(group, choice))
+        inputs = tuple(self.obtain(value, types) for value, types in _operands(group, choice))
+        result = self._result_type(group, choice[1])
+        types = tuple(self.tensors[tensor].type for tensor in inputs)
+        workload = Workload(types, group.workload.steps, result)
+        output = self.declare(group.output, result, group.origins)
+        self.steps.append(Kernel(inputs, (output,), group.origins, workload))
+
+    def add_host_step(self, node: Node, program: HostProgram) -> None:
+        inputs = tuple(self.obtain(value, [_own_type(value)]) for value in node.inputs)
+        outputs = tuple(self.declare(v, _own_type(v), node.origins) for v in node.outputs)
+        self.steps.append(HostStep(inputs, outputs, node.origins, program))
+
+    def add_reshape(self, node: Node) -> None:
+        [value] = node.inputs
+        first = next(iter(self._copies[value]))
+        dtype = value.dtype if node.output in self._exported else first.dtype
+        source = self._find(value, TensorType(value.shape, dtype))
+        if source is None:
+            source = self._convert(value, TensorType(value.shape, dtype))
+        output = self.declare(node.output, TensorType(node.output.shape, dtype), node.origins)
+        self.steps.append(View((source,), (output,), node.origins))
+
+    def declare(self, value: Value, type: TensorType, origins: Sequence[Origin] = ()) -> int:
+        """A new tensor that holds `value`."""
+        self._labels.setdefault(value, value.name or (origins[0].name if origins else ""))
+        self._copies[value][type] = len(self.tensors)
+        self.tensors.append(PlanTensor(type, value.name))
+        return len(self.tensors) - 1
+
+    def obtain(self, value: Value, types: Sequence[TensorType]) -> int:
+        """A tensor that holds `value` as one of `types`; it is made if there is none."""
+        copies = self._copies[value]
+        for type in types:
+            if type in copies:
+                return copies[type]
+        if value.is_constant:
+            tensor = self.declare(value, types[0])
+            self.constants[tensor] = value
+            return tensor
+        for type in types:
+            if (source := self._find(value, type)) is not None:
+                self.steps.append(
+                    View((source,), (self.declare(value, type),), self._origin_of_copy(value))
+                )
+                return copies[type]
+        return self._convert(value, types[0])
+
+    def _find(self, value: Value, type: TensorType) -> int | None:
+        """A tensor whose bytes are those of `value` as `type`."""
+        copies = self._copies[value].items()
+        return next((tensor for held, tensor in copies if _same_bytes(held, type)), None)
+
+    def _convert(self, value: Value, type: TensorType) -> int:
+        held, source = next(iter(self._copies[value].items()))
+        output = self.declare(value, type)
+        workload = Workload.conversion(held, type)
+        self.steps.append(Kernel((source,), (output,), self._origin_of_copy(value), workload))
+        return output
+
+    def _origin_of_copy(self, value: Value) -> tuple[Origin]:
+        return (Origin(self._labels[value], CONVERSION),)
+
+    def _converted_bytes(self, group: Group, choice: FormatChoice) -> int:
+        converted = [
+            types[0]
+            for value, types in _operands(group, choice)
+            if not value.is_constant and all(self._find(value, type) is None for type in types)
+        ]
+        result = self._result_type(group, choice[1])
+        if group.output in self._needed_row_major and not result.layout.is_row_major:
+            converted.append(result)
+        return sum(type.layout.nbytes for type in converted)
+
+    def _result_type(self, group: Group, format: Format) -> TensorType:
+        if format == "ND" and group.output in self._exported and group.output.dtype == "float32":
+            return _own_type(group.output)
+        return replace(group.workload.output, format=format)
+
+
+def _operands(group: Group, choice: FormatChoice) -> Iterable[tuple[Value, list[TensorType]]]:
+    """Each input of a kernel, with the types in which the kernel can read it, best first."""
+    head = group.workload.head
+    cube_operands = head.arguments if isinstance(head.primitive, Conv | MatMul) else ()
+    operands = zip(group.inputs, group.workload.inputs, choice[0], strict=True)
+    for position, (value, operand, formats) in enumerate(operands):
+        if operand.place == "register":
+            yield value, [operand]
+            continue
+        types = [replace(operand, format=format) for format in formats]
+        if "ND" in formats and not value.is_constant and position not in cube_operands:
+            types.append(_own_type(value))
+        yield value, types
+
+
+def _seen_by_the_host(graph: Graph) -> set[Value]:
+    """The model's outputs, the operands of host steps, and the values that these are views of."""
+    seen = set(graph.outputs.values())
+    for node in reversed(graph.nodes):
+        is_view = isinstance(node.operation, Reshape) and node.output in seen
+        if is_view or isinstance(node.operation, HostProgram):
+            seen.update(node.inputs)
+    return seen
+
+
+def _own_type(value: Value) -> TensorType:
+    return TensorType(value.shape, value.dtype)
+
+
+def _same_bytes(a: TensorType, b: TensorType) -> bool:
+    return a == b or (a.dtype == b.dtype and a.layout.is_row_major and b.layout.is_row_major)

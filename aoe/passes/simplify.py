@@ -1,0 +1,66 @@
+"""Remove moves and repeats that need no kernel."""
+
+from collections.abc import Hashable, Mapping
+
+from aoe.kernels.graph import Graph, HostProgram, Node, Value
+from aoe.kernels.language import Expr
+from aoe.kernels.primitives import MatMul, Reshape, Transpose
+
+
+def merge_moves(graph: Graph) -> Graph:
+    """Merge chains of reshapes and of transposes, and let MatMul do its operands' transposes."""
+    producers: dict[Value, Node] = {}
+
+    def merge(rewritten: Graph, node: Node) -> Value | None:
+        known = len(rewritten.nodes)
+        result = _merge_chain(rewritten, node, producers) or _absorb_transposes(
+            rewritten, node, producers
+        )
+        for added in [node] if result is None else rewritten.nodes[known:]:
+            producers[added.output] = added
+        return result
+
+    return graph.rewritten(merge)
+
+
+def merge_repeats(graph: Graph) -> Graph:
+    """Compute once what the graph computes several times from the same values."""
+    computed: dict[Hashable, Value] = {}
+
+    def merge(_: Graph, node: Node) -> Value | None:
+        if isinstance(node.operation, HostProgram):
+            return None  # It may draw random numbers.
+        first = computed.setdefault((node.operation, node.output.dtype, *node.inputs), node.output)
+        return None if first is node.output else first
+
+    return graph.rewritten(merge)
+
+
+def _merge_chain(graph: Graph, outer: Node, producers: Mapping[Value, Node]) -> Value | None:
+    """reshape(reshape(x), s) -> reshape(x, s); transpose(transpose(x, p), q) -> (x, p[q])."""
+    inner = producers.get(outer.inputs[0]) if outer.inputs else None
+    if inner is None:
+        return None
+    match inner.operation, outer.operation:
+        case Reshape(), Reshape(shape):
+            return Expr(graph, inner.inputs[0]).reshape(shape).value
+        case Transpose(p), Transpose(q):
+            return Expr(graph, inner.inputs[0]).transpose(p[axis] for axis in q).value
+    return None
+
+
+def _absorb_transposes(graph: Graph, node: Node, producers: Mapping[Value, Node]) -> Value | None:
+    """matmul(a, transpose(b)) -> matmul(a, b, transpose_b), and the same for `a`."""
+    if not isinstance(node.operation, MatMul):
+        return None
+    rank = node.output.rank
+    swap = Transpose((*range(rank - 2), rank - 1, rank - 2))
+    operands = list(node.inputs)
+    flags = [node.operation.transpose_a, node.operation.transpose_b]
+    for position, operand in enumerate(node.inputs):
+        if operand in producers and producers[operand].operation == swap:
+            operands[position] = producers[operand].inputs[0]
+            flags[position] = not flags[position]
+    if operands == node.inputs:
+        return None
+    return graph.add(MatMul(*flags), operands, node.output.dtype)

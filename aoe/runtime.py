@@ -1,0 +1,110 @@
+"""Runs a compiled model, step by step."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aoe.compiled_file import Build
+from aoe.errors import AoeError, InputError
+from aoe.kernels.errors import KernelError, ShapeError
+from aoe.kernels.formats import Array
+from aoe.kernels.target import Executable
+from aoe.kernels.workload import TensorType
+from aoe.plan import HostStep, Kernel, Plan, PlanStep
+
+Observer: TypeAlias = Callable[[PlanStep, int, Any], None]
+"""Is shown a step, one of its output tensors, and that tensor in its stored format."""
+
+
+class Runner:
+    def __init__(self, build: Build) -> None:
+        self._build = build
+        self._executables: dict[str, Executable] = {}
+
+    def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
+        plan = self._build.plan
+        live = {**self._build.weights, **accepted_inputs(plan, inputs)}
+        last_use = {t: step for step in plan.steps for t in (*step.inputs, *step.outputs)}
+        kept = set(plan.outputs.values())
+        for step in plan.steps:
+            # As on the chip, an overflow gives infinity and no warning.
+            with np.errstate(all="ignore"):
+                results = self._run_step(step, [live[tensor] for tensor in step.inputs])
+            for tensor, result in zip(step.outputs, results, strict=True):
+                live[tensor] = result
+                if observe is not None:
+                    observe(step, tensor, result)
+            for tensor in {*step.inputs, *step.outputs} - kept:
+                if last_use[tensor] is step:
+                    del live[tensor]
+        # An output may be a view of an input or of a weight, which the caller must not alter.
+        return {name: live[tensor].copy() for name, tensor in plan.outputs.items()}
+
+    def _run_step(self, step: PlanStep, operands: Sequence[Any]) -> Sequence[Any]:
+        if isinstance(step, Kernel):
+            return [self._run_kernel(step, operands)]
+        if isinstance(step, HostStep):
+            from aoe.host import run_on_host
+
+            return run_on_host(step.program, operands)
+        layout = self._build.plan.tensors[step.outputs[0]].type.layout
+        return [operands[0].reshape(layout.stored_shape)]
+
+    def _run_kernel(self, kernel: Kernel, operands: Sequence[Array]) -> Array:
+        where = f"Node '{kernel.name}' ({kernel.type})"
+        try:
+            return self._executable(kernel)(operands)
+        except ShapeError as error:
+            raise InputError(f"{where}: {error}. Check the values of the inputs.") from None
+        except KernelError as error:
+            raise AoeError(f"{where} cannot run: {error}. Compile the model again.") from None
+
+    def _executable(self, kernel: Kernel) -> Executable:
+        workload, target = kernel.workload, self._build.target
+        if workload.key not in self._executables:
+            schedule = self._build.choices[workload.key].schedule
+            target.space(workload).check(schedule)
+            self._executables[workload.key] = target.build(workload, schedule)
+        return self._executables[workload.key]
+
+
+def accepted_inputs(plan: Plan, inputs: Mapping[str, Any]) -> dict[int, Any]:
+    """The inputs by tensor, in the model's own types. Raises `InputError` for a misfit."""
+    expected = ", ".join(f"'{name}'" for name in plan.inputs) or "none"
+    if not isinstance(inputs, Mapping):
+        raise InputError(f"Give the inputs as a dict of arrays. The model's are: {expected}.")
+    for name in inputs:
+        if name not in plan.inputs:
+            raise InputError(f"The model has no input '{name}'. Its inputs are: {expected}.")
+    accepted = {}
+    for name, number in plan.inputs.items():
+        if name not in inputs:
+            raise InputError(f"Input '{name}' is missing. Give each of: {expected}.")
+        tensor, given = plan.tensors[number], inputs[name]
+        accepted[number] = _accepted_array(name, given, tensor.type) if tensor.is_array else given
+    return accepted
+
+
+def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
+    try:
+        array = np.asarray(given)
+    except ValueError:
+        raise InputError(f"Input '{name}' is ragged. Give shape {list(type.shape)}.") from None
+    if array.shape != type.shape:
+        raise InputError(
+            f"Input '{name}' has shape {list(array.shape)}, but the model was compiled for "
+            f"{list(type.shape)}. Reshape it, or compile with another input_shape."
+        )
+    # Another width is harmless. Another kind, such as raw pixels for floats, is usually a mistake.
+    kinds = {array.dtype.kind, np.dtype(type.dtype).kind}
+    if len(kinds) > 1 and kinds != {"i", "u"}:
+        raise InputError(
+            f"Input '{name}' is {array.dtype.name}, but the model takes {type.dtype}. Convert it."
+        )
+    converted = array.astype(type.dtype, order="C", copy=False)
+    if array.dtype.kind != "f" and not np.array_equal(converted, array):
+        raise InputError(f"Input '{name}' has values that {type.dtype} cannot hold. Correct them.")
+    return converted

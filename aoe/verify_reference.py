@@ -1,0 +1,86 @@
+"""The source model in ONNX Runtime, with its inner tensors exposed."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import onnx
+import onnxruntime
+
+from aoe.errors import InputError
+from aoe.importer import ModelSource, read_model
+from aoe.plan import Plan
+
+_IR_VERSIONS = (4, 10)
+"""Older files must list weights as inputs; newer ones may be ahead of ONNX Runtime."""
+
+
+class Reference:
+    """Computes each of the model's tensors that the plan also has."""
+
+    def __init__(self, model: ModelSource, plan: Plan) -> None:
+        source = read_model(model)
+        self._name = source.name
+        proto = onnx.ModelProto()
+        proto.CopyFrom(source.proto)
+        proto.ir_version = min(max(proto.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
+        self._require_same_interface(proto.graph, plan)
+        _forget_shapes(proto.graph)
+        _expose(proto.graph, plan)
+
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        if source.folder is not None:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(source.folder))
+        with self._explaining_failure(
+            "load", "Export it with standard operators of an older opset"
+        ):
+            self._session = onnxruntime.InferenceSession(
+                proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        names = [output.name for output in self._session.get_outputs()]
+        with self._explaining_failure("run", "Give it valid values with --input"):
+            return dict(zip(names, self._session.run(names, dict(inputs)), strict=True))
+
+    def _require_same_interface(self, graph: onnx.GraphProto, plan: Plan) -> None:
+        weights = {tensor.name for tensor in graph.initializer}
+        inputs = [info.name for info in graph.input if info.name not in weights]
+        outputs = [info.name for info in graph.output]
+        for kind, own, compiled in (
+            ("inputs", inputs, plan.inputs),
+            ("outputs", outputs, plan.outputs),
+        ):
+            if set(own) != set(compiled):
+                raise InputError(
+                    f"{self._name} has the {kind} {own}, but the compiled model has "
+                    f"{list(compiled)}. Name the model that it was compiled from."
+                )
+
+    @contextmanager
+    def _explaining_failure(self, action: str, fix: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 (its errors share no base class)
+            raise InputError(
+                f"ONNX Runtime, the reference, cannot {action} {self._name}: "
+                f"{str(error).strip().rstrip('.')}. {fix}."
+            ) from None
+
+
+def _forget_shapes(graph: onnx.GraphProto) -> None:
+    """The model may have been compiled for other shapes than those that it declares."""
+    del graph.value_info[:]
+    for info in (*graph.input, *graph.output):
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+
+
+def _expose(graph: onnx.GraphProto, plan: Plan) -> None:
+    wanted = {plan.tensors[tensor].name for step in plan.steps for tensor in step.outputs}
+    wanted -= {"", *plan.outputs}
+    names = [name for node in graph.node for name in node.output if name in wanted]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
