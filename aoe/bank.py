@@ -17,6 +17,7 @@ from aoe.knowledge_bank.record import Record, canonical
 from aoe.knowledge_bank.store import Bank
 
 SCHEDULE_VERSION = 1
+"""Raise it along with the schema's revision, so that older releases leave such a bank alone."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,5 +31,5 @@ def run_search(search: Search) -> Tuned | Failure:
         return tune_operator(search.workload, target, search.seeds)
     except KernelError as error:
         return Failure(str(error), isinstance(error, EmptySpaceError))
-    except Exception as error:  # Whatever goes wrong with one operator, the others are tuned.
+    except Exception as error:  # noqa: BLE001 - one operator must not stop the others
         return Failure(f"{type(error).__name__}: {error}")

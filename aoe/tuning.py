@@ -159,8 +159,8 @@ def _costliest_first(plan: Plan, target: Target) -> list[Workload]:
 def _error_for(failures: dict[str, Failure], plan: Plan) -> InputError | TuningError:
     """One line for each failed workload, naming the first node that has it."""
     lines = []
-    for kernel in plan.kernels:
-        if failure := failures.pop(kernel.workload.key, None):
+    for key, kernel in plan.distinct_kernels.items():
+        if failure := failures.get(key):
             line = f"Cannot tune '{kernel.name}' ({kernel.type}): {failure.reason}"
             if failure.chip_is_too_small:
                 return InputError(line)

@@ -1,0 +1,165 @@
+"""Taking in records from elsewhere, and finding the faulty ones in a bank."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from math import inf, isclose
+from typing import Literal
+
+from aoe.bank import Choice, appraise, is_current, legal_schedule, rank
+from aoe.errors import InputError
+from aoe.kernels.errors import KernelError, ShapeError
+from aoe.kernels.target import Target
+from aoe.kernels.targets import find_target, preset_names
+from aoe.kernels.workload import Workload
+from aoe.knowledge_bank.exchange import line_of
+from aoe.knowledge_bank.record import Record
+from aoe.knowledge_bank.store import Bank
+
+State = Literal["current", "stale", "invalid", "unknown chip"]
+
+_log = logging.getLogger("aoe")
+
+_ILLEGAL = (
+    "have an illegal schedule. None replaces a valid record or is ever applied;"
+    " a tune replaces them, and `aoe bank prune` removes them"
+)
+_MISPRICED = "claimed a wrong cost, which was corrected"
+_UNKNOWN_CHIP = (
+    "are for a chip that is not known here, so they replace no checked record."
+    " To check them, add --soc_version with the chip's file"
+)
+
+
+class KnownChips:
+    """The presets and the user's own chips: the targets whose records can be checked."""
+
+    def __init__(self, own: Iterable[Target] = ()) -> None:
+        targets = [*map(find_target, preset_names()), *own]
+        self._targets = {(target.name, target.structure): target for target in targets}
+
+    def target_of(self, record: Record) -> Target | None:
+        return self._targets.get((record.target, record.structure))
+
+
+def workload_of(record: Record) -> Workload:
+    """Raises `ShapeError` unless the record holds the workload that its key names."""
+    workload = Workload.from_json(record.workload)
+    if workload.key != record.key:
+        raise ShapeError("its key is not that of its workload")
+    return workload
+
+
+def state_of(record: Record, chips: KnownChips) -> State:
+    """What can be told without simulating anything."""
+    try:
+        workload, target = workload_of(record), chips.target_of(record)
+        if target is None:
+            return "unknown chip"
+        legal_schedule(record, workload, target)
+    except KernelError:
+        return "invalid"
+    return "current" if record.stamp == target.stamp else "stale"
+
+
+def fault_of(record: Record, chips: KnownChips) -> str | None:
+    """Check the key and, on a known chip, the schedule's legality, costs and results."""
+    try:
+        workload, target = workload_of(record), chips.target_of(record)
+        if target is None:
+            return None
+        price = _price(record, workload, target)
+        if is_current(record, target) and not _agrees(record, price):
+            return (
+                f"it claims {record.cost_us:.6g} us against a default of {record.default_us:.6g},"
+                f" but the {target.timing} times are {price.cost_us:.6g} and {price.default_us:.6g}"
+            )
+        target.prove(workload, legal_schedule(record, workload, target))
+    except KernelError as error:
+        return str(error)
+    return None
+
+
+@dataclass(frozen=True, slots=True)
+class Arrival:
+    place: str
+    """Where the record came from, for messages."""
+    record: Record
+
+
+def take_in(bank: Bank, arrivals: Sequence[Arrival], chips: KnownChips) -> int:
+    """Store every record that beats its rival, or none at all. Gives the number stored."""
+    notes: dict[str, list[str]] = {}
+    records = [_admit(arrival, chips, notes) for arrival in arrivals]
+    identities = {record.identity for record in records}
+    rivals = [record for record in bank.records() if record.identity in identities]
+    judge = _Judge(chips)
+    # Ranking may simulate, so it is done before the transaction keeps other processes waiting.
+    for record in (*records, *rivals):
+        judge.rank(record)
+    bank.check_whole()
+    stored = bank.offer(records, judge.displaces) if records else []
+    for remark, places in notes.items():
+        _log.warning("%d of the records %s. The first: %s", len(places), remark, places[0])
+    return len({record.identity for record in stored})
+
+
+def _admit(arrival: Arrival, chips: KnownChips, notes: dict[str, list[str]]) -> Record:
+    """The record, marked as checked only if its costs were worked out here."""
+    record = arrival.record.model_copy(update={"checked": False})
+    try:
+        workload, target = workload_of(record), chips.target_of(record)
+    except KernelError as error:
+        raise refusal(f"{arrival.place}: {error}") from None
+    if target is None:
+        notes.setdefault(_UNKNOWN_CHIP, []).append(f"{arrival.place} ({record.target})")
+        return record
+    try:
+        price = _price(record, workload, target)
+    except KernelError as error:
+        notes.setdefault(_ILLEGAL, []).append(f"{arrival.place} ({error})")
+        return record
+    if record.stamp != target.stamp:
+        return record  # Its own stamp is what makes the next tune search again.
+    if not _agrees(record, price):
+        notes.setdefault(_MISPRICED, []).append(arrival.place)
+    costs = {"cost_us": price.cost_us, "default_us": price.default_us}
+    return record.model_copy(update={**costs, "checked": True})
+
+
+def refusal(problem: str) -> InputError:
+    return InputError(f"{problem}. Nothing was imported; remove that record, or export it again.")
+
+
+class _Judge:
+    def __init__(self, chips: KnownChips) -> None:
+        self._chips = chips
+        self._ranks: dict[tuple[str, bool], tuple[object, ...]] = {}
+
+    def displaces(self, record: Record, rival: Record) -> bool:
+        return self.rank(record) < self.rank(rival)
+
+    def rank(self, record: Record) -> tuple[object, ...]:
+        content = line_of(record), record.checked
+        if content not in self._ranks:
+            self._ranks[content] = (*self._merit(record), content)
+        return self._ranks[content]
+
+    def _merit(self, record: Record) -> tuple[object, ...]:
+        try:
+            workload, target = workload_of(record), self._chips.target_of(record)
+        except KernelError:
+            return (inf, inf)
+        if target is None:
+            return not record.checked, record.cost_us
+        return rank(record, workload, target)
+
+
+def _price(record: Record, workload: Workload, target: Target) -> Choice:
+    return appraise(record.model_copy(update={"checked": False}), workload, target)
+
+
+def _agrees(record: Record, price: Choice) -> bool:
+    return isclose(record.cost_us, price.cost_us) and isclose(record.default_us, price.default_us)

@@ -1,0 +1,235 @@
+"""`aoe bank` and its actions."""
+
+from __future__ import annotations
+
+import logging
+import os
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from aoe.bank import open_bank
+from aoe.bank_upkeep import Arrival, KnownChips, fault_of, refusal, state_of, take_in, workload_of
+from aoe.cli import common
+from aoe.errors import BankError, InputError
+from aoe.files import replacing
+from aoe.kernels.errors import KernelError
+from aoe.knowledge_bank.errors import RecordError
+from aoe.knowledge_bank.exchange import line_of, read_lines
+from aoe.knowledge_bank.record import Record, canonical
+from aoe.knowledge_bank.store import LOCATION, Bank
+from aoe.options import parse_options, target_of
+
+_SHORT_KEY = 10
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
+
+    def add(name: str, act: Callable[[Bank, Namespace], None], summary: str) -> ArgumentParser:
+        action = actions.add_parser(name, help=summary, description=summary)
+        action.set_defaults(act=act)
+        if act is not _export:
+            common.add_json_flag(action)
+            action.add_argument(
+                "--soc_version",
+                action="append",
+                default=[],
+                metavar="FILE",
+                help="a chip file, whose records are then checked like a preset's; may be repeated",
+            )
+        return action
+
+    listing = add("list", _list, "List the records.")
+    show = add("show", _show, "Show a record in full.")
+    show.add_argument("key", help="its key, or the start of it")
+    export = add("export", _export, "Print the records as sorted JSON Lines.")
+    export.add_argument("--output", metavar="FILE", help="write a file instead")
+    importing = add("import", _import, "Take in an export, keeping the better records.")
+    importing.add_argument("file", help="an export, or - for standard input")
+    merge = add("merge", _merge, "Take in other banks, keeping the better records.")
+    merge.add_argument("folders", nargs="+", metavar="FOLDER", help="another TUNE_BANK_PATH")
+    verify = add("verify", _verify, "Check, price and execute every record.")
+    prune = add("prune", _prune, "Remove the faulty records, and any that the filters select.")
+    prune.add_argument("--stale", action="store_true", help="select records with another stamp")
+    prune.add_argument("--dry_run", action="store_true", help="only say what would be removed")
+    for action in (listing, show, export, verify, prune):
+        action.add_argument("--target", metavar="NAME", help="select the records of this chip")
+
+
+def run(arguments: Namespace) -> int:
+    with open_bank() as bank:
+        arguments.act(bank, arguments)
+    return 0
+
+
+def _list(bank: Bank, arguments: Namespace) -> None:
+    chips = _chips(arguments)
+    summaries = [_summary(record, chips) for record in _selected(bank.records(), arguments)]
+    if arguments.json:
+        common.print_json({"bank": str(bank.path), "records": summaries})
+        return
+    if summaries:
+        rows = [
+            [s["key"][:_SHORT_KEY], s["target"], s["workload"], s["state"]]
+            + [f"{s[time]:,.2f}" for time in ("default_us", "cost_us")]
+            for s in summaries
+        ]
+        headers = ["key", "target", "workload", "state", "default", "tuned"]
+        common.print_table(headers, rows, left=4)
+        common.print_text("\nTimes are simulated microseconds.")
+    common.print_text(f"{len(summaries)} record(s) in {bank.path}")
+
+
+def _show(bank: Bank, arguments: Namespace) -> None:
+    prefix, chips = arguments.key.lower(), _chips(arguments)
+    records = [r for r in _selected(bank.records(), arguments) if r.key.startswith(prefix)]
+    if not records:
+        raise InputError(f"No record's key starts with '{prefix}'. See `aoe bank list`.")
+    if arguments.json:
+        print(canonical({"records": [record.model_dump() for record in records]}))
+        return
+    for record in records:
+        fields = _summary(record, chips) | {
+            "cost_us": f"{record.cost_us:,.3f} (simulated)",
+            "default_us": f"{record.default_us:,.3f} (simulated)",
+            "stamp": record.stamp,
+            "schedule": canonical(record.schedule),
+            "definition": canonical(record.workload),
+        }
+        common.print_text("".join(f"{name:12}{value}\n" for name, value in fields.items()))
+
+
+def _export(bank: Bank, arguments: Namespace) -> None:
+    text = "".join(f"{line_of(record)}\n" for record in _selected(bank.records(), arguments))
+    if arguments.output is None:
+        print(text, end="")
+        return
+    if Path(arguments.output).resolve() == bank.path.resolve():
+        raise InputError(f"{arguments.output} is the bank itself. Name another file.")
+    with replacing(arguments.output) as file:
+        file.write(text.encode())
+
+
+def _import(bank: Bank, arguments: Namespace) -> None:
+    is_piped = arguments.file == "-"
+    name = "Standard input" if is_piped else arguments.file
+    try:
+        with open(os.dup(0) if is_piped else arguments.file, "rb") as file:
+            arrivals = [Arrival(f"{name}, line {n}", record) for n, record in read_lines(file)]
+    except OSError as error:
+        fix = "Name a file that `aoe bank export` wrote."
+        raise InputError(f"Cannot read {name}: {error.strerror}. {fix}") from None
+    except RecordError as error:
+        raise refusal(f"{name}, {error}") from None
+    _take_in(bank, arrivals, arguments)
+
+
+def _merge(bank: Bank, arguments: Namespace) -> None:
+    arrivals = []
+    for folder in arguments.folders:
+        source = Bank.under(Path(folder))
+        if not source.path.exists():
+            raise InputError(
+                f"There is no tune bank in {folder}. Name a folder that holds {LOCATION},"
+                " or read an export with `aoe bank import`."
+            )
+        source.check_whole()
+        arrivals += [Arrival(f"{folder}, record {r.key}", r) for r in source.records()]
+    _take_in(bank, arrivals, arguments)
+
+
+def _take_in(bank: Bank, arrivals: list[Arrival], arguments: Namespace) -> None:
+    stored = take_in(bank, arrivals, _chips(arguments))
+    if arguments.json:
+        common.print_json({"read": len(arrivals), "stored": stored})
+    else:
+        skipped = len(arrivals) - stored
+        print(
+            f"Read {len(arrivals)} record(s): {stored} stored, {skipped} no better than the bank's."
+        )
+
+
+def _verify(bank: Bank, arguments: Namespace) -> None:
+    bank.check_whole()
+    records, chips = _selected(bank.records(), arguments), _chips(arguments)
+    faults = [(record, fault) for record in records if (fault := fault_of(record, chips))]
+    unknown = Counter(r.target for r in records if state_of(r, chips) == "unknown chip")
+    valid = len(records) - len(faults) - unknown.total()
+    if arguments.json:
+        faulty = [_summary(record, chips) | {"reason": fault} for record, fault in faults]
+        common.print_json({"valid": valid, "unchecked": unknown.total(), "faulty": faulty})
+    else:
+        _print_reasons(faults)
+        print(f"{valid} valid, {len(faults)} faulty, {unknown.total()} not checked.")
+    if unknown:
+        logging.getLogger("aoe").warning(
+            "To check the records of %s, add --soc_version with the chip's file.",
+            ", ".join(unknown),
+        )
+    if faults:
+        raise BankError(f"{len(faults)} record(s) are faulty. `aoe bank prune` removes them.")
+
+
+def _prune(bank: Bank, arguments: Namespace) -> None:
+    bank.check_whole()
+    records, chips = bank.records(), _chips(arguments)
+    filtered = _selected(records, arguments) if arguments.target or arguments.stale else []
+    selected = {
+        r.identity for r in filtered if not arguments.stale or state_of(r, chips) == "stale"
+    }
+    reasons = {
+        record.identity: "selected" if record.identity in selected else fault_of(record, chips)
+        for record in records
+    }
+    removed = [record for record in records if reasons[record.identity]]
+    if removed and not arguments.dry_run:
+        removed = bank.remove(removed)
+    kept = len(records) - len(removed)
+    if arguments.json:
+        entries = [_summary(r, chips) | {"reason": reasons[r.identity]} for r in removed]
+        common.print_json({"dry_run": arguments.dry_run, "kept": kept, "removed": entries})
+    else:
+        _print_reasons([(record, str(reasons[record.identity])) for record in removed])
+        verb = "Would remove" if arguments.dry_run else "Removed"
+        print(f"{verb} {len(removed)} record(s), leaving {kept}.")
+
+
+def _chips(arguments: Namespace) -> KnownChips:
+    return KnownChips(target_of(parse_options({"soc_version": s})) for s in arguments.soc_version)
+
+
+def _selected(records: list[Record], arguments: Namespace) -> list[Record]:
+    if arguments.target is None:
+        return records
+    selected = [r for r in records if r.target.casefold() == arguments.target.casefold()]
+    if not selected:
+        names = ", ".join(sorted({record.target for record in records})) or "none"
+        raise InputError(f"No record is for '{arguments.target}'. Chips in the bank: {names}.")
+    return selected
+
+
+def _summary(record: Record, chips: KnownChips) -> dict[str, Any]:
+    return {
+        "key": record.key,
+        "target": record.target,
+        "workload": _describe(record),
+        "state": state_of(record, chips),
+        "cost_us": record.cost_us,
+        "default_us": record.default_us,
+        "found_by": record.found_by,
+    }
+
+
+def _describe(record: Record) -> str:
+    try:
+        return workload_of(record).describe()
+    except KernelError:
+        return "unreadable"
+
+
+def _print_reasons(reasons: list[tuple[Record, str]]) -> None:
+    for record, reason in reasons:
+        common.print_text(f"{record.key} ({_describe(record)} on {record.target}): {reason}")
