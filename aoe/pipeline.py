@@ -16,7 +16,7 @@ from aoe.kernels.elementwise import narrow
 from aoe.kernels.errors import EmptySpaceError, ShapeError
 from aoe.kernels.formats import Array
 from aoe.kernels.graph import Graph
-from aoe.kernels.target import Target
+from aoe.kernels.target import Schedule, Target
 from aoe.options import TuningOption, target_of
 from aoe.passes.affine import fold_affine_maps
 from aoe.passes.fusion import fuse
@@ -63,26 +63,25 @@ def compile_model(
 
 def _choose_schedules(plan: Plan, target: Target, folder: Path | None) -> dict[str, KernelChoice]:
     kernels = plan.distinct_kernels
+    defaults = {key: _default_schedule(kernel, target) for key, kernel in kernels.items()}
     banked = look_up([kernel.workload for kernel in kernels.values()], target, folder)
-    choices = {}
-    for key, kernel in kernels.items():
-        found = banked[key]
-        if found.schedule is None:
-            choices[key] = _default_choice(kernel, target, found.miss)
-        else:
-            choices[key] = KernelChoice(found.schedule, found.cost_us, miss=None)
-    return choices
+    return {
+        key: KernelChoice(found.schedule or defaults[key], found.cost_us, found.miss)
+        for key, found in banked.items()
+    }
 
 
-def _default_choice(kernel: Kernel, target: Target, miss: str | None) -> KernelChoice:
+def _default_schedule(kernel: Kernel, target: Target) -> Schedule:
     try:
-        schedule = target.space(kernel.workload).default()
+        return target.space(kernel.workload).default()
     except EmptySpaceError as error:
         raise InputError(f"Node '{kernel.name}' ({kernel.type}) does not fit: {error}") from None
-    return KernelChoice(schedule, target.cost(kernel.workload, schedule), miss)
 
 
 def _stored_weight(plan: Plan, tensor: int) -> Array:
+    if not plan.tensors[tensor].is_array:
+        name = plan.tensors[tensor].name
+        raise InputError(f"Output '{name}' is a constant that the chip cannot hold. Remove it.")
     layout = plan.tensors[tensor].type.layout
     try:
         values = plan.constants[tensor].elements()

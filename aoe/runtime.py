@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,7 +42,7 @@ class Runner:
                 if last_use[tensor] is step:
                     del live[tensor]
         # An output may be a view of an input or of a weight, which the caller must not alter.
-        return {name: live[tensor].copy() for name, tensor in plan.outputs.items()}
+        return {name: copy(live[tensor]) for name, tensor in plan.outputs.items()}
 
     def _run_step(self, step: PlanStep, operands: Sequence[Any]) -> Sequence[Any]:
         if isinstance(step, Kernel):

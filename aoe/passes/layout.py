@@ -1,8 +1,9 @@
 """Give each tensor a format and an element type, and add the conversions that these need."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from aoe.kernels.formats import Format
 from aoe.kernels.graph import Graph, HostProgram, Node, Origin, Value
@@ -15,7 +16,7 @@ from aoe.plan import CONVERSION, HostStep, Kernel, Plan, PlanStep, PlanTensor, V
 
 def lay_out(graph: Graph, stages: Sequence[Group | Node], target: Target) -> Plan:
     """Each kernel in turn takes the formats that need the fewest converted bytes."""
-    builder = _PlanBuilder(graph, target)
+    builder = _PlanBuilder(graph, stages, target)
     inputs = {name: builder.declare(v, _own_type(v)) for name, v in graph.inputs.items()}
     for stage in stages:
         if isinstance(stage, Group):
@@ -29,20 +30,22 @@ def lay_out(graph: Graph, stages: Sequence[Group | Node], target: Target) -> Pla
 
 
 class _PlanBuilder:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, stages: Sequence[Group | Node], target: Target) -> None:
         self.tensors: list[PlanTensor] = []
         self.steps: list[PlanStep] = []
         self.constants: dict[int, Value] = {}
-        self._target = target
         self._copies: dict[Value, dict[TensorType, int]] = defaultdict(dict)
         self._labels: dict[Value, str] = {}
         self._exported = _seen_by_the_host(graph)
-        reshaped = {node.inputs[0] for node in graph.nodes if isinstance(node.operation, Reshape)}
-        self._needed_row_major = self._exported | reshaped
+        self._choices = {
+            stage.output: target.format_choices(stage.workload)
+            for stage in stages
+            if isinstance(stage, Group)
+        }
+        self._readable = _readable_formats(graph, stages, self._choices)
 
     def add_kernel(self, group: Group) -> None:
-        choices = self._target.format_choices(group.workload)
-        choice = min(choices, key=lambda choice: self._converted_bytes(group, choice))
+        choice = min(self._choices[group.output], key=partial(self._converted_bytes, group))
         inputs = tuple(self.obtain(value, types) for value, types in _operands(group, choice))
         result = self._result_type(group, choice[1])
         types = tuple(self.tensors[tensor].type for tensor in inputs)
@@ -112,7 +115,8 @@ class _PlanBuilder:
             if not value.is_constant and all(self._find(value, type) is None for type in types)
         ]
         result = self._result_type(group, choice[1])
-        if group.output in self._needed_row_major and not result.layout.is_row_major:
+        formats = {result.format, "ND"} if result.layout.is_row_major else {result.format}
+        if any(readable.isdisjoint(formats) for readable in self._readable[group.output]):
             converted.append(result)
         return sum(type.layout.nbytes for type in converted)
 
@@ -135,6 +139,23 @@ def _operands(group: Group, choice: FormatChoice) -> Iterable[tuple[Value, list[
         if "ND" in formats and not value.is_constant and position not in cube_operands:
             types.append(_own_type(value))
         yield value, types
+
+
+def _readable_formats(
+    graph: Graph, stages: Sequence[Group | Node], choices: Mapping[Value, list[FormatChoice]]
+) -> dict[Value, list[set[Format]]]:
+    """For each value, the formats that each of its readers could take."""
+    readable: dict[Value, list[set[Format]]] = defaultdict(list)
+    for value in graph.outputs.values():
+        readable[value].append({"ND"})
+    for stage in stages:
+        for position, value in enumerate(stage.inputs):
+            if isinstance(stage, Group):
+                offered = (inputs[position] for inputs, _ in choices[stage.output])
+                readable[value].append(set().union(*offered))
+            else:
+                readable[value].append({"ND"})
+    return readable
 
 
 def _seen_by_the_host(graph: Graph) -> set[Value]:

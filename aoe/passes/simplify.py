@@ -50,17 +50,19 @@ def _merge_chain(graph: Graph, outer: Node, producers: Mapping[Value, Node]) -> 
 
 
 def _absorb_transposes(graph: Graph, node: Node, producers: Mapping[Value, Node]) -> Value | None:
-    """matmul(a, transpose(b)) -> matmul(a, b, transpose_b), and the same for `a`."""
+    """matmul(a, transpose(b)) -> matmul(a, b, transpose_b), and the same for `a`.
+
+    What is left of a larger permutation keeps the last axis in place, so it is a plain copy.
+    """
     if not isinstance(node.operation, MatMul):
         return None
-    rank = node.output.rank
-    swap = Transpose((*range(rank - 2), rank - 1, rank - 2))
     operands = list(node.inputs)
     flags = [node.operation.transpose_a, node.operation.transpose_b]
     for position, operand in enumerate(node.inputs):
-        if operand in producers and producers[operand].operation == swap:
-            operands[position] = producers[operand].inputs[0]
-            flags[position] = not flags[position]
+        match producers.get(operand):
+            case Node(Transpose((*batch, row, column)), [source]) if row == source.rank - 1:
+                operands[position] = Expr(graph, source).transpose([*batch, column, row]).value
+                flags[position] = not flags[position]
     if operands == node.inputs:
         return None
     return graph.add(MatMul(*flags), operands, node.output.dtype)
