@@ -66,6 +66,10 @@ class Expr:
     def cast(self, dtype: str) -> Expr:
         return self if dtype == self.dtype else self._map("cast", [self], dtype)
 
+    def widened(self) -> Expr:
+        """In a type that sums do not overflow."""
+        return self.cast("float32") if self.dtype == "float16" else self
+
     def where(self, condition: Expr, otherwise: Operand) -> Expr:
         return self._map("where", [condition, self, self._lift(otherwise)], self.dtype)
 
@@ -160,14 +164,10 @@ class Expr:
             raise ShapeError(
                 f"the pads do not have two numbers for each axis of {list(self.shape)}"
             )
-        sides = list(zip(before, after, self.shape, strict=True))
-        kept = self.slice(
-            {i: range(max(-b, 0), n + min(a, 0)) for i, (b, a, n) in enumerate(sides)}
-        )
-        before, after = (tuple(max(amount, 0) for amount in side) for side in (before, after))
-        if not any(before) and not any(after):
-            return kept
-        return kept._apply(primitives.Pad(before, after, float(value)))
+        low, high = (tuple(max(amount, 0) for amount in side) for side in (before, after))
+        padded = self._apply(primitives.Pad(low, high, float(value))) if any(low + high) else self
+        sides = enumerate(zip(before, after, padded.shape, strict=True))
+        return padded.slice({i: range(max(-b, 0), n + min(a, 0)) for i, (b, a, n) in sides})
 
     def concat(self, others: Sequence[Expr], axis: int) -> Expr:
         axis = self.axis(axis)

@@ -10,8 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from aoe.host import run_on_host
-from aoe.importer.model_file import domain_of
-from aoe.importer.nodes import is_standard, node_tensors, schema_of, subgraphs
+from aoe.importer.nodes import domain_of, is_standard, node_tensors, schema_of, subgraphs
 from aoe.importer.tensors import Tensors, check_size, static_shape
 from aoe.kernels.graph import OPAQUE, Graph, HostProgram, Node, Value
 
@@ -37,12 +36,33 @@ class HostFallback:
         else:
             inferred = self._infer(schema, node, inputs)
             types = {name: inferred.get(name, onnx.TypeProto()) for name in names}
-        if schema is not None and _folds(node, inputs, types):
+        runnable = is_standard(node, self.opsets)
+        if fault := self._interpreter_fault(node, inputs):
+            runnable, reason = False, fault
+        if runnable and _folds(node, inputs, types):
             return self._fold(partial(self._run, node, inputs, types), types)
         outputs = [self.tensors.variable(type_) for type_ in types.values()]
-        program, operands = self._program(node, inputs, types, reason)
+        model, operands = self._model(node, inputs, types)
+        program = HostProgram(model, node.domain, reason, runnable)
         self.graph.nodes.append(Node(program, operands, outputs, self.graph.origins))
         return outputs
+
+    def _interpreter_fault(self, node: onnx.NodeProto, inputs: Mapping[str, Value]) -> str | None:
+        """Where ONNX's reference implementation is known to give wrong numbers."""
+        if domain_of(node.domain):
+            return None
+        given = {attribute.name: attribute for attribute in node.attribute}
+        if node.op_type == "MaxPool" and any(node.output[1:]):
+            steps = [
+                n for name in ("strides", "dilations") if name in given for n in given[name].ints
+            ]
+            if max(steps, default=1) == 1:
+                return "the host cannot give the indices of a pool with stride 1"
+        if node.op_type in ("Softmax", "LogSoftmax", "Hardmax") and self.opsets.get("", 13) < 13:
+            rank = len(self.tensors.type_of(inputs[node.input[0]]).tensor_type.shape.dim)
+            if (given["axis"].i if "axis" in given else 1) not in (-1, rank - 1):
+                return "before opset 13, the host can only take it over the last axis"
+        return None
 
     def _infer(
         self, schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Mapping[str, Value]
@@ -88,17 +108,17 @@ class HostFallback:
     def _run(
         self, node: onnx.NodeProto, inputs: Mapping[str, Value], types: Mapping[str, onnx.TypeProto]
     ) -> list[Any]:
-        program, operands = self._program(node, inputs, types, "it is constant")
+        model, operands = self._model(node, inputs, types)
+        program = HostProgram(model, node.domain, "it is constant")
         return run_on_host(program, [value.elements() for value in operands])
 
-    def _program(
+    def _model(
         self,
         node: onnx.NodeProto,
         inputs: Mapping[str, Value],
         types: Mapping[str, onnx.TypeProto],
-        reason: str,
-    ) -> tuple[HostProgram, list[Value]]:
-        """The program and its operands. Opaque constants, which only it can hold, go inside it."""
+    ) -> tuple[bytes, list[Value]]:
+        """The model and its operands. Opaque constants, which only it can hold, go inside it."""
         graph = helper.make_graph([node], "host", [], [])
         graph.node[0].name, graph.node[0].domain = (
             self.graph.origins[0].name,
@@ -117,8 +137,7 @@ class HostFallback:
                 graph.input.append(helper.make_value_info(name, self.tensors.type_of(value)))
                 operands.append(value)
         model = helper.make_model(graph, opset_imports=self._opset_imports())
-        runnable = is_standard(node, self.opsets)
-        return HostProgram(model.SerializeToString(), node.domain, reason, runnable), operands
+        return model.SerializeToString(), operands
 
     def _opset_imports(self) -> list[onnx.OperatorSetIdProto]:
         return [helper.make_opsetid(*pair) for pair in self.opsets.items()]

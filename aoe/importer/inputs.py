@@ -40,9 +40,9 @@ class ModelInput:
         axes = self.dimensions
         return self.is_tensor and (axes is None or any(isinstance(axis, str) for axis in axes))
 
-    def describe_shape(self) -> str:
-        axes = self.dimensions
-        return "unknown" if axes is None else f"[{', '.join(map(str, axes))}]"
+
+def describe_shape(axes: Sequence[int | str] | None) -> str:
+    return "unknown" if axes is None else f"[{', '.join(map(str, axes))}]"
 
 
 def model_inputs(graph: onnx.GraphProto) -> list[ModelInput]:
@@ -57,7 +57,7 @@ def fixed_types(
     """Each input's type, with a size for every dimension."""
     check_shapes(inputs, given)
     if unfixed := [each for each in inputs if each.is_unfixed and each.name not in given]:
-        listed = ", ".join(f"{each.name!r} {each.describe_shape()}" for each in unfixed)
+        listed = ", ".join(f"{each.name!r} {describe_shape(each.dimensions)}" for each in unfixed)
         raise InputError(
             f"The model leaves dimensions unfixed: {listed}. Give the sizes that you will run, "
             f"for example {input_shape_flag(example_shapes(inputs, given))}"
@@ -77,10 +77,11 @@ def check_shapes(inputs: Sequence[ModelInput], given: Mapping[str, Shape]) -> No
     for name, shape in given.items():
         if name not in tensors:
             raise _unknown_input(name, list(tensors))
-        if problem := _mismatch(tensors[name].dimensions, shape):
+        axes = tensors[name].dimensions
+        if problem := _mismatch(axes, shape):
             raise InputError(
                 f"input_shape gives {name!r} the shape {list(shape)}, but {problem}. "
-                f"Give a shape that fits the model's: {tensors[name].describe_shape()}."
+                f"Give a shape that fits the model's: {describe_shape(axes)}."
             )
 
 

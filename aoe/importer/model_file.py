@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
@@ -10,6 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 
 from aoe.errors import InputError
+from aoe.importer.nodes import all_nodes, opsets_of, stored_tensors
 
 OLDEST_OPSET = 7
 _LARGEST_FILE = 2**31  # Protobuf's own limit.
@@ -29,14 +31,10 @@ class ModelFile:
 
     @property
     def opsets(self) -> dict[str, int]:
-        return {domain_of(entry.domain): entry.version for entry in self.proto.opset_import}
+        return opsets_of(self.proto)
 
 
 ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ModelFile
-
-
-def domain_of(name: str) -> str:
-    return "" if name == "ai.onnx" else name
 
 
 def read_model(model: ModelSource) -> ModelFile:
@@ -96,6 +94,25 @@ def _check_complete(file: ModelFile) -> None:
             f"Model {file.name} has no {missing}: it is truncated or not an ONNX model. "
             "Copy or export it again."
         )
+    if any(isinstance(name, bytes) for name in _names(file.proto)):
+        raise InputError(
+            f"Model {file.name} is damaged: a name in it is not UTF-8. Export it again."
+        )
+    _check_opset(file)
+
+
+def _names(model: onnx.ModelProto) -> Iterator[str | bytes]:
+    """Protobuf gives bytes for text that it cannot decode."""
+    yield from (model.graph.name, *opsets_of(model))
+    for info in (*model.graph.input, *model.graph.output):
+        yield from (info.name, *(axis.dim_param for axis in info.type.tensor_type.shape.dim))
+    for node in all_nodes(model.graph.node):
+        yield from (node.name, node.op_type, node.domain, *node.input, *node.output)
+    for tensor in stored_tensors(model.graph):
+        yield from (tensor.name, *(entry.value for entry in tensor.external_data))
+
+
+def _check_opset(file: ModelFile) -> None:
     opset, newest = file.opsets.get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
     if opset < OLDEST_OPSET:
         raise InputError(

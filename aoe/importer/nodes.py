@@ -1,11 +1,18 @@
 """Questions about ONNX nodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
-from aoe.importer.model_file import domain_of
 from aoe.kernels.graph import Origin
+
+
+def domain_of(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+    return {domain_of(entry.domain): entry.version for entry in model.opset_import}
 
 
 def origins_of(nodes: Sequence[onnx.NodeProto]) -> list[Origin]:
@@ -27,6 +34,13 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from all_nodes(graph.node)
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:
@@ -62,5 +76,4 @@ def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSc
 
 def is_standard(node: onnx.NodeProto, opsets: Mapping[str, int]) -> bool:
     """Whether ONNX defines this operator, and all those in its subgraphs."""
-    inner = (each for graph in subgraphs(node) for each in graph.node)
-    return schema_of(node, opsets) is not None and all(is_standard(n, opsets) for n in inner)
+    return all(schema_of(each, opsets) is not None for each in all_nodes([node]))

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from pathlib import Path
 
 import onnx
@@ -23,6 +24,12 @@ _ELEMENT_TYPES = {name: code for code, name in _DTYPE_NAMES.items()}
 
 def dtype_name(element_type: int) -> str:
     return _DTYPE_NAMES.get(element_type, "unknown")
+
+
+def element_bits(element_type: int) -> int:
+    """As the type's name states them; a byte for bool, and for each string."""
+    digits = re.search(r"\d+", dtype_name(element_type))
+    return int(digits[0]) if digits else 8
 
 
 def static_shape(type_: onnx.TypeProto) -> Shape | None:

@@ -2,18 +2,24 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import onnx
-import onnx.inliner
 
 import aoe.importer.operators  # noqa: F401  (fills the registry)
 from aoe.errors import InputError
 from aoe.importer.fallback import HostFallback
+from aoe.importer.functions import inlined_outline
 from aoe.importer.inputs import fixed_types, model_inputs
-from aoe.importer.model_file import ModelFile, ModelSource, domain_of, read_model
-from aoe.importer.nodes import names_read, origins_of, schema_of, stored_tensors
+from aoe.importer.model_file import ModelFile, ModelSource, read_model
+from aoe.importer.nodes import (
+    domain_of,
+    names_read,
+    opsets_of,
+    origins_of,
+    schema_of,
+    stored_tensors,
+)
 from aoe.importer.registry import find_lowering
 from aoe.importer.tensors import Tensors, check_size, external_file
 from aoe.kernels.errors import ShapeError, UnsupportedError
@@ -32,13 +38,15 @@ _INVALID = (
 
 def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph:
     """The model as primitives and host programs. No weight is read."""
-    file = _without_functions(read_model(model))
+    file = read_model(model)
     source = file.proto.graph
     if source.sparse_initializer:
         raise InputError(f"Model {file.name} has sparse weights. Export it with dense ones.")
     for tensor in stored_tensors(source):
         external_file(tensor, file.folder)
-    translation = _Translation(file)
+    with _blaming(f"A function of {file.name}"):
+        outline = inlined_outline(file.proto)
+    translation = _Translation(file, outline)
     for name, type_ in fixed_types(model_inputs(source), input_shapes).items():
         with _blaming(f"Input {name!r}"):
             translation.add_input(name, type_)
@@ -46,7 +54,7 @@ def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph
         with _blaming(f"Weight {tensor.name!r}"):
             translation.define(tensor.name, translation.tensors.constant(tensor))
     graph = translation.graph
-    for node, origin in zip(source.node, origins_of(source.node), strict=True):
+    for node, origin in zip(outline.graph.node, origins_of(outline.graph.node), strict=True):
         graph.origins = (origin,)
         with _blaming(f"Node {origin.name!r} ({origin.type})"):
             translation.add_node(node)
@@ -54,13 +62,6 @@ def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph
         with _blaming(f"Output {output.name!r}"):
             graph.outputs[output.name] = translation.look_up(output.name)
     return graph.rewritten(lambda graph, node: None)
-
-
-def _without_functions(file: ModelFile) -> ModelFile:
-    if not file.proto.functions:
-        return file
-    with _blaming(f"A function of {file.name}"):
-        return replace(file, proto=onnx.inliner.inline_local_functions(file.proto))
 
 
 @contextmanager
@@ -80,13 +81,14 @@ def _blaming(culprit: str) -> Iterator[None]:
 
 
 class _Translation:
-    def __init__(self, file: ModelFile) -> None:
+    def __init__(self, file: ModelFile, outline: onnx.ModelProto) -> None:
         self.graph = Graph()
         self.tensors = Tensors(file.folder)
-        self._source = source = file.proto.graph
-        self._opsets = file.opsets
+        source = file.proto.graph
+        self._nodes = outline.graph.node
+        self._opsets = opsets_of(outline)
         self._values: dict[str, Value] = {}
-        self._wanted = {name for node in source.node for name in names_read(node)}
+        self._wanted = {name for node in self._nodes for name in names_read(node)}
         self._wanted.update(output.name for output in source.output)
         declared = {info.name: info.type for info in (*source.value_info, *source.output)}
         self._host = HostFallback(self.graph, self.tensors, self._opsets, declared)
@@ -105,7 +107,7 @@ class _Translation:
     def look_up(self, name: str) -> Value:
         if name in self._values:
             return self._values[name]
-        if any(name in node.output for node in self._source.node):
+        if any(name in node.output for node in self._nodes):
             raise ShapeError(
                 f"it reads {name!r} before the node that makes it, so the nodes are not sorted"
             )

@@ -1,5 +1,8 @@
 """Matrix products."""
 
+from functools import wraps
+from typing import Any
+
 from aoe.importer.registry import lowers
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.language import Expr
@@ -14,7 +17,7 @@ def matmul(a: Expr, b: Expr) -> Expr:
     return product.reshape(batch + [rows] * (a.rank > 1) + [columns] * (b.rank > 1))
 
 
-@lowers("Gemm")
+@lowers("Gemm", since=29)
 def gemm(
     a: Expr,
     b: Expr,
@@ -25,15 +28,24 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Expr:
-    if not a.rank == b.rank == 2:
-        raise ShapeError(f"operands {list(a.shape)} and {list(b.shape)} are not both matrices")
-    product = _scaled(a.matmul(b, transpose_a=bool(transA), transpose_b=bool(transB)), alpha)
+    if a.rank == 0 or b.rank != 2:
+        raise ShapeError(f"operands {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    product = a.matmul(b, transpose_a=bool(transA) and a.rank > 1, transpose_b=bool(transB))
+    product = _scaled(product.reshape(product.shape[-a.rank :]), alpha)
     if bias is None or beta == 0:
         return product
     result = product + _scaled(bias, beta)
     if result.shape != product.shape:
         raise ShapeError(f"bias {list(bias.shape)} does not fit the result {list(product.shape)}")
     return result
+
+
+@lowers("Gemm")
+@wraps(gemm)
+def gemm_of_matrices(a: Expr, *others: Any, **attributes: Any) -> Expr:
+    if a.rank != 2:
+        raise ShapeError(f"its first operand, {list(a.shape)}, is not a matrix")
+    return gemm(a, *others, **attributes)
 
 
 def _scaled(x: Expr, factor: float) -> Expr:

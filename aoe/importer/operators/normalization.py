@@ -9,10 +9,6 @@ from aoe.kernels.language import Expr
 from aoe.kernels.primitives import Slide
 
 
-def _widened(x: Expr) -> Expr:
-    return x.cast("float32") if x.dtype == "float16" else x
-
-
 def per_channel(vector: Expr, x: Expr) -> Expr:
     if x.rank < 2 or vector.shape != x.shape[1:2]:
         raise ShapeError(f"{list(vector.shape)} is not one number per channel of {list(x.shape)}")
@@ -21,7 +17,7 @@ def per_channel(vector: Expr, x: Expr) -> Expr:
 
 def _standardised(x: Expr, axes: Sequence[int], epsilon: float) -> tuple[Expr, Expr, Expr]:
     """With the mean, and the reciprocal of the standard deviation."""
-    wide = _widened(x)
+    wide = x.widened()
     mean = wide.mean(axes)
     centred = wide - mean
     deviation = ((centred * centred).mean(axes) + epsilon).map("sqrt")
@@ -43,7 +39,7 @@ def batch_normalization(
 ) -> Expr:
     if training_mode or output_count > 1 or not spatial:
         raise UnsupportedError("it does not use fixed statistics for each channel")
-    gamma, beta, mean, variance = map(_widened, (gamma, beta, mean, variance))
+    gamma, beta, mean, variance = map(Expr.widened, (gamma, beta, mean, variance))
     scale = gamma / (variance + epsilon).map("sqrt")
     return x * per_channel(scale, x) + per_channel(beta - mean * scale, x)
 
@@ -59,7 +55,7 @@ def layer_normalization(
 
 @lowers("RMSNormalization", ignoring=("stash_type",))
 def rms_normalization(x: Expr, scale: Expr, *, axis: int = -1, epsilon: float = 1e-5) -> Expr:
-    wide = _widened(x)
+    wide = x.widened()
     root = ((wide * wide).mean(range(x.axis(axis), x.rank)) + epsilon).map("sqrt")
     return (wide / root).cast(scale.dtype) * scale
 

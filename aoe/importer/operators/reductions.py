@@ -44,7 +44,8 @@ def _reduction(reduce: Callable[[Expr, Sequence[int]], Expr]) -> Callable[..., E
         if not reduced and not noop_with_empty_axes:
             reduced = list(range(x.rank))
         kept = [size for axis, size in enumerate(x.shape) if axis not in reduced]
-        return reduce(x, reduced) if keepdims else reduce(x, reduced).reshape(kept)
+        result = reduce(x.widened(), reduced).cast(x.dtype)
+        return result if keepdims else result.reshape(kept)
 
     return lowering
 
@@ -55,7 +56,7 @@ for _op_type, _reduce in _REDUCTIONS.items():
 
 @lowers("GlobalAveragePool")
 def global_average_pool(x: Expr) -> Expr:
-    return x.mean(range(2, x.rank))
+    return x.widened().mean(range(2, x.rank)).cast(x.dtype)
 
 
 @lowers("GlobalMaxPool")

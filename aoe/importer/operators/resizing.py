@@ -26,11 +26,13 @@ _COORDINATES: dict[str, Callable[[Array, _Stretch], Array]] = {
     "pytorch_half_pixel": lambda i, s: (i + 0.5) / s.scale - 0.5 if s.new > 1 else i,
     "align_corners": lambda i, s: i * (s.old - 1) / max(s.new - 1, 1),
 }
+_HALF = np.float64(0.5 + 1e-6)
+"""A little over, so that an inexact scale does not break a tie."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
-    "round_prefer_floor": lambda position: np.ceil(position - 0.5),
-    "round_prefer_ceil": lambda position: np.floor(position + 0.5),
+    "round_prefer_floor": lambda position: np.ceil(position - _HALF),
+    "round_prefer_ceil": lambda position: np.floor(position + _HALF),
 }
 
 
@@ -93,9 +95,8 @@ def _resize_axis(
     rounding: Callable[[Array], Array] | None,
 ) -> Expr:
     def sources() -> Array:
-        return coordinates(np.arange(stretch.new, dtype="float32"), stretch).clip(
-            0, stretch.old - 1
-        )
+        positions = np.arange(stretch.new, dtype="float32")  # To round as ONNX Runtime does.
+        return coordinates(positions, stretch).clip(0, stretch.old - 1)
 
     def neighbours(direction: Callable[[Array], Array]) -> Expr:
         return x.gather(x.deferred((stretch.new,), lambda: direction(sources()), "int64"), axis)

@@ -1,0 +1,66 @@
+"""`aoe inspect`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+
+from aoe.cli import common
+from aoe.importer.inputs import describe_shape
+from aoe.inspection import Inspection, inspect_model
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="the ONNX model")
+    common.add_option_flags(parser, ["input_shape"])
+    common.add_json_flag(parser)
+
+
+def run(arguments: Namespace) -> int:
+    inspection = inspect_model(arguments.model, common.options_from(arguments).input_shape)
+    if arguments.json:
+        common.print_json(inspection.to_json())
+    else:
+        _print_model(inspection)
+        _print_host_operators(inspection)
+        _print_command(inspection)
+    return 0
+
+
+def _print_model(inspection: Inspection) -> None:
+    from rich.filesize import decimal
+
+    opset = "" if inspection.opset is None else f"opset {inspection.opset}, "
+    common.print_text(
+        f"{inspection.model}: {opset}{inspection.nodes:,} node(s), "
+        f"{decimal(inspection.weight_bytes)} of weights"
+    )
+    for path in inspection.absent_files:
+        common.print_text(f"Absent: {path}. Compiling needs these weights; tuning does not.")
+    common.print_text()
+    rows = [
+        (each.name, each.dtype, describe_shape(each.shape), "yes" if each.unfixed else "no")
+        for each in inspection.inputs
+    ]
+    common.print_table(["input", "type", "shape", "unfixed"], rows, left=4)
+    common.print_text(f"\nOutputs: {', '.join(inspection.outputs)}")
+
+
+def _print_host_operators(inspection: Inspection) -> None:
+    if inspection.host_operators is None:
+        common.print_text(
+            "Host operators: unknown, as the model does not import with the example sizes below. "
+            f"{inspection.problem}"
+        )
+        return
+    common.print_text(f"Host operators: {len(inspection.host_operators) or 'none'}")
+    if inspection.host_operators:
+        rows = [
+            (op.name, op.type, op.domain, "yes" if op.runnable else "no", op.reason)
+            for op in inspection.host_operators
+        ]
+        common.print_table(["node", "type", "domain", "runs", "reason"], rows, left=5)
+
+
+def _print_command(inspection: Inspection) -> None:
+    note = " (the unfixed sizes are examples; put in yours)" if inspection.guessed_shapes else ""
+    common.print_text(f"\nTo tune it{note}:\n  {inspection.tune_command}")
