@@ -1,0 +1,1 @@
+"""A simulated DaVinci-style accelerator: one tile program, estimated, simulated or executed."""

@@ -1,0 +1,118 @@
+"""Which part of a tensor a tile of a kernel's loops touches."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TypeAlias
+
+from aoe.kernels.counting import Count, ceil_div, least
+from aoe.kernels.formats import Box, Format, Layout, Shape
+from aoe.kernels.workload import Place, TensorType
+
+Extents: TypeAlias = Sequence[Count]
+"""A tile's size on each loop axis."""
+
+GROUP = -1
+"""The last loop axis counts a convolution's groups. It has size 1 in other kernels."""
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Loop position p on `axis` touches `reach` elements from `p // per * stride + offset`."""
+
+    axis: int | None
+    stride: int = 1
+    offset: int = 0
+    reach: int = 1
+    per: int = 1
+    group_stride: int = 0
+
+    def extent(self, extents: Extents) -> Count:
+        if self.axis is None:
+            return self.reach
+        steps = extents[self.axis] if self.per == 1 else ceil_div(extents[self.axis], self.per)
+        if self.stride == self.reach == 1:
+            return steps
+        return (steps - 1) * abs(self.stride) + self.reach
+
+    def start(self, position: Sequence[int], extents: Shape) -> int:
+        start = self.offset + position[GROUP] * self.group_stride
+        if self.axis is None:
+            return start
+        lowest = position[self.axis] + (extents[self.axis] - 1 if self.stride < 0 else 0)
+        return start + lowest // self.per * self.stride
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """A tensor as a kernel's loops see it."""
+
+    tensor: int
+    """The workload's inputs are numbered first, then the output, then the workspace."""
+    layout: Layout
+    place: Place
+    spans: tuple[Span, ...]
+
+    @classmethod
+    def of(cls, tensor: int, operand: TensorType, spans: Sequence[Span]) -> Access:
+        """Axes of size 1 broadcast, whatever their spans say."""
+        pairs = zip(spans, operand.shape, strict=False)
+        kept = tuple(span if size > 1 else Span(None) for span, size in pairs)
+        return cls(tensor, operand.layout, operand.place, kept)
+
+    def in_format(self, format: Format) -> Access:
+        return replace(self, layout=replace(self.type, format=format).layout)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.layout.shape, self.layout.dtype, self.layout.format, self.place)
+
+    @cached_property
+    def axes(self) -> frozenset[int]:
+        """The loop axes along which the touched part moves."""
+        moving = {span.axis for span in self.spans if span.axis is not None and span.stride}
+        return frozenset(moving | {GROUP for span in self.spans if span.group_stride})
+
+    def tile(self, extents: Extents) -> list[Count]:
+        """The most that a tile touches on each axis of the tensor, wherever it lies."""
+        return [
+            least(span.extent(extents) + slack if slack else span.extent(extents), size)
+            for span, slack, size in self._axes_with_slack
+        ]
+
+    def tile_bytes(self, extents: Extents) -> Count:
+        return self.layout.tile_bytes(self.tile(extents))
+
+    def traffic(self, extents: Extents) -> tuple[Count, Count]:
+        return self.layout.traffic(self.tile(extents))
+
+    def box(self, position: Sequence[int], extents: Shape) -> Box:
+        """What the tile at `position` touches. It may be empty."""
+        box = []
+        for span, size in zip(self.spans, self.layout.shape, strict=True):
+            start = span.start(position, extents)
+            stop = start + span.extent(extents)
+            box.append((min(max(start, 0), size), min(max(stop, 0), size)))
+        return tuple(box)
+
+    def locate(self, point: Sequence[int]) -> dict[int, int]:
+        """The loop position at which an output's element is written."""
+        position = {}
+        for span, coordinate in zip(self.spans, point, strict=True):
+            if span.group_stride:
+                position[GROUP], coordinate = divmod(coordinate, span.group_stride)
+            if span.axis is not None:
+                position[span.axis] = coordinate
+        return position
+
+    @cached_property
+    def _axes_with_slack(self) -> list[tuple[Span, int, int]]:
+        """A tile that may start inside a block brings the start of that block with it."""
+        axes = []
+        for axis, span in enumerate(self.spans):
+            granule = self.layout.granule(axis)
+            slack = 0 if span.stride == 1 and span.offset % granule == 0 else granule - 1
+            axes.append((span, slack, self.layout.shape[axis]))
+        return axes

@@ -1,0 +1,176 @@
+"""A run of steps on the vector unit: the work and the room that it takes for a tile."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from aoe.kernels.counting import Count, product, round_up
+from aoe.kernels.elementwise import FUNCTIONS
+from aoe.kernels.formats import BLOCK_BYTES, Format, Layout, Shape, layout_of
+from aoe.kernels.npu.access import Extents
+from aoe.kernels.primitives import Map, Reduce, Slice, Transpose, Window
+from aoe.kernels.workload import Step, TensorType, Workload
+
+_Axes: TypeAlias = tuple[int, ...]
+"""The axes on which a value is longer than 1. They give its size in any tile."""
+
+_SLOW_BYTES = 8
+"""An exponential, root or division does 32 elements in the time of 256 bytes of adds."""
+_ROW_SUM_BYTES = 7 * 256
+"""Reducing across the lanes of a vector takes seven steps for each result."""
+_SHUFFLE_PASSES = 2
+_LANES = BLOCK_BYTES // 2
+
+
+class Chain:
+    """Work is counted in bytes that pass through the vector unit."""
+
+    def __init__(self, workload: Workload, values: Sequence[int]) -> None:
+        self.workload = workload
+        self.values = tuple(values)
+        """For each input, the value of the whole kernel that it stands for."""
+        self.instructions = 0
+        self._work: Counter[_Axes] = Counter()
+        self._lane_axis = self._innermost(self._widest_value())
+        self._count_steps()
+        self._count_shuffles()
+        if not self.instructions:
+            self._add_passes(workload.output.shape, workload.output.layout.itemsize)
+        self._scratch = self._peak_temporaries()
+
+    @classmethod
+    def extract(
+        cls,
+        workload: Workload,
+        result: int,
+        output: TensorType,
+        given: Collection[int] = (),
+        given_format: Format = "ND",
+    ) -> Chain:
+        """The steps that make the value `result` from the inputs and the `given` values."""
+        first_step = len(workload.inputs)
+        needed = {result}
+        for value in range(result, first_step - 1, -1):
+            if value in needed and value not in given:
+                needed.update(workload.steps[value - first_step].arguments)
+        leaves = sorted(v for v in needed if v < first_step or v in given)
+        inner = sorted(needed.difference(leaves))
+        number = {value: i for i, value in enumerate((*leaves, *inner))}
+        inputs = tuple(
+            workload.inputs[v]
+            if v < first_step
+            else TensorType(workload.shapes[v], workload.dtypes[v], given_format)
+            for v in leaves
+        )
+        steps = tuple(
+            replace(step, arguments=tuple(number[v] for v in step.arguments))
+            for step in (workload.steps[v - first_step] for v in inner)
+        )
+        return cls(Workload(inputs, steps or (Step(Map("cast"), (0,), output.dtype),), output), leaves)
+
+    def work_bytes(self, extents: Extents) -> Count:
+        return sum(each * self._elements(axes, extents) for axes, each in self._work.items())
+
+    def scratch_bytes(self, extents: Extents) -> Count:
+        return sum(each * self._elements(axes, extents) for axes, each in self._scratch.items())
+
+    def fold_bytes(self, reduce: Reduce, extents: Extents) -> Count:
+        """The work to reduce this chain's result into an accumulator."""
+        axes = _long_axes(self.workload.output.shape)
+        work = self._elements(axes, extents) * self.workload.output.layout.itemsize
+        if self._lane_axis in reduce.axes:
+            kept = tuple(axis for axis in axes if axis not in reduce.axes)
+            work = work + self._elements(kept, extents) * _ROW_SUM_BYTES
+        return work
+
+    def _elements(self, axes: _Axes, extents: Extents) -> Count:
+        return product(
+            round_up(extents[axis], _LANES) if axis == self._lane_axis else extents[axis]
+            for axis in axes
+        )
+
+    def _widest_value(self) -> Layout:
+        workload = self.workload
+        widest = max(workload.shapes[len(workload.inputs) :], key=product)
+        return layout_of(widest, workload.output.dtype, workload.output.format)
+
+    def _innermost(self, layout: Layout) -> int | None:
+        axis = layout.innermost_axis
+        return axis if axis is not None and layout.shape[axis] > 1 else None
+
+    def _add_passes(self, shape: Shape, bytes_each: int, passes: int = 1) -> None:
+        self._work[_long_axes(shape)] += bytes_each * passes
+        self.instructions += passes
+
+    def _count_steps(self) -> None:
+        workload = self.workload
+        converted = set()
+        for value, step in enumerate(workload.steps, len(workload.inputs)):
+            shape = workload.shapes[value]
+            width = max(_width(workload.dtypes[v]) for v in (value, *self._tensors(step)))
+            self._count_step(step, shape, width)
+            for argument in self._tensors(step):
+                pair = (workload.dtypes[argument], step.dtype)
+                if pair[0] != pair[1] and "bool" not in pair and (argument, pair) not in converted:
+                    converted.add((argument, pair))
+                    self._add_passes(min(workload.shapes[argument], shape, key=product), width)
+        if workload.dtypes[-1] != workload.output.dtype:
+            widest = max(_width(workload.dtypes[-1]), _width(workload.output.dtype))
+            self._add_passes(workload.output.shape, widest)
+
+    def _count_step(self, step: Step, shape: Shape, width: int) -> None:
+        match step.primitive:
+            case Map(name) if name != "cast":
+                self._add_passes(shape, width, FUNCTIONS[name].simple_steps)
+                self._add_passes(shape, _SLOW_BYTES, FUNCTIONS[name].slow_steps)
+            case Reduce(_, axes):
+                self._add_passes(self.workload.shapes[step.arguments[0]], width)
+                if self._lane_axis in axes:
+                    self._add_passes(shape, _ROW_SUM_BYTES)
+            case Window(_, slides):
+                stride = 1 if self._lane_axis is None else slides[self._lane_axis].stride
+                self._add_passes(shape, width * stride, product(slide.size for slide in slides))
+            case Slice(_, steps) if self._lane_axis is not None and steps[self._lane_axis] != 1:
+                self._add_passes(shape, width, _SHUFFLE_PASSES)
+
+    def _count_shuffles(self) -> None:
+        """An operand whose neighbours in memory lie along another axis has to be transposed."""
+        workload, head = self.workload, self.workload.head
+        for value, operand in enumerate(workload.inputs):
+            axis, shape = self._innermost(operand.layout), operand.shape
+            if value in head.arguments and not isinstance(head.primitive, Map | Reduce):
+                shape = workload.shapes[len(workload.inputs)]
+                if isinstance(head.primitive, Transpose) and axis is not None:
+                    axis = head.primitive.permutation.index(axis)
+            if axis not in (None, self._lane_axis) and self._lane_axis in _long_axes(shape):
+                self._add_passes(shape, _width(operand.dtype), _SHUFFLE_PASSES)
+
+    def _tensors(self, step: Step) -> list[int]:
+        return [value for value in step.arguments if self.workload.shapes[value]]
+
+    def _peak_temporaries(self) -> Counter[_Axes]:
+        """Bytes for each element of the results that wait, at the worst moment, for a reader."""
+        workload = self.workload
+        first = len(workload.inputs)
+        last_read = {v: i for i, step in enumerate(workload.steps, first) for v in step.arguments}
+        peak: Counter[_Axes] = Counter()
+        for now in range(first, len(workload.shapes)):
+            live: Counter[_Axes] = Counter()
+            for value in range(first, now + 1):
+                if last_read.get(value, 0) > now:
+                    live[_long_axes(workload.shapes[value])] += _width(workload.dtypes[value])
+            peak |= live
+        return peak
+
+
+def _long_axes(shape: Shape) -> _Axes:
+    return tuple(axis for axis, size in enumerate(shape) if size > 1)
+
+
+def _width(dtype: str) -> int:
+    return max(np.dtype(dtype).itemsize, 2)

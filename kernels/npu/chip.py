@@ -1,0 +1,173 @@
+"""A chip is data: a TOML file, be it a preset or the user's own."""
+
+from __future__ import annotations
+
+import codecs
+import tomllib
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from aoe.kernels.errors import ChipError
+
+Memory: TypeAlias = Literal["L0A", "L0B", "L0C", "L1", "UB", "L2"]
+
+_PRESETS = Path(__file__).parent / "presets"
+_LARGEST_FILE = 1 << 16
+
+_Size = Annotated[float, Field(gt=0, le=1 << 20)]
+_Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
+_Delay = Annotated[float, Field(ge=0, le=1e6)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class Cores(_Section):
+    count: Annotated[int, Field(ge=1, le=256)]
+    vector_cores_each: Annotated[int, Field(ge=0, le=4)]
+    """0 where the vector unit is part of the core."""
+    fixpipe: bool
+
+
+class Capacities(_Section):
+    l0a_kib: _Size
+    l0b_kib: _Size
+    l0c_kib: _Size
+    l1_kib: _Size
+    ub_kib: _Size
+    l2_mib: _Size
+
+
+class Rates(_Section):
+    """Bytes a cycle for one core, unless the name says otherwise."""
+
+    clock_mhz: _Rate
+    dram_gb_per_s: _Rate
+    dram_efficiency: Annotated[float, Field(ge=0.01, le=1)]
+    burst_bytes: Annotated[int, Field(ge=1, le=4096)]
+    load: _Rate
+    store: _Rate
+    l1_to_l0a: _Rate
+    l1_to_l0b: _Rate
+    l0c_drain: _Rate
+    vector: _Rate
+    host_gb_per_s: _Rate
+
+
+class Overheads(_Section):
+    inference_us: _Delay
+    launch_us: _Delay
+    launch_per_core_us: _Delay
+    barrier_us: _Delay
+    host_operator_us: _Delay
+    load_cycles: _Delay
+    store_cycles: _Delay
+    lookup_cycles: _Delay
+    unfold_cycles: _Delay
+    mmad_cycles: _Delay
+    vector_cycles: _Delay
+    issue_cycles: _Delay
+
+
+class Chip(_Section):
+    format: Literal[1]
+    name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
+    cores: Cores
+    memory: Capacities
+    rates: Rates
+    overheads: Overheads
+
+    @property
+    def is_separated(self) -> bool:
+        return self.cores.vector_cores_each > 0
+
+    @property
+    def vector_cores(self) -> int:
+        return self.cores.count * max(self.cores.vector_cores_each, 1)
+
+    @property
+    def peak_tflops(self) -> float:
+        return self.cores.count * 2 * 16**3 * self.rates.clock_mhz / 1e6
+
+    def capacity(self, memory: Memory) -> int:
+        if memory == "L2":
+            return int(self.memory.l2_mib * (1 << 20))
+        return int(getattr(self.memory, f"{memory.lower()}_kib") * 1024)
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def preset_text(name: str) -> str:
+    path = _preset_path(name)
+    if path is None:
+        raise _unknown(name)
+    return path.read_text(encoding="utf-8")
+
+
+def load_chip(name_or_path: str) -> Chip:
+    """A preset, named in any letter case, or a chip file."""
+    path = _preset_path(name_or_path) or Path(name_or_path).expanduser()
+    try:
+        with path.open("rb") as file:
+            content = file.read(_LARGEST_FILE + 1)
+    except (FileNotFoundError, ValueError):
+        raise _unknown(name_or_path) from None
+    except OSError as error:
+        raise ChipError(f"cannot read chip file '{path}': {error.strerror}") from None
+    try:
+        return chip_from(_lowercase_keys(tomllib.loads(_decode(content))))
+    except (ChipError, ValueError, RecursionError) as error:
+        raise ChipError(
+            f"chip file '{path}' is not valid: {error}. "
+            "`aoe targets Ascend310P3` prints a valid one to start from."
+        ) from None
+
+
+def chip_from(data: Any) -> Chip:
+    try:
+        chip = Chip.model_validate(data)
+    except ValidationError as error:
+        faults = [f"{'.'.join(map(str, e['loc']))}: {e['msg'].lower()}" for e in error.errors()]
+        more = f"; and {len(faults) - 4} more" if len(faults) > 4 else ""
+        raise ChipError("; ".join(faults[:4]) + more) from None
+    if chip.is_separated and not chip.cores.fixpipe:
+        raise ChipError("cores.fixpipe must be true, as nothing else empties a separated cube")
+    return chip
+
+
+def _preset_path(name: str) -> Path | None:
+    wanted = name.strip().lower()
+    return next((path for path in _PRESETS.glob("*.toml") if path.stem.lower() == wanted), None)
+
+
+def _unknown(name: str) -> ChipError:
+    nearest = get_close_matches(name, preset_names(), n=1, cutoff=0.8)
+    hint = f" Did you mean {nearest[0]}?" if nearest else ""
+    return ChipError(
+        f"'{name}' is neither a preset nor a chip file.{hint} "
+        f"The presets are {', '.join(preset_names())}."
+    )
+
+
+def _decode(content: bytes) -> str:
+    if len(content) > _LARGEST_FILE:
+        raise ChipError(f"it is larger than {_LARGEST_FILE // 1024} KiB")
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Only comments can hold more than ASCII, so a legacy code page does no harm.
+    text = content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return "\n".join(line.strip() for line in text.splitlines())
+
+
+def _lowercase_keys(data: Any) -> Any:
+    if not isinstance(data, dict):
+        return data
+    lowered = {key.lower(): _lowercase_keys(value) for key, value in data.items()}
+    if len(lowered) < len(data):
+        raise ChipError("a key is given twice, in different letter case")
+    return lowered

@@ -1,0 +1,1 @@
+"""Kernels that start with a convolution or a matrix product."""

@@ -1,0 +1,98 @@
+"""What the cube's own data paths do: cutting L1 tiles into fractals, and multiplying them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from math import prod
+
+import numpy as np
+
+from aoe.kernels.counting import round_up
+from aoe.kernels.formats import FRACTAL_ROWS, Array, Shape, extents_of
+from aoe.kernels.npu.access import GROUP
+from aoe.kernels.npu.memories import Tile, relative
+from aoe.kernels.npu.program import Matrix
+
+_SIDE = FRACTAL_ROWS
+_OUTSIDE = -(1 << 40)
+
+
+def unfold(matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, out: Array) -> None:
+    """Fill `out`, [row blocks, depth blocks, 16 rows, 16 deep], from a tile in L1."""
+    if matrix.window:
+        _unfold_image(matrix, tile, position, extents, out)
+        return
+    box = matrix.access.box(position, extents)
+    if 0 in extents_of(box):
+        out[...] = 0
+        return
+    blocks = tile.tensor.stored[tile.tensor.layout.blocks(relative(box, tile.box))]
+    fractals = blocks.reshape(-1, blocks.shape[-3], blocks.shape[-2] // _SIDE, _SIDE, _SIDE)
+    fractals = fractals.swapaxes(3, 4) if matrix.is_transposed else fractals.swapaxes(1, 2)
+    rows = fractals.shape[0] * fractals.shape[1]
+    out[:rows] = fractals.reshape(rows, *out.shape[1:])
+    out[rows:] = 0
+
+
+def _unfold_image(
+    matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, out: Array
+) -> None:
+    """im2col. Depth block d is tap `d % taps` of channel block `d // taps`."""
+    access, taps = matrix.access, prod(matrix.window)
+    depth = position[matrix.depth_axis] // _SIDE + np.arange(out.shape[1])
+    channel_blocks = depth // taps + position[GROUP] * access.spans[1].group_stride // _SIDE
+    channels = (int(channel_blocks[0]) * _SIDE, int(channel_blocks[-1] + 1) * _SIDE)
+    images, _, *area = access.box(position, extents)
+    total = access.layout.shape[1]
+    box = (images, (min(channels[0], total), min(channels[1], total)), *area)
+    if 0 in extents_of(box):
+        out[...] = 0
+        return
+    first_image = relative(box, tile.box)[0][0]
+    stored = tile.tensor.stored[first_image:]
+    axes = tuple(
+        (span.start(position, extents) - held[0], extents[axis], span.stride, size, dilation)
+        for axis, span, held, size, dilation in zip(
+            range(2, len(box)), access.spans[2:], tile.box[2:], matrix.window, matrix.dilations,
+            strict=True,
+        )
+    )
+    pixels = _pixel_table(extents[0], stored.shape[1:-1], axes)
+    offsets = (channel_blocks - tile.box[1][0] // _SIDE) * prod(stored.shape[2:-1])
+    offsets[channel_blocks * _SIDE >= total] = _OUTSIDE
+    index = pixels[:, depth % taps] + offsets[:, None]
+    stored.reshape(-1, _SIDE).take(index, axis=0, mode="clip", out=out)
+    out[index < 0] = 0
+
+
+@lru_cache(maxsize=32)
+def _pixel_table(images: int, held: Shape, axes: tuple[tuple[int, ...], ...]) -> Array:
+    """[row blocks, taps, 16]: which 32-byte block of the tile's first channels each row reads."""
+    table = np.zeros((1, 1), np.int64)
+    for extent, (start, count, stride, size, dilation) in zip(held[1:], axes, strict=True):
+        read = start + np.arange(count)[:, None] * stride + np.arange(size) * dilation
+        read[(read < 0) | (read >= extent)] = _OUTSIDE
+        table = np.maximum(table[:, None, :, None] * extent + read[None, :, None, :], _OUTSIDE)
+        table = table.reshape(table.shape[0] * count, -1)
+    padded = np.full((images, round_up(len(table), _SIDE), table.shape[1]), _OUTSIDE)
+    padded[:, : len(table)] = table + np.arange(images)[:, None, None] * prod(held)
+    return np.ascontiguousarray(padded.reshape(-1, _SIDE, table.shape[1]).swapaxes(1, 2))
+
+
+def multiply_add(left: Array, right: Array, sums: Array) -> None:
+    """`left` is in L0A's format (ZZ), `right` in L0B's (ZN) and `sums` in L0C's (NZ)."""
+    a = _widen(left.transpose(0, 2, 1, 3)).reshape(len(left) * _SIDE, -1)
+    b = _widen(right.transpose(1, 2, 0, 3)).reshape(len(sums) * _SIDE, -1)
+    sums += (a @ b.T).reshape(len(a), -1, _SIDE).swapaxes(0, 1)
+
+
+def _widen(halves: Array) -> Array:
+    # A look-up is twice as fast as numpy's own conversion.
+    return _float32_table().take(halves.view(np.uint16), mode="wrap")
+
+
+@cache
+def _float32_table() -> Array:
+    with np.errstate(invalid="ignore"):
+        return np.arange(1 << 16, dtype=np.uint16).view(np.float16).astype(np.float32)

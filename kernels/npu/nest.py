@@ -1,0 +1,95 @@
+"""Building loop nests, and sharing them out among cores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from aoe.kernels.formats import Shape
+from aoe.kernels.npu.access import Access
+from aoe.kernels.npu.program import Body, Buffer, Instruction, Load, Loop, Pipe
+
+
+class Cut(NamedTuple):
+    """A loop over tiles of one axis. The last tile may be short."""
+
+    axis: int
+    tile: int
+
+
+Wrapper: TypeAlias = Callable[[Shape, Body], Body]
+"""Given a tile's extents and what the levels inside do with it, gives all that is done with it."""
+Level: TypeAlias = Cut | Wrapper
+
+
+def nest(levels: Sequence[Level]) -> Callable[[Shape], Body]:
+    """The body for a tile of any size, from levels listed outermost first."""
+    built: dict[tuple[int, Shape], Body] = {}
+
+    def build(depth: int, extents: Shape) -> Body:
+        while depth < len(levels):
+            level = levels[depth]
+            if isinstance(level, Cut) and level.tile >= extents[level.axis]:
+                depth += 1
+                continue
+            if (depth, extents) not in built:
+                built[depth, extents] = (
+                    cut(depth, extents, *level)
+                    if isinstance(level, Cut)
+                    else level(extents, build(depth + 1, extents))
+                )
+            return built[depth, extents]
+        return ()
+
+    def cut(depth: int, extents: Shape, axis: int, tile: int) -> Body:
+        count, tail = divmod(extents[axis], tile)
+        pieces = [(0, tile, count), (count * tile, tail, 1)] if tail else [(0, tile, count)]
+        return tuple(
+            Loop(axis, start, size, repeats, build(depth + 1, resized(extents, axis, size)))
+            for start, size, repeats in pieces
+        )
+
+    return cache(lambda extents: build(0, extents))
+
+
+def resized(extents: Shape, axis: int, size: int) -> Shape:
+    changed = list(extents)
+    changed[axis] = size
+    return tuple(changed)
+
+
+def share_of_core(
+    core: int, splits: Shape, share: Shape, shape: Shape, body_for: Callable[[Shape], Body]
+) -> Body:
+    """One core's part of a nest over `shape`. Cores past the end get nothing."""
+    starts = []
+    for split, size in zip(splits, share, strict=True):
+        core, index = divmod(core, split)
+        starts.append(index * size)
+    extents = tuple(min(s, n - start) for s, n, start in zip(share, shape, starts, strict=True))
+    if min(extents) <= 0:
+        return ()
+    body = body_for(extents)
+    for axis, split in enumerate(splits):
+        if split > 1:
+            body = (Loop(axis, starts[axis], extents[axis], 1, body),)
+    return body
+
+
+def holding(
+    source: Access,
+    buffer: Buffer,
+    reader: Pipe,
+    stored_as: Access | None = None,
+    indices: Access | None = None,
+) -> Wrapper:
+    """Load an operand's tile, and keep it for as long as the levels inside run."""
+    flag = (buffer,)
+    wait, free = Instruction(reader, wait_filled=flag), Instruction(reader, set_free=flag)
+
+    def wrap(extents: Shape, inside: Body) -> Body:
+        load = Load(source, buffer, extents, stored_as or source, indices)
+        return (Instruction(Pipe.MTE2, load, wait_free=flag, set_filled=flag), wait, *inside, free)
+
+    return wrap

@@ -1,0 +1,217 @@
+"""The tile program: copies, cube and vector instructions, and the flags between their pipes.
+
+Instructions name sizes and never positions; loops supply those. So one body serves every tile of
+its size, and a program stays small however large its operator is.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TypeAlias
+
+from aoe.kernels.formats import Shape
+from aoe.kernels.npu.access import Access
+from aoe.kernels.npu.chain import Chain
+from aoe.kernels.npu.chip import Memory
+from aoe.kernels.primitives import Reduce
+from aoe.kernels.workload import TensorType
+
+
+class Pipe(IntEnum):
+    """In-order queues that run at the same time. The scalar unit feeds the others."""
+
+    S = 0
+    MTE2 = 1
+    MTE1 = 2
+    M = 3
+    V = 4
+    MTE3 = 5
+    FIX = 6
+    VECTOR_MTE2 = 7
+    """The loads of a separate vector core."""
+
+
+@dataclass(eq=False, slots=True)
+class Buffer:
+    """One slot, or two for double buffering. Freeing a slot moves on to the next."""
+
+    name: str
+    memory: Memory
+    slot_bytes: int
+    slots: int = 1
+
+
+@dataclass(eq=False, slots=True)
+class Load:
+    """Global memory to a buffer. With `indices`, they pick the positions on one axis."""
+
+    source: Access
+    target: Buffer
+    extents: Shape
+    stored_as: Access
+    indices: Access | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Store:
+    source: Buffer
+    target: Access
+    extents: Shape
+    adds: bool = False
+    """An atomic add, by which cores that share K sum their parts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """How a cube operand's tile in L1 is read as fractals of 16 by 16."""
+
+    access: Access
+    depth_axis: int
+    """The loop axis that is summed over."""
+    is_transposed: bool = False
+    """Whether the stored rows run along the depth."""
+    window: Shape = ()
+    dilations: Shape = ()
+    """A convolution's input is unfolded (im2col) on the way."""
+
+
+@dataclass(eq=False, slots=True)
+class Unfold:
+    """L1 to L0A or L0B."""
+
+    source: Buffer
+    target: Buffer
+    matrix: Matrix
+    extents: Shape
+    rows: int
+    """Of the result, padding included."""
+
+
+@dataclass(eq=False, slots=True)
+class Begin:
+    """Start an accumulator in L0C. Its rows are `images`, each padded to whole fractals."""
+
+    target: Buffer
+    result: Access
+    extents: Shape
+    column_axis: int
+    images: int
+    rows: int
+
+
+@dataclass(eq=False, slots=True)
+class Mmad:
+    left: Buffer
+    right: Buffer
+    target: Buffer
+    rows: int
+    columns: int
+    depth: int
+
+
+@dataclass(eq=False, slots=True)
+class Copy:
+    """Part of one buffer's tile to another buffer."""
+
+    source: Buffer
+    target: Buffer
+    tile: Access
+    extents: Shape
+
+
+@dataclass(eq=False, slots=True)
+class Fill:
+    target: Buffer
+    tile: Access
+    extents: Shape
+    value: float
+
+
+@dataclass(eq=False, slots=True)
+class Compute:
+    """A chain of vector instructions. With `fold`, its result is reduced into the target."""
+
+    chain: Chain
+    sources: tuple[Buffer | int, ...]
+    """For each input of the chain: a buffer, or the number of a tensor in a register."""
+    target: Buffer
+    tile: Access
+    extents: Shape
+    fold: Reduce | None = None
+
+
+@dataclass(eq=False, slots=True)
+class FixPipe:
+    """L0C to global memory, with a chain that is simple enough to be applied on the way."""
+
+    chain: Chain
+    sources: tuple[Buffer | int, ...]
+    target: Access
+    extents: Shape
+    adds: bool = False
+
+
+Operation: TypeAlias = Load | Store | Unfold | Begin | Mmad | Copy | Fill | Compute | FixPipe
+
+
+@dataclass(eq=False, slots=True)
+class Instruction:
+    """Waits for flags, does its operation, if any, then sets flags.
+
+    Each buffer has two flags: "filled" goes forwards to its reader, "free" back to its writer.
+    """
+
+    pipe: Pipe
+    operation: Operation | None = None
+    wait_free: tuple[Buffer, ...] = ()
+    wait_filled: tuple[Buffer, ...] = ()
+    set_filled: tuple[Buffer, ...] = ()
+    set_free: tuple[Buffer, ...] = ()
+
+
+@dataclass(eq=False, slots=True)
+class Loop:
+    """Runs `body` for `count` tiles of size `step`, from `start` within the enclosing tile."""
+
+    axis: int
+    start: int
+    step: int
+    count: int
+    body: Body
+
+
+Body: TypeAlias = tuple[Instruction | Loop, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """Work that cores do side by side. All of them finish before the next phase starts."""
+
+    splits: Shape
+    """How many cores share each loop axis."""
+    buffers: tuple[Buffer, ...]
+    body_of: Callable[[int], Body]
+    """The program of a core. No core has more to do than core 0."""
+    output: Access
+    vector_units: int = 1
+    """How many vector cores work on each instruction."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    tensors: tuple[TensorType, ...]
+    """The inputs, then the output."""
+    phases: tuple[Phase, ...]
+    workspace: TensorType | None = None
+    """Cleared before the first phase."""
+
+
+def operations(body: Body, repeats: int = 1) -> Iterator[tuple[Operation, int]]:
+    """Each operation, with the number of times that it runs from this place in the program."""
+    for item in body:
+        if isinstance(item, Loop):
+            yield from operations(item.body, repeats * item.count)
+        elif item.operation is not None:
+            yield item.operation, repeats

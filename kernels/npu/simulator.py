@@ -1,0 +1,192 @@
+"""The time that a tile program takes. Every reported time comes from here.
+
+An instruction starts once it is issued, its pipe is idle and its flags are set. So the clocks
+after a body are maxima of the clocks before it plus constants: a matrix in (max, +) algebra. A
+long loop is that matrix raised to a power, which gives its steady state exactly, in a number of
+steps that grows with the logarithm of its length.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from aoe.kernels.formats import FRACTAL_ROWS, Array
+from aoe.kernels.npu.access import Access
+from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.program import (
+    Begin,
+    Body,
+    Buffer,
+    Compute,
+    Copy,
+    Fill,
+    FixPipe,
+    Instruction,
+    Load,
+    Loop,
+    Mmad,
+    Operation,
+    Phase,
+    Pipe,
+    Program,
+    Store,
+    Unfold,
+    operations,
+)
+
+_Clocks: TypeAlias = list[Any]
+"""When each pipe is idle and each flag is set: numbers, or the rows of a (max, +) matrix."""
+
+_INSTRUCTIONS_WORTH_A_MATRIX = 200
+
+
+def simulate(program: Program, costs: Costs, *, in_full: bool = False) -> float:
+    """Microseconds, launch included. `in_full` steps through every instruction of every core."""
+    total = costs.overheads.launch_us
+    if program.workspace is not None:
+        total += costs.workspace_us(program.workspace.layout.nbytes)
+    for phase in program.phases:
+        cores = prod(phase.splits)
+        durations = _Durations(phase, costs)
+        timeline = _Timeline(phase, durations, costs.overheads.issue_cycles, in_full)
+        cycles = max(timeline.end(phase.body_of(core)) for core in range(cores if in_full else 1))
+        total += costs.kernel_us(cycles, durations.dram_bytes, cores)
+    return float(total)
+
+
+class _Durations:
+    """Cycles for each operation, while all the phase's cores share DRAM evenly."""
+
+    def __init__(self, phase: Phase, costs: Costs) -> None:
+        self._costs, self._units, self._cores = costs, phase.vector_units, prod(phase.splits)
+        self._traffic: dict[Operation, tuple[int, int]] = {}
+        requested: Counter[Access] = Counter()
+        for operation, repeats in operations(phase.body_of(0)):
+            if isinstance(operation, Load | Store | FixPipe):
+                access = operation.source if isinstance(operation, Load) else operation.target
+                if operation not in self._traffic:
+                    self._traffic[operation] = access.traffic(operation.extents)
+                requested[access] += self._traffic[operation][0] * repeats * self._cores
+        self._misses = {a: costs.miss_ratio(a, n, phase.splits) for a, n in requested.items()}
+        self.dram_bytes = sum(self._misses[a] * n for a, n in requested.items())
+
+    def of(self, operation: Operation) -> float:
+        costs, overheads = self._costs, self._costs.overheads
+        match operation:
+            case Unfold(_, target, matrix, extents, rows):
+                fractals = rows // FRACTAL_ROWS * (extents[matrix.depth_axis] // FRACTAL_ROWS)
+                each = costs.unfold_per_fractal(matrix, extents, target.memory == "L0A")
+                cycles = overheads.unfold_cycles + fractals * each
+            case Mmad(_, _, _, rows, columns, depth):
+                cycles = overheads.mmad_cycles + rows * columns * depth // FRACTAL_ROWS**3
+            case Load(source, _, extents, stored_as, indices):
+                port = costs.load_port(source, stored_as)
+                cycles = overheads.load_cycles + self._streaming(operation, source, port)
+                if indices is not None:
+                    cycles += indices.tile(extents)[0] * overheads.lookup_cycles
+            case Store(_, target):
+                port = costs.rates.store * self._units
+                cycles = overheads.store_cycles + self._streaming(operation, target, port)
+            case FixPipe(_, _, target):
+                port = costs.rates.l0c_drain
+                cycles = overheads.store_cycles + self._streaming(operation, target, port)
+            case Copy(source, target, tile, extents):
+                cycles = costs.copy(source.memory, target.memory, tile.tile_bytes(extents), self._units)
+            case Compute(chain, _, _, _, extents, fold):
+                cycles = costs.compute(chain, extents, fold, self._units)
+            case Fill(_, tile, extents):
+                cycles = costs.vector(tile.tile_bytes(extents), 1)
+            case Begin():
+                cycles = 0  # The first product overwrites the accumulator.
+        return float(cycles)
+
+    def _streaming(self, operation: Load | Store | FixPipe, access: Access, port: float) -> Any:
+        nbytes, run = self._traffic.get(operation) or access.traffic(operation.extents)
+        return self._costs.streaming(nbytes, run, port, self._misses[access] * self._cores)
+
+
+class _Timeline:
+    def __init__(self, phase: Phase, durations: _Durations, issue: float, in_full: bool) -> None:
+        self._durations, self._issue, self._in_full = durations, issue, in_full
+        self._cycles: dict[Instruction, float] = {}
+        self._sizes: dict[Loop, int] = {}
+        self._powers: dict[Loop, tuple[list[int], Array]] = {}
+        self._filled: dict[Buffer, int] = {}
+        """Each buffer's clocks: "filled", then "free" for each slot in order of use."""
+        self._count = len(Pipe)
+        for buffer in phase.buffers:
+            self._filled[buffer] = self._count
+            self._count += 1 + buffer.slots
+
+    def end(self, body: Body) -> float:
+        clocks = [0.0] * self._count
+        self._run(body, clocks, max)
+        return max(clocks)
+
+    def _run(self, body: Body, clocks: _Clocks, later: Callable[[Any, Any], Any]) -> None:
+        filled = self._filled
+        for item in body:
+            if isinstance(item, Loop):
+                self._loop(item, clocks, later)
+                continue
+            time = clocks[item.pipe]
+            for buffer in item.wait_free:
+                time = later(time, clocks[filled[buffer] + 1])
+            for buffer in item.wait_filled:
+                time = later(time, clocks[filled[buffer]])
+            if item.operation is not None:
+                if item not in self._cycles:
+                    self._cycles[item] = self._durations.of(item.operation)
+                clocks[0] = issued = clocks[0] + self._issue
+                time = later(time, issued) + self._cycles[item]
+            clocks[item.pipe] = time
+            for buffer in item.set_filled:
+                clocks[filled[buffer]] = time
+            for buffer in item.set_free:
+                first, last = filled[buffer] + 1, filled[buffer] + buffer.slots
+                clocks[first], clocks[last] = clocks[last], time
+
+    def _loop(self, loop: Loop, clocks: _Clocks, later: Callable[[Any, Any], Any]) -> None:
+        # A step on a matrix's rows costs several times what a step on numbers does.
+        limit = _INSTRUCTIONS_WORTH_A_MATRIX // (1 if later is max else 8)
+        if self._in_full or loop.count == 1 or self._size(loop) <= limit:
+            for _ in range(loop.count):
+                self._run(loop.body, clocks, later)
+            return
+        touched, power = self._power(loop)
+        before = np.array([clocks[clock] for clock in touched])
+        after = (power + before).max(axis=1).tolist() if later is max else _times(power, before)
+        for clock, time in zip(touched, after, strict=True):
+            clocks[clock] = time
+
+    def _size(self, loop: Loop) -> int:
+        if loop not in self._sizes:
+            inside = sum(self._size(item) if isinstance(item, Loop) else 1 for item in loop.body)
+            self._sizes[loop] = loop.count * inside
+        return self._sizes[loop]
+
+    def _power(self, loop: Loop) -> tuple[list[int], Array]:
+        """The clocks that a loop touches, and the matrix that takes them through all of it."""
+        if loop not in self._powers:
+            identity = list(np.where(np.eye(self._count, dtype=bool), 0.0, -np.inf))
+            rows = identity.copy()
+            self._run(loop.body, rows, np.maximum)
+            touched = [i for i, row in enumerate(rows) if i < len(Pipe) or row is not identity[i]]
+            power = once = np.array([rows[i] for i in touched])[:, touched]
+            for bit in bin(loop.count)[3:]:
+                power = _times(power, power)
+                if bit == "1":
+                    power = _times(power, once)
+            self._powers[loop] = touched, power
+        return self._powers[loop]
+
+
+def _times(left: Array, right: Array) -> Array:
+    """The (max, +) product."""
+    product: Array = (left.T[:, :, None] + right[:, None, :]).max(axis=0)
+    return product

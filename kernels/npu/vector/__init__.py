@@ -1,0 +1,1 @@
+"""Kernels of maps, reductions, windows, moves and look-ups."""
