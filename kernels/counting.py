@@ -59,9 +59,23 @@ def product(factors: Iterable[Count]) -> Count:
 
 def balanced(extent: Count, limit: Count, unit: Count = 1) -> Count:
     """The most even tile, in whole units and within `limit`, that needs the fewest pieces."""
-    pieces = ceil_div(extent, most(round_down(limit, unit), unit))
-    return least(round_up(ceil_div(extent, pieces), unit), extent)
+    count = ceil_div(extent, snap(limit, extent, unit))
+    return least(round_up(ceil_div(extent, count), unit), extent)
 
 
 def last_piece(extent: Count, tile: Count) -> Count:
     return extent - (ceil_div(extent, tile) - 1) * tile
+
+
+def snap(wish: Count, extent: Count, unit: Count = 1) -> Count:
+    """The largest tile within `wish` that is whole units, or the whole extent; at least a unit."""
+    units = least(most(round_down(wish, unit), unit), extent)
+    return choose(wish >= extent, extent, units)
+
+
+def pieces(extent: Count, tile: Count, *inner: Count) -> Count:
+    """How many pieces come of cutting into tiles, and each tile into the `inner` sizes in turn."""
+    if not inner:
+        return ceil_div(extent, tile)
+    full = floor_div(extent, tile)
+    return full * pieces(tile, *inner) + pieces(extent - full * tile, *inner)

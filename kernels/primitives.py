@@ -123,7 +123,7 @@ def _restrict_slides(
     return tuple(slide for slide, _ in pairs), tuple(span for _, span in pairs)
 
 
-def _accumulator(dtype: str) -> str:
+def accumulator_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
@@ -151,7 +151,7 @@ class Conv(Primitive):
         return (x[0], w[0], *(s.positions(n) for s, n in zip(self.slides, x[2:], strict=True)))
 
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
-        x, w = (array.astype(_accumulator(dtype)) for array in arrays)
+        x, w = (array.astype(accumulator_dtype(dtype)) for array in arrays)
         batch, outputs, *space = self.result_shape([x.shape, w.shape])
         columns = np.stack(list(_taps(x, (Slide(), Slide(), *self.slides), 0)), axis=2)
         parts = []
@@ -209,7 +209,7 @@ class MatMul(Primitive):
         return (*batch, a[-1 if self.transpose_a else -2], b[-2 if self.transpose_b else -1])
 
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
-        a, b = (array.astype(_accumulator(dtype)) for array in arrays)
+        a, b = (array.astype(accumulator_dtype(dtype)) for array in arrays)
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         b = b.swapaxes(-1, -2) if self.transpose_b else b
         return np.asarray(a @ b, dtype)
@@ -254,7 +254,7 @@ class Reduce(Primitive):
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
         reducer = elementwise.REDUCERS[self.reducer]
         with np.errstate(all="ignore"):
-            wide = arrays[0].astype(_accumulator(dtype), copy=False)
+            wide = arrays[0].astype(accumulator_dtype(dtype), copy=False)
             return np.asarray(reducer.reduce(wide, axis=self.axes, keepdims=True), dtype)
 
     def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:
@@ -275,7 +275,7 @@ class Window(Primitive):
         return tuple(s.positions(n) for s, n in zip(self.slides, shapes[0], strict=True))
 
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
-        x = arrays[0].astype(_accumulator(dtype))
+        x = arrays[0].astype(accumulator_dtype(dtype))
         taps = _taps(x, self.slides, elementwise.neutral_element(self.reducer, dtype))
         result = next(taps).copy()
         for tap in taps:

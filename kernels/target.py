@@ -28,7 +28,8 @@ class Space(Protocol):
     """The schedules of one workload, listed a few knobs at a time."""
 
     @property
-    def levels(self) -> int: ...
+    def levels(self) -> Sequence[Sequence[str]]:
+        """The knobs, in the groups and the order in which they are best chosen."""
 
     def default(self) -> Schedule:
         """The choice made without search. Raises `EmptySpaceError` if nothing is legal."""
@@ -37,11 +38,14 @@ class Space(Protocol):
         """Raises `IllegalScheduleError`, with the rule that is broken."""
 
     def expand(self, level: int, parents: Table) -> Table:
-        """Each parent with every value of this level's knobs; legal rows only.
+        """Each parent with the likely values of this level's knobs; legal rows only.
 
         The default rule fills in the knobs of later levels, so each row is a whole schedule.
-        Level 0 has no parents.
+        Level 0 ignores its parents.
         """
+
+    def neighbours(self, schedule: Schedule) -> Table:
+        """The legal schedules that differ from this one in one level, and in what must follow."""
 
     def estimate(self, table: Table) -> Column:
         """Microseconds for each row, in closed form."""

@@ -93,6 +93,11 @@ class Chip(_Section):
     def peak_tflops(self) -> float:
         return self.cores.count * 2 * 16**3 * self.rates.clock_mhz / 1e6
 
+    @property
+    def streaming_bytes(self) -> int:
+        """The part of L2 that a kernel's own traffic uses. The rest holds tensors between kernels."""
+        return self.capacity("L2") // 4
+
     def capacity(self, memory: Memory) -> int:
         if memory == "L2":
             return int(self.memory.l2_mib * (1 << 20))

@@ -17,18 +17,14 @@ MODEL_VERSION = 1
 
 FRACTAL_BYTES = 512
 _ND_TO_NZ_SLOWDOWN = 1.5
-_STREAMED_PART_OF_L2 = 0.25
-"""The rest holds tensors between kernels."""
 
 
 class Costs:
     def __init__(self, chip: Chip) -> None:
-        self.rates, self.overheads = chip.rates, chip.overheads
+        self.chip, self.rates, self.overheads = chip, chip.rates, chip.overheads
         rates = chip.rates
         self.dram_rate = rates.dram_gb_per_s * rates.dram_efficiency * 1e3 / rates.clock_mhz
         """Bytes a cycle, for all cores together."""
-        self.streaming_bytes = int(chip.capacity("L2") * _STREAMED_PART_OF_L2)
-        self._cores = chip.cores.count
 
     def kernel_us(self, cycles: Count, dram_bytes: Count, cores: Count) -> Count:
         """A phase's time. Loads and stores overlap on a core, but share the one DRAM."""
@@ -37,7 +33,7 @@ class Costs:
 
     def workspace_us(self, nbytes: int) -> float:
         """Clearing a workspace, and the barriers after that and after filling it."""
-        cycles = self.overheads.store_cycles + nbytes / (self.rates.store * self._cores)
+        cycles = self.overheads.store_cycles + nbytes / (self.rates.store * self.chip.cores.count)
         return cycles / self.rates.clock_mhz + 2 * self.overheads.barrier_us
 
     def miss_ratio(self, access: Access, requested: Count, splits: Sequence[Count]) -> Count:
@@ -45,7 +41,7 @@ class Costs:
         if access.place != "dram":
             return 0.0
         first_reads = least(access.layout.nbytes / requested, 1.0)
-        if access.layout.nbytes <= self.streaming_bytes:
+        if access.layout.nbytes <= self.chip.streaming_bytes:
             return first_reads
         # It is gone from L2 before a core comes back to it; only cores in step share a fetch.
         axes = [*range(len(splits) - 1), GROUP]
@@ -60,6 +56,16 @@ class Costs:
         """`dram_load` is the miss ratio times the number of cores that compete."""
         fetched = nbytes * (round_up(run, self.rates.burst_bytes) / run)
         return most(fetched / port, nbytes * dram_load / self.dram_rate)
+
+    def transfer(
+        self, access: Access, extents: Extents, tiles: Count, port: float, splits: Extents
+    ) -> tuple[Count, Count]:
+        """Each core moves so many tiles: cycles to stream one, and DRAM bytes for all."""
+        nbytes, run = access.traffic(extents)
+        cores = product(splits)
+        requested = nbytes * tiles * cores
+        misses = self.miss_ratio(access, requested, splits)
+        return self.streaming(nbytes, run, port, misses * cores), misses * requested
 
     def unfold_per_fractal(self, matrix: Matrix, extents: Extents, is_left: bool) -> Count:
         cycles = FRACTAL_BYTES / (self.rates.l1_to_l0a if is_left else self.rates.l1_to_l0b)

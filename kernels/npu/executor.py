@@ -146,7 +146,7 @@ class _Core:
     def _look_up(self, load: Load, indices: Access, box: Box) -> Array:
         table = self._global(load.source).values()
         picked = self._global(indices).read(self._box(indices, load.extents))
-        axis = next(axis for axis, span in enumerate(load.source.spans) if span.stride == 0)
+        axis = next(iter(indices.axes))
         check_indices(picked, table.shape[axis])
         return table[tuple(picked if a == axis else slice(*span) for a, span in enumerate(box))]
 

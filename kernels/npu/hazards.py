@@ -8,7 +8,7 @@ from math import prod
 from typing import TypeAlias
 
 from aoe.kernels.errors import ProgramError
-from aoe.kernels.npu.chip import Chip, Memory
+from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.program import (
     Body,
     Buffer,
@@ -23,6 +23,7 @@ from aoe.kernels.npu.program import (
     Pipe,
     Program,
     Store,
+    memory_use,
     operations,
 )
 
@@ -49,10 +50,7 @@ def _innermost(body: Body) -> Body:
 
 
 def _check_capacity(buffers: Iterable[Buffer], chip: Chip) -> None:
-    used: Counter[Memory] = Counter()
-    for buffer in buffers:
-        used[buffer.memory] += buffer.slot_bytes * buffer.slots
-    for memory, nbytes in used.items():
+    for memory, nbytes in memory_use(buffers).items():
         if nbytes > chip.capacity(memory):
             raise ProgramError(
                 f"{memory} overflows: {nbytes} bytes in a memory of {chip.capacity(memory)}"

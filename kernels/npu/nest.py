@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
+from aoe.kernels.counting import Count
 from aoe.kernels.formats import Shape
-from aoe.kernels.npu.access import Access
-from aoe.kernels.npu.program import Body, Buffer, Instruction, Load, Loop, Pipe
+from aoe.kernels.npu.access import Access, Extents
+from aoe.kernels.npu.program import Body, Buffer, Instruction, Load, Loop, Operation, Pipe
 
 
 class Cut(NamedTuple):
@@ -53,7 +54,7 @@ def nest(levels: Sequence[Level]) -> Callable[[Shape], Body]:
     return cache(lambda extents: build(0, extents))
 
 
-def resized(extents: Shape, axis: int, size: int) -> Shape:
+def resized(extents: Extents, axis: int, size: Count) -> Shape:
     changed = list(extents)
     changed[axis] = size
     return tuple(changed)
@@ -83,6 +84,7 @@ def holding(
     reader: Pipe,
     stored_as: Access | None = None,
     indices: Access | None = None,
+    loader: Pipe = Pipe.MTE2,
 ) -> Wrapper:
     """Load an operand's tile, and keep it for as long as the levels inside run."""
     flag = (buffer,)
@@ -90,6 +92,16 @@ def holding(
 
     def wrap(extents: Shape, inside: Body) -> Body:
         load = Load(source, buffer, extents, stored_as or source, indices)
-        return (Instruction(Pipe.MTE2, load, wait_free=flag, set_filled=flag), wait, *inside, free)
+        return (writing(buffer, loader, load), wait, *inside, free)
 
     return wrap
+
+
+def writing(target: Buffer, pipe: Pipe, operation: Operation) -> Instruction:
+    """Fill a buffer's next slot, for another pipe to read."""
+    return Instruction(pipe, operation, wait_free=(target,), set_filled=(target,))
+
+
+def reading(source: Buffer, pipe: Pipe, operation: Operation) -> Instruction:
+    """The one use of a slot that another pipe has filled."""
+    return Instruction(pipe, operation, wait_filled=(source,), set_free=(source,))

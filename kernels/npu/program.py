@@ -6,11 +6,12 @@ its size, and a program stays small however large its operator is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeAlias
 
+from aoe.kernels.counting import Count
 from aoe.kernels.formats import Shape
 from aoe.kernels.npu.access import Access
 from aoe.kernels.npu.chain import Chain
@@ -39,8 +40,15 @@ class Buffer:
 
     name: str
     memory: Memory
-    slot_bytes: int
-    slots: int = 1
+    slot_bytes: Count
+    slots: Count = 1
+
+
+def memory_use(buffers: Iterable[Buffer]) -> dict[Memory, Count]:
+    used: dict[Memory, Count] = {}
+    for buffer in buffers:
+        used[buffer.memory] = used.get(buffer.memory, 0) + buffer.slot_bytes * buffer.slots
+    return used
 
 
 @dataclass(eq=False, slots=True)

@@ -1,0 +1,46 @@
+"""`aoe targets`."""
+
+from argparse import ArgumentParser, Namespace
+
+from aoe.cli import common
+from aoe.errors import InputError
+from aoe.kernels.errors import ChipError
+from aoe.kernels.npu.chip import Chip, load_chip, preset_names, preset_text
+
+_HEADERS = ("chip", "cores", "MHz", "fp16 TFLOPS", "L1 KiB", "UB KiB", "L2 MiB", "DRAM GB/s")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", nargs="?", help="print this preset as a file to edit")
+    common.add_json_flag(parser)
+
+
+def run(arguments: Namespace) -> int:
+    if arguments.name is not None:
+        _print_preset(arguments.name, as_json=arguments.json)
+        return 0
+    chips = [load_chip(name) for name in preset_names()]
+    if arguments.json:
+        common.print_json([chip.model_dump() for chip in chips])
+    else:
+        common.print_table(_HEADERS, map(_row, chips))
+        common.print_text("\nAll are simulated. `aoe targets NAME` prints one as a file to edit.")
+    return 0
+
+
+def _print_preset(name: str, *, as_json: bool) -> None:
+    try:
+        text = preset_text(name)
+    except ChipError as error:
+        raise InputError(str(error)) from None
+    if as_json:
+        common.print_json(load_chip(name).model_dump())
+    else:
+        print(text, end="")
+
+
+def _row(chip: Chip) -> list[str]:
+    memory, rates = chip.memory, chip.rates
+    speed = (chip.cores.count, rates.clock_mhz, round(chip.peak_tflops, 1))
+    sizes = (memory.l1_kib, memory.ub_kib, memory.l2_mib, rates.dram_gb_per_s)
+    return [chip.name, *(f"{figure:g}" for figure in (*speed, *sizes))]

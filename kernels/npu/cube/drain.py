@@ -1,0 +1,95 @@
+"""The way of a finished tile from L0C, through the kernel's other steps, to global memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from aoe.kernels.counting import Count
+from aoe.kernels.npu.access import Access, Extents
+from aoe.kernels.npu.chain import Chain
+from aoe.kernels.npu.chip import Chip, Memory
+from aoe.kernels.npu.cube.problem import CubeProblem
+from aoe.kernels.npu.program import Buffer
+from aoe.kernels.primitives import Map
+from aoe.kernels.workload import TensorType, Workload
+
+Route: TypeAlias = Literal["fixpipe", "vector", "staged"]
+"""Straight out; through the core's vector unit; or through L2 to separate vector cores."""
+
+
+@dataclass(frozen=True, eq=False)
+class Drain:
+    route: Route
+    chain: Chain
+    sums: Access
+    sides: dict[int, Access]
+    """The tensors that the steps read beside the sums: a bias, a residual."""
+    output: Access
+    adds: bool = False
+    """Cores that share the depth add their sums into a workspace, and apply no steps."""
+
+    @classmethod
+    def of(cls, problem: CubeProblem) -> Drain:
+        workload, chip = problem.workload, problem.chip
+        first, last = len(workload.inputs), len(workload.shapes) - 1
+        chain = Chain.extract(workload, last, workload.output, [first], problem.native_format)
+        sides = {
+            value: Access.of(value, workload.inputs[value], problem.spans)
+            for value in chain.values
+            if value < first and workload.inputs[value].place != "register"
+        }
+        route: Route = "staged" if chip.is_separated else "vector"
+        if chip.cores.fixpipe and _suits_fixpipe(workload, problem.column_axis):
+            route = "fixpipe"
+        output = Access.of(first, workload.output, problem.spans)
+        return cls(route, chain, _sums(problem), sides, output)
+
+    @classmethod
+    def of_partial_sums(cls, problem: CubeProblem) -> Drain:
+        sums, value = _sums(problem), len(problem.workload.inputs)
+        chain = Chain.extract(problem.workload, value, sums.type, [value], problem.native_format)
+        route: Route = "fixpipe" if problem.chip.cores.fixpipe else "vector"
+        return cls(route, chain, sums, {}, sums, adds=True)
+
+    def buffers(
+        self, tile: Extents, chunk: Extents, tile_slots: Count, chunk_slots: Count
+    ) -> dict[int | str, Buffer]:
+        """Sides come for a whole tile. The vector unit takes the sums a chunk at a time."""
+        memory: Memory = "L1" if self.route == "fixpipe" else "UB"
+        buffers: dict[int | str, Buffer] = {
+            value: Buffer(f"input {value}", memory, side.tile_bytes(tile), tile_slots)
+            for value, side in self.sides.items()
+        }
+        if self.route == "fixpipe":
+            return buffers
+        buffers["result"] = Buffer("result", "UB", self.output.tile_bytes(chunk), chunk_slots)
+        if self.route == "staged":
+            buffers["stage"] = Buffer("stage", "L2", self.sums.tile_bytes(tile), 2)
+        if not self.adds:
+            slots = chunk_slots if self.route == "staged" else 1
+            buffers["sums"] = Buffer("sums", "UB", self.sums.tile_bytes(chunk), slots)
+            buffers["scratch"] = Buffer("scratch", "UB", self.chain.scratch_bytes(chunk))
+        return buffers
+
+    def vector_units(self, chip: Chip) -> int:
+        return chip.cores.vector_cores_each if self.route == "staged" else 1
+
+
+def _sums(problem: CubeProblem) -> Access:
+    """The float32 result, which is also the workspace of cores that share the depth."""
+    workload = problem.workload
+    sums = TensorType(workload.output.shape, "float32", problem.native_format)
+    fits = sums.layout.nbytes <= problem.chip.streaming_bytes
+    sums = TensorType(sums.shape, sums.dtype, sums.format, "l2" if fits else "dram")
+    return Access.of(len(workload.inputs) + 1, sums, problem.spans)
+
+
+def _suits_fixpipe(workload: Workload, column_axis: int) -> bool:
+    """It can add a number to each column, and then apply a ReLU."""
+    steps = [step.primitive for step in workload.steps[1:]]
+    sides = [x for i, x in enumerate(workload.inputs) if i not in workload.head.arguments]
+    long_axes = {axis for side in sides for axis, size in enumerate(side.shape) if size > 1}
+    add, relu = Map("add"), Map("relu")
+    has_bias = steps in ([add], [add, relu]) and len(sides) == 1 and long_axes <= {column_axis}
+    return has_bias or steps in ([], [relu])

@@ -1,0 +1,209 @@
+"""A cube kernel's time in closed form: the longest of the paths through its pipes.
+
+A path waits for the first tile to reach one pipe, keeps that pipe busy with all its work, and then
+sees the last tile out. A buffer with one slot puts its writer and its reader on the same path.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from aoe.kernels.counting import (
+    Count,
+    ceil_div,
+    choose,
+    last_piece,
+    least,
+    most,
+    product,
+    round_up,
+)
+from aoe.kernels.formats import FRACTAL_ROWS
+from aoe.kernels.npu.access import Extents
+from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.cube.drain import Drain
+from aoe.kernels.npu.cube.problem import Operand
+from aoe.kernels.npu.cube.tiling import CubeTiling
+
+
+class _Loads(NamedTuple):
+    total: Count
+    first: Count
+    dram_bytes: Count
+
+
+class _Draining(NamedTuple):
+    total: Count
+    """From the first finished tile to the last store, if no tile is late."""
+    last: Count
+    blocking: Count
+    """How long L0C is held, over all tiles but the last."""
+    side_loads: Count
+    dram_bytes: Count
+
+
+def estimate_cube(tiling: CubeTiling, costs: Costs) -> Count:
+    """Microseconds for the phase."""
+    return _Estimate(tiling, costs).microseconds()
+
+
+class _Estimate:
+    def __init__(self, tiling: CubeTiling, costs: Costs) -> None:
+        self._tiling, self._costs, self._problem = tiling, costs, tiling.problem
+        problem, share, tile = tiling.problem, tiling.share, tiling.tile
+        self._last = list(tile)
+        short: Count = 1
+        for axis in problem.row_axes:
+            self._last[axis] = last_piece(share[axis], tile[axis])
+            short = short * choose(self._last[axis] == tile[axis], tiling.grid[axis], 1)
+        axis = problem.column_axis
+        self._last[axis] = last_piece(share[axis], tile[axis])
+        self._last_rows = problem.rows(self._last)
+        self._rows = (tiling.row_tiles - short) * tiling.rows + short * self._last_rows
+        self._columns = problem.columns(share)
+        self._row_tiles = self._part(share, tile, problem.row_axes)
+        self._last_part = self._part(self._last, tile, problem.row_axes)
+
+    def microseconds(self) -> Count:
+        tiling, costs, problem = self._tiling, self._costs, self._problem
+        a = self._loads(problem.left, tiling.a_extents, tiling.a_loads, tiling.a_passes)
+        b = self._loads(problem.right, tiling.b_extents, tiling.b_loads, tiling.b_passes)
+        drain = _Draining(*tiling.for_drain(self._draining))
+        unfold, mmad = self._unfolding(), self._multiplying()
+        steps = tiling.tiles * tiling.steps
+        step = least(unfold, mmad) / steps
+        overlaps = tiling.l0_slots > 1
+        core = choose(overlaps, most(unfold, mmad) + step, unfold + mmad)
+
+        # A load can start once the last unfold is done, so it hides behind the last product.
+        hidden = mmad / steps * choose(overlaps & (mmad > unfold), 2, 1)
+        a_each, b_each = a.total / tiling.a_loads, b.total / tiling.b_loads
+        b_is_outer = tiling.holds_b & (tiling.n_outer | (tiling.holds_a == 0))
+        a_wait = a_each + choose(b_is_outer, 0, b_each) - hidden
+        b_wait = b_each + choose(b_is_outer, a_each, 0) - hidden
+        a_stall = most(a_wait, 0) * (tiling.a_loads - 1) * (tiling.a_slots == 1)
+        b_stall = most(b_wait, 0) * (tiling.b_loads - 1) * (tiling.b_slots == 1)
+        both = (a_stall > 0) & (b_stall > 0)
+        twice = choose(b_is_outer, a_each * (tiling.b_loads - 1), b_each * (tiling.a_loads - 1))
+        stall = most(most(a_stall, b_stall), a_stall + b_stall - both * twice)
+        # Loads and unfolds go on while the cube waits for L0C.
+        blocked = drain.blocking * (tiling.c_slots == 1)
+        ahead = (tiling.tiles - 1) * least(unfold / steps, blocked / tiling.tiles)
+        loads = most(tiling.a_loads, tiling.b_loads)
+        stall = stall + blocked - least(blocked, stall * least(tiling.tiles / loads, 1) + ahead)
+
+        fill, loading = a.first + b.first, a.total + b.total
+        last_load = (core - step) / loads * self._last_load_part() + step
+        first_tile = most(core * self._first_tile_part(), (loading - fill) / tiling.tiles)
+        sides = drain.side_loads / tiling.tiles
+        cycles = most(
+            most(loading + drain.side_loads - sides + most(last_load, sides), fill + core + stall)
+            + drain.last,
+            fill + most(first_tile, sides) + drain.total,
+        )
+        issuing = (3 * steps + tiling.tiles + 3 * tiling.chunks) * costs.overheads.issue_cycles
+        dram_bytes = a.dram_bytes + b.dram_bytes + drain.dram_bytes
+        return costs.kernel_us(most(cycles, issuing), dram_bytes, tiling.cores)
+
+    def _part(self, extents: Extents, of: Extents, axes: Iterable[int]) -> Count:
+        """How many tiles like `of` hold as many stored elements as `extents`."""
+        problem = self._problem
+        padded = problem.plane_axes if problem.native_format == "FRACTAL_NZ" else ()
+        return product(
+            ceil_div(extents[axis], FRACTAL_ROWS) / ceil_div(of[axis], FRACTAL_ROWS)
+            if axis == problem.column_axis or axis in padded
+            else extents[axis] / of[axis]
+            for axis in axes
+        )
+
+    def _first_tile_part(self) -> Count:
+        tiling = self._tiling
+        return tiling.rows * tiling.columns / (self._rows * self._columns * tiling.repeats)
+
+    def _last_load_part(self) -> Count:
+        """The work that the last load feeds, against the mean for a load."""
+        tiling = self._tiling
+        area = self._last_rows * self._problem.columns(self._last)
+        tile = area * tiling.row_tiles * tiling.column_tiles / (self._rows * self._columns)
+        return choose(tiling.holds_a & tiling.holds_b, 1, tile)
+
+    def _loads(self, operand: Operand, extents: Extents, count: Count, passes: Count) -> _Loads:
+        tiling, costs, problem = self._tiling, self._costs, self._problem
+        axes = problem.row_axes if operand is problem.left else (problem.column_axis,)
+        full = passes * self._part(tiling.share, extents, (*axes, problem.depth_axis))
+        port = costs.load_port(operand.source, operand.matrix.access)
+        each, dram_bytes = costs.transfer(operand.source, extents, full, port, tiling.splits)
+        start = costs.overheads.load_cycles
+        return _Loads(count * start + full * each, start + each, dram_bytes)
+
+    def _unfolding(self) -> Count:
+        tiling, costs, problem = self._tiling, self._costs, self._problem
+        left = costs.unfold_per_fractal(problem.left.matrix, tiling.tile, is_left=True)
+        right = costs.unfold_per_fractal(problem.right.matrix, tiling.tile, is_left=False)
+        per_depth = tiling.column_tiles * self._rows * left + tiling.row_tiles * self._columns * right
+        starts = 2 * tiling.tiles * tiling.steps * costs.overheads.unfold_cycles
+        return starts + tiling.repeats * tiling.depth * per_depth / FRACTAL_ROWS**2
+
+    def _multiplying(self) -> Count:
+        tiling = self._tiling
+        starts = tiling.tiles * tiling.steps * self._costs.overheads.mmad_cycles
+        return starts + tiling.repeats * tiling.depth * self._rows * self._columns / FRACTAL_ROWS**3
+
+    def _draining(self, drain: Drain) -> _Draining:
+        tiling, costs, axis = self._tiling, self._costs, self._problem.column_axis
+        overheads, rates, chunk = costs.overheads, costs.rates, tiling.chunk
+        units = drain.vector_units(costs.chip)
+        width = round_up(chunk[axis], FRACTAL_ROWS)
+        full = tiling.repeats * self._row_tiles * self._columns / width
+        last_full = self._last_part * self._problem.columns(self._last) / width
+        last_count = ceil_div(self._last[axis], chunk[axis])
+
+        side_loads: Count = 0
+        port = rates.l0c_drain if drain.route == "fixpipe" else rates.store * units
+        store, dram_bytes = costs.transfer(drain.output, chunk, full, port, tiling.splits)
+        for side in drain.sides.values():
+            tiles = tiling.tiles
+            if side.axes.intersection(self._problem.row_axes):
+                tiles = full * width / tiling.columns
+            each, nbytes = costs.transfer(side, tiling.tile, tiles, rates.load, tiling.splits)
+            side_loads = side_loads + tiling.tiles * overheads.load_cycles + tiles * each
+            dram_bytes = dram_bytes + nbytes
+
+        sums = drain.sums.tile_bytes(chunk)
+        stores = (overheads.store_cycles, store)
+        work_start = costs.vector(0, drain.chain.instructions)
+        work = (work_start, costs.compute(drain.chain, chunk, units=units) - work_start)
+        copy = (overheads.vector_cycles, sums / rates.l0c_drain)
+        if drain.route == "staged":
+            copy = (overheads.load_cycles, sums / (rates.load * units))
+
+        def pipeline(count: Count, filled: Count) -> tuple[Count, Count]:
+            """When the last of so many chunks is stored, and how long their source is held."""
+            copying, working, storing = (count * s + filled * e for s, e in (copy, work, stores))
+            if drain.route == "fixpipe":
+                return storing, storing
+            if drain.adds:
+                copying, working = 0, copying
+            stages = copying + working + storing
+            is_apart = drain.route == "staged"
+            slowest = most(most(copying, working) if is_apart else copying + working, storing)
+            slowest = choose(tiling.ub_slots > 1, slowest, working + most(copying, storing))
+            end = slowest + (stages - slowest) / count
+            return end, end - storing / count
+
+        total, _ = pipeline(tiling.chunks, full)
+        last, _ = pipeline(last_count, last_full)
+        others = most(tiling.tiles - 1, 1)
+        _, held = pipeline(
+            most(tiling.chunks - last_count, 1) / others, (full - last_full) / others
+        )
+        if drain.route == "staged":
+            per_chunk = sums / rates.l0c_drain
+            held = overheads.store_cycles + per_chunk * (full - last_full) / others
+            last = last + overheads.store_cycles + per_chunk * last_full
+            staging = tiling.tiles * overheads.store_cycles + per_chunk * full
+            fetching = tiling.chunks * copy[0] + full * copy[1] + side_loads
+            total = most(most(total, fetching) + staging / tiling.tiles, staging + total / tiling.tiles)
+            side_loads = 0
+        return _Draining(total, last, held * (tiling.tiles - 1), side_loads, dram_bytes)

@@ -1,0 +1,111 @@
+"""A convolution or a matmul as one matrix product: rows by columns, summed over a depth.
+
+The loop axes are the output's, then the depth, then the groups.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from math import prod
+
+from aoe.kernels.counting import Count, ceil_div, product, round_up
+from aoe.kernels.formats import FRACTAL_ROWS, Format, layout_of
+from aoe.kernels.npu.access import Access, Extents, Span
+from aoe.kernels.npu.chip import Chip
+from aoe.kernels.npu.program import Matrix
+from aoe.kernels.npu.tiling import Loops
+from aoe.kernels.primitives import Conv, MatMul
+from aoe.kernels.workload import Workload
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    source: Access
+    matrix: Matrix
+
+
+class CubeProblem:
+    left: Operand
+    right: Operand
+    column_axis: int
+    image_axes: tuple[int, ...]
+    plane_axes: tuple[int, ...]
+    """A tile's rows are its images, each a plane that is padded to whole fractals."""
+    native_format: Format
+
+    def __init__(self, workload: Workload, chip: Chip) -> None:
+        self.workload, self.chip = workload, chip
+        rank = len(workload.output.shape)
+        self.depth_axis = rank
+        self.spans = [Span(axis) for axis in range(rank)]
+        """Of the output, and of all that is added to it."""
+        self._shape = [*workload.output.shape, 1, 1]
+        self._units = [1] * (rank + 2)
+        match workload.head.primitive:
+            case Conv() as conv:
+                self._as_convolution(conv)
+            case MatMul() as matmul:
+                self._as_matmul(matmul)
+        self.row_axes = (*self.image_axes, *self.plane_axes)
+        self._units[self.column_axis] = FRACTAL_ROWS
+        inner = (*self.row_axes, self.column_axis, self.depth_axis)
+        self.outer_axes = tuple(axis for axis in range(rank + 2) if axis not in inner)
+        """Groups, and batches of the right operand: a tile has one of each."""
+        names = (*map(str, range(rank)), "k", "group")
+        self.loops = Loops(names, tuple(self._shape), tuple(self._units), chip.cores.count)
+
+    def images(self, extents: Extents) -> Count:
+        return product(extents[axis] for axis in self.image_axes)
+
+    def plane(self, extents: Extents) -> Count:
+        return product(extents[axis] for axis in self.plane_axes)
+
+    def rows(self, extents: Extents) -> Count:
+        return self.images(extents) * round_up(self.plane(extents), FRACTAL_ROWS)
+
+    def columns(self, extents: Extents) -> Count:
+        return round_up(extents[self.column_axis], FRACTAL_ROWS)
+
+    def _as_convolution(self, conv: Conv) -> None:
+        (x_tensor, w_tensor), depth_axis = self.workload.head.arguments, self.depth_axis
+        x, w = self.workload.inputs[x_tensor], self.workload.inputs[w_tensor]
+        outputs, inputs, *window = w.shape
+        taps, groups = prod(window), ceil_div(outputs, conv.group_outputs)
+        depth = round_up(inputs, FRACTAL_ROWS) * taps
+        self.native_format, self.column_axis = "NC1HWC0", 1
+        self.image_axes, self.plane_axes = (0,), tuple(range(2, len(x.shape)))
+        self._shape[1], self._shape[-2:] = min(conv.group_outputs, outputs), [depth, groups]
+        self.spans[1] = Span(1, group_stride=conv.group_outputs * (groups > 1))
+
+        channels = Span(depth_axis, per=taps, group_stride=inputs * (groups > 1))
+        space = (Span(a, s.stride, -s.before, s.reach) for a, s in enumerate(conv.slides, 2))
+        image = Access(x_tensor, x.layout, x.place, (Span(0), channels, *space))
+        dilations = tuple(slide.dilation for slide in conv.slides)
+        self.left = Operand(image, Matrix(image, depth_axis, False, tuple(window), dilations))
+        # FRACTAL_Z weights have the bytes of a matrix [outputs, depth] in FRACTAL_NZ.
+        as_matrix = layout_of((outputs, depth), w.dtype, "FRACTAL_NZ")
+        weights = Access(w_tensor, as_matrix, w.place, (self.spans[1], Span(depth_axis)))
+        self.right = Operand(weights, Matrix(weights, depth_axis))
+
+        self._units[depth_axis] = FRACTAL_ROWS * taps
+        self._units[depth_axis - 1] = FRACTAL_ROWS
+        if image.tile_bytes(self._units) > self.chip.capacity("L1") // 2:
+            self._units[depth_axis - 1] = 1  # The windows of a fractal's 16 pixels are too large.
+
+    def _as_matmul(self, matmul: MatMul) -> None:
+        workload, depth_axis = self.workload, self.depth_axis
+        shapes = workload.argument_shapes(workload.head)
+        *batches, row_axis, self.column_axis = range(depth_axis)
+        self.native_format, self.plane_axes = "FRACTAL_NZ", (row_axis,)
+        self.image_axes = tuple(axis for axis in batches if shapes[1][axis] == 1)
+        self._shape[depth_axis] = round_up(matmul.depth(shapes), FRACTAL_ROWS)
+        self._units[row_axis] = self._units[depth_axis] = FRACTAL_ROWS
+
+        def operand(tensor: int, own_axis: int, is_transposed: bool) -> Operand:
+            axes = (depth_axis, own_axis) if is_transposed else (own_axis, depth_axis)
+            source = Access.of(tensor, workload.inputs[tensor], [*map(Span, (*batches, *axes))])
+            return Operand(source, Matrix(source.in_format("FRACTAL_NZ"), depth_axis, is_transposed))
+
+        a, b = workload.head.arguments
+        self.left = operand(a, row_axis, matmul.transpose_a)
+        self.right = operand(b, self.column_axis, not matmul.transpose_b)

@@ -1,0 +1,147 @@
+"""The schedules of a cube kernel."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from math import inf
+
+import numpy as np
+
+from aoe.kernels import tables
+from aoe.kernels.counting import Count, choose, product
+from aoe.kernels.errors import EmptySpaceError
+from aoe.kernels.formats import FRACTAL_ROWS, Array
+from aoe.kernels.npu.costs import FRACTAL_BYTES, Costs
+from aoe.kernels.npu.cube.drain import Drain
+from aoe.kernels.npu.cube.estimate import estimate_cube
+from aoe.kernels.npu.cube.lowering import lower_cube
+from aoe.kernels.npu.cube.problem import CubeProblem
+from aoe.kernels.npu.cube.tiling import CubeTiling
+from aoe.kernels.npu.program import Program
+from aoe.kernels.npu.simulator import simulate
+from aoe.kernels.npu.space import ONE_OR_TWO, TiledSpace, tile_sizes
+from aoe.kernels.npu.tiling import Tiling, Wishes
+from aoe.kernels.npu.vector.space import VectorSpace
+from aoe.kernels.target import Column, Schedule, Table
+from aoe.kernels.workload import Workload
+
+_HELD_TILES = np.array([0.0, 1, 2, 3, 4, 8, 16, 64, 1 << 30])
+
+
+class CubeSpace(TiledSpace[CubeTiling]):
+    def __init__(self, workload: Workload, costs: Costs) -> None:
+        self._problem = problem = CubeProblem(workload, costs.chip)
+        self._drains = Drain.of(problem), Drain.of_partial_sums(problem)
+        super().__init__(problem.loops, costs)
+        self.levels = (
+            tuple(problem.loops.split_knobs.values()),
+            ("n0", "m0", "c_buffers"),
+            ("hold_m", "hold_n", "n_outer"),
+            ("ka", "kb"),
+            ("k0", "l0_buffers", "a_buffers", "b_buffers"),
+            ("ub_columns", "ub_buffers"),
+        )
+
+    def settle(self, wishes: Wishes) -> CubeTiling:
+        return CubeTiling(self._problem, self._drains, wishes)
+
+    def lower(self, schedule: Schedule) -> Program:
+        tiling, workload = self._checked(schedule), self._problem.workload
+        tensors = (*workload.inputs, workload.output)
+        whole, partial = self._drains
+        if not tiling.shares_depth:
+            return Program(tensors, (lower_cube(tiling, whole),))
+        phases = (lower_cube(tiling, partial), *self._second_phase.phases)
+        return Program(tensors, phases, partial.sums.type)
+
+    def estimate(self, table: Table) -> Column:
+        tiling = self.settle(table)
+        us = estimate_cube(tiling, self._costs) + self._costs.overheads.launch_us
+        if np.any(tiling.shares_depth):
+            us = us + tiling.shares_depth * self._second_phase_us
+        return np.broadcast_to(us, tables.length(table))
+
+    @cached_property
+    def _second_phase(self) -> Program:
+        """After cores have shared the depth, the vector unit applies the steps to the sums."""
+        chain, sums = self._drains[0].chain, self._drains[1].sums
+        output = len(self._problem.workload.inputs)
+        tensors = [sums.tensor if value == output else value for value in chain.values]
+        inputs = [
+            sums.type if tensor == sums.tensor else operand
+            for tensor, operand in zip(tensors, chain.workload.inputs, strict=True)
+        ]
+        workload = replace(chain.workload, inputs=tuple(inputs))
+        space = VectorSpace(workload, self._costs, [*tensors, output])
+        return replace(space.lower(space.default()), workspace=sums.type)
+
+    @cached_property
+    def _second_phase_us(self) -> float:
+        try:
+            return simulate(self._second_phase, self._costs) - self._costs.overheads.launch_us
+        except EmptySpaceError:
+            return inf
+
+    def _limits(self, tiling: CubeTiling) -> list[tuple[str, Count, int]]:
+        limits = super()._limits(tiling)
+        if np.any(tiling.shares_depth) and self._second_phase_us == inf:
+            limits.append(("UB for a second phase", tiling.shares_depth, 0))
+        return limits
+
+    def _options(self, knob: str, parents: CubeTiling, *, uneven: bool) -> Array:
+        problem, units, capacity = self._problem, self._loops.units, self._costs.chip.capacity
+        columns, depth = problem.column_axis, problem.depth_axis
+        widest = FRACTAL_ROWS / FRACTAL_BYTES
+        match knob:
+            case "m0":
+                return self._row_options(parents, capacity("L0A") * widest, uneven=uneven)
+            case "n0":
+                extent, unit, limit = parents.share[columns], FRACTAL_ROWS, capacity("L0B") * widest
+            case "ka":
+                extent, unit, limit = parents.depth, units[depth], capacity("L1") * widest
+            case "kb":
+                extent, unit, limit = parents.depth, FRACTAL_ROWS, capacity("L1") * widest
+            case "k0":
+                extent, unit, limit = parents.kb, FRACTAL_ROWS, capacity("L0A") * widest
+            case "ub_columns":
+                extent, unit, limit = parents.tile[columns], FRACTAL_ROWS, inf
+            case "hold_m" | "hold_n":
+                tiles = parents.row_tiles if knob == "hold_m" else parents.column_tiles
+                return np.minimum(_HELD_TILES, np.reshape(tiles, (-1, 1)))
+            case "n_outer":
+                return ONE_OR_TWO - 1
+            case _:
+                return ONE_OR_TWO
+        return tile_sizes(extent, unit, limit, uneven=uneven)
+
+    def _row_options(self, parents: CubeTiling, limit: float, *, uneven: bool) -> Array:
+        inner = np.ones((np.size(parents.tiles), 1))
+        options = []
+        for axis in reversed(self._problem.row_axes):
+            extent = parents.share[axis]
+            sizes = tile_sizes(extent, self._loops.units[axis], limit, uneven=uneven)
+            options.append(inner * sizes)
+            inner = inner * np.reshape(extent, (-1, 1))
+        volumes = np.hstack(options)
+        return np.where(volumes <= limit, volumes, volumes[:, :1])
+
+    def _plausible(self, wishes: Table) -> Count:
+        if "k0" in wishes or "m0" not in wishes:
+            return True
+        if "kb" in wishes:
+            return (wishes["kb"] <= wishes["ka"]) | (wishes["hold_m"] > 0)
+        sums = 4 * wishes["m0"] * wishes["n0"] * wishes["c_buffers"]
+        return sums <= self._costs.chip.capacity("L0C")
+
+    def _burden(self, splits: Table) -> Count:
+        """Cube cycles and loads. The depth is never shared."""
+        problem, tiling = self._problem, Tiling(self._loops, splits)
+        share = tiling.share
+        depth = share[problem.depth_axis] * product(share[axis] for axis in problem.outer_axes)
+        cycles = problem.rows(share) * problem.columns(share) * depth / FRACTAL_ROWS**3
+        repeats = share[-1]
+        for access in (problem.left.source, problem.right.source, self._drains[0].output):
+            moving = self._costs.streaming(*access.traffic(share), self._costs.rates.load, 0)
+            cycles = cycles + moving * repeats
+        return choose(tiling.splits[problem.depth_axis] > 1, inf, cycles)

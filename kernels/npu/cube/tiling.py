@@ -1,0 +1,256 @@
+"""The knobs of a cube kernel, and their default rule.
+
+`split_<axis>`, `split_k`, `split_group`  cores that share an axis
+`m0`, `n0`, `k0`    rows, columns and depth of one cube instruction; L0C holds `m0` by `n0` sums
+`hold_m`, `hold_n`  how many tiles of rows (columns) stay in L1 with all their depth; 0 streams
+`n_outer`           1 if the loop over columns is outside the loop over rows
+`ka`, `kb`          the depth of a streamed left and right tile in L1; `k0 <= kb <= ka`
+`ub_columns`        how many of a finished tile's columns the vector unit takes at a time
+`*_buffers`         1 or 2 slots for: `a`, `b` in L1; `l0` in L0A and L0B; `c` in L0C; `ub`
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from aoe.kernels.counting import (
+    Count,
+    balanced,
+    ceil_div,
+    choose,
+    floor_div,
+    least,
+    most,
+    pieces,
+    product,
+    round_down,
+    round_up,
+    snap,
+)
+from aoe.kernels.formats import FRACTAL_ROWS
+from aoe.kernels.npu.access import Extents
+from aoe.kernels.npu.chip import Memory
+from aoe.kernels.npu.cube.drain import Drain
+from aoe.kernels.npu.cube.problem import CubeProblem, Operand
+from aoe.kernels.npu.nest import resized
+from aoe.kernels.npu.program import Buffer, memory_use
+from aoe.kernels.npu.tiling import Tiling, Wishes
+
+_SIDE = FRACTAL_ROWS
+_USUAL_DEPTH = 64
+"""The default tile leaves room in L0A and L0B for two slots of this depth."""
+_INSTRUCTIONS_PER_LOAD = 4
+_HELD_PART_OF_L1 = 0.6
+
+
+class CubeTiling(Tiling):
+    def __init__(self, problem: CubeProblem, drains: tuple[Drain, Drain], wishes: Wishes) -> None:
+        super().__init__(problem.loops, wishes)
+        self.problem, self._drains = problem, drains
+        self._capacity = problem.chip.capacity
+        self.depth = self.share[problem.depth_axis]
+        self.shares_depth = self.splits[problem.depth_axis] > 1
+        self.repeats = product(self.share[axis] for axis in problem.outer_axes)
+        self._settle_tile()
+        self._settle_residency()
+        self._settle_depths()
+        self._settle_drain()
+        self.memory = memory_use(self.buffers.values())
+        memories: tuple[Memory, ...] = ("L1", "UB", "L2")
+
+        def drain_memory(drain: Drain) -> list[Count]:
+            used = memory_use(self.drain_buffers(drain).values())
+            return [used.get(memory, 0) for memory in memories]
+
+        for memory, used in zip(memories, self.for_drain(drain_memory), strict=True):
+            self.memory[memory] = self.memory.get(memory, 0) + used
+
+    def for_drain(self, figures: Callable[[Drain], Sequence[Count]]) -> Sequence[Count]:
+        """Figures of the drain that each row uses."""
+        whole, partial = self._drains
+        if type(self.shares_depth) is not np.ndarray:
+            return figures(partial if self.shares_depth else whole)
+        if not self.shares_depth.any():
+            return figures(whole)
+        pairs = zip(figures(partial), figures(whole), strict=True)
+        return [np.where(self.shares_depth, *pair) for pair in pairs]
+
+    def drain_buffers(self, drain: Drain) -> dict[int | str, Buffer]:
+        return drain.buffers(self.tile, self.chunk, self.c_slots, self.ub_slots)
+
+    def _settle_tile(self) -> None:
+        problem, share, units = self.problem, self.share, self.problem.loops.units
+        rows, columns = problem.row_axes, problem.column_axis
+        self.tile = [1 if axis in problem.outer_axes else size for axis, size in enumerate(share)]
+        """The sums in L0C, with all of the core's depth."""
+        n0 = snap(self._wish("n0", self._default_n0), share[columns], _SIDE)
+        self.tile[columns] = self._keep("n0", n0)
+        box = _box(self._wish("m0", self._default_m0), share, units, rows)
+        for axis, size in box.items():
+            self.tile[axis] = size
+        self._keep("m0", product(box.values()))
+        self.rows, self.columns = problem.rows(self.tile), problem.columns(self.tile)
+        self.grid = {axis: ceil_div(share[axis], size) for axis, size in box.items()}
+        self.row_tiles, self.column_tiles = product(self.grid.values()), ceil_div(share[columns], n0)
+        self.tiles = self.repeats * self.row_tiles * self.column_tiles
+        self.c_slots = self._slots("c_buffers", self.tiles)
+
+    def _default_n0(self) -> Count:
+        limit = min(self._capacity("L0B") // (4 * _USUAL_DEPTH), self._capacity("L0C") // 128)
+        return balanced(self.share[self.problem.column_axis], limit, _SIDE)
+
+    def _default_m0(self) -> Count:
+        problem, share = self.problem, self.share
+        columns = problem.columns(self.tile)
+        limit = self._capacity("L0C") // (8 * columns)
+        limit = least(limit, self._capacity("L0A") // (4 * least(self.depth, _USUAL_DEPTH)))
+
+        # The UB must take the sides and a chunk, and half of L1 two of the thinnest left tiles.
+        probe = resized(problem.loops.units, problem.column_axis, columns)
+        narrow = resized(probe, problem.column_axis, _SIDE)
+        ub = memory_use(self._drains[0].buffers(probe, narrow, 2, 2).values()).get("UB", 1)
+        limit = least(limit, self._capacity("UB") * _SIDE // ub)
+        thinnest = resized(share, problem.depth_axis, problem.loops.units[problem.depth_axis])
+        l1 = 4 * problem.left.matrix.access.tile_bytes(thinnest)
+        limit = least(limit, self._capacity("L1") * problem.rows(share) // l1)
+
+        limit, plane = round_down(limit, _SIDE), problem.plane(share)
+        volume = choose(limit < plane, limit, floor_div(limit, round_up(plane, _SIDE)) * plane)
+        box = _box(volume, share, problem.loops.units, problem.row_axes)
+        return product(balanced(share[a], size, problem.loops.units[a]) for a, size in box.items())
+
+    def _settle_residency(self) -> None:
+        problem, share, columns = self.problem, self.share, self.problem.column_axis
+        wish = self._wish("hold_m", lambda: self._default_residency[0])
+        self.holds_a = wish > 0
+        box = _box(wish, self.grid, [1] * len(share), problem.row_axes)
+        self._keep("hold_m", product(box.values()) * self.holds_a)
+        wish = self._wish("hold_n", lambda: self._default_residency[1])
+        self.holds_b = wish > 0
+        held = snap(wish, self.column_tiles)
+        self._keep("hold_n", held * self.holds_b)
+
+        self.block = list(self.tile)
+        """The tiles whose operands are in L1 together."""
+        for axis, count in (*box.items(), (columns, held)):
+            self.block[axis] = least(self.tile[axis] * count, share[axis])
+        self.row_blocks = product(ceil_div(self.grid[axis], count) for axis, count in box.items())
+        self.column_blocks = ceil_div(self.column_tiles, held)
+
+        many_rows, many_columns = self.row_tiles > 1, self.column_tiles > 1
+        holds = self.holds_a | self.holds_b
+        matters = (many_rows & many_columns) | ((many_rows | many_columns) & holds)
+        wish = self._wish("n_outer", lambda: self._default_residency[2])
+        self.n_outer = self._keep("n_outer", ((wish > 0) & matters) * 1) > 0
+
+    @cached_property
+    def _default_residency(self) -> tuple[Count, Count, Count]:
+        """Hold what is used again, as far as it fits: first the weights, then the rows."""
+        problem, room = self.problem, self._capacity("L1")
+        left, right = (operand.matrix.access for operand in (problem.left, problem.right))
+        many_rows, many_columns = self.row_tiles > 1, self.column_tiles > 1
+        a_tile = left.tile_bytes(self.tile) * least(self.row_tiles * self.repeats, 2)
+        b_tile = right.tile_bytes(self.tile) * least(self.column_tiles * self.repeats, 2)
+        all_columns = resized(self.tile, problem.column_axis, self.share[problem.column_axis])
+        b_whole = right.tile_bytes(all_columns) * least(self.repeats, 2)
+
+        holds_all_b = many_rows & (b_whole <= room * _HELD_PART_OF_L1)
+        holds_b = holds_all_b | (many_rows & (b_tile <= room * _HELD_PART_OF_L1))
+        a_room = choose(holds_all_b, room - b_whole, choose(holds_b, 0, room * _HELD_PART_OF_L1))
+        holds_a = many_columns & (a_tile <= a_room)
+        return holds_a * 1, choose(holds_all_b, self.column_tiles, holds_b * 1), holds_b * 1
+
+    def _settle_depths(self) -> None:
+        problem, depth, axis = self.problem, self.depth, self.problem.depth_axis
+        wish = choose(self.holds_a, depth, self._wish("ka", self._default_ka))
+        self.ka = self._keep("ka", snap(wish, depth, problem.loops.units[axis]))
+        wish = choose(self.holds_b, self.ka, self._wish("kb", self._default_kb))
+        self.kb = self._keep("kb", snap(wish, self.ka, _SIDE))
+        wish = self._wish("k0", lambda: balanced(self.kb, self._deepest_k0, _SIDE))
+        self.k0 = self._keep("k0", snap(wish, self.kb, _SIDE))
+        self.steps = pieces(depth, self.ka, self.kb, self.k0)
+
+        # A held operand is loaded again for each block of the loop outside it, if there is one.
+        outside_a = choose(self.n_outer, self.column_blocks, 1)
+        outside_b = choose(self.n_outer, 1, self.row_blocks)
+        self.a_passes = self.repeats * choose(self.holds_a, outside_a, self.column_tiles)
+        self.b_passes = self.repeats * choose(self.holds_b, outside_b, self.row_tiles)
+        self.a_loads = self.a_passes * self.row_blocks * pieces(depth, self.ka)
+        b_pieces = choose(self.holds_b, 1, pieces(depth, self.ka, self.kb))
+        self.b_loads = self.b_passes * self.column_blocks * b_pieces
+        self.a_extents = resized(self.block, axis, self.ka)
+        self.b_extents = resized(self.block, axis, choose(self.holds_b, depth, self.kb))
+
+        a = problem.left.matrix.access.tile_bytes(self.a_extents)
+        b = problem.right.matrix.access.tile_bytes(self.b_extents)
+        l0a, l0b = 2 * self.rows * self.k0, 2 * self.columns * self.k0
+        l0_fits = (2 * l0a <= self._capacity("L0A")) & (2 * l0b <= self._capacity("L0B"))
+        self.l0_slots = self._slots("l0_buffers", self.tiles * self.steps, lambda: 1 + l0_fits)
+        room = self._capacity("L1")
+        self.a_slots = self._slots("a_buffers", self.a_loads, lambda: 1 + (2 * a + b <= room))
+        room = room - a * self.a_slots
+        self.b_slots = self._slots("b_buffers", self.b_loads, lambda: 1 + (2 * b <= room))
+        self.buffers = {
+            "a": Buffer("left operand", "L1", a, self.a_slots),
+            "b": Buffer("right operand", "L1", b, self.b_slots),
+            "l0a": Buffer("left fractals", "L0A", l0a, self.l0_slots),
+            "l0b": Buffer("right fractals", "L0B", l0b, self.l0_slots),
+            "c": Buffer("accumulator", "L0C", 4 * self.rows * self.columns, self.c_slots),
+        }
+
+    @cached_property
+    def _deepest_k0(self) -> Count:
+        depth = least(self._capacity("L0A") // self.rows, self._capacity("L0B") // self.columns)
+        return most(round_down(depth // 4, _SIDE), _SIDE)
+
+    def _default_ka(self) -> Count:
+        unit = self.problem.loops.units[self.problem.depth_axis]
+        return balanced(self.depth, self._streamed_depth(self.problem.left, unit), unit)
+
+    def _default_kb(self) -> Count:
+        return balanced(self.ka, self._streamed_depth(self.problem.right, _SIDE), _SIDE)
+
+    def _streamed_depth(self, operand: Operand, unit: int) -> Count:
+        """Deep enough to hide a load's start, with two slots in the room that is left."""
+        part = choose(self.holds_a | self.holds_b, 0.95 - _HELD_PART_OF_L1, 0.49)
+        thinnest = resized(self.tile, self.problem.depth_axis, unit)
+        units = floor_div(self._capacity("L1") * part, 2 * operand.matrix.access.tile_bytes(thinnest))
+        return least(units * unit, _INSTRUCTIONS_PER_LOAD * self._deepest_k0)
+
+    def _settle_drain(self) -> None:
+        axis = self.problem.column_axis
+        n0 = self.tile[axis]
+        [is_direct] = self.for_drain(lambda drain: [drain.route == "fixpipe"])
+        wish = choose(is_direct, n0, self._wish("ub_columns", self._default_ub_columns))
+        columns = self._keep("ub_columns", snap(wish, n0, _SIDE))
+        self.chunk = resized(self.tile, axis, columns)
+        self.chunks = self.repeats * self.row_tiles * pieces(self.share[axis], n0, columns)
+        self.ub_slots = self._slots("ub_buffers", choose(is_direct, 1, self.chunks))
+
+    def _default_ub_columns(self) -> Count:
+        axis = self.problem.column_axis
+
+        def fractals_that_fit(drain: Drain) -> list[Count]:
+            buffers = drain.buffers(self.tile, resized(self.tile, axis, _SIDE), self.c_slots, 2)
+            sides = memory_use(buffers.pop(value) for value in drain.sides).get("UB", 0)
+            return [(self._capacity("UB") - sides) // memory_use(buffers.values()).get("UB", 1)]
+
+        [fractals] = self.for_drain(fractals_that_fit)
+        return balanced(self.tile[axis], fractals * _SIDE, _SIDE)
+
+
+def _box(
+    volume: Count, extents: Extents | dict[int, Count], units: Extents, axes: Sequence[int]
+) -> dict[int, Count]:
+    """The largest box within a volume that takes inner axes whole, cuts one, and has 1 outside."""
+    box = {}
+    for axis in reversed(axes):
+        if type(extents[axis]) is int and extents[axis] == 1:
+            box[axis] = 1
+            continue
+        box[axis] = snap(volume, extents[axis], units[axis])
+        volume = floor_div(volume, extents[axis])
+    return box

@@ -1,0 +1,40 @@
+"""Grouped convolutions for a cube that takes channels 16 at a time.
+
+Narrow groups are packed side by side into one block-diagonal weight, until its inputs and its
+outputs both fill whole fractals. A depthwise convolution so becomes groups of 16 channels.
+"""
+
+from __future__ import annotations
+
+from math import lcm
+
+import numpy as np
+
+from aoe.kernels.formats import FRACTAL_ROWS
+from aoe.kernels.graph import Graph, Node, Value, constant
+from aoe.kernels.primitives import Concat, Conv, Map, Reshape
+
+
+def pack_groups(graph: Graph) -> Graph:
+    return graph.rewritten(_packed)
+
+
+def _packed(graph: Graph, node: Node) -> Value | None:
+    conv = node.operation
+    if not isinstance(conv, Conv):
+        return None
+    x, weights = node.inputs
+    outputs, inputs, *window = weights.shape
+    enough = (lcm(size, FRACTAL_ROWS) // size for size in (inputs, conv.group_outputs))
+    count = min(outputs // conv.group_outputs, lcm(*enough))
+    if count <= 1:
+        return None
+    # Built from primitives, so that it folds for constant weights and runs for any others.
+    slot = np.arange(outputs) // conv.group_outputs % count
+    is_own = slot[:, None] == np.arange(count * inputs) // inputs
+    mask = constant(is_own.reshape(*is_own.shape, *(1 for _ in window)))
+    repeated = graph.add(Concat(1), [weights] * count, weights.dtype)
+    zero = graph.add(Reshape((1,) * weights.rank), [constant(0, weights.dtype)], weights.dtype)
+    diagonal = graph.add(Map("where"), [mask, repeated, zero], weights.dtype)
+    packed = Conv(conv.slides, conv.group_outputs * count, count)
+    return graph.add(packed, [x, diagonal], node.output.dtype)

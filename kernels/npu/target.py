@@ -1,0 +1,92 @@
+"""The simulated NPU as a target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any
+
+from aoe.kernels.formats import Array
+from aoe.kernels.graph import Graph
+from aoe.kernels.npu import support
+from aoe.kernels.npu.chip import Chip
+from aoe.kernels.npu.costs import MODEL_VERSION, Costs
+from aoe.kernels.npu.cube.space import CubeSpace
+from aoe.kernels.npu.executor import execute
+from aoe.kernels.npu.grouping import pack_groups
+from aoe.kernels.npu.hazards import check_program
+from aoe.kernels.npu.program import Program
+from aoe.kernels.npu.proof import prove
+from aoe.kernels.npu.simulator import simulate
+from aoe.kernels.npu.vector.space import VectorSpace
+from aoe.kernels.target import Executable, FormatChoice, Schedule, Timing
+from aoe.kernels.workload import Workload, digest
+
+_REMEMBERED = 256
+
+
+class NpuTarget:
+    timing: Timing = "simulated"
+
+    def __init__(self, chip: Chip) -> None:
+        self.chip, self.name, self.costs = chip, chip.name, Costs(chip)
+        self.cache_bytes = chip.capacity("L2") - chip.streaming_bytes
+        self.inference_us = chip.overheads.inference_us
+        # A model repeats its layers, so the same questions come again and again.
+        self._space = lru_cache(_REMEMBERED)(self._new_space)
+        self._fuses = lru_cache(_REMEMBERED)(support.fuses)
+        self._format_choices = lru_cache(_REMEMBERED)(support.format_choices)
+
+    @cached_property
+    def structure(self) -> str:
+        return digest(self.chip.model_dump(include={"cores", "memory"}))
+
+    @cached_property
+    def stamp(self) -> str:
+        return digest([MODEL_VERSION, self.chip.model_dump(include={"rates", "overheads"})])
+
+    @property
+    def description(self) -> dict[str, Any]:
+        return {"kind": "npu", "chip": self.chip.model_dump()}
+
+    def space(self, workload: Workload) -> CubeSpace | VectorSpace:
+        return self._space(workload)
+
+    def _new_space(self, workload: Workload) -> CubeSpace | VectorSpace:
+        return (CubeSpace if support.uses_cube(workload) else VectorSpace)(workload, self.costs)
+
+    def lower(self, workload: Workload, schedule: Schedule) -> Program:
+        """The one program that is timed, proved and run."""
+        return self.space(workload).lower(schedule)
+
+    def cost(self, workload: Workload, schedule: Schedule) -> float:
+        return simulate(self.lower(workload, schedule), self.costs)
+
+    def build(self, workload: Workload, schedule: Schedule) -> Executable:
+        program = self.lower(workload, schedule)
+        check_program(program, self.chip)
+
+        def run(inputs: Sequence[Array]) -> Array:
+            return execute(program, self.chip, inputs)[0]
+
+        return run
+
+    def prove(self, workload: Workload, schedule: Schedule) -> None:
+        prove(self.lower(workload, schedule), workload, self.chip)
+
+    def bound(self, multiply_adds: int, dram_bytes: int) -> float:
+        compute_us = 2 * multiply_adds / self.chip.peak_tflops / 1e6
+        return max(compute_us, dram_bytes / self.chip.rates.dram_gb_per_s / 1e3)
+
+    def host_cost(self, moved_bytes: int) -> float:
+        streaming_us = moved_bytes / self.chip.rates.host_gb_per_s / 1e3
+        return self.chip.overheads.host_operator_us + streaming_us
+
+    def prepare(self, graph: Graph) -> Graph:
+        return pack_groups(graph)
+
+    def fuses(self, workload: Workload) -> bool:
+        return self._fuses(workload, self.chip)
+
+    def format_choices(self, workload: Workload) -> list[FormatChoice]:
+        return self._format_choices(workload, self.chip)

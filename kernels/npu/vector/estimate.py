@@ -1,0 +1,88 @@
+"""A vector kernel's time in closed form: three pipes that overlap, or take turns."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from aoe.kernels.counting import Count, ceil_div, choose, last_piece, least, most, round_up
+from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.vector.problem import Section
+from aoe.kernels.npu.vector.tiling import VectorTiling
+
+
+def estimate_vector(tiling: VectorTiling, costs: Costs) -> Count:
+    """Microseconds for the phase."""
+    sections = tiling.problem.sections
+    alike = defaultdict(list)
+    for section in sections:
+        alike[section.shape, *(o.source.type for o in section.operands)].append(section)
+    parts = [(_Pipes(group[0], tiling, costs), len(group)) for group in alike.values()]
+    load, work, store, dram = (
+        sum(getattr(pipes, total) * count for pipes, count in parts)
+        for total in ("load", "work", "store", "dram_bytes")
+    )
+    first, last = parts[0][0], parts[-1][0]
+    overlapped = most(
+        most(load + last.last_work, first.first_load + work) + last.last_store,
+        first.first_load + first.first_work + store,
+    )
+    # With one slot, the vector unit waits for both its next input and room for its result.
+    in_turns = work + most(load + last.last_store, first.first_load + store)
+    return costs.kernel_us(choose(tiling.slots > 1, overlapped, in_turns), dram, tiling.cores)
+
+
+class _Pipes:
+    """One section's cycles on each pipe: in all, and for its first and last tiles."""
+
+    def __init__(self, section: Section, tiling: VectorTiling, costs: Costs) -> None:
+        problem, overheads, rates = tiling.problem, costs.overheads, costs.rates
+        share = tiling.share_of(section)
+        tile = [least(size, whole) for size, whole in zip(tiling.tile, share, strict=True)]
+        trips, filled, tail = {}, {}, {}
+        for axis in problem.order:
+            unit = problem.output.layout.granule(axis)
+            size = round_up(tile[axis], unit)
+            trips[axis] = ceil_div(share[axis], tile[axis])
+            filled[axis] = round_up(share[axis], unit) / size
+            tail[axis] = round_up(last_piece(share[axis], tile[axis]), unit) / size
+
+        def visits(depth: Count, axes: frozenset[int]) -> tuple[Count, Count]:
+            """How often the loops down to `depth` run, and how many full tiles that makes."""
+            count, full = 1, 1
+            for position, axis in enumerate(problem.order):
+                count = count * choose(position < depth, trips[axis], 1)
+                full = full * choose(position < depth, (filled if axis in axes else trips)[axis], 1)
+            return count, full
+
+        self.load = self.first_load = self.dram_bytes = 0
+        for operand in section.operands:
+            count, full = visits(tiling.loop_depth(operand.source), operand.source.axes)
+            each, dram = costs.transfer(operand.source, tile, full, rates.load, tiling.splits)
+            if operand.indices is not None:
+                each = each + operand.indices.tile(tile)[0] * overheads.lookup_cycles
+            self.load = self.load + count * overheads.load_cycles + full * each
+            self.first_load = self.first_load + overheads.load_cycles + each
+            self.dram_bytes = self.dram_bytes + dram
+
+        kept = [axis for axis in problem.order if axis not in problem.reduced_axes]
+        results, full = visits(len(kept), frozenset(kept))
+        last: Count = 1
+        for axis in kept:
+            last = last * tail[axis]
+        each, dram = costs.transfer(problem.output, tile, full, rates.store, tiling.splits)
+        self.store = results * overheads.store_cycles + full * each
+        self.last_store = overheads.store_cycles + last * each
+        self.dram_bytes = self.dram_bytes + dram
+
+        start = costs.vector(0, problem.chain.instructions)
+        each = costs.compute(problem.chain, tile) - start
+        self.work = results * start + full * each
+        self.first_work, self.last_work = start + each, start + last * each
+        if fold := problem.fold:
+            count, full = visits(len(problem.order), frozenset(problem.order))
+            start = costs.vector(0, fold.chain.instructions + 1)
+            each = costs.compute(fold.chain, tile, fold.reduce) - start
+            clear = costs.vector(fold.sums.tile_bytes(tile), 1)
+            self.work = self.work + count * start + full * each + results * clear
+            self.first_work = self.work / results
+            self.last_work = self.last_work + start + each * full / count

@@ -1,0 +1,80 @@
+"""From a vector kernel's tiling to its tile program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+
+from aoe.kernels.elementwise import neutral_element
+from aoe.kernels.formats import Shape
+from aoe.kernels.npu.chain import Chain
+from aoe.kernels.npu.nest import Cut, Level, holding, nest, reading, share_of_core, writing
+from aoe.kernels.npu.program import (
+    Body,
+    Buffer,
+    Compute,
+    Fill,
+    Instruction,
+    Loop,
+    Phase,
+    Pipe,
+    Store,
+)
+from aoe.kernels.npu.vector.problem import Section
+from aoe.kernels.npu.vector.tiling import RESULT, VectorTiling
+
+
+def lower_vector(tiling: VectorTiling) -> Phase:
+    problem, splits = tiling.problem, tuple(tiling.splits)
+    nests = [(section, _nest_of(section, tiling)) for section in problem.sections]
+
+    @cache
+    def body_of(core: int) -> Body:
+        axis = problem.section_axis
+        body: Body = ()
+        for section, build in nests:
+            share = tuple(tiling.share_of(section))
+            part = share_of_core(core, splits, share, section.shape, build)
+            body += part if axis < 0 else (Loop(axis, section.start, section.shape[axis], 1, part),)
+        return body
+
+    return Phase(splits, tuple(tiling.buffers.values()), body_of, problem.output)
+
+
+def _nest_of(section: Section, tiling: VectorTiling) -> Callable[[Shape], Body]:
+    problem, buffers = tiling.problem, tiling.buffers
+    fold, result = problem.fold, buffers[RESULT]
+
+    def sources(chain: Chain) -> tuple[Buffer | int, ...]:
+        found = (buffers.get(problem.buffer_of(value)) for value in chain.values)
+        return tuple(b or problem.tensors[v] for b, v in zip(found, chain.values, strict=True))
+
+    def finish(extents: Shape, inside: Body) -> Body:
+        if fold:
+            neutral = neutral_element(fold.reduce.reducer, fold.sums.layout.dtype)
+            clear = Fill(buffers[fold.value], fold.sums, extents, neutral)
+            inside = (Instruction(Pipe.V, clear), *inside)
+        compute = Compute(problem.chain, sources(problem.chain), result, problem.output, extents)
+        store = Store(result, problem.output, extents)
+        return (*inside, writing(result, Pipe.V, compute), reading(result, Pipe.MTE3, store))
+
+    def accumulate(extents: Shape, _: Body) -> Body:
+        assert fold
+        target = buffers[fold.value]
+        compute = Compute(fold.chain, sources(fold.chain), target, fold.terms, extents, fold.reduce)
+        return (Instruction(Pipe.V, compute),)
+
+    kept_axes = sum(axis not in problem.reduced_axes for axis in problem.order)
+    levels: list[Level] = []
+    for depth in range(len(problem.order) + 1):
+        if depth:
+            axis = problem.order[depth - 1]
+            levels.append(Cut(axis, tiling.tile[axis]))
+        levels += [
+            holding(o.source, buffers[o.buffer], Pipe.V, o.stored_as, o.indices)
+            for o in section.operands
+            if tiling.loop_depth(o.source) == depth
+        ]
+        if depth == kept_axes:
+            levels.append(finish)
+    return nest([*levels, accumulate] if fold else levels)

@@ -1,0 +1,53 @@
+"""The schedules of a vector kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from aoe.kernels import tables
+from aoe.kernels.counting import Count
+from aoe.kernels.formats import Array
+from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.program import Program
+from aoe.kernels.npu.space import ONE_OR_TWO, TiledSpace, tile_sizes
+from aoe.kernels.npu.tiling import Tiling, Wishes
+from aoe.kernels.npu.vector.estimate import estimate_vector
+from aoe.kernels.npu.vector.lowering import lower_vector
+from aoe.kernels.npu.vector.problem import VectorProblem
+from aoe.kernels.npu.vector.tiling import VectorTiling
+from aoe.kernels.target import Column, Schedule, Table
+from aoe.kernels.workload import Workload
+
+
+class VectorSpace(TiledSpace[VectorTiling]):
+    def __init__(self, workload: Workload, costs: Costs, tensors: Sequence[int] = ()) -> None:
+        self._problem = problem = VectorProblem(workload, costs.chip, tensors)
+        super().__init__(problem.loops, costs)
+        tiles = [(f"tile_{axis}",) for axis in problem.order]
+        self.levels = (tuple(problem.loops.split_knobs.values()), *tiles, ("buffers",))
+
+    def settle(self, wishes: Wishes) -> VectorTiling:
+        return VectorTiling(self._problem, wishes)
+
+    def lower(self, schedule: Schedule) -> Program:
+        workload = self._problem.workload
+        return Program((*workload.inputs, workload.output), (lower_vector(self._checked(schedule)),))
+
+    def estimate(self, table: Table) -> Column:
+        us = estimate_vector(self.settle(table), self._costs) + self._costs.overheads.launch_us
+        return np.broadcast_to(us, tables.length(table))
+
+    def _options(self, knob: str, parents: VectorTiling, *, uneven: bool) -> Array:
+        if knob == "buffers":
+            return ONE_OR_TWO
+        axis = int(knob.removeprefix("tile_"))
+        limit = self._costs.chip.capacity("UB")
+        return tile_sizes(parents.share[axis], self._loops.units[axis], limit, uneven=uneven)
+
+    def _burden(self, splits: Table) -> Count:
+        problem, costs = self._problem, self._costs
+        share = Tiling(self._loops, splits).share
+        accesses = (problem.output, *(operand.source for operand in problem.distinct_operands))
+        return sum(costs.streaming(*access.traffic(share), 1, 0) for access in accesses)

@@ -1,0 +1,56 @@
+"""Tables of schedules: a column for each knob, a row for each schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aoe.kernels.formats import Array
+from aoe.kernels.target import Column, Schedule, Table
+
+
+def table_of(schedules: Sequence[Schedule]) -> Table:
+    return {name: np.array([s[name] for s in schedules], np.float64) for name in schedules[0]}
+
+
+def schedule_at(table: Table, row: int) -> Schedule:
+    return {name: int(column[row]) for name, column in table.items()}
+
+
+def length(table: Table) -> int:
+    return len(next(iter(table.values())))
+
+
+def select(table: Table, rows: Any) -> Table:
+    return {name: column[rows] for name, column in table.items()}
+
+
+def stack(tables: Sequence[Table]) -> Table:
+    return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
+
+
+def fingerprints(table: Table, names: Iterable[str]) -> Column:
+    """A number for each row, which is the same where these knobs are."""
+    total = np.zeros(length(table))
+    for position, name in enumerate(names):
+        total += table[name] * (position + 2) ** (1 / np.e)
+    return total
+
+
+def cross(count: int, options: Mapping[str, Array]) -> tuple[Array, Table]:
+    """Every combination of options for each of `count` rows, and the row that it belongs to.
+
+    A knob's options are one list, or a list for each row. Repeats in a list count once.
+    """
+    rows = np.arange(count)
+    chosen: Table = {}
+    for name, values in options.items():
+        ordered = np.sort(np.broadcast_to(values, (count, values.shape[-1])), axis=1)
+        is_new = np.ones(ordered.shape, bool)
+        is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+        kept, position = np.nonzero(is_new[rows])
+        rows = rows[kept]
+        chosen = select(chosen, kept) | {name: ordered[rows, position].astype(np.float64)}
+    return rows, chosen
