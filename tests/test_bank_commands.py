@@ -196,7 +196,7 @@ def test_a_record_slower_than_the_default_is_not_applied(good, take, exported):
 
 
 def test_records_of_an_unknown_chip_are_not_trusted(cli, take, exported, bank_folder, tmp_path):
-    chip = write_chip(tmp_path, cores=4)
+    chip = write_chip(tmp_path, count=4)
     aoe.tune(MODEL, soc_version=chip)
     honest = exported()
     liars = [line | {"cost_us": 0.001} for line in honest]

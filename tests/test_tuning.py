@@ -191,7 +191,7 @@ def test_records_of_another_stamp_are_priced_again_and_seed_a_search(
     model, bank, compile_, searches, tmp_path
 ):
     first, records = aoe.tune(model), bank.records()
-    chip = write_chip(tmp_path, clock_ghz=0.5)
+    chip = write_chip(tmp_path, clock_mhz=500)
     repriced = compile_(model, "--soc_version", chip).json
     assert repriced["bank"]["hits"] > 0
     assert repriced["latency_us"] > first.tuned_us
@@ -207,7 +207,7 @@ def test_only_the_chips_own_records_apply(model, compile_, tmp_path):
     for name, report in reports.items():
         assert report.tasks.reused == 0
         assert compile_(model, "--soc_version", name).json["latency_us"] == report.tuned_us
-    for other in ("Ascend910B1", write_chip(tmp_path, cores=4)):
+    for other in ("Ascend910B1", write_chip(tmp_path, count=4)):
         assert compile_(model, "--soc_version", other).json["bank"]["hits"] == 0
 
 

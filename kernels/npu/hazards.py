@@ -40,7 +40,9 @@ def check_program(program: Program, chip: Chip) -> None:
         _check_coverage(phase, bodies)
         # Cores with shares of equal size run the same instructions.
         for body in {id(inner): inner for inner in map(_innermost, bodies)}.values():
-            _Ordering(phase.buffers).run(body)
+            ordering = _Ordering(phase.buffers)
+            ordering.run(body)
+            ordering.finish()
 
 
 def _innermost(body: Body) -> Body:
@@ -100,6 +102,12 @@ class _Ordering:
                     self.run(item.body)
             else:
                 self._step(item)
+
+    def finish(self) -> None:
+        """A flag that stays set would let the next kernel's first wait through too early."""
+        for buffer, free in self._free.items():
+            if self._filled[buffer] or len(free) != buffer.slots:
+                raise ProgramError(f"race: the flags of {buffer.name} are not set and awaited in pairs")
 
     def _step(self, instruction: Instruction) -> None:
         pipe = instruction.pipe

@@ -23,7 +23,6 @@ T = TypeVar("T", bound=Tiling)
 ONE_OR_TWO = np.array([1.0, 2.0])
 _LADDER = np.array(sorted({round(1.12**step) for step in range(120)}), np.float64)
 """Every size up to 10, then steps of an eighth."""
-_ENOUGH_ROWS = 64
 _LARGEST_KNOB = 1 << 40
 
 
@@ -60,7 +59,7 @@ class TiledSpace(ABC, Generic[T]):
     def _burden(self, splits: Table) -> Count:
         """The default rule takes the split that gives a core the least of this."""
 
-    def _plausible(self, wishes: Table) -> Count:
+    def _plausible(self, knobs: Sequence[str], wishes: Table) -> Count:
         """A quick test that spares the full one."""
         return True
 
@@ -115,34 +114,35 @@ class TiledSpace(ABC, Generic[T]):
         return None
 
     def expand(self, level: int, parents: Table) -> Table:
-        if level == 0 and not self.levels[0]:
-            return tables.table_of([self._default])
-        wishes = self._varied(level, parents, self.settle(parents) if level else None, uneven=False)
+        if not self.levels[level]:
+            return parents
+        wishes = self._loops.all_splits
+        if level:
+            varied = self._varied(parents, self.settle(parents), self.levels[level], uneven=False)
+            wishes = {knob: varied[knob] for knobs in self.levels[: level + 1] for knob in knobs}
         rows = self._legal(wishes)
-        if tables.length(rows) < _ENOUGH_ROWS:
+        if tables.length(rows) < tables.length(parents):
             rows = tables.stack([rows, self._legal(wishes, self._least)])
         return rows
 
     def neighbours(self, schedule: Schedule) -> Table:
         parent = tables.table_of([schedule])
-        tiling = self.settle(parent)
-        varied = [
-            self._varied(level, parent, tiling, uneven=True)
-            for level, knobs in enumerate(self.levels)
-            if knobs
-        ]
-        kept = [tables.select(parent, np.zeros(tables.length(v), int)) | v for v in varied]
-        return tables.stack([self._legal(tables.stack(kept)), *map(self._legal, varied[:2])])
+        tiling = self.settle(schedule)
+        varied = [self._varied(parent, tiling, knobs, uneven=True) for knobs in self._moves()]
+        if splits := self._loops.all_splits:
+            varied.append(tables.select(parent, np.zeros(tables.length(splits), int)) | splits)
+        return self._legal(tables.stack(varied))
 
-    def _varied(self, level: int, parents: Table, tiling: T | None, *, uneven: bool) -> Table:
-        """The parents' knobs of earlier levels, with each option for this level's."""
-        if level == 0 or tiling is None:
-            return self._loops.all_splits
-        options = {k: self._options(k, tiling, uneven=uneven) for k in self.levels[level]}
+    def _moves(self) -> Sequence[Sequence[str]]:
+        """The groups of knobs that change together in a step to a neighbour."""
+        return self.levels[1:]
+
+    def _varied(self, parents: Table, tiling: T, knobs: Sequence[str], *, uneven: bool) -> Table:
+        """Each parent with every combination of options for these knobs."""
+        options = {knob: self._options(knob, tiling, uneven=uneven) for knob in knobs}
         rows, chosen = tables.cross(tables.length(parents), options)
-        earlier = {knob: parents[knob][rows] for knobs in self.levels[:level] for knob in knobs}
-        wishes = earlier | chosen
-        return tables.select(wishes, np.broadcast_to(self._plausible(wishes), len(rows)))
+        wishes = tables.select(parents, rows) | chosen
+        return tables.select(wishes, np.broadcast_to(self._plausible(knobs, wishes), len(rows)))
 
     def _legal(self, wishes: Table, others: Wishes | None = None) -> Table:
         tiling = self.settle({**(others or {}), **wishes})

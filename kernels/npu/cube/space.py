@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from math import inf
@@ -99,9 +100,11 @@ class CubeSpace(TiledSpace[CubeTiling]):
             case "n0":
                 extent, unit, limit = parents.share[columns], FRACTAL_ROWS, capacity("L0B") * widest
             case "ka":
-                extent, unit, limit = parents.depth, units[depth], capacity("L1") * widest
+                sizes = tile_sizes(parents.depth, units[depth], capacity("L1") * widest, uneven=uneven)
+                return np.where(np.reshape(parents.holds_a, (-1, 1)), np.reshape(parents.ka, (-1, 1)), sizes)
             case "kb":
-                extent, unit, limit = parents.depth, FRACTAL_ROWS, capacity("L1") * widest
+                sizes = tile_sizes(parents.depth, FRACTAL_ROWS, capacity("L1") * widest, uneven=uneven)
+                return np.where(np.reshape(parents.holds_b, (-1, 1)), 0, sizes)
             case "k0":
                 extent, unit, limit = parents.kb, FRACTAL_ROWS, capacity("L0A") * widest
             case "ub_columns":
@@ -126,13 +129,11 @@ class CubeSpace(TiledSpace[CubeTiling]):
         volumes = np.hstack(options)
         return np.where(volumes <= limit, volumes, volumes[:, :1])
 
-    def _plausible(self, wishes: Table) -> Count:
-        if "k0" in wishes or "m0" not in wishes:
-            return True
-        if "kb" in wishes:
-            return (wishes["kb"] <= wishes["ka"]) | (wishes["hold_m"] > 0)
-        sums = 4 * wishes["m0"] * wishes["n0"] * wishes["c_buffers"]
-        return sums <= self._costs.chip.capacity("L0C")
+    def _plausible(self, knobs: Sequence[str], wishes: Table) -> Count:
+        if "m0" in knobs:
+            sums = 4 * wishes["m0"] * wishes["n0"] * wishes["c_buffers"]
+            return sums <= self._costs.chip.capacity("L0C")
+        return wishes["kb"] <= wishes["ka"] if "kb" in knobs else True
 
     def _burden(self, splits: Table) -> Count:
         """Cube cycles and loads. The depth is never shared."""

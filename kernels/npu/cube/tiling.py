@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from math import isqrt
 
 import numpy as np
 
@@ -40,8 +41,6 @@ from aoe.kernels.npu.program import Buffer, memory_use
 from aoe.kernels.npu.tiling import Tiling, Wishes
 
 _SIDE = FRACTAL_ROWS
-_USUAL_DEPTH = 64
-"""The default tile leaves room in L0A and L0B for two slots of this depth."""
 _INSTRUCTIONS_PER_LOAD = 4
 _HELD_PART_OF_L1 = 0.6
 
@@ -98,15 +97,20 @@ class CubeTiling(Tiling):
         self.tiles = self.repeats * self.row_tiles * self.column_tiles
         self.c_slots = self._slots("c_buffers", self.tiles)
 
+    def _longest_side(self, memory: Memory) -> Count:
+        """Two slots, each four times as long as it is deep: 256 by 64 in 64 KiB."""
+        depth = max(isqrt(self._capacity(memory)) // 4, _SIDE)
+        return self._capacity(memory) // (4 * least(self.depth, depth))
+
     def _default_n0(self) -> Count:
-        limit = min(self._capacity("L0B") // (4 * _USUAL_DEPTH), self._capacity("L0C") // 128)
+        limit = least(self._longest_side("L0B"), isqrt(self._capacity("L0C") // 2))
         return balanced(self.share[self.problem.column_axis], limit, _SIDE)
 
     def _default_m0(self) -> Count:
         problem, share = self.problem, self.share
         columns = problem.columns(self.tile)
         limit = self._capacity("L0C") // (8 * columns)
-        limit = least(limit, self._capacity("L0A") // (4 * least(self.depth, _USUAL_DEPTH)))
+        limit = least(limit, self._longest_side("L0A"))
 
         # The UB must take the sides and a chunk, and half of L1 two of the thinnest left tiles.
         probe = resized(problem.loops.units, problem.column_axis, columns)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 
 import numpy as np
 
@@ -45,6 +46,11 @@ class VectorSpace(TiledSpace[VectorTiling]):
         axis = int(knob.removeprefix("tile_"))
         limit = self._costs.chip.capacity("UB")
         return tile_sizes(parents.share[axis], self._loops.units[axis], limit, uneven=uneven)
+
+    def _moves(self) -> Sequence[Sequence[str]]:
+        """One side of a tile can grow only if another shrinks."""
+        tiles = [knob for [knob] in self.levels[1:-1]]
+        return [(*pair, "buffers") for pair in combinations(tiles, min(len(tiles), 2))]
 
     def _burden(self, splits: Table) -> Count:
         problem, costs = self._problem, self._costs
