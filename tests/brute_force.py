@@ -67,7 +67,11 @@ def cube_axes(workload):
         taps = prod(right[2:])
         axes |= {1: (head.group_outputs, 16), last: (shape[last], 16)}
         axes |= {"k": (ceil(right[1] / 16) * 16 * taps, 16 * taps)}
-        return axes | {"group": (ceil(shape[1] / head.group_outputs), 1)}, [0, *range(2, last + 1)], 1
+        return (
+            axes | {"group": (ceil(shape[1] / head.group_outputs), 1)},
+            [0, *range(2, last + 1)],
+            1,
+        )
     axes |= {last - 1: (shape[-2], 16), last: (shape[-1], 16)}
     axes |= {"k": (ceil(left[-2 if head.transpose_a else -1] / 16) * 16, 16)}
     return axes, [*(axis for axis in range(last - 1) if right[axis] == 1), last - 1], last
@@ -76,13 +80,17 @@ def cube_axes(workload):
 def cube_schedules(workload, chip):
     axes, rows, columns = cube_axes(workload)
     functions = [step.primitive.function for step in workload.steps[1:]]
-    has_residual = any(prod(operand.shape) > operand.shape[columns] for operand in workload.inputs[2:])
+    has_residual = any(
+        prod(operand.shape) > operand.shape[columns] for operand in workload.inputs[2:]
+    )
     is_simple = functions in ([], ["relu"], ["add"], ["add", "relu"]) and not has_residual
     for splits, share in shares(axes, chip.cores.count):
         repeats = prod(size for axis, size in share.items() if axis not in (*rows, columns, "k"))
         is_direct = chip.cores.fixpipe and (is_simple or splits.get("split_k", 1) > 1)
         extents = [share[axis] for axis in rows]
-        for box, n0 in product(boxes(extents, [axes[a][1] for a in rows]), tiles(share[columns], 16)):
+        for box, n0 in product(
+            boxes(extents, [axes[a][1] for a in rows]), tiles(share[columns], 16)
+        ):
             grid = [ceil(extent / size) for extent, size in zip(extents, box, strict=True)]
             widths = lengths(share[columns], n0)
             drains = [
@@ -116,7 +124,9 @@ def _feeds(grid, across, repeats, depth, unit):
                 b_loads = b_loads if hold_n else down * across * len(b_parts)
                 for k0 in tiles(kb, 16):
                     steps = down * across * sum(ceil(part / k0) for part in b_parts)
-                    for l0, a, b in product(*(slots(repeats * n) for n in (steps, a_loads, b_loads))):
+                    for l0, a, b in product(
+                        *(slots(repeats * n) for n in (steps, a_loads, b_loads))
+                    ):
                         yield {
                             "hold_m": prod(held) if held else 0,
                             "hold_n": hold_n,

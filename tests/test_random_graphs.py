@@ -25,7 +25,9 @@ def grow(draw, b, tensors):
         case 3:
             return b.node(draw(st.sampled_from(UNARY)), x), shape
         case 4 | 5:
-            fitting = [t for t, s in tensors if all(a in (1, z) for a, z in zip(s, shape, strict=True))]
+            fitting = [
+                t for t, s in tensors if all(a in (1, z) for a, z in zip(s, shape, strict=True))
+            ]
             operator = draw(st.sampled_from(["Add", "Mul", "Max"]))
             return b.node(operator, x, draw(st.sampled_from(fitting))), shape
         case 6:

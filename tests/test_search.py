@@ -17,7 +17,11 @@ BIAS, RESIDUAL = ("bias", "relu"), ("bias", "residual", "relu")
 
 
 def pool(shape):
-    return workload_of([half(shape, "NC1HWC0")], [(Window("max", (Slide(),) * 2 + (Slide(3, 2, 1, 1, 1),) * 2), 0)], "NC1HWC0")
+    return workload_of(
+        [half(shape, "NC1HWC0")],
+        [(Window("max", (Slide(),) * 2 + (Slide(3, 2, 1, 1, 1),) * 2), 0)],
+        "NC1HWC0",
+    )
 
 
 def elementwise(function, shape, other):

@@ -108,7 +108,10 @@ def vector_workloads(draw, target):
         case 5:
             starts = [draw(st.sampled_from([0, size // 2, size - 1])) for size in shape]
             steps = [draw(st.sampled_from([1, 1, 2, -1, 0])) for _ in shape]
-            counts = [len(range(n)[a::s]) if s else 3 for n, a, s in zip(shape, starts, steps, strict=True)]
+            counts = [
+                len(range(n)[a::s]) if s else 3
+                for n, a, s in zip(shape, starts, steps, strict=True)
+            ]
             head = Slice(tuple(starts), tuple(steps), tuple(counts))
         case 6:
             margins = st.tuples(*(st.sampled_from([0, 0, 1, 16]) for _ in axes))

@@ -94,7 +94,11 @@ def test_a_legal_schedule_that_was_not_the_one_timed_fails(verify, tmp_path):
 def test_sums_beyond_float16_name_their_node():
     b = ModelBuilder()
     x = b.node("MatMul", b.input("x", [4, 64]), b.weight(64, 64), name="fine")
-    model = b.model(b.node("Tanh", b.node("Softmax", b.node("MatMul", x, b.weight(64, 8, scale=1e4), name="large"))))
+    model = b.model(
+        b.node(
+            "Tanh", b.node("Softmax", b.node("MatMul", x, b.weight(64, 8, scale=1e4), name="large"))
+        )
+    )
     failure = verify_model(aoe.compile(model), model).failure
     assert "'large'" in failure
     assert "65504" in failure

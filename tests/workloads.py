@@ -79,6 +79,8 @@ def random_inputs(workload, seed=0):
     return [
         random.uniform(-1, 1, x.shape).astype(x.dtype)
         if x.dtype.startswith("float")
-        else random.integers(-1, 1 + (workload.inputs[0].shape[workload.head.primitive.axis] > 1), x.shape)
+        else random.integers(
+            -1, 1 + (workload.inputs[0].shape[workload.head.primitive.axis] > 1), x.shape
+        )
         for x in workload.inputs
     ]

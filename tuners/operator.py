@@ -62,7 +62,9 @@ def tune_operator(workload: Workload, target: Target, seeds: Sequence[Schedule] 
         except ProgramError as error:
             fault = error
         else:
-            return Tuned(schedule, cost_us, default_us, len(search.costs), search.estimates, rejected)
+            return Tuned(
+                schedule, cost_us, default_us, len(search.costs), search.estimates, rejected
+            )
     raise ProgramError(f"no schedule passed its proof: {fault}")
 
 

@@ -71,7 +71,9 @@ class Chain:
             replace(step, arguments=tuple(number[v] for v in step.arguments))
             for step in (workload.steps[v - first_step] for v in inner)
         )
-        return cls(Workload(inputs, steps or (Step(Map("cast"), (0,), output.dtype),), output), leaves)
+        return cls(
+            Workload(inputs, steps or (Step(Map("cast"), (0,), output.dtype),), output), leaves
+        )
 
     def work_bytes(self, extents: Extents) -> Count:
         return sum(each * self._elements(axes, extents) for axes, each in self._work.items())

@@ -95,7 +95,7 @@ class Chip(_Section):
 
     @property
     def streaming_bytes(self) -> int:
-        """The part of L2 that a kernel's own traffic uses. The rest holds tensors between kernels."""
+        """The part of L2 for a kernel's own traffic. The rest holds tensors between kernels."""
         return self.capacity("L2") // 4
 
     def capacity(self, memory: Memory) -> int:

@@ -88,7 +88,9 @@ class Costs:
         return start + nbytes / self.rates.l0c_drain
 
     def vector(self, work_bytes: Count, instructions: int, units: int = 1) -> Count:
-        return work_bytes / (self.rates.vector * units) + instructions * self.overheads.vector_cycles
+        return (
+            work_bytes / (self.rates.vector * units) + instructions * self.overheads.vector_cycles
+        )
 
     def compute(
         self, chain: Chain, extents: Extents, fold: Reduce | None = None, units: int = 1

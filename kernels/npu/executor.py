@@ -98,7 +98,9 @@ class _Core:
             case Begin():
                 self._begin(operation)
             case Fill(target, tile, extents, value):
-                self._put(target, tile, self._box(tile, extents), np.array(value, tile.layout.dtype))
+                self._put(
+                    target, tile, self._box(tile, extents), np.array(value, tile.layout.dtype)
+                )
             case Copy(source, target, tile, extents):
                 for box in self._visible(tile, extents):
                     self._put(target, tile, box, memories.contents(source).read(box))

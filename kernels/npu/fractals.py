@@ -54,7 +54,11 @@ def _unfold_image(
     axes = tuple(
         (span.start(position, extents) - held[0], extents[axis], span.stride, size, dilation)
         for axis, span, held, size, dilation in zip(
-            range(2, len(box)), access.spans[2:], tile.box[2:], matrix.window, matrix.dilations,
+            range(2, len(box)),
+            access.spans[2:],
+            tile.box[2:],
+            matrix.window,
+            matrix.dilations,
             strict=True,
         )
     )

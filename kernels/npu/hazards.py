@@ -107,7 +107,9 @@ class _Ordering:
         """A flag that stays set would let the next kernel's first wait through too early."""
         for buffer, free in self._free.items():
             if self._filled[buffer] or len(free) != buffer.slots:
-                raise ProgramError(f"race: the flags of {buffer.name} are not set and awaited in pairs")
+                raise ProgramError(
+                    f"race: the flags of {buffer.name} are not set and awaited in pairs"
+                )
 
     def _step(self, instruction: Instruction) -> None:
         pipe = instruction.pipe
@@ -118,7 +120,9 @@ class _Ordering:
         ):
             for buffer in buffers:
                 if not tokens[buffer]:
-                    raise ProgramError(f"deadlock: {pipe.name} waits for {buffer.name} to be {flag}")
+                    raise ProgramError(
+                        f"deadlock: {pipe.name} waits for {buffer.name} to be {flag}"
+                    )
                 known = list(map(max, known, tokens[buffer].popleft()))
         known[pipe] += 1
         now = self._progress[pipe] = tuple(known)

@@ -33,7 +33,9 @@ class Tile:
     box: Box
 
     def read(self, box: Box) -> Array:
-        return self.tensor.values() if box == self.box else self.tensor.read(relative(box, self.box))
+        return (
+            self.tensor.values() if box == self.box else self.tensor.read(relative(box, self.box))
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,7 +64,9 @@ def _compare(actual: Array, expected: Array, box: Box) -> None:
     wide = actual.astype(np.float64), expected.astype(np.float64)
     wrong = ~np.isclose(*wide, rtol=tolerance, atol=tolerance / 10, equal_nan=True)
     if wrong.any():
-        raise ProgramError(f"{wrong.sum()} of {wrong.size} results in {box} differ from the reference")
+        raise ProgramError(
+            f"{wrong.sum()} of {wrong.size} results in {box} differ from the reference"
+        )
 
 
 def _made_up(workload: Workload, operand: int) -> Tensor:

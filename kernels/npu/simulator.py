@@ -96,7 +96,9 @@ class _Durations:
                 port = costs.rates.l0c_drain
                 cycles = overheads.store_cycles + self._streaming(operation, target, port)
             case Copy(source, target, tile, extents):
-                cycles = costs.copy(source.memory, target.memory, tile.tile_bytes(extents), self._units)
+                cycles = costs.copy(
+                    source.memory, target.memory, tile.tile_bytes(extents), self._units
+                )
             case Compute(chain, _, _, _, extents, fold):
                 cycles = costs.compute(chain, extents, fold, self._units)
             case Fill(_, tile, extents):

@@ -143,7 +143,9 @@ def _fits(workload: Workload, chip: Chip, inputs: list[Format], output: Format) 
         return replace(tensor, format=format, dtype="float64" if is_own else tensor.dtype)
 
     operands = tuple(map(worst, workload.inputs, inputs))
-    problem = VectorProblem(Workload(operands, workload.steps, worst(workload.output, output)), chip)
+    problem = VectorProblem(
+        Workload(operands, workload.steps, worst(workload.output, output)), chip
+    )
     least = dict.fromkeys(problem.loops.split_knobs.values(), 1) | {"buffers": 1}
     tiling = VectorTiling(problem, least | {f"tile_{axis}": 1 for axis in problem.order})
     return bool(tiling.memory["UB"] <= chip.capacity("UB"))

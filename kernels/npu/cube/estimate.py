@@ -141,7 +141,9 @@ class _Estimate:
         tiling, costs, problem = self._tiling, self._costs, self._problem
         left = costs.unfold_per_fractal(problem.left.matrix, tiling.tile, is_left=True)
         right = costs.unfold_per_fractal(problem.right.matrix, tiling.tile, is_left=False)
-        per_depth = tiling.column_tiles * self._rows * left + tiling.row_tiles * self._columns * right
+        per_depth = (
+            tiling.column_tiles * self._rows * left + tiling.row_tiles * self._columns * right
+        )
         starts = 2 * tiling.tiles * tiling.steps * costs.overheads.unfold_cycles
         return starts + tiling.repeats * tiling.depth * per_depth / FRACTAL_ROWS**2
 
@@ -204,6 +206,8 @@ class _Estimate:
             last = last + overheads.store_cycles + per_chunk * last_full
             staging = tiling.tiles * overheads.store_cycles + per_chunk * full
             fetching = tiling.chunks * copy[0] + full * copy[1] + side_loads
-            total = most(most(total, fetching) + staging / tiling.tiles, staging + total / tiling.tiles)
+            total = most(
+                most(total, fetching) + staging / tiling.tiles, staging + total / tiling.tiles
+            )
             side_loads = 0
         return _Draining(total, last, held * (tiling.tiles - 1), side_loads, dram_bytes)

@@ -62,17 +62,25 @@ def lower_cube(tiling: CubeTiling, drain: Drain) -> Phase:
         levels += cuts(axes, tiling.block) + [load] * is_held
     for axes, _, _ in sides:
         levels += cuts(axes, tiling.tile)
-    levels += [accumulate, Cut(problem.depth_axis, tiling.ka)] + [load_a] * (not tiling.holds_a)
-    levels += [Cut(problem.depth_axis, tiling.kb)] + [load_b] * (not tiling.holds_b)
+    levels.append(accumulate)
+    for depth, load, is_held in (
+        (tiling.ka, load_a, tiling.holds_a),
+        (tiling.kb, load_b, tiling.holds_b),
+    ):
+        levels += [] if is_held else [Cut(problem.depth_axis, depth), load]
     levels += [Cut(problem.depth_axis, tiling.k0), multiply]
 
     splits, share, shape = tuple(tiling.splits), tuple(tiling.share), problem.loops.shape
     body_of = partial(share_of_core, splits=splits, share=share, shape=shape, body_for=nest(levels))
     every_buffer = (*buffers.values(), *drain_buffers.values())
-    return Phase(splits, every_buffer, cache(body_of), drain.output, drain.vector_units(problem.chip))
+    return Phase(
+        splits, every_buffer, cache(body_of), drain.output, drain.vector_units(problem.chip)
+    )
 
 
-def _drain_levels(tiling: CubeTiling, drain: Drain, buffers: dict[int | str, Buffer]) -> list[Level]:
+def _drain_levels(
+    tiling: CubeTiling, drain: Drain, buffers: dict[int | str, Buffer]
+) -> list[Level]:
     accumulator = tiling.buffers["c"]
     is_staged = drain.route == "staged"
     reader = Pipe.FIX if drain.route == "fixpipe" else Pipe.V

@@ -104,7 +104,9 @@ class CubeProblem:
         def operand(tensor: int, own_axis: int, is_transposed: bool) -> Operand:
             axes = (depth_axis, own_axis) if is_transposed else (own_axis, depth_axis)
             source = Access.of(tensor, workload.inputs[tensor], [*map(Span, (*batches, *axes))])
-            return Operand(source, Matrix(source.in_format("FRACTAL_NZ"), depth_axis, is_transposed))
+            return Operand(
+                source, Matrix(source.in_format("FRACTAL_NZ"), depth_axis, is_transposed)
+            )
 
         a, b = workload.head.arguments
         self.left = operand(a, row_axis, matmul.transpose_a)

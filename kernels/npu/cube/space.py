@@ -10,10 +10,11 @@ from math import inf
 import numpy as np
 
 from aoe.kernels import tables
-from aoe.kernels.counting import Count, choose, product
+from aoe.kernels.counting import Count, choose
 from aoe.kernels.errors import EmptySpaceError
-from aoe.kernels.formats import FRACTAL_ROWS, Array
-from aoe.kernels.npu.costs import FRACTAL_BYTES, Costs
+from aoe.kernels.formats import BLOCK_BYTES, FRACTAL_ROWS, Array
+from aoe.kernels.npu.chip import Memory
+from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.cube.drain import Drain
 from aoe.kernels.npu.cube.estimate import estimate_cube
 from aoe.kernels.npu.cube.lowering import lower_cube
@@ -22,7 +23,7 @@ from aoe.kernels.npu.cube.tiling import CubeTiling
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.npu.space import ONE_OR_TWO, TiledSpace, tile_sizes
-from aoe.kernels.npu.tiling import Tiling, Wishes
+from aoe.kernels.npu.tiling import Wishes
 from aoe.kernels.npu.vector.space import VectorSpace
 from aoe.kernels.target import Column, Schedule, Table
 from aoe.kernels.workload import Workload
@@ -91,32 +92,33 @@ class CubeSpace(TiledSpace[CubeTiling]):
         return limits
 
     def _options(self, knob: str, parents: CubeTiling, *, uneven: bool) -> Array:
-        problem, units, capacity = self._problem, self._loops.units, self._costs.chip.capacity
-        columns, depth = problem.column_axis, problem.depth_axis
-        widest = FRACTAL_ROWS / FRACTAL_BYTES
+        problem, capacity = self._problem, self._costs.chip.capacity
+
+        def sizes(extent: Count, memory: Memory, unit: int = FRACTAL_ROWS) -> Array:
+            """Up to a strip, one fractal thick, that fills the memory."""
+            return tile_sizes(extent, unit, capacity(memory) // BLOCK_BYTES, uneven=uneven)
+
         match knob:
             case "m0":
-                return self._row_options(parents, capacity("L0A") * widest, uneven=uneven)
+                return self._row_options(parents, capacity("L0A") // BLOCK_BYTES, uneven=uneven)
             case "n0":
-                extent, unit, limit = parents.share[columns], FRACTAL_ROWS, capacity("L0B") * widest
-            case "ka":
-                sizes = tile_sizes(parents.depth, units[depth], capacity("L1") * widest, uneven=uneven)
-                return np.where(np.reshape(parents.holds_a, (-1, 1)), np.reshape(parents.ka, (-1, 1)), sizes)
-            case "kb":
-                sizes = tile_sizes(parents.depth, FRACTAL_ROWS, capacity("L1") * widest, uneven=uneven)
-                return np.where(np.reshape(parents.holds_b, (-1, 1)), 0, sizes)
-            case "k0":
-                extent, unit, limit = parents.kb, FRACTAL_ROWS, capacity("L0A") * widest
-            case "ub_columns":
-                extent, unit, limit = parents.tile[columns], FRACTAL_ROWS, inf
+                return sizes(parents.share[problem.column_axis], "L0B")
             case "hold_m" | "hold_n":
                 tiles = parents.row_tiles if knob == "hold_m" else parents.column_tiles
-                return np.minimum(_HELD_TILES, np.reshape(tiles, (-1, 1)))
+                return np.asarray(np.minimum(_HELD_TILES, np.reshape(tiles, (-1, 1))))
             case "n_outer":
                 return ONE_OR_TWO - 1
-            case _:
-                return ONE_OR_TWO
-        return tile_sizes(extent, unit, limit, uneven=uneven)
+            case "ka":
+                streamed = sizes(parents.depth, "L1", self._loops.units[problem.depth_axis])
+                is_held, whole = (np.reshape(x, (-1, 1)) for x in (parents.holds_a, parents.ka))
+                return np.where(is_held, whole, streamed)
+            case "kb":
+                return np.where(np.reshape(parents.holds_b, (-1, 1)), 0, sizes(parents.depth, "L1"))
+            case "k0":
+                return sizes(parents.kb, "L0A")
+            case "ub_columns":
+                return sizes(parents.tile[problem.column_axis], "UB")
+        return ONE_OR_TWO
 
     def _row_options(self, parents: CubeTiling, limit: float, *, uneven: bool) -> Array:
         inner = np.ones((np.size(parents.tiles), 1))
@@ -136,13 +138,16 @@ class CubeSpace(TiledSpace[CubeTiling]):
         return wishes["kb"] <= wishes["ka"] if "kb" in knobs else True
 
     def _burden(self, splits: Table) -> Count:
-        """Cube cycles and loads. The depth is never shared."""
-        problem, tiling = self._problem, Tiling(self._loops, splits)
-        share = tiling.share
-        depth = share[problem.depth_axis] * product(share[axis] for axis in problem.outer_axes)
-        cycles = problem.rows(share) * problem.columns(share) * depth / FRACTAL_ROWS**3
-        repeats = share[-1]
-        for access in (problem.left.source, problem.right.source, self._drains[0].output):
-            moving = self._costs.streaming(*access.traffic(share), self._costs.rates.load, 0)
-            cycles = cycles + moving * repeats
-        return choose(tiling.splits[problem.depth_axis] > 1, inf, cycles)
+        """Cube cycles and transfers, with the default tiles. The depth is never shared."""
+        problem, costs, tiling = self._problem, self._costs, self.settle(splits)
+        work = problem.rows(tiling.share) * problem.columns(tiling.share) * tiling.depth
+        cycles = tiling.repeats * work / FRACTAL_ROWS**3
+        one_batch = [1 if a in problem.outer_axes else size for a, size in enumerate(tiling.share)]
+        for access, passes in (
+            (problem.left.source, tiling.a_passes),
+            (problem.right.source, tiling.b_passes),
+            (self._drains[0].output, tiling.repeats),
+        ):
+            each, _ = costs.transfer(access, one_batch, passes, costs.rates.load, tiling.splits)
+            cycles = cycles + each * passes
+        return choose(tiling.shares_depth, inf, cycles)

@@ -93,7 +93,10 @@ class CubeTiling(Tiling):
         self._keep("m0", product(box.values()))
         self.rows, self.columns = problem.rows(self.tile), problem.columns(self.tile)
         self.grid = {axis: ceil_div(share[axis], size) for axis, size in box.items()}
-        self.row_tiles, self.column_tiles = product(self.grid.values()), ceil_div(share[columns], n0)
+        self.row_tiles, self.column_tiles = (
+            product(self.grid.values()),
+            ceil_div(share[columns], n0),
+        )
         self.tiles = self.repeats * self.row_tiles * self.column_tiles
         self.c_slots = self._slots("c_buffers", self.tiles)
 
@@ -221,7 +224,9 @@ class CubeTiling(Tiling):
         """Deep enough to hide a load's start, with two slots in the room that is left."""
         part = choose(self.holds_a | self.holds_b, 0.95 - _HELD_PART_OF_L1, 0.49)
         thinnest = resized(self.tile, self.problem.depth_axis, unit)
-        units = floor_div(self._capacity("L1") * part, 2 * operand.matrix.access.tile_bytes(thinnest))
+        units = floor_div(
+            self._capacity("L1") * part, 2 * operand.matrix.access.tile_bytes(thinnest)
+        )
         return least(units * unit, _INSTRUCTIONS_PER_LOAD * self._deepest_k0)
 
     def _settle_drain(self) -> None:

@@ -34,7 +34,9 @@ class VectorSpace(TiledSpace[VectorTiling]):
 
     def lower(self, schedule: Schedule) -> Program:
         workload = self._problem.workload
-        return Program((*workload.inputs, workload.output), (lower_vector(self._checked(schedule)),))
+        return Program(
+            (*workload.inputs, workload.output), (lower_vector(self._checked(schedule)),)
+        )
 
     def estimate(self, table: Table) -> Column:
         us = estimate_vector(self.settle(table), self._costs) + self._costs.overheads.launch_us
