@@ -13,8 +13,11 @@ Count: TypeAlias = Any
 
 
 def ceil_div(a: Count, b: Count) -> Count:
-    if type(a) is int and type(b) is int:
-        return -(-a // b)
+    if type(b) is int:
+        if type(a) is int:
+            return -(-a // b)
+        if b == 1:
+            return a
     return np.ceil(a / b)
 
 
@@ -25,6 +28,8 @@ def floor_div(a: Count, b: Count) -> Count:
 
 
 def round_up(a: Count, unit: Count) -> Count:
+    if type(unit) is int and unit == 1:
+        return a
     return ceil_div(a, unit) * unit
 
 
@@ -35,13 +40,13 @@ def round_down(a: Count, unit: Count) -> Count:
 def least(a: Count, b: Count) -> Count:
     if type(a) is np.ndarray or type(b) is np.ndarray:
         return np.minimum(a, b)
-    return min(a, b)
+    return min(b, a)
 
 
 def most(a: Count, b: Count) -> Count:
     if type(a) is np.ndarray or type(b) is np.ndarray:
         return np.maximum(a, b)
-    return max(a, b)
+    return max(b, a)
 
 
 def choose(condition: Count, a: Count, b: Count) -> Count:
@@ -51,10 +56,15 @@ def choose(condition: Count, a: Count, b: Count) -> Count:
 
 
 def product(factors: Iterable[Count]) -> Count:
-    result: Count = 1
+    whole, columns = 1, None
     for factor in factors:
-        result = result * factor
-    return result
+        if type(factor) is int:
+            whole *= factor
+        else:
+            columns = factor if columns is None else columns * factor
+    if columns is None:
+        return whole
+    return columns if whole == 1 else columns * whole
 
 
 def balanced(extent: Count, limit: Count, unit: Count = 1) -> Count:
@@ -69,6 +79,8 @@ def last_piece(extent: Count, tile: Count) -> Count:
 
 def snap(wish: Count, extent: Count, unit: Count = 1) -> Count:
     """The largest tile within `wish` that is whole units, or the whole extent; at least a unit."""
+    if type(wish) is int and type(extent) is int:
+        return extent if wish >= extent else min(max(wish - wish % unit, unit), extent)
     units = least(most(round_down(wish, unit), unit), extent)
     return choose(wish >= extent, extent, units)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aoe.kernels.formats import Array
-from aoe.kernels.target import Column, Schedule, Table
+from aoe.kernels.target import ESTIMATE, Column, Schedule, Table
 
 
 def table_of(schedules: Sequence[Schedule]) -> Table:
@@ -16,7 +16,7 @@ def table_of(schedules: Sequence[Schedule]) -> Table:
 
 
 def schedule_at(table: Table, row: int) -> Schedule:
-    return {name: int(column[row]) for name, column in table.items()}
+    return {name: int(column[row]) for name, column in table.items() if name != ESTIMATE}
 
 
 def length(table: Table) -> int:

@@ -17,6 +17,8 @@ Schedule: TypeAlias = Mapping[str, int]
 Column: TypeAlias = NDArray[np.float64]
 Table: TypeAlias = dict[str, Column]
 """A column for each knob, a row for each schedule."""
+ESTIMATE = "estimate_us"
+"""The column in which a space gives each row's estimate."""
 Timing: TypeAlias = Literal["simulated", "measured"]
 Executable: TypeAlias = Callable[[Sequence[Array]], Array]
 """Takes and gives arrays in their stored formats."""
@@ -38,14 +40,14 @@ class Space(Protocol):
         """Raises `IllegalScheduleError`, with the rule that is broken."""
 
     def expand(self, level: int, parents: Table) -> Table:
-        """Each parent with the likely values of this level's knobs; legal rows only.
+        """Each parent with the likely values of this level's knobs; legal rows, estimated.
 
         The default rule fills in the knobs of later levels, so each row is a whole schedule.
         Level 0 ignores its parents.
         """
 
     def neighbours(self, schedule: Schedule) -> Table:
-        """The legal schedules that differ from this one in one level, and in what must follow."""
+        """The schedule, then the legal ones that are a step away from it; all estimated."""
 
     def estimate(self, table: Table) -> Column:
         """Microseconds for each row, in closed form."""

@@ -7,6 +7,7 @@ best few, and the search climbs from the winner until no promising neighbour bea
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,16 +15,16 @@ import numpy as np
 from aoe.kernels import tables
 from aoe.kernels.errors import IllegalScheduleError, ProgramError
 from aoe.kernels.formats import Array
-from aoe.kernels.target import Column, Schedule, Table, Target
+from aoe.kernels.target import ESTIMATE, Schedule, Table, Target
 from aoe.kernels.workload import Workload
 
 METHOD = "beam and climb"
 
-_BEAM = 16
-_FIRST_PRICED = 12
-_PRICED_IN_A_CLIMB = 10
-_MOST_CLIMBS = 6
-_HOPE = 1.05
+_BEAM = 32
+_FIRST_PRICED = 10
+_PRICED_IN_A_CLIMB = 6
+_MOST_CLIMBS = 3
+_HOPE = 1.02
 """A neighbour is priced only if its estimate is within this of the leader's."""
 
 
@@ -43,15 +44,15 @@ def tune_operator(workload: Workload, target: Target, seeds: Sequence[Schedule] 
     """The result is proved, never slower than the default or a seed, and the same on every run."""
     search = _Search(workload, target)
     default_us = search.price(search.space.default())
-    search.price_best(*search.beam(), _FIRST_PRICED)
+    search.price_best(search.beam(), _FIRST_PRICED)
     search.climb()
     # Seeds come last, so that they can only add to what a search without them finds.
+    leader = next(search.ranking())
     for seed in seeds:
-        try:
+        with suppress(IllegalScheduleError):
             search.price(seed)
-        except IllegalScheduleError:
-            continue
-    search.climb()
+    if next(search.ranking()) != leader:
+        search.climb()
 
     fault = None
     for rejected, (cost_us, schedule) in enumerate(search.ranking()):
@@ -87,19 +88,16 @@ class _Search:
         for cost_us, key in sorted((cost_us, key) for key, cost_us in self.costs.items()):
             yield cost_us, dict(zip(self._knobs, key, strict=True))
 
-    def beam(self) -> tuple[Table, Column]:
-        """The schedules with the best estimates, best first."""
-        table = tables.table_of([self.space.default()])
-        estimates = self._estimate(table)
-        settled: list[str] = []
-        for level, knobs in enumerate(self.space.levels):
+    def beam(self) -> Table:
+        """The most promising schedules, by their estimates."""
+        table: Table = {}
+        for level in range(len(self.space.levels)):
             children = self.space.expand(level, table)
-            table = tables.stack([table, children])
-            estimates = np.concatenate([estimates, self._estimate(children)])
-            settled += knobs
-            rows = _best_distinct(table, estimates, settled, _BEAM)
-            table, estimates = tables.select(table, rows), estimates[rows]
-        return table, estimates
+            self.estimates += tables.length(children)
+            table = tables.stack([table, children]) if level else children
+            rows = _varied_best(table, self.space.levels[: level + 1])
+            table = tables.select(table, rows[:_BEAM])
+        return table
 
     def climb(self) -> None:
         for _ in range(_MOST_CLIMBS):
@@ -107,25 +105,31 @@ class _Search:
             if (key := tuple(leader.values())) in self._climbed:
                 return
             self._climbed.add(key)
-            table = tables.stack([tables.table_of([leader]), self.space.neighbours(leader)])
-            estimates = self._estimate(table)
-            hopeful = estimates <= estimates[0] * _HOPE
-            self.price_best(tables.select(table, hopeful), estimates[hopeful], _PRICED_IN_A_CLIMB)
+            table = self.space.neighbours(leader)
+            self.estimates += tables.length(table)
+            hopeful = table[ESTIMATE] <= table[ESTIMATE][0] * _HOPE
+            self.price_best(tables.select(table, hopeful), _PRICED_IN_A_CLIMB)
 
-    def price_best(self, table: Table, estimates: Column, count: int) -> None:
+    def price_best(self, table: Table, count: int) -> None:
         """Price so many schedules that have no price yet."""
         goal = len(self.costs) + count
-        for row in _best_distinct(table, estimates, self._knobs, goal):
-            if len(self.costs) < goal:
-                self.price(tables.schedule_at(table, row))
-
-    def _estimate(self, table: Table) -> Column:
-        self.estimates += tables.length(table)
-        return self.space.estimate(table) if tables.length(table) else np.empty(0)
+        for row in _varied_best(table, self.space.levels):
+            if len(self.costs) >= goal:
+                break
+            self.price(tables.schedule_at(table, row))
 
 
-def _best_distinct(table: Table, estimates: Column, knobs: Sequence[str], count: int) -> Array:
-    """The rows with the least estimates that differ in these knobs."""
-    order = np.argsort(estimates, kind="stable")
-    _, firsts = np.unique(tables.fingerprints(table, knobs)[order], return_index=True)
-    return order[np.sort(firsts)[:count]]
+def _varied_best(table: Table, levels: Sequence[Sequence[str]]) -> Array:
+    """Distinct rows, the most promising first.
+
+    The very best are mostly one schedule with small changes, and share its estimate's error. So
+    the levels take turns, each naming its next best choice of the knobs up to that level.
+    """
+    order = np.argsort(table[ESTIMATE], kind="stable")
+    turn = np.full(len(order), np.inf)
+    prefixes = np.zeros(len(order))
+    for knobs in levels:
+        prefixes = prefixes * np.pi + tables.fingerprints(table, knobs)[order]
+        firsts = np.sort(np.unique(prefixes, return_index=True)[1])
+        turn[firsts] = np.minimum(turn[firsts], np.arange(len(firsts)))
+    return order[np.argsort(turn, kind="stable")[: np.isfinite(turn).sum()]]

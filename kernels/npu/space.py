@@ -13,26 +13,27 @@ from aoe.kernels import tables
 from aoe.kernels.counting import Count, balanced, snap
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError
 from aoe.kernels.formats import Array
+from aoe.kernels.npu.access import Extents
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.tiling import Loops, Tiling, Wishes
-from aoe.kernels.target import Column, Schedule, Table
+from aoe.kernels.target import ESTIMATE, Column, Schedule, Table
 
 T = TypeVar("T", bound=Tiling)
 
 ONE_OR_TWO = np.array([1.0, 2.0])
 _LADDER = np.array(sorted({round(1.12**step) for step in range(120)}), np.float64)
 """Every size up to 10, then steps of an eighth."""
+_PLENTY = 256
 _LARGEST_KNOB = 1 << 40
 
 
-def tile_sizes(extent: Count, unit: int, limit: float, *, uneven: bool) -> Array:
-    """A row of sizes for each extent. Sizes that leave a short last tile come with `uneven`."""
-    extent = np.reshape(extent, (-1, 1))
+def tile_sizes(extent: Count, unit: int, limit: float) -> Array:
+    """A row of sizes for each extent. Each step of the ladder comes as it is, and evened out."""
+    extent = np.atleast_2d(extent)
     steps = np.searchsorted(_LADDER, min(limit, extent.max()) / unit)
     wishes = np.minimum(_LADDER[: steps + 1] * unit, limit)
-    even = balanced(extent, wishes, unit)
-    return np.hstack([even, snap(wishes, extent, unit)]) if uneven else np.asarray(even)
+    return np.hstack([balanced(extent, wishes, unit), snap(wishes, extent, unit)])
 
 
 class TiledSpace(ABC, Generic[T]):
@@ -50,10 +51,11 @@ class TiledSpace(ABC, Generic[T]):
         """Raises `IllegalScheduleError`."""
 
     @abstractmethod
-    def estimate(self, table: Table) -> Column: ...
+    def _estimate(self, tiling: T) -> Count: ...
 
     @abstractmethod
-    def _options(self, knob: str, parents: T, *, uneven: bool) -> Array: ...
+    def _options(self, knob: str, parents: Table, share: Extents) -> Array:
+        """A list of values, or a row of them for each parent. Columns come upright, as [n, 1]."""
 
     @abstractmethod
     def _burden(self, splits: Table) -> Count:
@@ -62,11 +64,6 @@ class TiledSpace(ABC, Generic[T]):
     def _plausible(self, knobs: Sequence[str], wishes: Table) -> Count:
         """A quick test that spares the full one."""
         return True
-
-    @cached_property
-    def _least(self) -> Schedule:
-        """Wishes that need the least memory."""
-        return {knob: 0 for level in self.levels[1:] for knob in level}
 
     def default(self) -> Schedule:
         return dict(self._default)
@@ -113,44 +110,51 @@ class TiledSpace(ABC, Generic[T]):
                 return f"needs {int(needed)} {what}, and the chip has {available}"
         return None
 
+    def estimate(self, table: Table) -> Column:
+        return np.broadcast_to(self._estimate(self.settle(table)), tables.length(table))
+
     def expand(self, level: int, parents: Table) -> Table:
         if not self.levels[level]:
-            return parents
-        wishes = self._loops.all_splits
-        if level:
-            varied = self._varied(parents, self.settle(parents), self.levels[level], uneven=False)
-            wishes = {knob: varied[knob] for knobs in self.levels[: level + 1] for knob in knobs}
-        rows = self._legal(wishes)
-        if tables.length(rows) < tables.length(parents):
-            rows = tables.stack([rows, self._legal(wishes, self._least)])
-        return rows
+            return self._sifted(tables.table_of([self._default]))[0]
+        wishes = self._varied(parents, self.levels[level]) if level else self._loops.all_splits
+        wishes = {knob: wishes[knob] for knobs in self.levels[: level + 1] for knob in knobs}
+        rows, too_large = self._sifted(wishes)
+        later = self._knobs_from(level + 1)
+        if not later or not too_large.any() or tables.length(rows) > _PLENTY:
+            return rows
+        # The default rule may overflow a memory where the smallest choices would not.
+        smallest, _ = self._sifted(tables.select(wishes, too_large), dict.fromkeys(later, 0))
+        return tables.stack([rows, smallest])
 
     def neighbours(self, schedule: Schedule) -> Table:
         parent = tables.table_of([schedule])
-        tiling = self.settle(schedule)
-        varied = [self._varied(parent, tiling, knobs, uneven=True) for knobs in self._moves()]
+        varied = [parent, *(self._varied(parent, knobs) for knobs in self._moves())]
         if splits := self._loops.all_splits:
             varied.append(tables.select(parent, np.zeros(tables.length(splits), int)) | splits)
-        return self._legal(tables.stack(varied))
+        return self._sifted(tables.stack(varied))[0]
 
     def _moves(self) -> Sequence[Sequence[str]]:
         """The groups of knobs that change together in a step to a neighbour."""
         return self.levels[1:]
 
-    def _varied(self, parents: Table, tiling: T, knobs: Sequence[str], *, uneven: bool) -> Table:
+    def _varied(self, parents: Table, knobs: Sequence[str]) -> Table:
         """Each parent with every combination of options for these knobs."""
-        options = {knob: self._options(knob, tiling, uneven=uneven) for knob in knobs}
+        upright = {knob: column[:, None] for knob, column in parents.items()}
+        share = Tiling(self._loops, upright).share
+        options = {knob: self._options(knob, upright, share) for knob in knobs}
         rows, chosen = tables.cross(tables.length(parents), options)
         wishes = tables.select(parents, rows) | chosen
         return tables.select(wishes, np.broadcast_to(self._plausible(knobs, wishes), len(rows)))
 
-    def _legal(self, wishes: Table, others: Wishes | None = None) -> Table:
+    def _sifted(self, wishes: Table, others: Wishes | None = None) -> tuple[Table, Array]:
+        """The whole schedules that fit, with their estimates, and which wishes gave none."""
         tiling = self.settle({**(others or {}), **wishes})
-        fits = np.ones(tables.length(wishes), bool)
+        too_large = np.zeros(tables.length(wishes), bool)
         for _, needed, available in self._limits(tiling):
-            fits &= needed <= available
-        rows = np.flatnonzero(fits)
+            too_large |= needed > available
+        rows = np.flatnonzero(~too_large)
+        columns = tiling.knobs | {ESTIMATE: self._estimate(tiling)}
         return {
-            knob: value[rows] if np.ndim(value) else np.full(len(rows), float(value))
-            for knob, value in tiling.knobs.items()
-        }
+            name: value[rows] if np.ndim(value) else np.full(len(rows), float(value))
+            for name, value in columns.items()
+        }, too_large

@@ -97,10 +97,11 @@ class _Estimate:
         last_load = (core - step) / loads * self._last_load_part() + step
         first_tile = most(core * self._first_tile_part(), (loading - fill) / tiling.tiles)
         sides = drain.side_loads / tiling.tiles
+        side_stall = (drain.side_loads - sides) * (tiling.c_slots == 1)
         cycles = most(
             most(loading + drain.side_loads - sides + most(last_load, sides), fill + core + stall)
             + drain.last,
-            fill + most(first_tile, sides) + drain.total,
+            fill + most(first_tile, sides) + drain.total + side_stall,
         )
         issuing = (3 * steps + tiling.tiles + 3 * tiling.chunks) * costs.overheads.issue_cycles
         dram_bytes = a.dram_bytes + b.dram_bytes + drain.dram_bytes
@@ -126,7 +127,10 @@ class _Estimate:
         tiling = self._tiling
         area = self._last_rows * self._problem.columns(self._last)
         tile = area * tiling.row_tiles * tiling.column_tiles / (self._rows * self._columns)
-        return choose(tiling.holds_a & tiling.holds_b, 1, tile)
+        block: Count = tiling.row_blocks * tiling.column_blocks
+        for axis in (*self._problem.row_axes, self._problem.column_axis):
+            block = block * last_piece(tiling.share[axis], tiling.block[axis]) / tiling.share[axis]
+        return choose(tiling.holds_a & tiling.holds_b, block, tile)
 
     def _loads(self, operand: Operand, extents: Extents, count: Count, passes: Count) -> _Loads:
         tiling, costs, problem = self._tiling, self._costs, self._problem

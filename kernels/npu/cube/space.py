@@ -9,10 +9,10 @@ from math import inf
 
 import numpy as np
 
-from aoe.kernels import tables
-from aoe.kernels.counting import Count, choose
+from aoe.kernels.counting import Count, choose, product
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.formats import BLOCK_BYTES, FRACTAL_ROWS, Array
+from aoe.kernels.npu.access import Extents
 from aoe.kernels.npu.chip import Memory
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.cube.drain import Drain
@@ -25,7 +25,7 @@ from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.npu.space import ONE_OR_TWO, TiledSpace, tile_sizes
 from aoe.kernels.npu.tiling import Wishes
 from aoe.kernels.npu.vector.space import VectorSpace
-from aoe.kernels.target import Column, Schedule, Table
+from aoe.kernels.target import Schedule, Table
 from aoe.kernels.workload import Workload
 
 _HELD_TILES = np.array([0.0, 1, 2, 3, 4, 8, 16, 64, 1 << 30])
@@ -57,12 +57,11 @@ class CubeSpace(TiledSpace[CubeTiling]):
         phases = (lower_cube(tiling, partial), *self._second_phase.phases)
         return Program(tensors, phases, partial.sums.type)
 
-    def estimate(self, table: Table) -> Column:
-        tiling = self.settle(table)
+    def _estimate(self, tiling: CubeTiling) -> Count:
         us = estimate_cube(tiling, self._costs) + self._costs.overheads.launch_us
         if np.any(tiling.shares_depth):
-            us = us + tiling.shares_depth * self._second_phase_us
-        return np.broadcast_to(us, tables.length(table))
+            us = us + choose(tiling.shares_depth, self._second_phase_us, 0)
+        return us
 
     @cached_property
     def _second_phase(self) -> Program:
@@ -91,43 +90,45 @@ class CubeSpace(TiledSpace[CubeTiling]):
             limits.append(("UB for a second phase", tiling.shares_depth, 0))
         return limits
 
-    def _options(self, knob: str, parents: CubeTiling, *, uneven: bool) -> Array:
+    def _options(self, knob: str, parents: Table, share: Extents) -> Array:
         problem, capacity = self._problem, self._costs.chip.capacity
+        depth, columns = share[problem.depth_axis], share[problem.column_axis]
 
         def sizes(extent: Count, memory: Memory, unit: int = FRACTAL_ROWS) -> Array:
             """Up to a strip, one fractal thick, that fills the memory."""
-            return tile_sizes(extent, unit, capacity(memory) // BLOCK_BYTES, uneven=uneven)
+            return tile_sizes(extent, unit, capacity(memory) // BLOCK_BYTES)
+
+        def held(tiles: Count) -> Array:
+            return np.where(tiles > _HELD_TILES, _HELD_TILES, _HELD_TILES[-1])
 
         match knob:
             case "m0":
-                return self._row_options(parents, capacity("L0A") // BLOCK_BYTES, uneven=uneven)
+                return self._row_options(share, capacity("L0A") // BLOCK_BYTES)
             case "n0":
-                return sizes(parents.share[problem.column_axis], "L0B")
-            case "hold_m" | "hold_n":
-                tiles = parents.row_tiles if knob == "hold_m" else parents.column_tiles
-                return np.asarray(np.minimum(_HELD_TILES, np.reshape(tiles, (-1, 1))))
+                return sizes(columns, "L0B")
+            case "hold_m":
+                return held(product(share[axis] for axis in problem.row_axes) / parents["m0"])
+            case "hold_n":
+                return held(columns / parents["n0"])
             case "n_outer":
                 return ONE_OR_TWO - 1
             case "ka":
-                streamed = sizes(parents.depth, "L1", self._loops.units[problem.depth_axis])
-                is_held, whole = (np.reshape(x, (-1, 1)) for x in (parents.holds_a, parents.ka))
-                return np.where(is_held, whole, streamed)
+                streamed = sizes(depth, "L1", self._loops.units[problem.depth_axis])
+                return np.where(parents["hold_m"] > 0, depth, streamed)
             case "kb":
-                return np.where(np.reshape(parents.holds_b, (-1, 1)), 0, sizes(parents.depth, "L1"))
+                return np.where(parents["hold_n"] > 0, 0, sizes(depth, "L1"))
             case "k0":
-                return sizes(parents.kb, "L0A")
+                return sizes(parents["kb"], "L0A")
             case "ub_columns":
-                return sizes(parents.tile[problem.column_axis], "UB")
+                return sizes(parents["n0"], "UB")
         return ONE_OR_TWO
 
-    def _row_options(self, parents: CubeTiling, limit: float, *, uneven: bool) -> Array:
-        inner = np.ones((np.size(parents.tiles), 1))
+    def _row_options(self, share: Extents, limit: int) -> Array:
+        inner = np.ones(np.broadcast_shapes((1, 1), *map(np.shape, share)))
         options = []
         for axis in reversed(self._problem.row_axes):
-            extent = parents.share[axis]
-            sizes = tile_sizes(extent, self._loops.units[axis], limit, uneven=uneven)
-            options.append(inner * sizes)
-            inner = inner * np.reshape(extent, (-1, 1))
+            options.append(inner * tile_sizes(share[axis], self._loops.units[axis], limit))
+            inner = inner * share[axis]
         volumes = np.hstack(options)
         return np.where(volumes <= limit, volumes, volumes[:, :1])
 

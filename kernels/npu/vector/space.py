@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from itertools import combinations
 
-import numpy as np
-
-from aoe.kernels import tables
 from aoe.kernels.counting import Count
 from aoe.kernels.formats import Array
+from aoe.kernels.npu.access import Extents
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.space import ONE_OR_TWO, TiledSpace, tile_sizes
@@ -18,7 +16,7 @@ from aoe.kernels.npu.vector.estimate import estimate_vector
 from aoe.kernels.npu.vector.lowering import lower_vector
 from aoe.kernels.npu.vector.problem import VectorProblem
 from aoe.kernels.npu.vector.tiling import VectorTiling
-from aoe.kernels.target import Column, Schedule, Table
+from aoe.kernels.target import Schedule, Table
 from aoe.kernels.workload import Workload
 
 
@@ -38,16 +36,14 @@ class VectorSpace(TiledSpace[VectorTiling]):
             (*workload.inputs, workload.output), (lower_vector(self._checked(schedule)),)
         )
 
-    def estimate(self, table: Table) -> Column:
-        us = estimate_vector(self.settle(table), self._costs) + self._costs.overheads.launch_us
-        return np.broadcast_to(us, tables.length(table))
+    def _estimate(self, tiling: VectorTiling) -> Count:
+        return estimate_vector(tiling, self._costs) + self._costs.overheads.launch_us
 
-    def _options(self, knob: str, parents: VectorTiling, *, uneven: bool) -> Array:
+    def _options(self, knob: str, parents: Table, share: Extents) -> Array:
         if knob == "buffers":
             return ONE_OR_TWO
         axis = int(knob.removeprefix("tile_"))
-        limit = self._costs.chip.capacity("UB")
-        return tile_sizes(parents.share[axis], self._loops.units[axis], limit, uneven=uneven)
+        return tile_sizes(share[axis], self._loops.units[axis], self._costs.chip.capacity("UB"))
 
     def _moves(self) -> Sequence[Sequence[str]]:
         """One side of a tile can grow only if another shrinks."""
