@@ -1,12 +1,13 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from compiled_files import edit_document
-from model_builders import ModelBuilder, save, small_cnn, structured_inputs
+from model_builders import ModelBuilder, run_onnxruntime, save, small_cnn, structured_inputs
 
 import aoe
 
@@ -95,3 +96,12 @@ def test_other_files_are_refused(tmp_path):
     ]:
         with pytest.raises(aoe.InputError, match=message):
             aoe.load(path)
+
+
+def test_a_file_of_version_1_still_runs():
+    """It stands for users' files. Never regenerate it after a release."""
+    model = small_cnn()
+    inputs = structured_inputs(model)
+    outputs = aoe.load(Path(__file__).parent / "data" / "model_v1.aoem").run(inputs)
+    for name, expected in run_onnxruntime(model, inputs).items():
+        np.testing.assert_allclose(outputs[name], expected, atol=2e-3)

@@ -71,7 +71,7 @@ def test_a_product_that_is_also_an_output_keeps_its_value():
     assert [steps_of(kernel)[0] for kernel in kernels].count("Conv") == 1
 
 
-@pytest.mark.parametrize("second", permutations(range(3)))
+@pytest.mark.parametrize("second", list(permutations(range(3))))
 def test_transposes_merge(second):
     b = ModelBuilder()
     x = b.node("Transpose", b.input("x", [2, 3, 4]), perm=[1, 2, 0])
