@@ -35,7 +35,7 @@ $(VENV)/installed: pyproject.toml
 
 $(PEERS)/installed:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet 'zigzag-dse>=3.9,<3.10' six torch==2.13.0 transformers onnxscript onnxruntime
+	$(PEERS)/bin/pip install --quiet 'zigzag-dse>=3.9,<3.10' six pillow torch==2.13.0 transformers onnxscript onnxruntime
 	$(PEERS)/bin/pip install --quiet --no-deps timm
 	touch $@
 

@@ -31,11 +31,11 @@ __all__ = [
 
 
 def tune(model: ModelSource, options: TuningOption | None = None, **fields: Any) -> TuningReport:
-    """Find the best schedule for each operator of an ONNX model, and put it in the tune bank.
+    """Find the best cuts, formats and tilings for an ONNX model, and put them in the tune bank.
 
     Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
     """
-    from aoe.tuning import tune_model
+    from aoe.job.tuning import tune_model
 
     return tune_model(model, _merged(options, fields))
 

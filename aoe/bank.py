@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import fsum, inf
 from pathlib import Path
 
 from aoe import environment
-from aoe.errors import BankError, InputError
+from aoe.errors import BankError
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, KernelError
+from aoe.kernels.plan import Kernel
 from aoe.kernels.target import Schedule, Target
 from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.errors import StorageError
@@ -39,17 +42,37 @@ def open_bank(folder: Path | None = None) -> Iterator[Bank]:
         raise BankError(str(error)) from None
 
 
-def look_up(
-    workloads: Iterable[Workload], target: Target, folder: Path | None = None
-) -> dict[str, Choice]:
-    """The choice for each workload, by key. Never creates the bank or changes a record."""
-    distinct = {workload.key: workload for workload in workloads}
-    with open_bank(folder) as bank:
-        records = find_records(bank, target, distinct)
-    try:
-        return {key: _choose(w, records.get(key), target) for key, w in distinct.items()}
-    except EmptySpaceError as error:
-        raise InputError(str(error)) from None
+class Prices:
+    """The choice for each workload, read from the bank once. It changes no record."""
+
+    def __init__(self, bank: Bank, target: Target) -> None:
+        self.bank, self.target = bank, target
+        self.known: dict[str, Choice] = {}
+
+    def choices(self, workloads: Iterable[Workload]) -> dict[str, Choice]:
+        """By key. Raises `EmptySpaceError` if a workload does not fit the target."""
+        distinct = {workload.key: workload for workload in workloads}
+        if new := [key for key in distinct if key not in self.known]:
+            records = find_records(self.bank, self.target, new)
+            self.known |= {k: _choose(distinct[k], records.get(k), self.target) for k in new}
+        return {key: self.known[key] for key in distinct}
+
+    def total_us(self, kernels: Sequence[Kernel]) -> float:
+        try:
+            choices = self.choices(kernel.workload for kernel in kernels)
+        except EmptySpaceError:
+            return inf
+        return fsum(choices[kernel.workload.key].cost_us for kernel in kernels)
+
+
+def deeper_method(trials: int) -> str:
+    return f"optuna, {trials} trials"
+
+
+def trials_of(record: Record) -> int:
+    """How deep the search for this record went beyond the usual one."""
+    found = re.fullmatch(deeper_method(0).replace("0", r"(\d{1,9})"), record.found_by)
+    return int(found[1]) if found else 0
 
 
 def find_records(bank: Bank, target: Target, keys: Iterable[str]) -> dict[str, Record]:
@@ -79,12 +102,18 @@ def is_current(record: Record, target: Target) -> bool:
 
 def legal_schedule(record: Record, workload: Workload, target: Target) -> Schedule:
     """Raises `IllegalScheduleError`, with the rule that the record breaks."""
+    knobs = knobs_of(record)
+    target.space(workload).check(knobs)
+    return knobs
+
+
+def knobs_of(record: Record) -> Schedule:
+    """Raises `IllegalScheduleError` unless the record holds knobs at all."""
     version, knobs = record.schedule.get("version"), record.schedule.get("knobs")
     if version != SCHEDULE_VERSION:
         raise IllegalScheduleError(f"its version is {version!r}, not {SCHEDULE_VERSION}")
     if not isinstance(knobs, dict) or not all(map(_is_knob_value, knobs.values())):
         raise IllegalScheduleError("its knobs are not all whole numbers")
-    target.space(workload).check(knobs)
     return knobs
 
 
@@ -96,13 +125,14 @@ def appraise(record: Record, workload: Workload, target: Target) -> Choice:
     return Choice(schedule, target.cost(workload, schedule), _default_cost(workload, target))
 
 
-def rank(record: Record, workload: Workload, target: Target) -> tuple[float, bool, str]:
+def rank(record: Record, workload: Workload, target: Target) -> tuple[float, bool, int, str]:
     """Of two records for a workload, the one of lower rank is kept, whichever came first."""
     try:
         cost_us = appraise(record, workload, target).cost_us
     except KernelError:
-        cost_us = float("inf")
-    return cost_us, not is_current(record, target), canonical([record.schedule, record.found_by])
+        cost_us = inf
+    content = canonical([record.schedule, record.found_by])
+    return cost_us, not is_current(record, target), -trials_of(record), content
 
 
 def _choose(workload: Workload, record: Record | None, target: Target) -> Choice:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import inf, isclose
 from typing import Literal
 
+from aoe import graph_records
 from aoe.bank import Choice, appraise, is_current, legal_schedule, rank
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError, ShapeError
@@ -52,13 +53,40 @@ def workload_of(record: Record) -> Workload:
     return workload
 
 
+def describe(record: Record) -> str:
+    try:
+        return (
+            workload_of(record).describe()
+            if _is_operator(record)
+            else graph_records.describe(record)
+        )
+    except KernelError:
+        return "unreadable"
+
+
+def _is_operator(record: Record) -> bool:
+    """The others can be priced only beside their model, so a compile does that each time."""
+    return record.kind == "operator"
+
+
+def _check_key(record: Record) -> None:
+    (workload_of if _is_operator(record) else graph_records.check_key)(record)
+
+
+def _check_schedule(record: Record, target: Target) -> None:
+    if _is_operator(record):
+        legal_schedule(record, workload_of(record), target)
+    else:
+        graph_records.check_schedule(record)
+
+
 def state_of(record: Record, chips: KnownChips) -> State:
     """What can be told without simulating anything."""
     try:
-        workload, target = workload_of(record), chips.target_of(record)
-        if target is None:
+        _check_key(record)
+        if (target := chips.target_of(record)) is None:
             return "unknown chip"
-        legal_schedule(record, workload, target)
+        _check_schedule(record, target)
     except KernelError:
         return "invalid"
     return "current" if record.stamp == target.stamp else "stale"
@@ -67,9 +95,13 @@ def state_of(record: Record, chips: KnownChips) -> State:
 def fault_of(record: Record, chips: KnownChips) -> str | None:
     """Check the key and, on a known chip, the schedule's legality, costs and results."""
     try:
-        workload, target = workload_of(record), chips.target_of(record)
-        if target is None:
+        _check_key(record)
+        if (target := chips.target_of(record)) is None:
             return None
+        _check_schedule(record, target)
+        if not _is_operator(record):
+            return None
+        workload = workload_of(record)
         price = _price(record, workload, target)
         if is_current(record, target) and not _agrees(record, price):
             return (
@@ -110,14 +142,17 @@ def _admit(arrival: Arrival, chips: KnownChips, notes: dict[str, list[str]]) -> 
     """The record, marked as checked only if its costs were worked out here."""
     record = arrival.record.model_copy(update={"checked": False})
     try:
-        workload, target = workload_of(record), chips.target_of(record)
+        _check_key(record)
     except KernelError as error:
         raise refusal(f"{arrival.place}: {error}") from None
-    if target is None:
+    if (target := chips.target_of(record)) is None:
         notes.setdefault(_UNKNOWN_CHIP, []).append(f"{arrival.place} ({record.target})")
         return record
     try:
-        price = _price(record, workload, target)
+        _check_schedule(record, target)
+        if not _is_operator(record):
+            return record
+        price = _price(record, workload_of(record), target)
     except KernelError as error:
         notes.setdefault(_ILLEGAL, []).append(f"{arrival.place} ({error})")
         return record
@@ -148,13 +183,17 @@ class _Judge:
         return self._ranks[content]
 
     def _merit(self, record: Record) -> tuple[object, ...]:
+        target = self._chips.target_of(record)
         try:
-            workload, target = workload_of(record), self._chips.target_of(record)
+            _check_key(record)
+            if target is None:
+                return not record.checked, record.cost_us
+            if _is_operator(record):
+                return rank(record, workload_of(record), target)
+            graph_records.check_schedule(record)
         except KernelError:
             return (inf, inf)
-        if target is None:
-            return not record.checked, record.cost_us
-        return rank(record, workload, target)
+        return graph_records.rank(record, target)
 
 
 def _price(record: Record, workload: Workload, target: Target) -> Choice:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from aoe.compiled_file import Build, read_build, write_build
 from aoe.kernels.formats import Shape
 from aoe.kernels.target import Timing
+from aoe.memory import MemoryUse, memory_use
 from aoe.pricing import PlanTime, price_plan
 from aoe.runtime import Runner
 
@@ -55,6 +56,11 @@ class CompiledModel:
         """How many kernels run the default schedule."""
         return len(self.build.plan.kernels) - self.bank_hits
 
+    @property
+    def memory_bytes(self) -> int:
+        """The peak use of the chip's DRAM: weights, tensors and workspace."""
+        return memory_of(self.build).peak
+
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Execute the kernels' tile programs. Arrays are keyed by tensor name."""
         return self._runner.run(inputs)
@@ -75,3 +81,7 @@ def load(path: str | os.PathLike[str]) -> CompiledModel:
 def time_of(build: Build) -> PlanTime:
     kernel_us = {key: choice.us for key, choice in build.choices.items()}
     return price_plan(build.plan, build.target, kernel_us)
+
+
+def memory_of(build: Build) -> MemoryUse:
+    return memory_use(build.plan, build.target, {k: c.schedule for k, c in build.choices.items()})

@@ -19,10 +19,11 @@ from aoe.files import replacing
 from aoe.kernels.errors import KernelError
 from aoe.kernels.formats import Array
 from aoe.kernels.graph import HostProgram, Origin, Value
+from aoe.kernels.plan import HostStep, Join, Kernel, Part, Plan, PlanStep, PlanTensor, View
+from aoe.kernels.strips import Strip
 from aoe.kernels.target import Schedule, Target
 from aoe.kernels.targets import restore_target
 from aoe.kernels.workload import TensorType, Workload
-from aoe.plan import HostStep, Kernel, Plan, PlanStep, PlanTensor, View
 
 FORMAT_VERSION = 1
 _KEY = "aoem"  # The only key: safetensors would write several in a random order.
@@ -150,6 +151,10 @@ def _step_to_json(step: PlanStep, numbers: Mapping[str, int]) -> dict[str, Any]:
         data["kernel"] = numbers[step.workload.key]
     elif isinstance(step, HostStep):
         data["host"] = {"domain": step.program.domain, "reason": step.program.reason}
+    elif isinstance(step, Part):
+        data["part"] = step.strip
+    elif isinstance(step, Join):
+        data["join"] = True
     return data
 
 
@@ -162,7 +167,7 @@ def _build_from(body: Any, schedules: Any, arrays: Mapping[str, Array]) -> Build
         miss = None if kernel["tuned"] else _STORED_MISS
         choices[workload.key] = KernelChoice(schedule, kernel["us"], miss)
 
-    tensors = tuple(PlanTensor(TensorType.from_json(t["type"]), t["name"]) for t in body["tensors"])
+    tensors = tuple(map(_tensor_from_json, body["tensors"]))
     steps = tuple(
         _step_from_json(step, workloads, arrays.get(f"host.{position}"))
         for position, step in enumerate(body["steps"])
@@ -178,7 +183,16 @@ def _step_from_json(data: Any, workloads: list[Workload], host_model: Array | No
     common = tuple(data["inputs"]), tuple(data["outputs"]), origins
     if host_model is not None:
         return HostStep(*common, HostProgram(host_model.tobytes(), **data["host"]))
-    return Kernel(*common, workloads[data["kernel"]]) if "kernel" in data else View(*common)
+    if "kernel" in data:
+        return Kernel(*common, workloads[data["kernel"]])
+    if "part" in data:
+        return Part(*common, Strip(*data["part"]))
+    return Join(*common) if "join" in data else View(*common)
+
+
+def _tensor_from_json(data: Any) -> PlanTensor:
+    strip = data.get("strip")
+    return PlanTensor(TensorType.from_json(data["type"]), data["name"], strip and Strip(*strip))
 
 
 def _constant_of(tensor: PlanTensor, stored: Array) -> Value:

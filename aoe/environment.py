@@ -13,6 +13,14 @@ def bank_folder() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "aoe")
 
 
+def work_folder() -> Path:
+    """Where checkpoints go: under `ASCEND_WORK_PATH`, or else the user's state folder."""
+    if folder := os.environ.get("ASCEND_WORK_PATH"):
+        return Path(os.path.expanduser(folder), "aoe_checkpoints")
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    return Path(state, "aoe", "checkpoints")
+
+
 def repeat_tune() -> bool:
     value = os.environ.get("REPEAT_TUNE", "").strip()
     if value.lower() not in ("", "true", "false", "1", "0"):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
 
 from aoe.errors import InputError
 from aoe.kernels.errors import ChipError
@@ -14,13 +14,12 @@ from aoe.kernels.errors import ChipError
 if TYPE_CHECKING:
     from aoe.kernels.target import Target
 
-SEARCH_OPTIONS = frozenset({"job_type", "jobs"})
-"""The options that mean nothing to a compile."""
-
 Size = Annotated[int, Field(gt=0, lt=2**63)]
 
 _ONNX_FRAMEWORK = 5
-_OPERATOR_JOB = 2
+_SUBGRAPH_JOB, _OPERATOR_JOB = 1, 2
+_DEEPER_TRIALS = (0, 60, 180)
+"""With none, one and both of `Fdeeper_opat` and level O1."""
 
 
 class TuningOption(BaseModel):
@@ -36,7 +35,7 @@ class TuningOption(BaseModel):
     )
     framework: int = Field(default=_ONNX_FRAMEWORK, description="the model's format; 5 is ONNX")
     job_type: int | None = Field(
-        default=None, description="2 tunes operators; without it, every stage runs"
+        default=None, description="1 tunes subgraphs, 2 operators; without it, both"
     )
     jobs: int | None = Field(
         default=None,
@@ -45,7 +44,27 @@ class TuningOption(BaseModel):
         description="the number of processes that search; without it, as many as pay off",
     )
 
-    @field_validator("soc_version", mode="before")
+    Fnonhomo_split: bool = Field(default=False, description="let subgraphs be cut unequally")
+    Fop_format: bool = Field(default=False, description="search for each tensor's format")
+    Fdeeper_opat: bool = Field(default=False, description="search a wider space of tilings")
+    tune_optimization_level: Literal["O1", "O2"] = Field(
+        default="O2", description="O1 searches deeper"
+    )
+    tune_ops_file: str | None = Field(
+        default=None, description="a JSON file that limits tuning to some nodes or types"
+    )
+    time_budget: float | None = Field(
+        default=None, gt=0, le=1e9, description="stop after so many seconds, with the best so far"
+    )
+    reload: bool = Field(default=False, description="continue this job where it was interrupted")
+    seed: int = Field(default=0, ge=0, lt=2**32, description="for the deeper search")
+
+    @field_validator("tune_optimization_level", mode="before")
+    @classmethod
+    def _accept_any_case(cls, value: Any) -> Any:
+        return value.strip().upper() if isinstance(value, str) else value
+
+    @field_validator("soc_version", "tune_ops_file", mode="before")
     @classmethod
     def _accept_path(cls, value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -65,11 +84,42 @@ class TuningOption(BaseModel):
     @field_validator("job_type")
     @classmethod
     def _require_known_job(cls, value: int | None) -> int | None:
-        if value == 1:
-            raise ValueError("this version has no subgraph tuning (1); use 2, operator tuning")
-        if value not in (None, _OPERATOR_JOB):
-            raise ValueError(f"there is no job type {value}; use 2, operator tuning")
+        if value not in (None, _SUBGRAPH_JOB, _OPERATOR_JOB):
+            raise ValueError(f"there is no job type {value}; use 1 (subgraphs) or 2 (operators)")
         return value
+
+    @model_validator(mode="after")
+    def _require_the_switches_to_apply(self) -> Self:
+        for_operators = {
+            "Fop_format": self.Fop_format,
+            "Fdeeper_opat": self.Fdeeper_opat,
+            "tune_optimization_level": self.tune_optimization_level == "O1",
+            "tune_ops_file": self.tune_ops_file is not None,
+        }
+        for name, is_given in for_operators.items():
+            if is_given and self.job_type == _SUBGRAPH_JOB:
+                raise ValueError(f"{name} is for operator tuning; give job_type 2, or none")
+        if self.tune_ops_file is not None and (self.Fop_format or self.Fnonhomo_split):
+            raise ValueError("formats and cuts are chosen for the whole graph; drop tune_ops_file")
+        if self.Fnonhomo_split and self.job_type == _OPERATOR_JOB:
+            raise ValueError("Fnonhomo_split is for subgraph tuning; give job_type 1, or none")
+        return self
+
+
+SEARCH_OPTIONS = frozenset(TuningOption.model_fields) - {"soc_version", "input_shape", "framework"}
+"""The options that mean nothing to a compile."""
+
+
+def tunes_subgraphs(options: TuningOption) -> bool:
+    return options.job_type != _OPERATOR_JOB and options.tune_ops_file is None
+
+
+def tunes_operators(options: TuningOption) -> bool:
+    return options.job_type != _SUBGRAPH_JOB
+
+
+def deeper_trials(options: TuningOption) -> int:
+    return _DEEPER_TRIALS[options.Fdeeper_opat + (options.tune_optimization_level == "O1")]
 
 
 def parse_options(values: dict[str, Any]) -> TuningOption:
@@ -78,7 +128,7 @@ def parse_options(values: dict[str, Any]) -> TuningOption:
         return TuningOption.model_validate(values)
     except ValidationError as error:
         problem = error.errors()[0]
-    name = problem["loc"][0]
+    name = problem["loc"][0] if problem["loc"] else "options"
     if problem["type"] == "extra_forbidden":
         known = ", ".join(TuningOption.model_fields)
         raise InputError(f"There is no option '{name}'. The options are: {known}.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aoe.bank import look_up
+from aoe.bank import Prices, open_bank
 from aoe.compiled import CompiledModel
 from aoe.compiled_file import Build, KernelChoice
 from aoe.errors import InputError
@@ -16,14 +16,15 @@ from aoe.kernels.elementwise import narrow
 from aoe.kernels.errors import EmptySpaceError, ShapeError
 from aoe.kernels.formats import Array
 from aoe.kernels.graph import Graph
+from aoe.kernels.plan import HostStep, Kernel, Plan
 from aoe.kernels.target import Schedule, Target
+from aoe.memory import memory_use, require_room
 from aoe.options import TuningOption, target_of
 from aoe.passes.affine import fold_affine_maps
 from aoe.passes.fusion import fuse
-from aoe.passes.layout import lay_out
-from aoe.passes.places import assign_places
+from aoe.passes.layout import Layouts
 from aoe.passes.simplify import merge_moves, merge_repeats
-from aoe.plan import HostStep, Kernel, Plan
+from aoe.variants import Variants
 
 if TYPE_CHECKING:
     from aoe.importer import ModelSource
@@ -31,44 +32,40 @@ if TYPE_CHECKING:
 logger = logging.getLogger("aoe")
 
 
-def plan_graph(graph: Graph, target: Target) -> Plan:
+def fuse_graph(graph: Graph, target: Target) -> Layouts:
+    """The passes that tuning and compiling share. They read no weights."""
     graph = merge_moves(graph)
     graph = merge_repeats(graph)
     graph = fold_affine_maps(graph)
     graph = target.prepare(graph)
-    stages = fuse(graph, target)
-    plan = lay_out(graph, stages, target)
-    return assign_places(plan, target.cache_bytes)
-
-
-def plan_model(model: ModelSource, options: TuningOption, target: Target) -> Plan:
-    """The plan that tuning and compiling share. It reads no weights."""
-    plan = plan_graph(import_model(model, options.input_shape), target)
-    _warn_of_host_steps(plan)
-    return plan
+    return Layouts(graph, fuse(graph, target), target)
 
 
 def compile_model(
     model: ModelSource, options: TuningOption, bank_folder: Path | None = None
 ) -> CompiledModel:
-    """Each kernel takes the bank's schedule, or else the target's default. Nothing is searched."""
+    """Each choice is the bank's, or else the target's default. Nothing is searched."""
     target = target_of(options)
-    plan = plan_graph(import_model(model, options.input_shape), target)
-    _require_runnable(plan)
-    choices = _choose_schedules(plan, target, bank_folder)
-    weights = {tensor: _stored_weight(plan, tensor) for tensor in plan.constants}
-    _warn_of_host_steps(plan)
-    return CompiledModel(Build(plan, target, target.stamp, choices, weights))
-
-
-def _choose_schedules(plan: Plan, target: Target, folder: Path | None) -> dict[str, KernelChoice]:
-    kernels = plan.distinct_kernels
-    defaults = {key: _default_schedule(kernel, target) for key, kernel in kernels.items()}
-    banked = look_up([kernel.workload for kernel in kernels.values()], target, folder)
-    return {
-        key: KernelChoice(found.schedule or defaults[key], found.cost_us, found.miss)
-        for key, found in banked.items()
+    variants = Variants(fuse_graph(import_model(model, options.input_shape), target))
+    _require_runnable(variants.plain.plan)
+    for kernel in variants.plain.plan.distinct_kernels.values():
+        _default_schedule(kernel, target)
+    with open_bank(bank_folder) as bank:
+        prices = Prices(bank, target)
+        plan = variants.best(prices).plan
+        banked = prices.choices(kernel.workload for kernel in plan.kernels)
+    choices = {
+        key: KernelChoice(
+            banked[key].schedule or _default_schedule(kernel, target),
+            banked[key].cost_us,
+            banked[key].miss,
+        )
+        for key, kernel in plan.distinct_kernels.items()
     }
+    require_room(memory_use(plan, target, {key: c.schedule for key, c in choices.items()}), target)
+    weights = {tensor: _stored_weight(plan, tensor) for tensor in plan.constants}
+    warn_of_host_steps(plan)
+    return CompiledModel(Build(plan, target, target.stamp, choices, weights))
 
 
 def _default_schedule(kernel: Kernel, target: Target) -> Schedule:
@@ -105,7 +102,7 @@ def _require_runnable(plan: Plan) -> None:
         )
 
 
-def _warn_of_host_steps(plan: Plan) -> None:
+def warn_of_host_steps(plan: Plan) -> None:
     if steps := plan.host_steps:
         logger.warning(
             "%d operator(s) are left to the host, and are not tuned:\n%s",

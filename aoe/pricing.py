@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from math import fsum
 
 from aoe.kernels.graph import Value
+from aoe.kernels.plan import CONVERSION, HostStep, Kernel, Plan
 from aoe.kernels.target import Target
-from aoe.plan import CONVERSION, HostStep, Kernel, Plan
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,7 +22,6 @@ class StepTime:
 class PlanTime:
     total_us: float
     """The steps, and the host's cost of starting an inference and waiting for it."""
-    bound_us: float
     steps: tuple[StepTime, ...]
 
 
@@ -36,12 +35,14 @@ def price_plan(plan: Plan, target: Target, kernel_us: Mapping[str, float]) -> Pl
         elif isinstance(step, HostStep):
             moved = sum(plan.tensors[tensor].nbytes for tensor in (*step.inputs, *step.outputs))
             steps.append(StepTime(step.name, step.type, target.host_cost(moved), None))
+    return PlanTime(target.inference_us + fsum(step.us for step in steps), tuple(steps))
 
+
+def roofline_us(uncut: Plan, target: Target) -> float:
     # One roofline for the whole model: another plan might overlap one layer's traffic with
     # another layer's work, so a sum of the layers' rooflines would not be a bound.
-    multiply_adds = sum(kernel.workload.multiply_adds for kernel in plan.kernels)
-    bound_us = target.bound(multiply_adds, _unavoidable_bytes(plan))
-    return PlanTime(target.inference_us + fsum(step.us for step in steps), bound_us, tuple(steps))
+    multiply_adds = sum(kernel.workload.multiply_adds for kernel in uncut.kernels)
+    return target.bound(multiply_adds, _unavoidable_bytes(uncut))
 
 
 def _unavoidable_bytes(plan: Plan) -> int:

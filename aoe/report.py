@@ -10,6 +10,8 @@ Source = Literal["searched", "bank", "default"]
 
 @dataclass(frozen=True, slots=True)
 class OperatorReport:
+    """All the kernels of one node. A conversion that only one plan has takes 0 in the other."""
+
     name: str
     type: str
     default_us: float
@@ -19,11 +21,21 @@ class OperatorReport:
 
 @dataclass(frozen=True, slots=True)
 class TaskCounts:
-    """A task is a distinct workload."""
+    """A task is a distinct workload, or a search over the whole graph."""
 
     total: int
     run: int
     reused: int
+
+
+@dataclass(frozen=True, slots=True)
+class GroupReport:
+    """The kernels from node `first` to node `last` run in pieces, which are cut along `axis`."""
+
+    first: str
+    last: str
+    axis: int
+    sizes: list[int]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,6 +50,9 @@ class TuningReport:
     evaluations: int
     tasks: TaskCounts
     operators: list[OperatorReport]
+    groups: list[GroupReport]
+    left: list[str]
+    """The tasks that the time budget left unfinished."""
 
     def to_json(self) -> dict[str, Any]:
         """One entry of `models` in the output of `aoe tune --json`."""

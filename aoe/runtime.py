@@ -11,10 +11,12 @@ import numpy as np
 from aoe.compiled_file import Build
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError, ShapeError
-from aoe.kernels.formats import Array
+from aoe.kernels.formats import Array, Layout
+from aoe.kernels.plan import HostStep, Join, Kernel, Part, Plan, PlanStep
+from aoe.kernels.strips import Strip
 from aoe.kernels.target import Executable
 from aoe.kernels.workload import TensorType
-from aoe.plan import HostStep, Kernel, Plan, PlanStep
+from aoe.memory import plan_arena
 
 Observer: TypeAlias = Callable[[PlanStep, int, Any], None]
 """Is shown a step, one of its output tensors, and that tensor in its stored format."""
@@ -23,6 +25,7 @@ Observer: TypeAlias = Callable[[PlanStep, int, Any], None]
 class Runner:
     def __init__(self, build: Build) -> None:
         self._build = build
+        self._arena = plan_arena(build.plan)
         self._executables: dict[str, Executable] = {}
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
@@ -30,10 +33,11 @@ class Runner:
         live = {**self._build.weights, **accepted_inputs(plan, inputs)}
         last_use = {t: step for step in plan.steps for t in (*step.inputs, *step.outputs)}
         kept = set(plan.outputs.values())
+        homes = self._homes()
         for step in plan.steps:
             # As on the chip, an overflow gives infinity and no warning.
             with np.errstate(all="ignore"):
-                results = self._run_step(step, [live[tensor] for tensor in step.inputs])
+                results = self._run_step(step, [live[tensor] for tensor in step.inputs], homes)
             for tensor, result in zip(step.outputs, results, strict=True):
                 live[tensor] = result
                 if observe is not None:
@@ -44,15 +48,35 @@ class Runner:
         # An output may be a view of an input or of a weight, which the caller must not alter.
         return {name: copy(live[tensor]) for name, tensor in plan.outputs.items()}
 
-    def _run_step(self, step: PlanStep, operands: Sequence[Any]) -> Sequence[Any]:
+    def _homes(self) -> dict[int, Array]:
+        """Where each kernel writes, in one block of memory that is laid out as planned."""
+        plan, homes = self._build.plan, {}
+        memory = np.empty(self._arena.nbytes, np.uint8)
+        for step in reversed(plan.steps):
+            if isinstance(step, Kernel | Join) and (tensor := step.outputs[0]) not in homes:
+                layout = plan.tensors[tensor].type.layout
+                offset = self._arena.offsets[tensor]
+                homes[tensor] = np.ndarray(layout.stored_shape, layout.dtype, memory, offset)
+                for piece in step.inputs if isinstance(step, Join) else ():
+                    homes[piece] = _strip_of(homes[tensor], layout, plan.tensors[piece].strip)
+        return homes
+
+    def _run_step(
+        self, step: PlanStep, operands: Sequence[Any], homes: Mapping[int, Array]
+    ) -> Sequence[Any]:
+        tensors = self._build.plan.tensors
         if isinstance(step, Kernel):
-            return [self._run_kernel(step, operands)]
+            homes[step.outputs[0]][...] = self._run_kernel(step, operands)
+        if isinstance(step, Kernel | Join):
+            return [homes[step.outputs[0]]]
+        if isinstance(step, Part):
+            return [_strip_of(operands[0], tensors[step.inputs[0]].type.layout, step.strip)]
         if isinstance(step, HostStep):
             from aoe.host import run_on_host
 
-            return run_on_host(step.program, operands)
-        layout = self._build.plan.tensors[step.outputs[0]].type.layout
-        return [operands[0].reshape(layout.stored_shape)]
+            # A result may be a view of an operand, whose memory will be used again.
+            return run_on_host(step.program, [copy(operand) for operand in operands])
+        return [operands[0].reshape(tensors[step.outputs[0]].type.layout.stored_shape)]
 
     def _run_kernel(self, kernel: Kernel, operands: Sequence[Array]) -> Array:
         where = f"Node '{kernel.name}' ({kernel.type})"
@@ -70,6 +94,10 @@ class Runner:
             target.space(workload).check(schedule)
             self._executables[workload.key] = target.build(workload, schedule)
         return self._executables[workload.key]
+
+
+def _strip_of(stored: Array, layout: Layout, strip: Strip | None) -> Array:
+    return stored if strip is None else stored[layout.blocks(strip.box(layout.shape))]
 
 
 def accepted_inputs(plan: Plan, inputs: Mapping[str, Any]) -> dict[int, Any]:

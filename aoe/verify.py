@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from aoe.compiled import CompiledModel
 from aoe.compiled_file import Build
 from aoe.kernels.errors import KernelError
-from aoe.plan import Plan, PlanStep
+from aoe.kernels.formats import slices_of
+from aoe.kernels.plan import Part, Plan, PlanStep
 from aoe.runtime import Runner, accepted_inputs
 from aoe.verify_compare import Agreement, compare, rank
 from aoe.verify_inputs import seeded_inputs
@@ -120,10 +121,12 @@ def _compare_layers(
 
     def observe(step: PlanStep, number: int, stored: Any) -> None:
         tensor = plan.tensors[number]
-        if tensor.name in expected:
+        if tensor.name in expected and not isinstance(step, Part):
             values = tensor.type.layout.unpack(stored) if tensor.is_array else stored
-            agreement = compare(values, expected[tensor.name])
-            layers.append(Layer(step.name, step.type, tensor.name, agreement))
+            wanted = expected[tensor.name]
+            if tensor.strip is not None:
+                wanted = wanted[slices_of(tensor.strip.box(wanted.shape))]
+            layers.append(Layer(step.name, step.type, tensor.name, compare(values, wanted)))
 
     for name, values in runner.run(inputs, observe).items():
         layers.append(Layer(name, "output", name, compare(values, expected[name])))
@@ -135,4 +138,4 @@ def _count_compared(plan: Plan, layers: Sequence[Layer]) -> int:
     buffers = plan.buffers()
     seen = {buffers[i] for i, tensor in enumerate(plan.tensors) if tensor.name in names}
     seen.update(buffers[tensor] for tensor in plan.outputs.values())
-    return sum(kernel.outputs[0] in seen for kernel in plan.kernels)
+    return sum(buffers[kernel.outputs[0]] in seen for kernel in plan.kernels)

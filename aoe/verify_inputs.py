@@ -6,9 +6,9 @@ import numpy as np
 
 from aoe.errors import InputError
 from aoe.kernels.formats import Array, Shape, is_float
+from aoe.kernels.plan import Join, Kernel, Part, Plan, View
 from aoe.kernels.primitives import Gather, Map, Move
 from aoe.kernels.workload import TensorType
-from aoe.plan import Kernel, Plan, View
 
 
 def seeded_inputs(plan: Plan, seed: int) -> dict[str, Array]:
@@ -58,7 +58,9 @@ def _index_limits(plan: Plan) -> dict[int, int]:
         if isinstance(step, Kernel) and isinstance(head := step.workload.head.primitive, Gather):
             table, indices = step.workload.head.arguments
             restrict([step.inputs[indices]], step.workload.shapes[table][head.axis])
-        keeps_values = isinstance(step, View) or (isinstance(step, Kernel) and _only_moves(step))
+        keeps_values = isinstance(step, View | Part | Join) or (
+            isinstance(step, Kernel) and _only_moves(step)
+        )
         if keeps_values and step.outputs[0] in limits:
             restrict(step.inputs, limits[step.outputs[0]])
     return limits

@@ -9,7 +9,7 @@ import onnxruntime
 
 from aoe.errors import InputError
 from aoe.importer import ModelSource, read_model
-from aoe.plan import Plan
+from aoe.kernels.plan import Plan
 
 _IR_VERSIONS = (4, 10)
 """Older files must list weights as inputs; newer ones may be ahead of ONNX Runtime."""

@@ -27,3 +27,9 @@ class EmptySpaceError(KernelError):
 
 class ProgramError(KernelError):
     """A tile program overflowed a buffer, raced, deadlocked or computed wrong numbers."""
+
+    @property
+    def cause(self) -> str:
+        """The kind of fault, by which failures are counted."""
+        kinds = (kind for kind in ("overflow", "race", "deadlock") if kind in str(self))
+        return next(kinds, "wrong results")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
 from types import EllipsisType
-from typing import Any, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,10 +23,15 @@ Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[tuple[int, int], ...]
 """A half-open range of positions on each axis."""
 Index: TypeAlias = tuple[slice | EllipsisType, ...]
-Format: TypeAlias = Literal["ND", "NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ"]
+Format: TypeAlias = Literal[
+    "ND", "NHWC", "NC1HWC0", "NC1HWC0_C04", "FRACTAL_Z", "FRACTAL_Z_C04", "FRACTAL_NZ"
+]
+"""ND is row-major, so for an image it is NCHW."""
 
 BLOCK_BYTES = 32
 FRACTAL_ROWS = 16
+FEW_CHANNELS = 4
+"""The lanes of the C04 formats, which spare an RGB image most of its padding."""
 
 
 def whole(shape: Sequence[int]) -> Box:
@@ -58,6 +63,9 @@ class Layout:
     lane_axis: int | None
     lanes: int
     row_axis: int | None
+
+    is_tileable: ClassVar[bool] = True
+    """Whether kernels can read and write parts of it. If not, it is only for constants."""
 
     def resized(self, shape: Shape) -> Layout:
         return layout_of(shape, self.dtype, self.format)
@@ -175,6 +183,35 @@ class Layout:
         return stored.transpose(axes)
 
 
+class _FewChannelWeights(Layout):
+    """FRACTAL_Z_C04: a fractal matrix of outputs by taps, with four channels to a tap."""
+
+    __slots__ = ()
+    is_tileable = False
+
+    @property
+    def _matrix(self) -> Layout:
+        depth = prod(self.shape[2:]) * FEW_CHANNELS
+        return layout_of((self.shape[0], depth), self.dtype, "FRACTAL_NZ")
+
+    @property
+    def stored_shape(self) -> Shape:
+        return self._matrix.stored_shape
+
+    @property
+    def is_row_major(self) -> bool:
+        return False
+
+    def pack(self, values: Array, stored: Array | None = None) -> Array:
+        taps = np.zeros((self.shape[0], *self.shape[2:], FEW_CHANNELS), values.dtype)
+        taps[..., : self.shape[1]] = np.moveaxis(values, 1, -1)
+        return self._matrix.pack(taps.reshape(self._matrix.shape), stored)
+
+    def unpack(self, stored: Array) -> Array:
+        taps = self._matrix.unpack(stored).reshape(self.shape[0], *self.shape[2:], FEW_CHANNELS)
+        return np.moveaxis(taps[..., : self.shape[1]], -1, 1)
+
+
 @lru_cache(maxsize=8192)
 def layout_of(shape: Shape, dtype: str, format: Format = "ND") -> Layout:
     itemsize = np.dtype(dtype).itemsize
@@ -185,6 +222,12 @@ def layout_of(shape: Shape, dtype: str, format: Format = "ND") -> Layout:
             return Layout(shape, dtype, format, itemsize, axes, None, 1, None)
         case "NC1HWC0":
             return Layout(shape, dtype, format, itemsize, axes, 1, lanes, None)
+        case "NHWC":
+            return Layout(shape, dtype, format, itemsize, (0, *axes[2:], 1), None, 1, None)
+        case "NC1HWC0_C04":
+            return Layout(shape, dtype, format, itemsize, axes, 1, FEW_CHANNELS, None)
+        case "FRACTAL_Z_C04":
+            return _FewChannelWeights(shape, dtype, format, itemsize, axes, None, 1, None)
         case "FRACTAL_Z":
             return Layout(shape, dtype, format, itemsize, (*axes[1:], 0), 1, lanes, 0)
         case "FRACTAL_NZ":
@@ -211,6 +254,8 @@ class Tensor:
     def read(self, box: Box) -> Array:
         if 0 in extents_of(box):
             return np.empty(extents_of(box), self.layout.dtype)
+        if not self.layout.is_tileable:
+            return self.values()[slices_of(box)]
         hull, inside = self._hull(box)
         return hull.values()[inside]
 

@@ -49,6 +49,15 @@ class Space(Protocol):
     def neighbours(self, schedule: Schedule) -> Table:
         """The schedule, then the legal ones that are a step away from it; all estimated."""
 
+    def widened(self) -> Space:
+        """A space with more knobs, or more values, that is too dear to search by default.
+
+        `check` and `Target.cost` accept the schedules of both.
+        """
+
+    def adapted(self, schedule: Schedule) -> Table:
+        """The schedule here that is most like one of another workload; no row if none fits."""
+
     def estimate(self, table: Table) -> Column:
         """Microseconds for each row, in closed form."""
 
@@ -75,6 +84,10 @@ class Target(Protocol):
         """Room for tensors that stay on the chip between kernels."""
 
     @property
+    def memory_bytes(self) -> int:
+        """Room for a model's weights and tensors."""
+
+    @property
     def description(self) -> dict[str, Any]:
         """JSON from which `targets.restore_target` makes this target again."""
 
@@ -95,6 +108,12 @@ class Target(Protocol):
     def bound(self, multiply_adds: int, dram_bytes: int) -> float:
         """The roofline: microseconds that this work and traffic take at the rated peaks."""
 
+    def least_cost(self, dram_bytes: int) -> float:
+        """No kernel that moves this much to or from DRAM costs less."""
+
+    def workspace_bytes(self, workload: Workload, schedule: Schedule) -> int:
+        """Memory that the kernel needs beside its operands."""
+
     def host_cost(self, moved_bytes: int) -> float:
         """Microseconds for a host operator that reads and writes this much."""
 
@@ -104,5 +123,8 @@ class Target(Protocol):
     def fuses(self, workload: Workload) -> bool:
         """Whether these steps can run as one kernel. Formats, places and types are ignored."""
 
-    def format_choices(self, workload: Workload) -> list[FormatChoice]:
-        """The ways in which a kernel can take its operands, the target's favourite first."""
+    def format_choices(self, workload: Workload, *, wide: bool = False) -> list[FormatChoice]:
+        """The ways in which a kernel can take its operands, the target's favourite first.
+
+        `wide` adds those that only a search should pick.
+        """

@@ -5,8 +5,8 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -154,6 +154,14 @@ class Workload:
         except (KernelError, LookupError, TypeError, ValueError, ArithmeticError) as error:
             raise ShapeError(f"not a valid workload ({error})") from None
         return workload
+
+
+@lru_cache(maxsize=4096)
+def placed(workload: Workload, places: tuple[Place, ...]) -> Workload:
+    """Equal results are one object, whose key is worked out once."""
+    tensors = (*workload.inputs, workload.output)
+    *inputs, output = (replace(x, place=place) for x, place in zip(tensors, places, strict=True))
+    return Workload(tuple(inputs), workload.steps, output)
 
 
 def _step_from_json(fields: dict[str, Any]) -> Step:

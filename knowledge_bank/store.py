@@ -58,13 +58,18 @@ class Bank:
             found = self._select(connection) if connection else []
         return sorted(found, key=lambda record: record.identity)
 
-    def find(self, kind: str, target: str, structure: str, keys: list[str]) -> dict[str, Record]:
+    def find(
+        self, kind: str, target: str, structure: str, keys: list[str] | None = None
+    ) -> dict[str, Record]:
+        """Without `keys`, all the target's records of this kind."""
         columns = schema.records.c
         scope = (columns.kind == kind, columns.target == target, columns.structure == structure)
         found: list[Record] = []
         with self._reading() as connection:
             if connection is None:
                 return {}
+            if keys is None:
+                return {record.key: record for record in self._select(connection, *scope)}
             for start in range(0, len(keys), _KEYS_PER_QUERY):
                 wanted = columns.key.in_(keys[start : start + _KEYS_PER_QUERY])
                 found += self._select(connection, *scope, wanted)

@@ -14,6 +14,7 @@ def _keep_away_from_the_users_bank(tmp_path_factory):
     """Covers fixtures that are set up before `bank_folder`."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNE_BANK_PATH", str(tmp_path_factory.mktemp("bank")))
+        patch.setenv("ASCEND_WORK_PATH", str(tmp_path_factory.mktemp("work")))
         patch.delenv("REPEAT_TUNE", raising=False)
         yield
 
@@ -23,6 +24,14 @@ def bank_folder(tmp_path_factory, monkeypatch):
     """An empty TUNE_BANK_PATH for each test."""
     folder = tmp_path_factory.mktemp("bank")
     monkeypatch.setenv("TUNE_BANK_PATH", str(folder))
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def work_folder(tmp_path_factory, monkeypatch):
+    """An empty ASCEND_WORK_PATH for each test."""
+    folder = tmp_path_factory.mktemp("work")
+    monkeypatch.setenv("ASCEND_WORK_PATH", str(folder))
     return folder
 
 

@@ -1,5 +1,6 @@
 """Small ONNX models, inputs for them, and ONNX Runtime's answers."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,8 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+
+from aoe.kernels.targets import preset_text
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 SHARED_MODELS = [
@@ -160,3 +163,43 @@ def centred_cosine(a, b):
     a, b = (np.asarray(x, np.float64).ravel() for x in (a, b))
     a, b = a - a.mean(), b - b.mean()
     return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b)))
+
+
+def convolutions(*filters, channels=32):
+    """Side by side, so that each is the same workload in any model."""
+    b = ModelBuilder()
+    x = b.input("x", [1, channels, 14, 14])
+    return b.model(*(b.conv(x, channels, count, name=f"conv{count}") for count in filters))
+
+
+def write_chip(folder, **changes):
+    """Ascend310P3 with some values changed."""
+    text = preset_text("Ascend310P3")
+    for name, value in changes.items():
+        text, count = re.subn(rf"(?m)^{name} *=.*$", f"{name} = {value}", text)
+        assert count == 1
+    path = folder / "chip.toml"
+    path.write_text(text)
+    return path
+
+
+def residual_network(blocks=2, batch=4, side=32, prefix="", seed=0):
+    """A stem, blocks that widen and narrow again, and a pool."""
+    b = ModelBuilder(seed=seed)
+    x = b.node("Relu", b.conv(b.input(f"{prefix}x", [batch, 3, side, side]), 3, 32))
+    for block in range(blocks):
+        wide = b.node("Relu", b.conv(x, 32, 128, kernel=1, name=f"{prefix}widen{block}"))
+        x = b.node("Relu", b.node("Add", x, b.conv(wide, 128, 32, name=f"{prefix}narrow{block}")))
+    return b.model(b.node("GlobalAveragePool", x))
+
+
+def attention(batch=1, heads=2, length=256):
+    b = ModelBuilder()
+    q, k, v = (b.input(name, [batch, heads, length, 32]) for name in "qkv")
+    scores = b.node("MatMul", q, b.node("Transpose", k, perm=[0, 1, 3, 2]))
+    return b.model(b.node("MatMul", b.node("Softmax", scores), v))
+
+
+def cramped_chip(folder, **changes):
+    """Small models overflow its L2, and pay dearly for it."""
+    return write_chip(folder, **{"l2_mib": 1, "dram_gb_per_s": 20, "launch_us": 1} | changes)

@@ -8,19 +8,18 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from model_builders import save
+from model_builders import convolutions, save, write_chip
 from processes import AOE, finish
-from test_tuning import convolutions, write_chip
 
 import aoe
-from aoe.bank import look_up
+from aoe.bank import Prices, open_bank
+from aoe.job.tuning import Setting, tune_model
 from aoe.kernels.errors import ProgramError
 from aoe.kernels.targets import find_target
 from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.store import Bank
 from aoe.options import TuningOption
-from aoe.tuning import tune_model
 
 MODEL = convolutions(96)
 TARGET = find_target("Ascend310P3")
@@ -30,7 +29,7 @@ DATA = Path(__file__).parent / "data"
 @pytest.fixture(scope="module")
 def tuned(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tuned")
-    return folder, tune_model(MODEL, TuningOption(), bank_folder=folder)
+    return folder, tune_model(MODEL, TuningOption(), Setting(folder))
 
 
 @pytest.fixture(scope="module")
@@ -83,7 +82,8 @@ def with_knobs(line, knobs):
 
 
 def choice_for(line, target=TARGET):
-    return look_up([workload_of(line)], target)[line["key"]]
+    with open_bank() as bank:
+        return Prices(bank, target).choices([workload_of(line)])[line["key"]]
 
 
 def execute(folder, script):
@@ -127,7 +127,7 @@ def test_export_writes_a_file_but_never_over_the_bank(cli, good, take, bank_fold
 
 
 @pytest.mark.parametrize(
-    "changes", [{"key": "0" * 24}, {"workload": {}}, {"kind": "graph"}, {"cost_us": None}]
+    "changes", [{"key": "0" * 24}, {"workload": {}}, {"kind": "other"}, {"cost_us": None}]
 )
 def test_one_bad_line_stops_the_whole_import(lines, good, take, exported, changes):
     result = take(*lines, good | changes)

@@ -11,10 +11,15 @@ from aoe.importer import import_model
 from aoe.kernels.primitives import MatMul, Transpose
 from aoe.kernels.targets import find_target
 from aoe.passes.places import assign_places
-from aoe.pipeline import plan_graph
-from aoe.pricing import price_plan
+from aoe.pipeline import fuse_graph
+from aoe.pricing import price_plan, roofline_us
+from aoe.variants import Variants
 
 TARGET = find_target("Ascend310P3")
+
+
+def plan_graph(graph, target):
+    return Variants(fuse_graph(graph, target)).plain.plan
 
 
 def plan_of(model):
@@ -183,7 +188,7 @@ def test_the_bound_counts_the_work_and_only_unavoidable_bytes():
             return multiply_adds, dram_bytes
 
     time = price_plan(plan, Recording(), dict.fromkeys(plan.distinct_kernels, 2.0))
-    assert time.bound_us == (5 * 3 * 16, 3 * 16 * 4 + 5 * 3 * 2 + 5 * 16 * 4)
+    assert roofline_us(plan, Recording()) == (5 * 3 * 16, 3 * 16 * 4 + 5 * 3 * 2 + 5 * 16 * 4)
     assert time.total_us == 7 + 2 * len(plan.kernels)
 
 

@@ -1,70 +1,85 @@
 """Random graphs with branches, compiled and run, against ONNX Runtime."""
 
 import numpy as np
-from hypothesis import HealthCheck, given, settings
+import pytest
+from hypothesis import given, settings
 from hypothesis import strategies as st
-from model_builders import ModelBuilder, run_onnxruntime, structured_inputs
+from model_builders import run_onnxruntime, structured_inputs
+from random_graphs import SEEDED, models
+from workloads import npu
 
 import aoe
-
-UNARY = ["Relu", "Tanh", "Sigmoid", "Neg", "Softplus", "Atan"]
-
-
-def grow(draw, b, tensors):
-    """A new tensor of rank 4, and its shape."""
-    x, shape = draw(st.sampled_from(tensors))
-    n, c, h, w = shape
-    size = draw(st.sampled_from([1, 3, 16, 20]))
-    match draw(st.sampled_from(range(12))):
-        case 0:
-            return b.conv(x, c, size, kernel=draw(st.sampled_from([1, 3]))), (n, size, h, w)
-        case 1:
-            return b.conv(x, c, c, group=c), shape
-        case 2:
-            return b.batch_norm(x, c), shape
-        case 3:
-            return b.node(draw(st.sampled_from(UNARY)), x), shape
-        case 4 | 5:
-            fitting = [
-                t for t, s in tensors if all(a in (1, z) for a, z in zip(s, shape, strict=True))
-            ]
-            operator = draw(st.sampled_from(["Add", "Mul", "Max"]))
-            return b.node(operator, x, draw(st.sampled_from(fitting))), shape
-        case 6:
-            order = draw(st.permutations(range(4)))
-            return b.node("Transpose", x, perm=order), tuple(shape[axis] for axis in order)
-        case 7:
-            new = tuple(draw(st.permutations(shape)))
-            return b.node("Reshape", x, b.constant(new)), new
-        case 8:
-            return b.node("MatMul", x, b.weight(w, size, scale=w**-0.5)), (n, c, h, size)
-        case 9:
-            return b.node("Softmax", x, axis=draw(st.integers(0, 3))), shape
-        case 10:
-            fitting = [(t, s[1]) for t, s in tensors if (s[0], *s[2:]) == (n, h, w)]
-            other, channels = draw(st.sampled_from(fitting))
-            return b.node("Concat", x, other, axis=1), (n, c + channels, h, w)
-    if draw(st.booleans()):
-        return b.node("GlobalAveragePool", x), (n, c, 1, 1)
-    return b.node("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4), shape
+from aoe.compiled import CompiledModel
+from aoe.compiled_file import Build, KernelChoice
+from aoe.importer import import_model
+from aoe.kernels.groups import Cut, Groups
+from aoe.passes.places import assign_places
+from aoe.pipeline import fuse_graph
+from aoe.tuners.subgraph import ways_to_cut
 
 
-@st.composite
-def models(draw):
-    b = ModelBuilder()
-    shape = tuple(draw(st.sampled_from(s)) for s in ([1, 2], [1, 3, 16, 18], [1, 5], [1, 4, 16]))
-    tensors = [(b.input("x", shape), shape)]
-    for _ in range(draw(st.integers(2, 9))):
-        tensors.append(grow(draw, b, tensors[-3:]))
-    extra = draw(st.lists(st.sampled_from(tensors[1:-1]), max_size=2, unique=True))
-    return b.model(*(name for name, _ in (tensors[-1], *extra)))
-
-
-@settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-@given(models())
-def test_a_random_graph_matches_onnx_runtime(model):
+def assert_matches_onnx_runtime(compiled, model):
     inputs = structured_inputs(model)
-    outputs = aoe.compile(model).run(inputs)
+    outputs = compiled.run(inputs)
     for name, expected in run_onnxruntime(model, inputs).items():
         tolerance = 0.01 * max(np.abs(expected).max(), 0.3)
         np.testing.assert_allclose(outputs[name], expected, atol=tolerance, strict=True)
+
+
+@settings(SEEDED, max_examples=60)
+@given(models())
+def test_a_random_graph_matches_onnx_runtime(model):
+    assert_matches_onnx_runtime(aoe.compile(model), model)
+
+
+def random_cuts(draw, groups):
+    cuts, stop = [], len(groups.plan.steps)
+    while stop:
+        result = groups.plan.tensors[groups.plan.steps[stop - 1].outputs[0]].type
+        ways = list(ways_to_cut(result, unequal=True)) if groups.can_gain(stop) else []
+        tried = draw(st.lists(st.sampled_from(ways), min_size=3, max_size=3)) if ways else []
+        starts = range(groups.earliest_start(stop), stop)
+        allowed = [
+            c for c in (Cut(s, stop, *way) for s in starts for way in tried) if groups.pieces(c)
+        ]
+        cuts += [draw(st.sampled_from(allowed))] if allowed else []
+        stop = cuts[-1].start if allowed else stop - 1
+    return cuts
+
+
+def check_random_formats_and_cuts(examples):
+    axes = []
+
+    @settings(SEEDED, max_examples=examples)
+    @given(models(([1, 2, 3], [3, 16, 18], [5, 12, 33], [4, 16])), st.data())
+    def check(model, data):
+        target = npu(data.draw(st.sampled_from(["Ascend310P3", "Ascend910B4"])))
+        layouts = fuse_graph(import_model(model, {}), target)
+        formats = [data.draw(st.sampled_from(layouts.choices(group))) for group in layouts.groups]
+        # Nothing stays in L2 by default, and any piece fits there.
+        groups = Groups(assign_places(layouts.plan(formats), 0), 1 << 30)
+        cuts = random_cuts(data.draw, groups)
+        axes.extend(cut.axis for cut in cuts)
+        plan = groups.cut_plan(cuts)
+        for kernel in plan.kernels:
+            types = [plan.tensors[tensor].type for tensor in (*kernel.inputs, *kernel.outputs)]
+            assert types == [*kernel.workload.inputs, kernel.workload.output]
+        kernels = plan.distinct_kernels.items()
+        choices = {k: KernelChoice(target.space(x.workload).default(), 1, None) for k, x in kernels}
+        weights = {
+            t: plan.tensors[t].type.layout.pack(v.elements().reshape(plan.tensors[t].type.shape))
+            for t, v in plan.constants.items()
+        }
+        assert_matches_onnx_runtime(CompiledModel(Build(plan, target, "", choices, weights)), model)
+
+    check()
+    assert min(axes.count(0), axes.count(2)) > examples / 10
+
+
+def test_random_formats_and_cuts_match_onnx_runtime():
+    check_random_formats_and_cuts(80)
+
+
+@pytest.mark.acceptance
+def test_many_random_formats_and_cuts_match_onnx_runtime():
+    check_random_formats_and_cuts(1000)

@@ -6,6 +6,7 @@ from workloads import conv, half, matmul, npu, softmax, square, workload_of
 from aoe.kernels import tables
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.primitives import Map
+from aoe.kernels.workload import placed
 from aoe.tuners.operator import tune_operator
 
 LONG = [
@@ -35,13 +36,17 @@ def test_one_tile_takes_the_sum_of_its_stages():
     workload = workload_of([half((4096,))], [(Map("relu"), 0)])
     load, work, store = 110 + 8192 / 114, 8 + 8192 / 256, 71 + 8192 / 114
     expected = (4 + load + work + store) / 1060 + 0.02
-    assert target.cost(workload, {"tile_0": 4096, "buffers": 1}) == pytest.approx(expected)
+    assert target.cost(workload, {"split_0": 1, "tile_0": 4096, "buffers": 1}) == pytest.approx(
+        expected
+    )
 
 
 def test_a_second_slot_hides_all_but_the_slowest_stage():
     target = npu("Ascend910A", cores=1)
     workload = workload_of([half((1 << 22,))], [(Map("exp"), 0)])
-    single, double = (target.cost(workload, {"tile_0": 1 << 14, "buffers": n}) for n in (1, 2))
+    single, double = (
+        target.cost(workload, {"split_0": 1, "tile_0": 1 << 14, "buffers": n}) for n in (1, 2)
+    )
     work = 8 + (1 << 14) / 32
     load = target.chip.overheads.load_cycles + (1 << 15) / 110
     store = target.chip.overheads.store_cycles + (1 << 15) / target.chip.rates.store
@@ -58,11 +63,11 @@ def test_a_large_product_nears_the_peak():
 
 def test_work_runs_in_whole_waves():
     target = npu("Ascend910B4")
-    full, one_more = (matmul((n, 128, 256), (n, 256, 16)) for n in (20, 21))
+    full, one_more = (placed(matmul((n, 256, 1024), (n, 1024, 256)), ("l2",) * 3) for n in (20, 21))
 
     def by_batch(workload):
         space = target.space(workload)
         knobs = space.settle(dict.fromkeys(space.levels[0], 1) | {"split_0": 20}).knobs
-        return target.lower(workload, {knob: int(value) for knob, value in knobs.items()})
+        return target.cost(workload, {knob: int(value) for knob, value in knobs.items()})
 
-    assert [by_batch(w).phases[0].splits[0] for w in (full, one_more)] == [20, 11]
+    assert by_batch(one_more) > 1.5 * by_batch(full)

@@ -5,8 +5,9 @@ from math import prod
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from random_graphs import SEEDED
 from workloads import conv, half, matmul, npu, random_inputs, softmax, square, workload_of
 
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, ProgramError
@@ -15,6 +16,7 @@ from aoe.kernels.npu.proof import prove
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.primitives import (
     Concat,
+    Conv,
     Gather,
     Map,
     Pad,
@@ -77,7 +79,7 @@ shapes = st.lists(sizes, min_size=3, max_size=4).filter(lambda shape: prod(shape
 
 
 def in_some_format(draw, target, workload):
-    inputs, output = draw(st.sampled_from(target.format_choices(workload)))
+    inputs, output = draw(st.sampled_from(target.format_choices(workload, wide=True)))
     formats = [draw(st.sampled_from(offered)) for offered in inputs]
     operands = [replace(x, format=f) for x, f in zip(workload.inputs, formats, strict=True)]
     return Workload(tuple(operands), workload.steps, replace(workload.output, format=output))
@@ -139,12 +141,13 @@ def vector_workloads(draw, target):
 def legal_schedule(draw, space):
     """Random knobs, made canonical; those that do not fit are halved until they do."""
     try:
-        knobs = list(space.default())
+        space.default()
     except EmptySpaceError:
         assume(False)
+    knobs = [knob for level in space.levels for knob in level]
     large = st.sampled_from([1, 7, 16, 32, 48, 64, 100, 144, 300, 1000])
     small = st.integers(0, 3)
-    is_count = ("split", "hold", "buffers", "outer")
+    is_count = ("split", "hold", "buffers", "outer", "order")
     wishes = {k: draw(small if any(word in k for word in is_count) else large) for k in knobs}
     for turn in range(200):
         schedule = {knob: int(value) for knob, value in space.settle(wishes).knobs.items()}
@@ -160,7 +163,10 @@ def legal_schedule(draw, space):
 def check_a_random_schedule(data):
     target = data.draw(st.sampled_from(TARGETS))
     workload = data.draw(convolutions() | matmuls() | vector_workloads(target))
-    schedule = legal_schedule(data.draw, target.space(workload))
+    if isinstance(workload.head.primitive, Conv):
+        workload = in_some_format(data.draw, target, workload)
+    space = target.space(workload)
+    schedule = legal_schedule(data.draw, space.widened() if data.draw(st.booleans()) else space)
     arrays = random_inputs(workload)
     stored = [x.layout.pack(array) for x, array in zip(workload.inputs, arrays, strict=True)]
     layout, expected = workload.output.layout, workload.evaluate(arrays)
@@ -175,9 +181,6 @@ def check_a_random_schedule(data):
     assert target.cost(workload, schedule) == pytest.approx(in_full, rel=0.01)
     needed = sum(map(workload.bytes_needed, range(len(arrays)))) + expected.nbytes
     assert in_full > target.bound(workload.multiply_adds, needed)
-
-
-SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 
 
 @settings(SEEDED, max_examples=400)

@@ -8,9 +8,10 @@ import signal
 import sys
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import pytest
-from model_builders import ModelBuilder, filled_model, save, small_cnn
+from model_builders import ModelBuilder, convolutions, filled_model, save, small_cnn, write_chip
 from processes import (
     AOE,
     bound_by_permissions,
@@ -23,29 +24,10 @@ from processes import (
 )
 
 import aoe
-from aoe import search
-from aoe.kernels.targets import preset_text
+from aoe.job import search
+from aoe.job.tuning import Setting, tune_model
 from aoe.knowledge_bank.store import Bank
 from aoe.options import TuningOption
-from aoe.tuning import tune_model
-
-
-def convolutions(*filters, channels=32):
-    """Side by side, so that each is the same workload in any model."""
-    b = ModelBuilder()
-    x = b.input("x", [1, channels, 14, 14])
-    return b.model(*(b.conv(x, channels, count, name=f"conv{count}") for count in filters))
-
-
-def write_chip(folder, **changes):
-    """Ascend310P3 with some values changed."""
-    text = preset_text("Ascend310P3")
-    for name, value in changes.items():
-        text, count = re.subn(rf"(?m)^{name} *=.*$", f"{name} = {value}", text)
-        assert count == 1
-    path = folder / "chip.toml"
-    path.write_text(text)
-    return path
 
 
 @pytest.fixture
@@ -95,7 +77,8 @@ def test_the_json_report(cli, tmp_path):
     ]
     times = ["default_us", "tuned_us"]
     assert list(report) == [
-        *("model", "target", "timing", *times, "bound_us", "evaluations", "tasks", "operators")
+        *("model", "target", "timing", *times, "bound_us", "evaluations", "tasks", "operators"),
+        *("groups", "left"),
     ]
     assert list(report.values())[:3] == ["model.onnx", "Ascend310P3", "simulated"]
     assert 0 < report["bound_us"] < report["tuned_us"] <= report["default_us"]
@@ -147,9 +130,8 @@ def test_each_distinct_workload_is_searched_once_and_the_costliest_first(searche
 
 def test_each_result_is_banked_at_once(model, bank):
     seen = []
-    tune_model(
-        model, TuningOption(), on_progress=lambda done, _: seen.append((done, len(bank.records())))
-    )
+    setting = Setting(on_progress=lambda done, _: seen.append((done, len(bank.records()))))
+    tune_model(model, TuningOption(), setting)
     assert seen == [(n, n) for n in range(len(bank.records()) + 1)]
 
 
@@ -261,7 +243,11 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_worker(cli, bank, tmp_path):
     wait_for(bank.records)
     workers = children_of(process.pid)
     os.killpg(process.pid, signal.SIGINT)
-    assert process.communicate() == ("", "interrupted\n")
+    stdout, stderr = process.communicate()
+    assert (stdout, stderr.splitlines()[-1]) == (
+        "",
+        f"  aoe tune --model {model} --jobs=2 --reload",
+    )
     assert (process.returncode, len(workers)) == (130, 2)
     assert not any(map(is_alive, workers))
     assert cli("bank", "verify", "--json").json["valid"] > 0
@@ -339,12 +325,16 @@ def test_tuning_imports_only_what_it_needs(model):
 @pytest.mark.acceptance
 def test_resnet50s_records_travel_and_serve_resnet101(cli, compile_, monkeypatch, tmp_path):
     resnet50, resnet101 = (filled_model(name, tmp_path) for name in ("resnet50", "resnet101"))
-    report = aoe.tune(resnet50)
+    shape = "image:1,3,224,224"
+    report, compile_ = (
+        aoe.tune(resnet50, input_shape=shape),
+        partial(compile_, resnet50, "--input_shape", shape),
+    )
     cli("bank", "export", "--output", tmp_path / "export")
     monkeypatch.setenv("TUNE_BANK_PATH", str(tmp_path / "empty"))
     assert cli("bank", "import", tmp_path / "export").status == 0
-    compiled, content = compile_(resnet50).json, (tmp_path / "out.aoem").read_bytes()
+    compiled, content = compile_().json, (tmp_path / "out.aoem").read_bytes()
     assert (compiled["bank"]["misses"], compiled["latency_us"]) == (0, report.tuned_us)
-    assert compile_(resnet50).json == compiled
+    assert compile_().json == compiled
     assert (tmp_path / "out.aoem").read_bytes() == content
-    assert aoe.tune(resnet101).evaluations == 0
+    assert aoe.tune(resnet101, input_shape=shape).evaluations == 0

@@ -7,7 +7,7 @@ import pytest
 from processes import children_of, is_alive, needs_proc, start, wait_for
 from worker_tasks import describe_process, die_unless_marked
 
-from aoe.workers import Crash, run_tasks
+from aoe.job.workers import Crash, run_tasks
 
 
 def test_one_process_is_this_one():
@@ -40,7 +40,7 @@ def test_busy_workers_end_with_a_script_that_has_no_main_guard(tmp_path, stop):
     script.write_text(f"""
 import pathlib, sys
 sys.path.append({str(Path(__file__).parent)!r})
-from aoe.workers import run_tasks
+from aoe.job.workers import run_tasks
 from worker_tasks import mark_and_hang
 list(run_tasks(mark_and_hang, [pathlib.Path(word) for word in sys.argv[1:]], 2))
 """)

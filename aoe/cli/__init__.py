@@ -22,7 +22,7 @@ from aoe.kernels.errors import KernelError
 COMMANDS = {
     "demo": "Tune, compile and verify a built-in ResNet-50.",
     "inspect": "Show a model's inputs, host operators and weights, and how to tune it.",
-    "tune": "Find the best schedule for each operator, and put it in the tune bank.",
+    "tune": "Find the best cuts, formats and tilings, and put them in the tune bank.",
     "compile": "Apply the tune bank to a model, and write a .aoem file.",
     "run": "Run a compiled model on the simulated chip.",
     "verify": "Compare a compiled model with its source, layer by layer.",
@@ -44,8 +44,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except AoeError as error:
         print_error(f"error: {error}")
         return error.exit_status
-    except KeyboardInterrupt:
-        print_error("interrupted")
+    except KeyboardInterrupt as interrupt:
+        print_error(". ".join(["interrupted", *interrupt.args]))
         return INTERRUPTED
     except BrokenPipeError:
         pass  # The reader has seen enough, as with `| head`.
@@ -69,7 +69,7 @@ def _dispatch(words: list[str]) -> int:
     command = import_module(f"aoe.cli.{name}")
     parser = _Parser(prog=f"aoe {name}", description=COMMANDS[name])
     command.add_arguments(parser)
-    status: int = command.run(parser.parse_args(rest))
+    status: int = command.run(parser.parse_args(rest, argparse.Namespace(words=rest)))
     return status
 
 

@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from aoe.bank import open_bank
-from aoe.bank_upkeep import Arrival, KnownChips, fault_of, refusal, state_of, take_in, workload_of
+from aoe.bank_upkeep import Arrival, KnownChips, describe, fault_of, refusal, state_of, take_in
 from aoe.cli import common
 from aoe.errors import BankError, InputError
 from aoe.files import replacing
-from aoe.kernels.errors import KernelError
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import line_of, read_lines
 from aoe.knowledge_bank.record import Record, canonical
@@ -214,8 +213,9 @@ def _selected(records: list[Record], arguments: Namespace) -> list[Record]:
 def _summary(record: Record, chips: KnownChips) -> dict[str, Any]:
     return {
         "key": record.key,
+        "kind": record.kind,
         "target": record.target,
-        "workload": _describe(record),
+        "workload": describe(record),
         "state": state_of(record, chips),
         "cost_us": record.cost_us,
         "default_us": record.default_us,
@@ -223,13 +223,6 @@ def _summary(record: Record, chips: KnownChips) -> dict[str, Any]:
     }
 
 
-def _describe(record: Record) -> str:
-    try:
-        return workload_of(record).describe()
-    except KernelError:
-        return "unreadable"
-
-
 def _print_reasons(reasons: list[tuple[Record, str]]) -> None:
     for record, reason in reasons:
-        common.print_text(f"{record.key} ({_describe(record)} on {record.target}): {reason}")
+        common.print_text(f"{record.key} ({describe(record)} on {record.target}): {reason}")

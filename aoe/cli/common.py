@@ -33,7 +33,9 @@ def add_option_flags(parser: ArgumentParser, names: Collection[str] | None = Non
     for name in names or [name for name in fields if name not in SEARCH_OPTIONS]:
         field = fields[name]
         default = f" (default: {field.default})" if field.default else ""
-        parser.add_argument(f"--{name}", help=f"{field.description}{default}")
+        switch: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "BOOL"}
+        settings = switch if field.annotation is bool else {}
+        parser.add_argument(f"--{name}", help=f"{field.description}{default}", **settings)
 
 
 def options_from(arguments: Namespace) -> TuningOption:

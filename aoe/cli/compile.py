@@ -1,12 +1,14 @@
 """`aoe compile`."""
 
 from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from aoe.cli import common
-from aoe.compiled import CompiledModel, time_of
+from aoe.compiled import CompiledModel, memory_of, time_of
 from aoe.errors import InputError
+from aoe.kernels.plan import Join
 from aoe.pipeline import compile_model
 
 _SUFFIX = ".aoem"
@@ -47,7 +49,7 @@ def _output_path(given: str) -> str:
 
 
 def _summary(model: CompiledModel, output: str) -> dict[str, Any]:
-    time = time_of(model.build)
+    time, memory = time_of(model.build), memory_of(model.build)
     host_operators = [
         {"name": step.name, "type": step.type, "us": step.us, "share": step.us / time.total_us}
         for step in time.steps
@@ -60,6 +62,8 @@ def _summary(model: CompiledModel, output: str) -> dict[str, Any]:
         "latency_us": time.total_us,
         "bank": {"hits": model.bank_hits, "misses": model.bank_misses},
         "host_operators": host_operators,
+        "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
+        "memory_bytes": {**asdict(memory), "peak": memory.peak},
     }
 
 
@@ -77,7 +81,15 @@ def _print_summary(summary: dict[str, Any]) -> None:
         f"Wrote {summary['output']} for {summary['target']}: "
         f"{summary['latency_us']:,.1f} us an inference ({timing})."
     )
+    memory = {
+        name: f"{nbytes / 2**20:,.1f} MiB" for name, nbytes in summary["memory_bytes"].items()
+    }
+    common.print_text(
+        f"Memory: {memory['peak']} at the peak, of which weights are {memory['weights']}."
+    )
     line = f"Tune bank: {bank['hits']} hit(s), {bank['misses']} miss(es)."
+    if summary["groups"]:
+        line += f" {summary['groups']} group(s) of kernels run in pieces."
     if bank["misses"]:
         line += " Misses run the default schedule; `aoe tune` finds better ones."
         line += "" if "reasons" in bank else " --explain gives each reason."

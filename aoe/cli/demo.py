@@ -24,7 +24,7 @@ def run(arguments: Namespace) -> int:
     _announce(f"1. Tuning ResNet-50 (seeded weights, batch 1) for {chip}, in a temporary bank")
     model = resnet50()
     with TemporaryDirectory(prefix="aoe-demo-") as folder:
-        print_report(tune_with_progress(model, options, bank_folder=Path(folder)))
+        print_report(tune_with_progress(model, options, Path(folder)))
         _announce("\n2. Compiling it with that bank")
         compiled = compile_model(model, options, Path(folder))
     common.print_text(

@@ -75,9 +75,20 @@ class HostFallback:
                     hints[name] = numpy_helper.from_array(value.elements(), name)
         if any(type_.WhichOneof("value") is None for type_ in types.values()):
             return {}
-        return onnx.shape_inference.infer_node_outputs(
-            schema, node, types, hints, opset_imports=self._opset_imports()
+        infer = partial(
+            onnx.shape_inference.infer_node_outputs,
+            schema,
+            node,
+            types,
+            opset_imports=self._opset_imports(),
         )
+        try:
+            return infer(hints)
+        except onnx.shape_inference.InferenceError as error:
+            # ONNX cannot read some types that its own schemas allow, such as Pad's int32 axes.
+            if "ParseData" not in str(error):
+                raise
+            return infer({})
 
     def _assumed_type(self, name: str, inputs: Mapping[str, Value]) -> onnx.TypeProto:
         """What a custom operator probably gives, so that the rest of the model can be tuned."""

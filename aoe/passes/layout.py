@@ -1,51 +1,87 @@
 """Give each tensor a format and an element type, and add the conversions that these need."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 from aoe.kernels.formats import Format
 from aoe.kernels.graph import Graph, HostProgram, Node, Origin, Value
+from aoe.kernels.plan import CONVERSION, HostStep, Kernel, Plan, PlanStep, PlanTensor, View
 from aoe.kernels.primitives import Conv, MatMul, Reshape
 from aoe.kernels.target import FormatChoice, Target
-from aoe.kernels.workload import TensorType, Workload
+from aoe.kernels.workload import TensorType, Workload, digest
 from aoe.passes.fusion import Group
-from aoe.plan import CONVERSION, HostStep, Kernel, Plan, PlanStep, PlanTensor, View
 
 
-def lay_out(graph: Graph, stages: Sequence[Group | Node], target: Target) -> Plan:
-    """Each kernel in turn takes the formats that need the fewest converted bytes."""
-    builder = _PlanBuilder(graph, stages, target)
-    inputs = {name: builder.declare(v, _own_type(v)) for name, v in graph.inputs.items()}
-    for stage in stages:
-        if isinstance(stage, Group):
-            builder.add_kernel(stage)
-        elif isinstance(stage.operation, HostProgram):
-            builder.add_host_step(stage, stage.operation)
-        else:
-            builder.add_reshape(stage)
-    outputs = {name: builder.obtain(v, [_own_type(v)]) for name, v in graph.outputs.items()}
-    return Plan(tuple(builder.tensors), tuple(builder.steps), inputs, outputs, builder.constants)
+class Layouts:
+    """The plans that one fused graph can have. They differ in the formats that kernels take."""
 
-
-class _PlanBuilder:
     def __init__(self, graph: Graph, stages: Sequence[Group | Node], target: Target) -> None:
+        self.graph, self.stages, self.target = graph, stages, target
+        self.groups = [stage for stage in stages if isinstance(stage, Group)]
+        self.exported = _seen_by_the_host(graph)
+
+    def plan(self, choices: Sequence[FormatChoice] | None = None) -> Plan:
+        """By default, each kernel in turn takes the formats that convert the fewest bytes."""
+        graph, builder = self.graph, PlanBuilder(self.exported)
+        usual = {group.output: self.target.format_choices(group.workload) for group in self.groups}
+        readable = _readable_formats(graph, self.stages, usual)
+        given = iter(choices or ())
+        inputs = {name: builder.declare(v, own_type(v)) for name, v in graph.inputs.items()}
+        for stage in self.stages:
+            if not isinstance(stage, Group):
+                builder.add_node(stage)
+            elif choices is None:
+                weight = partial(builder.converted_bytes, stage, readable[stage.output])
+                builder.add_kernel(stage, min(usual[stage.output], key=weight))
+            else:
+                builder.add_kernel(stage, next(given))
+        outputs = {name: builder.obtain(v, [own_type(v)]) for name, v in graph.outputs.items()}
+        return Plan(
+            tuple(builder.tensors), tuple(builder.steps), inputs, outputs, builder.constants
+        )
+
+    def choices(self, group: Group) -> list[FormatChoice]:
+        """All that a search may pick for a kernel."""
+
+        def can_be_made(value: Value, types: Sequence[TensorType]) -> bool:
+            return value.is_constant or types[0].layout.is_tileable
+
+        wide = self.target.format_choices(group.workload, wide=True)
+        return [c for c in wide if all(can_be_made(*operand) for operand in _operands(group, c))]
+
+    @cached_property
+    def key(self) -> str:
+        """The graph's structure, with no names and no weights."""
+        numbers: dict[Value, int] = {}
+
+        def described(values: Iterable[Value]) -> list[object]:
+            return [
+                (numbers.setdefault(v, len(numbers)), v.shape, v.dtype, v.is_constant)
+                for v in values
+            ]
+
+        stages = [
+            (stage.workload.key, described((*stage.inputs, stage.output)))
+            if isinstance(stage, Group)
+            else (type(stage.operation).__name__, described((*stage.inputs, *stage.outputs)))
+            for stage in self.stages
+        ]
+        return digest([stages, described(self.graph.outputs.values())])
+
+
+class PlanBuilder:
+    def __init__(self, exported: Collection[Value]) -> None:
         self.tensors: list[PlanTensor] = []
         self.steps: list[PlanStep] = []
         self.constants: dict[int, Value] = {}
-        self._copies: dict[Value, dict[TensorType, int]] = defaultdict(dict)
+        self.copies: dict[Value, dict[TensorType, int]] = defaultdict(dict)
+        """The tensors that hold each value. The first is the one that conversions read."""
         self._labels: dict[Value, str] = {}
-        self._exported = _seen_by_the_host(graph)
-        self._choices = {
-            stage.output: target.format_choices(stage.workload)
-            for stage in stages
-            if isinstance(stage, Group)
-        }
-        self._readable = _readable_formats(graph, stages, self._choices)
+        self._exported = exported
 
-    def add_kernel(self, group: Group) -> None:
-        choice = min(self._choices[group.output], key=partial(self._converted_bytes, group))
+    def add_kernel(self, group: Group, choice: FormatChoice) -> None:
         inputs = tuple(self.obtain(value, types) for value, types in _operands(group, choice))
         result = self._result_type(group, choice[1])
         types = tuple(self.tensors[tensor].type for tensor in inputs)
@@ -53,14 +89,20 @@ class _PlanBuilder:
         output = self.declare(group.output, result, group.origins)
         self.steps.append(Kernel(inputs, (output,), group.origins, workload))
 
-    def add_host_step(self, node: Node, program: HostProgram) -> None:
-        inputs = tuple(self.obtain(value, [_own_type(value)]) for value in node.inputs)
-        outputs = tuple(self.declare(v, _own_type(v), node.origins) for v in node.outputs)
+    def add_node(self, node: Node) -> None:
+        if isinstance(node.operation, HostProgram):
+            self._add_host_step(node, node.operation)
+        else:
+            self._add_reshape(node)
+
+    def _add_host_step(self, node: Node, program: HostProgram) -> None:
+        inputs = tuple(self.obtain(value, [own_type(value)]) for value in node.inputs)
+        outputs = tuple(self.declare(v, own_type(v), node.origins) for v in node.outputs)
         self.steps.append(HostStep(inputs, outputs, node.origins, program))
 
-    def add_reshape(self, node: Node) -> None:
+    def _add_reshape(self, node: Node) -> None:
         [value] = node.inputs
-        first = next(iter(self._copies[value]))
+        first = next(iter(self.copies[value]))
         dtype = value.dtype if node.output in self._exported else first.dtype
         source = self._find(value, TensorType(value.shape, dtype))
         if source is None:
@@ -71,13 +113,13 @@ class _PlanBuilder:
     def declare(self, value: Value, type: TensorType, origins: Sequence[Origin] = ()) -> int:
         """A new tensor that holds `value`."""
         self._labels.setdefault(value, value.name or (origins[0].name if origins else ""))
-        self._copies[value][type] = len(self.tensors)
+        self.copies[value][type] = len(self.tensors)
         self.tensors.append(PlanTensor(type, value.name))
         return len(self.tensors) - 1
 
     def obtain(self, value: Value, types: Sequence[TensorType]) -> int:
         """A tensor that holds `value` as one of `types`; it is made if there is none."""
-        copies = self._copies[value]
+        copies = self.copies[value]
         for type in types:
             if type in copies:
                 return copies[type]
@@ -95,11 +137,11 @@ class _PlanBuilder:
 
     def _find(self, value: Value, type: TensorType) -> int | None:
         """A tensor whose bytes are those of `value` as `type`."""
-        copies = self._copies[value].items()
+        copies = self.copies[value].items()
         return next((tensor for held, tensor in copies if _same_bytes(held, type)), None)
 
     def _convert(self, value: Value, type: TensorType) -> int:
-        held, source = next(iter(self._copies[value].items()))
+        held, source = next(iter(self.copies[value].items()))
         output = self.declare(value, type)
         workload = Workload.conversion(held, type)
         self.steps.append(Kernel((source,), (output,), self._origin_of_copy(value), workload))
@@ -108,7 +150,9 @@ class _PlanBuilder:
     def _origin_of_copy(self, value: Value) -> tuple[Origin]:
         return (Origin(self._labels[value], CONVERSION),)
 
-    def _converted_bytes(self, group: Group, choice: FormatChoice) -> int:
+    def converted_bytes(
+        self, group: Group, readers: Iterable[set[Format]], choice: FormatChoice
+    ) -> int:
         converted = [
             types[0]
             for value, types in _operands(group, choice)
@@ -116,13 +160,13 @@ class _PlanBuilder:
         ]
         result = self._result_type(group, choice[1])
         formats = {result.format, "ND"} if result.layout.is_row_major else {result.format}
-        if any(readable.isdisjoint(formats) for readable in self._readable[group.output]):
+        if any(readable.isdisjoint(formats) for readable in readers):
             converted.append(result)
         return sum(type.layout.nbytes for type in converted)
 
     def _result_type(self, group: Group, format: Format) -> TensorType:
         if format == "ND" and group.output in self._exported and group.output.dtype == "float32":
-            return _own_type(group.output)
+            return own_type(group.output)
         return replace(group.workload.output, format=format)
 
 
@@ -137,7 +181,7 @@ def _operands(group: Group, choice: FormatChoice) -> Iterable[tuple[Value, list[
             continue
         types = [replace(operand, format=format) for format in formats]
         if "ND" in formats and not value.is_constant and position not in cube_operands:
-            types.append(_own_type(value))
+            types.append(own_type(value))
         yield value, types
 
 
@@ -168,7 +212,7 @@ def _seen_by_the_host(graph: Graph) -> set[Value]:
     return seen
 
 
-def _own_type(value: Value) -> TensorType:
+def own_type(value: Value) -> TensorType:
     return TensorType(value.shape, value.dtype)
 
 

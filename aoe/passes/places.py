@@ -3,8 +3,8 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from aoe.kernels.workload import Workload
-from aoe.plan import Kernel, Plan, PlanStep
+from aoe.kernels.plan import Kernel, Plan, PlanStep
+from aoe.kernels.workload import placed
 
 
 def assign_places(plan: Plan, cache_bytes: int) -> Plan:
@@ -16,13 +16,13 @@ def assign_places(plan: Plan, cache_bytes: int) -> Plan:
         for tensor, buffer in zip(plan.tensors, buffers, strict=True)
     )
 
-    def placed(step: PlanStep) -> PlanStep:
+    def in_place(step: PlanStep) -> PlanStep:
         if not isinstance(step, Kernel):
             return step
-        *inputs, output = (tensors[tensor].type for tensor in (*step.inputs, *step.outputs))
-        return replace(step, workload=Workload(tuple(inputs), step.workload.steps, output))
+        places = tuple(tensors[tensor].type.place for tensor in (*step.inputs, *step.outputs))
+        return replace(step, workload=placed(step.workload, places))
 
-    return replace(plan, tensors=tensors, steps=tuple(map(placed, plan.steps)))
+    return replace(plan, tensors=tensors, steps=tuple(map(in_place, plan.steps)))
 
 
 def _cached_buffers(plan: Plan, buffers: list[int], cache_bytes: int) -> set[int]:

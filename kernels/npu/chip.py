@@ -40,6 +40,7 @@ class Capacities(_Section):
     l1_kib: _Size
     ub_kib: _Size
     l2_mib: _Size
+    dram_gib: _Size
 
 
 class Rates(_Section):

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from aoe.kernels.counting import Count, ceil_div, choose, least, most, product, round_up
+from aoe.kernels.counting import Count, ceil_div, choose, least, most, round_up
 from aoe.kernels.formats import FRACTAL_ROWS
-from aoe.kernels.npu.access import GROUP, Access, Extents
+from aoe.kernels.npu.access import Access, Extents
 from aoe.kernels.npu.chain import Chain
 from aoe.kernels.npu.chip import Chip, Memory
 from aoe.kernels.npu.program import Matrix
+from aoe.kernels.npu.sharing import Sharing
 from aoe.kernels.primitives import Reduce
 
 MODEL_VERSION = 1
@@ -36,17 +35,20 @@ class Costs:
         cycles = self.overheads.store_cycles + nbytes / (self.rates.store * self.chip.cores.count)
         return cycles / self.rates.clock_mhz + 2 * self.overheads.barrier_us
 
-    def miss_ratio(self, access: Access, requested: Count, splits: Sequence[Count]) -> Count:
+    def miss_ratio(self, access: Access, requested: Count, sharing: Sharing) -> Count:
         """The part of the bytes that all cores request of a tensor which comes from DRAM."""
         if access.place != "dram":
             return 0.0
-        first_reads = least(access.layout.nbytes / requested, 1.0)
-        if access.layout.nbytes <= self.chip.streaming_bytes:
+        nbytes, room = access.layout.nbytes, self.chip.streaming_bytes
+        first_reads = least(nbytes / requested, 1.0)
+        if nbytes <= room:
             return first_reads
-        # It is gone from L2 before a core comes back to it; only cores in step share a fetch.
-        axes = [*range(len(splits) - 1), GROUP]
-        sharers = product(splits[axis] for axis in axes if axis not in access.axes)
-        return most(first_reads, 1 / sharers)
+        # It is gone from L2 before a core comes back to it, unless one wave's block of it fits.
+        touched, parts = sharing.in_a_wave(access.axes)
+        block = nbytes * touched / parts
+        in_step = touched / sharing.cores
+        by_blocks = least(block * sharing.waves / requested, in_step)
+        return most(first_reads, choose(block <= room, by_blocks, in_step))
 
     def load_port(self, source: Access, stored_as: Access) -> float:
         converts = source.layout.format != stored_as.layout.format
@@ -58,13 +60,13 @@ class Costs:
         return most(fetched / port, nbytes * dram_load / self.dram_rate)
 
     def transfer(
-        self, access: Access, extents: Extents, tiles: Count, port: float, splits: Extents
+        self, access: Access, extents: Extents, tiles: Count, port: float, sharing: Sharing
     ) -> tuple[Count, Count]:
         """Each core moves so many tiles: cycles to stream one, and DRAM bytes for all."""
         nbytes, run = access.traffic(extents)
-        cores = product(splits)
+        cores = sharing.cores
         requested = nbytes * tiles * cores
-        misses = self.miss_ratio(access, requested, splits)
+        misses = self.miss_ratio(access, requested, sharing)
         return self.streaming(nbytes, run, port, misses * cores), misses * requested
 
     def unfold_per_fractal(self, matrix: Matrix, extents: Extents, is_left: bool) -> Count:

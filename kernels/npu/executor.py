@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 
@@ -48,7 +47,7 @@ def execute(
     with np.errstate(all="ignore"):
         for phase in program.phases:
             core = _Core(phase, chip, tensors, written, only)
-            for number in range(prod(phase.splits)):
+            for number in range(phase.sharing.cores):
                 core.run(phase.body_of(number))
     return tensors[len(inputs)], written
 
@@ -61,9 +60,9 @@ class _Core:
     ) -> None:
         self._memories = Memories(chip, phase.buffers)
         self._tensors, self._written = tensors, written
-        self._position = [0] * len(phase.splits)
+        self._position = [0] * len(phase.sharing.splits)
         wanted = {} if only is None else phase.output.locate(only)
-        self._wanted = {axis % len(phase.splits): at for axis, at in wanted.items()}
+        self._wanted = {axis % len(phase.sharing.splits): at for axis, at in wanted.items()}
 
     def run(self, body: Body) -> None:
         for item in body:

@@ -38,11 +38,11 @@ def unfold(matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, 
 def _unfold_image(
     matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, out: Array
 ) -> None:
-    """im2col. Depth block d is tap `d % taps` of channel block `d // taps`."""
-    access, taps = matrix.access, prod(matrix.window)
-    depth = position[matrix.depth_axis] // _SIDE + np.arange(out.shape[1])
-    channel_blocks = depth // taps + position[GROUP] * access.spans[1].group_stride // _SIDE
-    channels = (int(channel_blocks[0]) * _SIDE, int(channel_blocks[-1] + 1) * _SIDE)
+    """im2col. The depth runs over blocks of channels, then taps, then a block's lanes."""
+    access, taps, lanes = matrix.access, prod(matrix.window), matrix.access.layout.lanes
+    depth = position[matrix.depth_axis] // lanes + np.arange(out.shape[1] * _SIDE // lanes)
+    channel_blocks = depth // taps + position[GROUP] * access.spans[1].group_stride // lanes
+    channels = (int(channel_blocks[0]) * lanes, int(channel_blocks[-1] + 1) * lanes)
     images, _, *area = access.box(position, extents)
     total = access.layout.shape[1]
     box = (images, (min(channels[0], total), min(channels[1], total)), *area)
@@ -51,28 +51,25 @@ def _unfold_image(
         return
     first_image = relative(box, tile.box)[0][0]
     stored = tile.tensor.stored[first_image:]
+    sliding = zip(access.spans[2:], tile.box[2:], matrix.window, matrix.dilations, strict=True)
     axes = tuple(
         (span.start(position, extents) - held[0], extents[axis], span.stride, size, dilation)
-        for axis, span, held, size, dilation in zip(
-            range(2, len(box)),
-            access.spans[2:],
-            tile.box[2:],
-            matrix.window,
-            matrix.dilations,
-            strict=True,
-        )
+        for axis, (span, held, size, dilation) in enumerate(sliding, 2)
     )
     pixels = _pixel_table(extents[0], stored.shape[1:-1], axes)
-    offsets = (channel_blocks - tile.box[1][0] // _SIDE) * prod(stored.shape[2:-1])
-    offsets[channel_blocks * _SIDE >= total] = _OUTSIDE
+    offsets = (channel_blocks - tile.box[1][0] // lanes) * prod(stored.shape[2:-1])
+    offsets[channel_blocks * lanes >= total] = _OUTSIDE
     index = pixels[:, depth % taps] + offsets[:, None]
-    stored.reshape(-1, _SIDE).take(index, axis=0, mode="clip", out=out)
-    out[index < 0] = 0
+    # Narrow blocks lie side by side in a fractal's row.
+    index = index.reshape(*out.shape[:2], -1, _SIDE).swapaxes(2, 3)
+    blocks = out.reshape(*index.shape, lanes)
+    stored.reshape(-1, lanes).take(index, axis=0, mode="clip", out=blocks)
+    blocks[index < 0] = 0
 
 
 @lru_cache(maxsize=32)
 def _pixel_table(images: int, held: Shape, axes: tuple[tuple[int, ...], ...]) -> Array:
-    """[row blocks, taps, 16]: which 32-byte block of the tile's first channels each row reads."""
+    """[row blocks, taps, 16]: which block of the tile's first channels each row reads."""
     table = np.zeros((1, 1), np.int64)
     for extent, (start, count, stride, size, dilation) in zip(held[1:], axes, strict=True):
         read = start + np.arange(count)[:, None] * stride + np.arange(size) * dilation

@@ -10,6 +10,7 @@ from aoe.kernels.counting import Count
 from aoe.kernels.formats import Shape
 from aoe.kernels.npu.access import Access, Extents
 from aoe.kernels.npu.program import Body, Buffer, Instruction, Load, Loop, Operation, Pipe
+from aoe.kernels.npu.sharing import Sharing
 
 
 class Cut(NamedTuple):
@@ -60,22 +61,24 @@ def resized(extents: Extents, axis: int, size: Count) -> Shape:
     return tuple(changed)
 
 
+def cell_extents(cell: Sequence[int], share: Extents, shape: Shape) -> Shape:
+    return tuple(min(size, n - i * size) for i, size, n in zip(cell, share, shape, strict=True))
+
+
 def share_of_core(
-    core: int, splits: Shape, share: Shape, shape: Shape, body_for: Callable[[Shape], Body]
+    core: int, sharing: Sharing, share: Extents, shape: Shape, body_for: Callable[[Shape], Body]
 ) -> Body:
-    """One core's part of a nest over `shape`. Cores past the end get nothing."""
-    starts = []
-    for split, size in zip(splits, share, strict=True):
-        core, index = divmod(core, split)
-        starts.append(index * size)
-    extents = tuple(min(s, n - start) for s, n, start in zip(share, shape, starts, strict=True))
-    if min(extents) <= 0:
-        return ()
-    body = body_for(extents)
-    for axis, split in enumerate(splits):
-        if split > 1:
-            body = (Loop(axis, starts[axis], extents[axis], 1, body),)
-    return body
+    """One core's part of a nest over `shape`. Cells past the end are left out."""
+    bodies: Body = ()
+    for cell in sharing.cells_of(core):
+        extents = cell_extents(cell, share, shape)
+        if min(extents) > 0:
+            body = body_for(extents)
+            for axis, split in enumerate(sharing.splits):
+                if split > 1:
+                    body = (Loop(axis, cell[axis] * share[axis], extents[axis], 1, body),)
+            bodies += body
+    return bodies
 
 
 def holding(

@@ -16,6 +16,7 @@ from aoe.kernels.formats import Shape
 from aoe.kernels.npu.access import Access
 from aoe.kernels.npu.chain import Chain
 from aoe.kernels.npu.chip import Memory
+from aoe.kernels.npu.sharing import Sharing
 from aoe.kernels.primitives import Reduce
 from aoe.kernels.workload import TensorType
 
@@ -197,14 +198,15 @@ Body: TypeAlias = tuple[Instruction | Loop, ...]
 class Phase:
     """Work that cores do side by side. All of them finish before the next phase starts."""
 
-    splits: Shape
-    """How many cores share each loop axis."""
+    sharing: Sharing
     buffers: tuple[Buffer, ...]
     body_of: Callable[[int], Body]
-    """The program of a core. No core has more to do than core 0."""
+    """The program of a core."""
     output: Access
     vector_units: int = 1
     """How many vector cores work on each instruction."""
+    busiest: tuple[int, ...] = (0,)
+    """No core has more to do than the busiest of these."""
 
 
 @dataclass(frozen=True, eq=False)

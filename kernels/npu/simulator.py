@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -51,10 +50,11 @@ def simulate(program: Program, costs: Costs, *, in_full: bool = False) -> float:
     if program.workspace is not None:
         total += costs.workspace_us(program.workspace.layout.nbytes)
     for phase in program.phases:
-        cores = prod(phase.splits)
+        cores = phase.sharing.cores
         durations = _Durations(phase, costs)
         timeline = _Timeline(phase, durations, costs.overheads.issue_cycles, in_full)
-        cycles = max(timeline.end(phase.body_of(core)) for core in range(cores if in_full else 1))
+        timed = range(cores) if in_full else phase.busiest
+        cycles = max(timeline.end(phase.body_of(core)) for core in timed)
         total += costs.kernel_us(cycles, durations.dram_bytes, cores)
     return float(total)
 
@@ -63,7 +63,7 @@ class _Durations:
     """Cycles for each operation, while all the phase's cores share DRAM evenly."""
 
     def __init__(self, phase: Phase, costs: Costs) -> None:
-        self._costs, self._units, self._cores = costs, phase.vector_units, prod(phase.splits)
+        self._costs, self._units, self._cores = costs, phase.vector_units, phase.sharing.cores
         self._traffic: dict[Operation, tuple[int, int]] = {}
         requested: Counter[Access] = Counter()
         for operation, repeats in operations(phase.body_of(0)):
@@ -72,7 +72,7 @@ class _Durations:
                 if operation not in self._traffic:
                     self._traffic[operation] = access.traffic(operation.extents)
                 requested[access] += self._traffic[operation][0] * repeats * self._cores
-        self._misses = {a: costs.miss_ratio(a, n, phase.splits) for a, n in requested.items()}
+        self._misses = {a: costs.miss_ratio(a, n, phase.sharing) for a, n in requested.items()}
         self.dram_bytes = sum(self._misses[a] * n for a, n in requested.items())
 
     def of(self, operation: Operation) -> float:

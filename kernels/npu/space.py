@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from aoe.kernels.formats import Array
 from aoe.kernels.npu.access import Extents
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.program import Program
-from aoe.kernels.npu.tiling import Loops, Tiling, Wishes
+from aoe.kernels.npu.tiling import MOST_WAVES, Loops, Tiling, Wishes
 from aoe.kernels.target import ESTIMATE, Column, Schedule, Table
 
 T = TypeVar("T", bound=Tiling)
@@ -39,6 +39,7 @@ def tile_sizes(extent: Count, unit: int, limit: float) -> Array:
 class TiledSpace(ABC, Generic[T]):
     levels: Sequence[Sequence[str]]
     """The first level holds the splits."""
+    _optional_knobs: frozenset[str] = frozenset()
 
     def __init__(self, loops: Loops, costs: Costs) -> None:
         self._loops, self._costs = loops, costs
@@ -65,12 +66,24 @@ class TiledSpace(ABC, Generic[T]):
         """A quick test that spares the full one."""
         return True
 
+    @cached_property
+    def _splits(self) -> Table:
+        return self._loops.splits(self._loops.cores)
+
+    def widened(self) -> Self:
+        return self
+
+    def adapted(self, schedule: Schedule) -> Table:
+        wishes = dict.fromkeys(self.levels[0], 0)
+        wishes |= {knob: schedule[knob] for knob in self._knobs_from(0) if knob in schedule}
+        return self._sifted(tables.table_of([wishes or self._default]))[0]
+
     def default(self) -> Schedule:
         return dict(self._default)
 
     @cached_property
     def _default(self) -> Schedule:
-        splits = self._loops.all_splits
+        splits = self._loops.splits(self._loops.cores)
         chosen = tables.schedule_at(splits, int(np.argmin(self._burden(splits)))) if splits else {}
         # Where the rule overflows a memory, give up its choices from the last level backwards.
         for level in range(len(self.levels), 0, -1):
@@ -87,7 +100,7 @@ class TiledSpace(ABC, Generic[T]):
 
     def _checked(self, schedule: Schedule) -> T:
         knobs = self._knobs_from(0)
-        if set(schedule) != set(knobs):
+        if set(schedule) - self._optional_knobs != set(knobs) - self._optional_knobs:
             raise IllegalScheduleError(f"the knobs must be {', '.join(knobs)}")
         if not all(type(v) is int and 0 <= v < _LARGEST_KNOB for v in schedule.values()):
             raise IllegalScheduleError("each knob must be a whole number, from 0 up")
@@ -102,7 +115,12 @@ class TiledSpace(ABC, Generic[T]):
     def _limits(self, tiling: T) -> list[tuple[str, Count, int]]:
         capacity = self._costs.chip.capacity
         memories = [(f"bytes of {m}", used, capacity(m)) for m, used in tiling.memory.items()]
-        return [("cores", tiling.cores, self._loops.cores), *memories]
+        sharing = tiling.sharing
+        cores, waves = (
+            ("cores", sharing.cores, self._loops.cores),
+            ("waves", sharing.waves, MOST_WAVES),
+        )
+        return [cores, waves, *memories]
 
     def _excess(self, tiling: T) -> str | None:
         for what, needed, available in self._limits(tiling):
@@ -116,7 +134,7 @@ class TiledSpace(ABC, Generic[T]):
     def expand(self, level: int, parents: Table) -> Table:
         if not self.levels[level]:
             return self._sifted(tables.table_of([self._default]))[0]
-        wishes = self._varied(parents, self.levels[level]) if level else self._loops.all_splits
+        wishes = self._varied(parents, self.levels[level]) if level else self._splits
         wishes = {knob: wishes[knob] for knobs in self.levels[: level + 1] for knob in knobs}
         rows, too_large = self._sifted(wishes)
         later = self._knobs_from(level + 1)
@@ -129,7 +147,7 @@ class TiledSpace(ABC, Generic[T]):
     def neighbours(self, schedule: Schedule) -> Table:
         parent = tables.table_of([schedule])
         varied = [parent, *(self._varied(parent, knobs) for knobs in self._moves())]
-        if splits := self._loops.all_splits:
+        if splits := self._splits:
             varied.append(tables.select(parent, np.zeros(tables.length(splits), int)) | splits)
         return self._sifted(tables.stack(varied))[0]
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, product
 from math import prod
 
-from aoe.kernels.formats import FRACTAL_ROWS, Format, Shape, is_float, layout_of
+from aoe.kernels.formats import FEW_CHANNELS, FRACTAL_ROWS, Format, Shape, is_float, layout_of
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.vector.problem import VectorProblem, domain_of
 from aoe.kernels.npu.vector.tiling import VectorTiling
@@ -28,8 +28,7 @@ from aoe.kernels.workload import TensorType, Workload
 
 _MOST_SIDES = 6
 """Each one takes a buffer, and so makes every tile smaller."""
-_BLOCKED: dict[Format, int] = {"NC1HWC0": 3, "FRACTAL_NZ": 2}
-"""The least rank for each."""
+_LEAST_RANK: dict[Format, int] = {"NC1HWC0": 3, "FRACTAL_NZ": 2, "NHWC": 4}
 
 
 def uses_cube(workload: Workload) -> bool:
@@ -55,48 +54,62 @@ def fuses(workload: Workload, chip: Chip) -> bool:
     return _fits(workload, chip, ["ND"] * len(workload.inputs), "ND")
 
 
-def format_choices(workload: Workload, chip: Chip) -> list[FormatChoice]:
-    if uses_cube(workload):
-        return _cube_choices(workload, chip)
-    head, rank = workload.head, len(workload.output.shape)
-    blocked = [format for format, least in _BLOCKED.items() if rank >= least]
+def format_choices(workload: Workload, chip: Chip, *, wide: bool) -> list[FormatChoice]:
+    """The usual choices keep to one format. The wide ones add those that only a search takes."""
+    if isinstance(workload.head.primitive, Conv):
+        return _conv_choices(workload, chip, wide=wide)
+    if isinstance(workload.head.primitive, MatMul):
+        return _matmul_choices(workload, chip)
+    head, rank = workload.head.primitive, len(workload.output.shape)
     choices: list[FormatChoice] = [((("ND",),) * len(workload.inputs), "ND")]
-    for format in blocked if all(map(_blockable, workload.inputs)) else ():
-        inputs = tuple(_formats_beside(operand, format) for operand in workload.inputs)
-        if isinstance(head.primitive, Transpose):
-            inputs = tuple((format if i == 0 else "ND",) for i in range(len(inputs)))
-            choice: FormatChoice = (inputs, "ND")
-        elif _blockable(workload.output) and _keeps_blocks(workload, format):
-            choice = (inputs, format)
-        else:
-            continue
-        if _fits(workload, chip, [formats[-1] for formats in inputs], choice[1]):
-            choices.append(choice)
+    if not all(map(_blockable, workload.inputs)):
+        return choices
+    formats = [f for f, least in _LEAST_RANK.items() if rank >= least and (wide or f != "NHWC")]
+    formats = [f for f in formats if _keeps_blocks(workload, f)]
+    pairs = [(f, "ND" if isinstance(head, Transpose) else f) for f in formats]
+    mixed: list[Format] = ["ND", *formats] if wide else []
+    pairs += product(mixed, mixed)
+    for source, result in dict.fromkeys(pairs):
+        inputs = tuple(_formats_beside(operand, source) for operand in workload.inputs)
+        if isinstance(head, Transpose):
+            inputs = ((source,), *(_formats_beside(x, result) for x in workload.inputs[1:]))
+        is_new = (inputs, result) not in choices and (result == "ND" or _blockable(workload.output))
+        if is_new and _fits(workload, chip, [offered[-1] for offered in inputs], result):
+            choices.append((inputs, result))
     # Pooling in rows wastes most lanes of the vector unit, so it would rather have channels there.
-    prefers_blocks = isinstance(head.primitive, Window)
-    return sorted(choices, key=lambda choice: prefers_blocks and choice[1] == "ND")
+    return sorted(choices, key=lambda choice: isinstance(head, Window) and choice[1] == "ND")
 
 
-def _cube_choices(workload: Workload, chip: Chip) -> list[FormatChoice]:
-    head = workload.head
-    outputs: list[Format]
-    if isinstance(head.primitive, Conv):
-        operands: list[tuple[Format, ...]] = [("NC1HWC0",), ("FRACTAL_Z",)]
-        outputs = ["NC1HWC0"]
-    else:
-        # Cores with a FixPipe can also turn rows into fractals as they load them.
-        converts = chip.cores.fixpipe
-        operands = [
-            ("FRACTAL_NZ", "ND") if converts else _formats_beside(workload.inputs[v], "FRACTAL_NZ")
-            for v in head.arguments
-        ]
-        takes_rows = converts or _is_vector(workload.output.shape)
-        outputs = ["ND", "FRACTAL_NZ"] if takes_rows else ["FRACTAL_NZ"]
-    own = dict(zip(head.arguments, operands, strict=True))
-    return [
-        (tuple(own.get(i) or _formats_beside(x, out) for i, x in enumerate(workload.inputs)), out)
-        for out in outputs
+def _conv_choices(workload: Workload, chip: Chip, *, wide: bool) -> list[FormatChoice]:
+    _, (_, channels, *window) = shapes = workload.argument_shapes(workload.head)
+    operands: list[tuple[Format, Format]] = [("NC1HWC0", "FRACTAL_Z")]
+    outputs: list[Format] = ["NC1HWC0"]
+    if wide and channels == shapes[0][1] <= FEW_CHANNELS and prod(window) > 1:
+        operands.append(("NC1HWC0_C04", "FRACTAL_Z_C04"))
+    if wide and chip.cores.fixpipe:
+        operands.append(("NHWC", "FRACTAL_Z"))
+        outputs.append("NHWC")
+    return [_cube_choice(workload, [(x,), (w,)], out) for (x, w), out in product(operands, outputs)]
+
+
+def _matmul_choices(workload: Workload, chip: Chip) -> list[FormatChoice]:
+    # Cores with a FixPipe can also turn rows into fractals as they load them.
+    converts = chip.cores.fixpipe
+    operands: list[tuple[Format, ...]] = [
+        ("FRACTAL_NZ", "ND") if converts else _formats_beside(workload.inputs[value], "FRACTAL_NZ")
+        for value in workload.head.arguments
     ]
+    takes_rows = converts or _is_vector(workload.output.shape)
+    outputs: list[Format] = ["ND", "FRACTAL_NZ"] if takes_rows else ["FRACTAL_NZ"]
+    return [_cube_choice(workload, operands, output) for output in outputs]
+
+
+def _cube_choice(
+    workload: Workload, operands: list[tuple[Format, ...]], output: Format
+) -> FormatChoice:
+    own = dict(zip(workload.head.arguments, operands, strict=True))
+    inputs = enumerate(workload.inputs)
+    return tuple(own.get(i) or _formats_beside(x, output) for i, x in inputs), output
 
 
 def _formats_beside(operand: TensorType, format: Format) -> tuple[Format, ...]:

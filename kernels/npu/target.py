@@ -31,6 +31,7 @@ class NpuTarget:
     def __init__(self, chip: Chip) -> None:
         self.chip, self.name, self.costs = chip, chip.name, Costs(chip)
         self.cache_bytes = chip.capacity("L2") - chip.streaming_bytes
+        self.memory_bytes = int(chip.memory.dram_gib * (1 << 30))
         self.inference_us = chip.overheads.inference_us
         # A model repeats its layers, so the same questions come again and again.
         self._space = lru_cache(_REMEMBERED)(self._new_space)
@@ -39,7 +40,8 @@ class NpuTarget:
 
     @cached_property
     def structure(self) -> str:
-        return digest(self.chip.model_dump(include={"cores", "memory"}))
+        parts = self.chip.model_dump(include={"cores", "memory"}, exclude={"memory": {"dram_gib"}})
+        return digest(parts)
 
     @cached_property
     def stamp(self) -> str:
@@ -78,6 +80,13 @@ class NpuTarget:
         compute_us = 2 * multiply_adds / self.chip.peak_tflops / 1e6
         return max(compute_us, dram_bytes / self.chip.rates.dram_gb_per_s / 1e3)
 
+    def least_cost(self, dram_bytes: int) -> float:
+        return float(self.chip.overheads.launch_us + self.costs.kernel_us(0, dram_bytes, 1))
+
+    def workspace_bytes(self, workload: Workload, schedule: Schedule) -> int:
+        workspace = self.lower(workload, schedule).workspace
+        return workspace.layout.nbytes if workspace else 0
+
     def host_cost(self, moved_bytes: int) -> float:
         streaming_us = moved_bytes / self.chip.rates.host_gb_per_s / 1e3
         return self.chip.overheads.host_operator_us + streaming_us
@@ -88,5 +97,5 @@ class NpuTarget:
     def fuses(self, workload: Workload) -> bool:
         return self._fuses(workload, self.chip)
 
-    def format_choices(self, workload: Workload) -> list[FormatChoice]:
-        return self._format_choices(workload, self.chip)
+    def format_choices(self, workload: Workload, *, wide: bool = False) -> list[FormatChoice]:
+        return self._format_choices(workload, self.chip, wide=wide)

@@ -9,12 +9,17 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aoe.kernels.counting import Count, ceil_div, least, most, product, round_up
+from aoe.kernels.counting import Count, ceil_div, least, most, round_up
 from aoe.kernels.formats import Shape
 from aoe.kernels.npu.chip import Memory
+from aoe.kernels.npu.sharing import Sharing
 from aoe.kernels.target import Table
 
 Wishes: TypeAlias = Mapping[str, Count]
+
+CELL_ORDER = "cell_order"
+"""A schedule with this knob may have more cells than cores. 1 numbers the last axis first."""
+MOST_WAVES = 16
 
 
 @dataclass(frozen=True)
@@ -40,15 +45,14 @@ class Loops:
         extent = extent or self.shape[axis]
         return least(round_up(ceil_div(extent, split), self.units[axis]), extent)
 
-    @cached_property
-    def all_splits(self) -> Table:
-        """Every way to share the axes in which no core is idle. Outer axes are split first."""
+    def splits(self, cells: int) -> Table:
+        """The grids of up to so many cells, none of them empty. Outer axes are split first."""
         table: Table = {}
         used = np.ones(1)
         for axis, knob in reversed(self.split_knobs.items()):
-            tried = np.arange(1.0, self.cores + 1)
+            tried = np.arange(1.0, cells + 1)
             splits = tried[ceil_div(self.shape[axis], self.share(axis, tried)) == tried]
-            rows, picks = np.nonzero(used[:, None] * splits <= self.cores)
+            rows, picks = np.nonzero(used[:, None] * splits <= cells)
             table = {name: column[rows] for name, column in table.items()} | {knob: splits[picks]}
             used = used[rows] * splits[picks]
         return table
@@ -73,7 +77,10 @@ class Tiling:
         for axis, knob in loops.split_knobs.items():
             self.share[axis] = loops.share(axis, most(wishes[knob], 1))
             self.splits[axis] = self._keep(knob, ceil_div(loops.shape[axis], self.share[axis]))
-        self.cores = product(self.splits)
+        self.sharing = Sharing(self.splits)
+        if CELL_ORDER in wishes:
+            order = least(wishes[CELL_ORDER], 1) * (self.sharing.cells > loops.cores)
+            self.sharing = Sharing(self.splits, loops.cores, self._keep(CELL_ORDER, order) > 0)
 
     def _wish(self, knob: str, rule: Callable[[], Count]) -> Count:
         return self._wishes[knob] if knob in self._wishes else rule()

@@ -105,7 +105,7 @@ class _Estimate:
         )
         issuing = (3 * steps + tiling.tiles + 3 * tiling.chunks) * costs.overheads.issue_cycles
         dram_bytes = a.dram_bytes + b.dram_bytes + drain.dram_bytes
-        return costs.kernel_us(most(cycles, issuing), dram_bytes, tiling.cores)
+        return costs.kernel_us(most(cycles, issuing), dram_bytes, tiling.sharing.cores)
 
     def _part(self, extents: Extents, of: Extents, axes: Iterable[int]) -> Count:
         """How many tiles like `of` hold as many stored elements as `extents`."""
@@ -137,7 +137,7 @@ class _Estimate:
         axes = problem.row_axes if operand is problem.left else (problem.column_axis,)
         full = passes * self._part(tiling.share, extents, (*axes, problem.depth_axis))
         port = costs.load_port(operand.source, operand.matrix.access)
-        each, dram_bytes = costs.transfer(operand.source, extents, full, port, tiling.splits)
+        each, dram_bytes = costs.transfer(operand.source, extents, full, port, tiling.sharing)
         start = costs.overheads.load_cycles
         return _Loads(count * start + full * each, start + each, dram_bytes)
 
@@ -167,12 +167,12 @@ class _Estimate:
 
         side_loads: Count = 0
         port = rates.l0c_drain if drain.route == "fixpipe" else rates.store * units
-        store, dram_bytes = costs.transfer(drain.output, chunk, full, port, tiling.splits)
+        store, dram_bytes = costs.transfer(drain.output, chunk, full, port, tiling.sharing)
         for side in drain.sides.values():
             tiles = tiling.tiles
             if side.axes.intersection(self._problem.row_axes):
                 tiles = full * width / tiling.columns
-            each, nbytes = costs.transfer(side, tiling.tile, tiles, rates.load, tiling.splits)
+            each, nbytes = costs.transfer(side, tiling.tile, tiles, rates.load, tiling.sharing)
             side_loads = side_loads + tiling.tiles * overheads.load_cycles + tiles * each
             dram_bytes = dram_bytes + nbytes
 

@@ -8,7 +8,16 @@ from functools import cache, partial
 from aoe.kernels.formats import Shape
 from aoe.kernels.npu.cube.drain import Drain
 from aoe.kernels.npu.cube.tiling import CubeTiling
-from aoe.kernels.npu.nest import Cut, Level, holding, nest, reading, share_of_core, writing
+from aoe.kernels.npu.nest import (
+    Cut,
+    Level,
+    cell_extents,
+    holding,
+    nest,
+    reading,
+    share_of_core,
+    writing,
+)
 from aoe.kernels.npu.program import (
     Begin,
     Body,
@@ -70,12 +79,29 @@ def lower_cube(tiling: CubeTiling, drain: Drain) -> Phase:
         levels += [] if is_held else [Cut(problem.depth_axis, depth), load]
     levels += [Cut(problem.depth_axis, tiling.k0), multiply]
 
-    splits, share, shape = tuple(tiling.splits), tuple(tiling.share), problem.loops.shape
-    body_of = partial(share_of_core, splits=splits, share=share, shape=shape, body_for=nest(levels))
-    every_buffer = (*buffers.values(), *drain_buffers.values())
-    return Phase(
-        splits, every_buffer, cache(body_of), drain.output, drain.vector_units(problem.chip)
+    sharing, share, shape = tiling.sharing, tiling.share, problem.loops.shape
+    body_of = partial(
+        share_of_core, sharing=sharing, share=share, shape=shape, body_for=nest(levels)
     )
+    every_buffer = (*buffers.values(), *drain_buffers.values())
+    units = drain.vector_units(problem.chip)
+    return Phase(sharing, every_buffer, cache(body_of), drain.output, units, _busiest(tiling))
+
+
+def _busiest(tiling: CubeTiling) -> tuple[int, ...]:
+    """One core for each list of cells that could take the longest."""
+    problem, sharing = tiling.problem, tiling.sharing
+    # In one wave the first core has a full cell, which only a narrower image can make slower,
+    # as im2col then reads more rows for each fractal.
+    width = problem.plane_axes[-1]
+    is_narrowed = problem.left.matrix.window and problem.loops.shape[width] % tiling.share[width]
+    if sharing.waves == 1 and not is_narrowed:
+        return (0,)
+    unlike: dict[tuple[object, ...], int] = {}
+    for core in range(sharing.cores):
+        cells = [cell_extents(c, tiling.share, problem.loops.shape) for c in sharing.cells_of(core)]
+        unlike.setdefault(tuple(cells) if sharing.waves > 1 else (cells[0][width],), core)
+    return tuple(unlike.values())
 
 
 def _drain_levels(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from math import prod
 
 from aoe.kernels.counting import Count, ceil_div, product, round_up
-from aoe.kernels.formats import FRACTAL_ROWS, Format, layout_of
+from aoe.kernels.formats import FEW_CHANNELS, FRACTAL_ROWS, Format, layout_of
 from aoe.kernels.npu.access import Access, Extents, Span
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.program import Matrix
@@ -71,25 +71,31 @@ class CubeProblem:
         x, w = self.workload.inputs[x_tensor], self.workload.inputs[w_tensor]
         outputs, inputs, *window = w.shape
         taps, groups = prod(window), ceil_div(outputs, conv.group_outputs)
-        depth = round_up(inputs, FRACTAL_ROWS) * taps
+        has_few_channels = x.format == "NC1HWC0_C04"
+        slab = (
+            round_up(taps * FEW_CHANNELS, FRACTAL_ROWS) if has_few_channels else taps * FRACTAL_ROWS
+        )
+        depth = ceil_div(inputs, FRACTAL_ROWS) * slab
         self.native_format, self.column_axis = "NC1HWC0", 1
         self.image_axes, self.plane_axes = (0,), tuple(range(2, len(x.shape)))
         self._shape[1], self._shape[-2:] = min(conv.group_outputs, outputs), [depth, groups]
         self.spans[1] = Span(1, group_stride=conv.group_outputs * (groups > 1))
 
         channels = Span(depth_axis, per=taps, group_stride=inputs * (groups > 1))
+        channels = Span(None, reach=inputs) if has_few_channels else channels
         space = (Span(a, s.stride, -s.before, s.reach) for a, s in enumerate(conv.slides, 2))
         image = Access(x_tensor, x.layout, x.place, (Span(0), channels, *space))
         dilations = tuple(slide.dilation for slide in conv.slides)
-        self.left = Operand(image, Matrix(image, depth_axis, False, tuple(window), dilations))
-        # FRACTAL_Z weights have the bytes of a matrix [outputs, depth] in FRACTAL_NZ.
+        in_l1 = image if has_few_channels else image.in_format("NC1HWC0")
+        self.left = Operand(image, Matrix(in_l1, depth_axis, False, tuple(window), dilations))
+        # Fractal weights have the bytes of a matrix [outputs, depth] in FRACTAL_NZ.
         as_matrix = layout_of((outputs, depth), w.dtype, "FRACTAL_NZ")
         weights = Access(w_tensor, as_matrix, w.place, (self.spans[1], Span(depth_axis)))
         self.right = Operand(weights, Matrix(weights, depth_axis))
 
-        self._units[depth_axis] = FRACTAL_ROWS * taps
+        self._units[depth_axis] = slab
         self._units[depth_axis - 1] = FRACTAL_ROWS
-        if image.tile_bytes(self._units) > self.chip.capacity("L1") // 2:
+        if in_l1.tile_bytes(self._units) > self.chip.capacity("L1") // 2:
             self._units[depth_axis - 1] = 1  # The windows of a fractal's 16 pixels are too large.
 
     def _as_matmul(self, matmul: MatMul) -> None:

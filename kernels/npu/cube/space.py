@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from math import inf
+from typing import Self
 
 import numpy as np
 
-from aoe.kernels.counting import Count, choose, product
+from aoe.kernels import tables
+from aoe.kernels.counting import Count, choose, product, round_up
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.formats import BLOCK_BYTES, FRACTAL_ROWS, Array
 from aoe.kernels.npu.access import Extents
@@ -23,15 +26,19 @@ from aoe.kernels.npu.cube.tiling import CubeTiling
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.npu.space import ONE_OR_TWO, TiledSpace, tile_sizes
-from aoe.kernels.npu.tiling import Wishes
+from aoe.kernels.npu.tiling import CELL_ORDER, Wishes
 from aoe.kernels.npu.vector.space import VectorSpace
 from aoe.kernels.target import Schedule, Table
 from aoe.kernels.workload import Workload
 
+_WAVES_LISTED = 8
+_BUSY_PART = 0.85
 _HELD_TILES = np.array([0.0, 1, 2, 3, 4, 8, 16, 64, 1 << 30])
 
 
 class CubeSpace(TiledSpace[CubeTiling]):
+    _optional_knobs = frozenset({CELL_ORDER})
+
     def __init__(self, workload: Workload, costs: Costs) -> None:
         self._problem = problem = CubeProblem(workload, costs.chip)
         self._drains = Drain.of(problem), Drain.of_partial_sums(problem)
@@ -44,6 +51,23 @@ class CubeSpace(TiledSpace[CubeTiling]):
             ("k0", "l0_buffers", "a_buffers", "b_buffers"),
             ("ub_columns", "ub_buffers"),
         )
+
+    def widened(self) -> Self:
+        """Adds grids of more cells than cores, in either order, that leave few cores idle."""
+        if not self.levels[0] or CELL_ORDER in self.levels[0]:
+            return self
+        cores = self._loops.cores
+        splits = self._loops.splits(cores * _WAVES_LISTED)
+        cells = product(splits.values())
+        is_worthy = (cells <= cores) | (cells / round_up(cells, cores) >= _BUSY_PART)
+        rows = np.concatenate(
+            [np.flatnonzero(is_worthy), np.flatnonzero(is_worthy & (cells > cores))]
+        )
+        wide = copy(self)
+        wide.levels = ((*self.levels[0], CELL_ORDER), *self.levels[1:])
+        wide._splits = tables.select(splits, rows)
+        wide._splits[CELL_ORDER] = (np.arange(len(rows)) >= is_worthy.sum()) * 1.0
+        return wide
 
     def settle(self, wishes: Wishes) -> CubeTiling:
         return CubeTiling(self._problem, self._drains, wishes)
@@ -99,7 +123,7 @@ class CubeSpace(TiledSpace[CubeTiling]):
             return tile_sizes(extent, unit, capacity(memory) // BLOCK_BYTES)
 
         def held(tiles: Count) -> Array:
-            return np.where(tiles > _HELD_TILES, _HELD_TILES, _HELD_TILES[-1])
+            return np.asarray(np.where(tiles > _HELD_TILES, _HELD_TILES, _HELD_TILES[-1]))
 
         match knob:
             case "m0":
@@ -111,7 +135,7 @@ class CubeSpace(TiledSpace[CubeTiling]):
             case "hold_n":
                 return held(columns / parents["n0"])
             case "n_outer":
-                return ONE_OR_TWO - 1
+                return np.array([0.0, 1.0])
             case "ka":
                 streamed = sizes(depth, "L1", self._loops.units[problem.depth_axis])
                 return np.where(parents["hold_m"] > 0, depth, streamed)
@@ -149,6 +173,6 @@ class CubeSpace(TiledSpace[CubeTiling]):
             (problem.right.source, tiling.b_passes),
             (self._drains[0].output, tiling.repeats),
         ):
-            each, _ = costs.transfer(access, one_batch, passes, costs.rates.load, tiling.splits)
+            each, _ = costs.transfer(access, one_batch, passes, costs.rates.load, tiling.sharing)
             cycles = cycles + each * passes
         return choose(tiling.shares_depth, inf, cycles)

@@ -52,7 +52,7 @@ class CubeTiling(Tiling):
         self._capacity = problem.chip.capacity
         self.depth = self.share[problem.depth_axis]
         self.shares_depth = self.splits[problem.depth_axis] > 1
-        self.repeats = product(self.share[axis] for axis in problem.outer_axes)
+        self.repeats = product([self.sharing.waves, *(self.share[a] for a in problem.outer_axes)])
         self._settle_tile()
         self._settle_residency()
         self._settle_depths()

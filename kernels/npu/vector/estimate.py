@@ -28,7 +28,9 @@ def estimate_vector(tiling: VectorTiling, costs: Costs) -> Count:
     )
     # With one slot, the vector unit waits for both its next input and room for its result.
     in_turns = work + most(load + last.last_store, first.first_load + store)
-    return costs.kernel_us(choose(tiling.slots > 1, overlapped, in_turns), dram, tiling.cores)
+    return costs.kernel_us(
+        choose(tiling.slots > 1, overlapped, in_turns), dram, tiling.sharing.cores
+    )
 
 
 class _Pipes:
@@ -57,7 +59,7 @@ class _Pipes:
         self.load = self.first_load = self.dram_bytes = 0
         for operand in section.operands:
             count, full = visits(tiling.loop_depth(operand.source), operand.source.axes)
-            each, dram = costs.transfer(operand.source, tile, full, rates.load, tiling.splits)
+            each, dram = costs.transfer(operand.source, tile, full, rates.load, tiling.sharing)
             if operand.indices is not None:
                 each = each + operand.indices.tile(tile)[0] * overheads.lookup_cycles
             self.load = self.load + count * overheads.load_cycles + full * each
@@ -69,7 +71,7 @@ class _Pipes:
         last: Count = 1
         for axis in kept:
             last = last * tail[axis]
-        each, dram = costs.transfer(problem.output, tile, full, rates.store, tiling.splits)
+        each, dram = costs.transfer(problem.output, tile, full, rates.store, tiling.sharing)
         self.store = results * overheads.store_cycles + full * each
         self.last_store = overheads.store_cycles + last * each
         self.dram_bytes = self.dram_bytes + dram

@@ -25,7 +25,7 @@ from aoe.kernels.npu.vector.tiling import RESULT, VectorTiling
 
 
 def lower_vector(tiling: VectorTiling) -> Phase:
-    problem, splits = tiling.problem, tuple(tiling.splits)
+    problem, sharing = tiling.problem, tiling.sharing
     nests = [(section, _nest_of(section, tiling)) for section in problem.sections]
 
     @cache
@@ -34,11 +34,11 @@ def lower_vector(tiling: VectorTiling) -> Phase:
         body: Body = ()
         for section, build in nests:
             share = tuple(tiling.share_of(section))
-            part = share_of_core(core, splits, share, section.shape, build)
+            part = share_of_core(core, sharing, share, section.shape, build)
             body += part if axis < 0 else (Loop(axis, section.start, section.shape[axis], 1, part),)
         return body
 
-    return Phase(splits, tuple(tiling.buffers.values()), body_of, problem.output)
+    return Phase(sharing, tuple(tiling.buffers.values()), body_of, problem.output)
 
 
 def _nest_of(section: Section, tiling: VectorTiling) -> Callable[[Shape], Body]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from aoe.kernels.graph import DTYPES, HostProgram, Origin, Value
+from aoe.kernels.strips import Strip
 from aoe.kernels.workload import TensorType, Workload
 
 CONVERSION = "TransData"
@@ -18,6 +19,8 @@ class PlanTensor:
     type: TensorType
     name: str
     """The model's tensor that this one equals, if any."""
+    strip: Strip | None = None
+    """Which part of that tensor this is, in a group that is cut."""
 
     @property
     def is_array(self) -> bool:
@@ -60,7 +63,19 @@ class View(_Step):
     """The same bytes under another shape or format. It takes no time."""
 
 
-PlanStep: TypeAlias = Kernel | HostStep | View
+@dataclass(frozen=True, slots=True)
+class Part(_Step):
+    """A strip of a tensor, which kernels read where it lies. It takes no time."""
+
+    strip: Strip
+
+
+@dataclass(frozen=True, slots=True)
+class Join(_Step):
+    """Pieces that were written straight into their strips of one tensor. It takes no time."""
+
+
+PlanStep: TypeAlias = Kernel | HostStep | View | Part | Join
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,9 +106,12 @@ class Plan:
         return first
 
     def buffers(self) -> list[int]:
-        """For each tensor, the one that owns its bytes: itself, unless it is a view."""
+        """For each tensor, the one that owns its bytes: itself, unless it lies in another."""
         owners = list(range(len(self.tensors)))
         for step in self.steps:
-            if isinstance(step, View):
+            if isinstance(step, Join):
+                for piece in step.inputs:
+                    owners[piece] = step.outputs[0]
+            elif isinstance(step, View | Part):
                 owners[step.outputs[0]] = owners[step.inputs[0]]
         return owners

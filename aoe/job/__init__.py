@@ -1,0 +1,1 @@
+"""Tuning jobs: their stages, their tasks, and what lets them resume."""

@@ -1,0 +1,61 @@
+"""The deeper search of a plan's operators, seeded from the bank's most similar workloads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from math import log
+
+from aoe.bank import knobs_of
+from aoe.job.search import Search
+from aoe.job.tasks import Tasks
+from aoe.kernels.errors import KernelError
+from aoe.kernels.plan import Kernel
+from aoe.kernels.target import Schedule
+from aoe.kernels.workload import Workload
+
+_ALIKE = 4
+
+
+def search_deeper(
+    kernels: Sequence[Kernel], name: str, tasks: Tasks, trials: int, seed: int
+) -> None:
+    """The tasks and their seeds are frozen under `name`, since this stage changes the bank."""
+    checkpoint, target, entry = tasks.checkpoint, tasks.prices.target, f"deeper {name}"
+    pending = [(workload, seeds) for workload, seeds in tasks.pending(kernels, trials) if seeds]
+    if entry not in checkpoint.entries and pending:
+        banked = _banked(tasks)
+        frozen = [(w.to_json(), [*seeds, *_most_alike(w, banked)]) for w, seeds in pending]
+        checkpoint.note(entry, frozen)
+    searches = []
+    for data, seeds in checkpoint.entries.get(entry, ()):
+        workload = Workload.from_json(data)
+        file = checkpoint.trials_file(workload.key)
+        searches.append(
+            Search(workload, target.description, tuple(seeds), tasks.deadline, trials, seed, file)
+        )
+    tasks.tally.seen.update(search.workload.key for search in searches)
+    tasks.run(searches, kernels)
+
+
+def _banked(tasks: Tasks) -> list[tuple[Workload, Schedule]]:
+    target, banked = tasks.prices.target, []
+    for record in tasks.prices.bank.find("operator", target.name, target.structure).values():
+        with suppress(KernelError):
+            banked.append((Workload.from_json(record.workload), knobs_of(record)))
+    return banked
+
+
+def _most_alike(workload: Workload, banked: Iterable[tuple[Workload, Schedule]]) -> list[Schedule]:
+    """Of those with the same kind of first step, the nearest in the logarithms of their sizes."""
+
+    def sizes(of: Workload) -> list[int]:
+        return [size for shape in (*of.argument_shapes(of.head), of.output.shape) for size in shape]
+
+    own, ranked = sizes(workload), []
+    for other, schedule in banked:
+        is_kin = type(other.head.primitive) is type(workload.head.primitive) and other != workload
+        if is_kin and len(theirs := sizes(other)) == len(own):
+            distance = sum(abs(log(a / b)) for a, b in zip(own, theirs, strict=True))
+            ranked.append((distance, other.key, schedule))
+    return [schedule for *_, schedule in sorted(ranked, key=lambda item: item[:2])[:_ALIKE]]

@@ -1,0 +1,56 @@
+"""A job's report on one model: the default plan beside the one that a compile now gives."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from aoe.bank import Prices
+from aoe.job.tasks import Tally
+from aoe.kernels.plan import Plan
+from aoe.pricing import PlanTime, price_plan, roofline_us
+from aoe.report import GroupReport, OperatorReport, Source, TaskCounts, TuningReport
+from aoe.variants import Variant
+
+
+def report_on(name: str, plain: Plan, best: Variant, prices: Prices, tally: Tally) -> TuningReport:
+    target, steps = prices.target, best.uncut.plan.steps
+    choices = prices.choices(k.workload for k in (*plain.kernels, *best.plan.kernels)).items()
+    before = price_plan(plain, target, {key: choice.default_us for key, choice in choices})
+    after = price_plan(best.plan, target, {key: choice.cost_us for key, choice in choices})
+    return TuningReport(
+        model=name,
+        target=target.name,
+        timing=target.timing,
+        default_us=before.total_us,
+        tuned_us=after.total_us,
+        bound_us=roofline_us(plain, target),
+        evaluations=tally.evaluations,
+        tasks=TaskCounts(
+            len(tally.seen), len(tally.run), len(tally.seen - tally.run - set(tally.left))
+        ),
+        operators=_operators(before, after, prices, tally),
+        groups=[
+            GroupReport(steps[cut.start].name, steps[cut.stop - 1].name, cut.axis, list(cut.sizes))
+            for cut in best.cuts
+        ],
+        left=list(tally.left.values()),
+    )
+
+
+def _operators(
+    before: PlanTime, after: PlanTime, prices: Prices, tally: Tally
+) -> list[OperatorReport]:
+    times: dict[tuple[str, str], list[float]] = defaultdict(lambda: [0.0, 0.0])
+    keys: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for column, plan_time in ((1, after), (0, before)):
+        for step in plan_time.steps:
+            times[step.name, step.type][column] += step.us
+    for step in after.steps:
+        keys[step.name, step.type].update(filter(None, [step.workload_key]))
+
+    def source(node: tuple[str, str]) -> Source:
+        if not keys[node].isdisjoint(tally.run):
+            return "searched"
+        return "bank" if any(prices.known[key].miss is None for key in keys[node]) else "default"
+
+    return [OperatorReport(*node, old, new, source(node)) for node, (old, new) in times.items()]

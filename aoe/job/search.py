@@ -1,0 +1,67 @@
+"""One operator task of a job. Workers import this module, so it knows no bank and no model."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aoe.job.journal import Journal
+from aoe.kernels.errors import EmptySpaceError, KernelError
+from aoe.kernels.target import Schedule, Target
+from aoe.kernels.targets import restore_target
+from aoe.kernels.workload import Workload
+from aoe.tuners.deeper import tune_deeper
+from aoe.tuners.operator import tune_operator
+from aoe.tuners.search import Tuned
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    workload: Workload
+    target_description: dict[str, Any]
+    seeds: tuple[Schedule, ...]
+    """In a deeper search, the first is this workload's best so far, and the rest are others'."""
+    deadline: float
+    """By the wall clock, which all processes share."""
+    trials: int = 0
+    """0 for the usual search."""
+    random_seed: int = 0
+    trials_file: Path | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    reason: str
+    chip_is_too_small: bool = False
+
+
+def run_search(search: Search) -> Tuned | Failure | None:
+    """None if there was no time to begin."""
+    if time.time() >= search.deadline:
+        return None
+    try:
+        target = restore_target(search.target_description)
+        if search.trials:
+            return _go_deeper(search, target)
+        return tune_operator(search.workload, target, search.seeds)
+    except KernelError as error:
+        return Failure(str(error), isinstance(error, EmptySpaceError))
+    except Exception as error:  # noqa: BLE001 - one operator must not stop the others
+        return Failure(f"{type(error).__name__}: {error}")
+
+
+def _go_deeper(search: Search, target: Target) -> Tuned:
+    trials = Journal(search.trials_file)
+    return tune_deeper(
+        search.workload,
+        target,
+        search.trials,
+        start=search.seeds[0],
+        alike=search.seeds[1:],
+        seed=search.random_seed,
+        earlier=trials.read(),
+        on_trial=lambda schedule, us: trials.append([schedule, us]),
+        should_stop=lambda: time.time() >= search.deadline,
+    )

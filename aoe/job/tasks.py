@@ -1,0 +1,225 @@
+"""Running a job's tasks. Each result is noted in the checkpoint, then banked, at once."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from aoe import graph_records
+from aoe.bank import (
+    Choice,
+    Prices,
+    appraise,
+    deeper_method,
+    find_records,
+    is_current,
+    legal_schedule,
+    rank,
+    record_of,
+    trials_of,
+)
+from aoe.errors import InputError, TuningError
+from aoe.job.checkpoint import Checkpoint
+from aoe.job.search import Failure, Search, run_search
+from aoe.job.workers import Crash, run_tasks, usable_cores
+from aoe.kernels.errors import KernelError
+from aoe.kernels.plan import Kernel
+from aoe.kernels.target import Schedule
+from aoe.kernels.workload import Workload, digest
+from aoe.knowledge_bank.record import Record
+from aoe.tuners.estimates import OutOfTimeError
+from aoe.tuners.operator import METHOD
+from aoe.tuners.search import Tuned
+
+OnProgress = Callable[[int, int], None]
+"""Told how many searches have ended, and how many are known so far."""
+
+_SEARCHES_TO_REPAY_A_WORKER = 16
+_FAILURES_SHOWN = 10
+
+
+@dataclass
+class Tally:
+    """One model's tasks, by key."""
+
+    seen: set[str] = field(default_factory=set)
+    run: set[str] = field(default_factory=set)
+    left: dict[str, str] = field(default_factory=dict)
+    """With a name for people."""
+    evaluations: int = 0
+
+
+@dataclass
+class Tasks:
+    prices: Prices
+    checkpoint: Checkpoint
+    repeat: bool
+    deadline: float
+    processes: int | None
+    on_progress: OnProgress
+    tally: Tally = field(default_factory=Tally)
+    _started: int = 0
+    _ended: int = 0
+
+    def is_out_of_time(self) -> bool:
+        return time.time() >= self.deadline
+
+    def search_graph(self, subject: dict[str, Any], search: Callable[[], Record]) -> Record | None:
+        """The record that answers `subject`; None if time ran out."""
+        bank, target, key = self.prices.bank, self.prices.target, digest(subject)
+        self.tally.seen.add(key)
+        held = bank.find("graph", target.name, target.structure, [key]).get(key)
+        if noted := self.checkpoint.entries.get(key):
+            record = Record.model_validate(noted | {"checked": True})
+        elif held is not None and is_current(held, target) and not self.repeat:
+            return held
+        else:
+            self._begin(1)
+            try:
+                record = search()
+            except OutOfTimeError:
+                self.tally.left[key] = subject["about"]
+                return None
+            finally:
+                self._advance()
+            self.tally.run.add(key)
+            self.checkpoint.note(key, record.model_dump())
+        self.bank_graph_records([record])
+        return record
+
+    def bank_graph_records(self, records: Iterable[Record]) -> None:
+        target = self.prices.target
+        self.prices.bank.offer(
+            records,
+            lambda new, old: graph_records.rank(new, target) < graph_records.rank(old, target),
+        )
+
+    def search_operators(self, kernels: Sequence[Kernel]) -> None:
+        """The usual search, for each workload that lacks it."""
+        description = self.prices.target.description
+        pending = self.pending(kernels, trials=0)
+        self.run([Search(w, description, seeds, self.deadline) for w, seeds in pending], kernels)
+
+    def pending(
+        self, kernels: Sequence[Kernel], trials: int
+    ) -> list[tuple[Workload, tuple[Schedule, ...]]]:
+        """The workloads to search to this depth, costliest first, with their banked schedules."""
+        target = self.prices.target
+        workloads = self._costliest_first(kernels)
+        self.tally.seen.update(workload.key for workload in workloads)
+        records = find_records(self.prices.bank, target, (w.key for w in workloads))
+        pending = []
+        for workload in workloads:
+            record, seeds = records.get(workload.key), []
+            if record is not None:
+                with suppress(KernelError):  # An illegal record is as good as none.
+                    seeds.append(legal_schedule(record, workload, target))
+                is_good = is_current(record, target) and record.cost_us <= record.default_us
+                if seeds and is_good and trials_of(record) >= trials and not self.repeat:
+                    self.prices.known[workload.key] = appraise(record, workload, target)
+                    continue
+            pending.append((workload, tuple(seeds)))
+        return pending
+
+    def run(self, searches: Sequence[Search], kernels: Sequence[Kernel]) -> None:
+        """`kernels` give the workloads names. Raises for failed searches, once all have ended."""
+        held = find_records(
+            self.prices.bank, self.prices.target, (s.workload.key for s in searches)
+        )
+        named = {kernel.workload.key: kernel for kernel in reversed(kernels)}
+        fresh = []
+        for search in searches:
+            if noted := self.checkpoint.entries.get(_entry_of(search)):
+                self._commit(search.workload, Tuned(**noted), held)
+            else:
+                fresh.append(search)
+        if not fresh:
+            return
+        self._begin(len(fresh))
+        weight = sum(_SEARCHES_TO_REPAY_A_WORKER if search.trials else 1 for search in fresh)
+        processes = self.processes or min(usable_cores(), weight // _SEARCHES_TO_REPAY_A_WORKER)
+        failures: dict[str, Failure] = {}
+        with closing(
+            run_tasks(run_search, fresh, 1 if self.is_out_of_time() else processes)
+        ) as results:
+            for search, result in results:
+                key = search.workload.key
+                if isinstance(result, Crash | Failure):
+                    failures[key] = Failure(result.reason) if isinstance(result, Crash) else result
+                elif result is None or result.trials < search.trials:
+                    self.tally.left[key] = (
+                        named[key].name if key in named else search.workload.describe()
+                    )
+                else:
+                    self.checkpoint.note(_entry_of(search), asdict(result))
+                if isinstance(result, Tuned):
+                    self.tally.run.add(key)
+                    self.tally.evaluations += result.evaluations
+                    self._commit(search.workload, result, held)
+                self._advance()
+        if failures:
+            raise _error_for(failures, kernels)
+
+    def _begin(self, count: int) -> None:
+        if not self._started:
+            self.prices.bank.check_writable()
+            self.checkpoint.begin()
+        self._started += count
+        self.on_progress(self._ended, self._started)
+
+    def _advance(self) -> None:
+        self._ended += 1
+        self.on_progress(self._ended, self._started)
+
+    def _commit(self, workload: Workload, tuned: Tuned, held: dict[str, Record]) -> None:
+        target, key, known = self.prices.target, workload.key, self.prices.known
+        choice = known[key] = Choice(dict(tuned.schedule), tuned.cost_us, tuned.default_us)
+
+        def displaces(new: Record, rival: Record) -> bool:
+            # The search started from this rival, and has priced it again or shown it to be wrong.
+            if rival == held.get(key) and (tuned.rejected or not is_current(rival, target)):
+                return True
+            if rank(new, workload, target) < rank(rival, workload, target):
+                return True
+            known[key] = appraise(rival, workload, target)
+            return False
+
+        method = deeper_method(tuned.trials) if tuned.trials else METHOD
+        self.prices.bank.offer([record_of(workload, target, choice, method)], displaces)
+
+    def _costliest_first(self, kernels: Sequence[Kernel]) -> list[Workload]:
+        """By the time of all their uses: as priced, or else by the roofline."""
+        uses = Counter(kernel.workload for kernel in kernels)
+        is_priced = all(workload.key in self.prices.known for workload in uses)
+
+        def each_us(workload: Workload) -> float:
+            if is_priced:
+                return self.prices.known[workload.key].cost_us
+            moved = sum(tensor.layout.nbytes for tensor in (*workload.inputs, workload.output))
+            return self.prices.target.bound(workload.multiply_adds, moved)
+
+        return sorted(uses, key=lambda workload: uses[workload] * each_us(workload), reverse=True)
+
+
+def _entry_of(search: Search) -> str:
+    return f"{search.workload.key}/{search.trials}"
+
+
+def _error_for(failures: dict[str, Failure], kernels: Sequence[Kernel]) -> InputError | TuningError:
+    """One line for each failed workload, naming the first node that has it."""
+    lines, unnamed = [], dict(failures)
+    for kernel in kernels:
+        if failure := unnamed.pop(kernel.workload.key, None):
+            line = f"Cannot tune '{kernel.name}' ({kernel.type}): {failure.reason}"
+            if failure.chip_is_too_small:
+                return InputError(line)
+            lines.append(line.rstrip("."))
+    lines += [f"Cannot tune an operator: {failure.reason}" for failure in unnamed.values()]
+    if len(lines) > _FAILURES_SHOWN:
+        lines[_FAILURES_SHOWN:] = [f"{len(lines) - _FAILURES_SHOWN} more operators failed"]
+    fix = "Any other operators are banked, and a compile uses the default rule for the rest."
+    return TuningError(".\n".join(lines) + f". {fix}")

@@ -1,0 +1,212 @@
+"""The tuning job. Each stage adds alternatives to the bank, and none takes any away.
+
+Operators come first, as they are what every other plan is judged against. Formats and cuts then
+propose other kernels, which are tuned in turn, and the deeper search works on the plan that wins.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from math import inf
+from pathlib import Path
+
+from aoe import environment, graph_records
+from aoe.bank import Prices, open_bank
+from aoe.errors import InputError, TuningError
+from aoe.importer import ModelSource, import_model, read_model
+from aoe.importer.inputs import model_inputs
+from aoe.job.checkpoint import Checkpoint
+from aoe.job.deeper_stage import search_deeper
+from aoe.job.format_stage import search_formats
+from aoe.job.ops_file import OpsFile, read_ops_file
+from aoe.job.reporting import report_on
+from aoe.job.subgraph_stage import improvements, propose_cuts
+from aoe.job.tasks import OnProgress, Tally, Tasks
+from aoe.kernels.groups import Cut, Groups
+from aoe.kernels.plan import Kernel
+from aoe.kernels.workload import digest
+from aoe.options import TuningOption, deeper_trials, target_of, tunes_operators, tunes_subgraphs
+from aoe.pipeline import fuse_graph, warn_of_host_steps
+from aoe.report import TuningReport
+from aoe.tuners.estimates import Estimates
+from aoe.variants import Variants
+
+_NO_BEARING_ON_RESULTS = {"jobs", "time_budget", "reload"}
+
+
+@dataclass(frozen=True, slots=True)
+class Setting:
+    """Where a job runs, which has no bearing on what it finds."""
+
+    bank_folder: Path | None = None
+    work_folder: Path | None = None
+    on_progress: OnProgress = lambda done, total: None
+    started: float | None = None
+    """When the time budget began, by the wall clock. By default, now."""
+
+
+def tune_model(
+    model: ModelSource, options: TuningOption, setting: Setting | None = None
+) -> TuningReport:
+    source = (
+        os.path.abspath(model) if isinstance(model, str | os.PathLike) else read_model(model).name
+    )
+    with _job(source, [model], options, setting or Setting()) as job:
+        return job.tune(model, is_alone=True)
+
+
+def tune_folder(
+    folder: Path, options: TuningOption, setting: Setting | None = None
+) -> dict[str, TuningReport | InputError | TuningError]:
+    """Each model's report, or what went wrong with it."""
+    try:
+        paths = sorted(
+            p for p in folder.iterdir() if p.suffix.lower() == ".onnx" and p.name[0] != "."
+        )
+    except OSError as error:
+        raise InputError(
+            f"Cannot list {folder}: {error.strerror}. Name a folder of models."
+        ) from None
+    if not paths:
+        raise InputError(f"There is no .onnx file in {folder}. Name a folder of models.")
+    results: dict[str, TuningReport | InputError | TuningError] = {}
+    with _job(os.path.abspath(folder), paths, options, setting or Setting()) as job:
+        for path in paths:
+            try:
+                results[path.name] = job.tune(path, is_alone=False)
+            except (InputError, TuningError) as error:
+                results[path.name] = error
+        if unused := sorted(options.input_shape.keys() - job.inputs_seen):
+            logging.getLogger("aoe").warning(
+                "No model has the input '%s' of input_shape.", unused[0]
+            )
+    return results
+
+
+@contextmanager
+def _job(
+    source: str, models: Sequence[ModelSource], options: TuningOption, setting: Setting
+) -> Iterator[_Job]:
+    deadline = (setting.started or time.time()) + (options.time_budget or inf)
+    target, repeat = target_of(options), environment.repeat_tune()
+    ops = None if options.tune_ops_file is None else read_ops_file(options.tune_ops_file)
+    if options.seed and not deeper_trials(options):
+        logging.getLogger("aoe").warning(
+            "Only the deeper search is random, so seed changes nothing."
+        )
+
+    with open_bank(setting.bank_folder) as bank:
+
+        def describe() -> dict[str, str]:
+            chosen = options.model_dump(exclude=_NO_BEARING_ON_RESULTS)
+            shapes = (
+                f"{n}:{','.join(map(str, s))}" for n, s in sorted(options.input_shape.items())
+            )
+            return {name: "" if value is None else str(value) for name, value in chosen.items()} | {
+                "the model": _fingerprint(models),
+                "input_shape": ";".join(shapes),
+                "soc_version": f"{target.name} ({digest([target.structure, target.stamp])[:6]})",
+                "tune_ops_file": ", ".join(sorted(ops.names | ops.types)) if ops else "",
+                "REPEAT_TUNE": str(repeat),
+                "the tune bank": str(bank.path),
+            }
+
+        checkpoint = Checkpoint(setting.work_folder or environment.work_folder(), source, describe)
+        tasks = Tasks(
+            Prices(bank, target), checkpoint, repeat, deadline, options.jobs, setting.on_progress
+        )
+        job, is_finished = _Job(options, ops, tasks), False
+        try:
+            if options.reload:
+                checkpoint.reload()
+            yield job
+            is_finished = not job.has_work_left
+        except (InputError, TuningError):
+            is_finished = True  # To continue would fail in the same way.
+            raise
+        finally:
+            checkpoint.close(is_finished=is_finished)
+
+
+def _fingerprint(models: Sequence[ModelSource]) -> str:
+    total = hashlib.sha256()
+    for model in models:
+        if isinstance(model, str | os.PathLike):
+            with suppress(OSError):  # Reading the model will say what is wrong with it.
+                if os.path.isfile(model):
+                    with open(model, "rb") as file:
+                        total.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            total.update(read_model(model).proto.SerializeToString())
+    return total.hexdigest()
+
+
+class _Job:
+    def __init__(self, options: TuningOption, ops: OpsFile | None, tasks: Tasks) -> None:
+        self._options, self._ops, self._tasks, self._prices = options, ops, tasks, tasks.prices
+        self._estimates = Estimates(tasks.prices.target, tasks.is_out_of_time)
+        self.has_work_left = False
+        self.inputs_seen: set[str] = set()
+
+    def tune(self, model: ModelSource, *, is_alone: bool) -> TuningReport:
+        options, tasks, prices = self._options, self._tasks, self._prices
+        tasks.tally = Tally()
+        file = read_model(model)
+        own = {each.name for each in model_inputs(file.proto.graph)}
+        self.inputs_seen |= own
+        shapes = {n: shape for n, shape in options.input_shape.items() if is_alone or n in own}
+        variants = Variants(fuse_graph(import_model(file, shapes), prices.target))
+        plain = variants.plain.plan
+        warn_of_host_steps(plain)
+        if self._ops:
+            self._ops.check_against(plain.kernels, file.name, must_match=is_alone)
+        if options.time_budget:
+            # The report needs these prices anyway, and they put the costliest operators first.
+            prices.total_us(plain.kernels)
+
+        if tunes_operators(options):
+            tasks.search_operators(self._selected(plain.kernels))
+        if options.Fop_format:
+            search_formats(variants.layouts, tasks, self._estimates)
+        proposals = self._tune_alternatives(variants)
+
+        held = variants.subgraph_records(prices.bank)
+        if trials := deeper_trials(options):
+            best = variants.best(prices, (held | improvements(proposals, held, prices)).values())
+            kernels = self._selected(best.plan.kernels)
+            search_deeper(kernels, variants.layouts.key, tasks, trials, options.seed)
+        # Subgraph records come last, so that their costs are the same however the job got here.
+        if better := improvements(proposals, held, prices):
+            tasks.bank_graph_records(better.values())
+        self.has_work_left |= bool(tasks.tally.left)
+        return report_on(file.name, plain, variants.best(prices), prices, tasks.tally)
+
+    def _tune_alternatives(self, variants: Variants) -> list[tuple[Groups, Cut]]:
+        """Tune the kernels of other formats and of cuts, and give the cuts that are ready."""
+        options, tasks, bank = self._options, self._tasks, self._prices.bank
+        records = variants.subgraph_records(bank).values()
+        kernels: list[Kernel] = []
+        proposals = []
+        for groups in variants.uncut(bank):
+            if tunes_operators(options):
+                kernels += groups.plan.kernels
+            cuts = list(graph_records.matching_cuts(records, groups))
+            if tunes_subgraphs(options):
+                cuts += propose_cuts(groups, tasks, self._estimates, unequal=options.Fnonhomo_split)
+            for cut in dict.fromkeys(cuts):
+                needed = groups.kernels(cut) + groups.uncut_kernels(cut)
+                kernels += needed
+                proposals.append((groups, cut, {kernel.workload.key for kernel in needed}))
+        tasks.search_operators(self._selected(kernels))
+        return [
+            (groups, cut) for groups, cut, keys in proposals if keys.isdisjoint(tasks.tally.left)
+        ]
+
+    def _selected(self, kernels: Sequence[Kernel]) -> list[Kernel]:
+        return [kernel for kernel in kernels if self._ops is None or self._ops.selects(kernel)]

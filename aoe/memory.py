@@ -1,0 +1,76 @@
+"""The memory plan: where each tensor lies in DRAM. Tensors that are never live together share."""
+
+from __future__ import annotations
+
+from bisect import insort
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from aoe.errors import InputError
+from aoe.kernels.counting import round_up
+from aoe.kernels.plan import Plan
+from aoe.kernels.target import Schedule, Target
+
+_ALIGNMENT = 512
+
+
+@dataclass(frozen=True, slots=True)
+class Arena:
+    offsets: Mapping[int, int]
+    """For each tensor that owns its bytes, but the weights."""
+    nbytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryUse:
+    weights: int
+    tensors: int
+    """L2 is a cache, so the tensors that stay in it have addresses too."""
+    workspace: int
+
+    @property
+    def peak(self) -> int:
+        return self.weights + self.tensors + self.workspace
+
+
+def lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
+    """The first and the last step at which each buffer is needed, in order of the first."""
+    buffers = plan.buffers()
+    spans = dict.fromkeys(plan.inputs.values(), (0, 0))
+    uses = [(*step.inputs, *step.outputs) for step in plan.steps]
+    for time, tensors in enumerate([*uses, plan.outputs.values()]):
+        for buffer in (buffers[tensor] for tensor in tensors):
+            if buffer not in plan.constants:
+                spans[buffer] = spans.get(buffer, (time,))[0], time
+    return spans
+
+
+def plan_arena(plan: Plan) -> Arena:
+    """Each buffer takes the first gap that holds it."""
+    offsets, top = {}, 0
+    taken: list[tuple[int, int, int]] = []
+    for buffer, (first, last) in lifetimes(plan).items():
+        taken = [block for block in taken if block[2] >= first]
+        size, start = round_up(plan.tensors[buffer].nbytes, _ALIGNMENT), 0
+        for begin, end, _ in taken:
+            if begin - start >= size:
+                break
+            start = max(start, end)
+        insort(taken, (start, start + size, last))
+        offsets[buffer], top = start, max(top, start + size)
+    return Arena(offsets, top)
+
+
+def memory_use(plan: Plan, target: Target, schedules: Mapping[str, Schedule]) -> MemoryUse:
+    kernels = plan.distinct_kernels.items()
+    workspaces = (target.workspace_bytes(k.workload, schedules[key]) for key, k in kernels)
+    weights = sum(plan.tensors[tensor].nbytes for tensor in plan.constants)
+    return MemoryUse(weights, plan_arena(plan).nbytes, max(workspaces, default=0))
+
+
+def require_room(use: MemoryUse, target: Target) -> None:
+    if use.peak > target.memory_bytes:
+        raise InputError(
+            f"The model needs {use.peak:,} bytes of memory ({use.weights:,} for weights), and "
+            f"{target.name} has {target.memory_bytes:,}. Use a smaller batch, or a larger chip."
+        )

@@ -1,0 +1,152 @@
+"""The deeper operator search: a wider space, with the target's own price for every trial.
+
+Optuna proposes knobs, and the trial is the nearest legal schedule that has no price yet. The
+candidates are those with hopeful estimates, and the neighbours of each new leader.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from aoe.kernels import tables
+from aoe.kernels.formats import Array
+from aoe.kernels.target import ESTIMATE, Schedule, Table, Target
+from aoe.kernels.workload import Workload
+from aoe.tuners.estimates import ShouldStop
+from aoe.tuners.search import Search, Tuned, varied_best
+
+if TYPE_CHECKING:
+    import optuna
+
+Trial = tuple[Schedule, float]
+
+_BEAM = 192
+_SEEDED_PART = 3
+"""One in so many trials comes from the estimate and from like workloads."""
+_HOPE = 1.1
+
+
+def tune_deeper(
+    workload: Workload,
+    target: Target,
+    trials: int,
+    *,
+    start: Schedule,
+    alike: Sequence[Schedule] = (),
+    seed: int = 0,
+    earlier: Sequence[Trial] = (),
+    on_trial: Callable[[Schedule, float], None] = lambda schedule, us: None,
+    should_stop: ShouldStop = lambda: False,
+) -> Tuned:
+    """Never slower than `start`. `alike` are the schedules of similar workloads.
+
+    With `earlier` trials, the search retraces its steps without pricing them again, so it ends as
+    an unbroken one would. `Tuned.trials` falls short only if it was told to stop.
+    """
+    space = target.space(workload).widened()
+    search = Search(workload, target, space, earlier, on_trial)
+    search.price(start)
+    if should_stop():
+        return search.winner(trials=0)
+    seeds = [space.adapted(schedule) for schedule in (start, *alike)]
+    seeds.append(search.beam(_BEAM))
+    pool = _Pool(tables.stack(seeds), space.levels)
+    study = _new_study(seed)
+
+    leader = None
+    for done in range(trials):
+        if should_stop():
+            return search.winner(trials=done)
+        if (best := pool.leader()) != leader and best is not None:
+            leader = best
+            pool.add(space.neighbours(leader))
+        if pool.is_spent:
+            break
+        if done < trials // _SEEDED_PART:
+            row = pool.next_in_order()
+            pool.cost[row] = search.price(pool.schedule(row))
+            study.add_trial(pool.as_trial(row))
+        else:
+            trial = study.ask(pool.distributions)
+            row = pool.nearest(trial.params)
+            pool.cost[row] = search.price(pool.schedule(row))
+            study.tell(trial, pool.cost[row])
+    return search.winner(trials=trials)
+
+
+def _new_study(seed: int) -> optuna.Study:
+    import optuna
+
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        return optuna.create_study(
+            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
+        )
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+
+
+class _Pool:
+    """Legal schedules as points: each knob's logarithm, scaled from 0 to 1."""
+
+    def __init__(self, table: Table, levels: Sequence[Sequence[str]]) -> None:
+        import optuna
+
+        self._levels = levels
+        self._knobs = [knob for level in levels for knob in level]
+        self._table = tables.select(table, slice(0))
+        self.cost = np.empty(0)
+        self._append(table)
+        logs = {knob: np.log1p(self._table[knob]) for knob in self._knobs}
+        self._scales = {k: (x.min(), np.ptp(x)) for k, x in logs.items() if np.ptp(x) > 0}
+        unit = optuna.distributions.FloatDistribution(0, 1)
+        self.distributions: dict[str, optuna.distributions.BaseDistribution] = dict.fromkeys(
+            self._scales, unit
+        )
+
+    def add(self, neighbours: Table) -> None:
+        hopeful = tables.select(neighbours, neighbours[ESTIMATE] <= neighbours[ESTIMATE][0] * _HOPE)
+        self._append(tables.select(hopeful, varied_best(hopeful, self._levels)[:_BEAM]))
+
+    def _append(self, table: Table) -> None:
+        both = tables.stack([self._table, table])
+        _, firsts = np.unique(tables.fingerprints(both, self._knobs), return_index=True)
+        self._table = tables.select(both, np.sort(firsts))
+        self.cost = np.concatenate([self.cost, np.full(len(firsts) - len(self.cost), np.nan)])
+
+    @property
+    def is_spent(self) -> bool:
+        return not np.isnan(self.cost).any()
+
+    def schedule(self, row: int) -> Schedule:
+        return tables.schedule_at(self._table, row)
+
+    def leader(self) -> Schedule | None:
+        return None if np.isnan(self.cost).all() else self.schedule(int(np.nanargmin(self.cost)))
+
+    def next_in_order(self) -> int:
+        return int(np.argmax(np.isnan(self.cost)))
+
+    def _points(self, knob: str) -> Array:
+        low, width = self._scales[knob]
+        points: Array = (np.log1p(self._table[knob]) - low) / width
+        return points
+
+    def nearest(self, point: dict[str, float]) -> int:
+        distance = np.where(np.isnan(self.cost), 0.0, np.inf)
+        for knob, value in point.items():
+            distance += np.abs(self._points(knob) - value)
+        return int(np.argmin(distance))
+
+    def as_trial(self, row: int) -> optuna.trial.FrozenTrial:
+        import optuna
+
+        point = {knob: float(self._points(knob)[row].clip(0, 1)) for knob in self._scales}
+        value = float(self.cost[row])
+        return optuna.trial.create_trial(
+            params=point, distributions=self.distributions, value=value
+        )

@@ -1,0 +1,38 @@
+"""A quick price for a workload, by which the graph tuners compare their candidates."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from math import inf
+
+from aoe.kernels.errors import EmptySpaceError
+from aoe.kernels.target import ESTIMATE, Target
+from aoe.kernels.workload import Workload
+
+ShouldStop = Callable[[], bool]
+
+
+class OutOfTimeError(Exception):
+    """A graph search was told to stop."""
+
+
+class Estimates:
+    """The estimate of the best split over cores, with the default rule's tiles."""
+
+    def __init__(self, target: Target, should_stop: ShouldStop = lambda: False) -> None:
+        self.target, self._should_stop = target, should_stop
+        self._known: dict[Workload, float] = {}
+
+    def check_time(self) -> None:
+        if self._should_stop():
+            raise OutOfTimeError
+
+    def __call__(self, workload: Workload) -> float:
+        if (us := self._known.get(workload)) is None:
+            self.check_time()
+            try:
+                us = float(self.target.space(workload).expand(0, {})[ESTIMATE].min(initial=inf))
+            except EmptySpaceError:
+                us = inf
+            self._known[workload] = us
+        return us

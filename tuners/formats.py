@@ -1,0 +1,72 @@
+"""The format tuner: a way of taking its operands for each kernel, chosen over the whole graph.
+
+Dynamic programming in running order. A state is the formats in which each live tensor is held, so
+a conversion is paid for once, by its first reader. It is exact while the states fit the beam.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from math import inf
+from typing import Any, Generic, TypeAlias, TypeVar
+
+from aoe.kernels.workload import TensorType, Workload
+from aoe.tuners.estimates import Estimates
+
+_BEAM = 96
+
+Choice = TypeVar("Choice")
+Held: TypeAlias = tuple[TensorType, ...]
+"""The copies of one tensor, the original first."""
+
+
+@dataclass(frozen=True)
+class Stage(Generic[Choice]):
+    reads: Sequence[Hashable]
+    writes: Sequence[Hashable]
+    choices: Sequence[Choice]
+    apply: Callable[[Choice, Sequence[Held]], tuple[Sequence[Workload], Sequence[Held]]]
+    """From how `reads` are held: the kernels, and how `reads` and `writes` are held afterwards."""
+
+
+def tune_formats(
+    stages: Sequence[Stage[Choice]], estimates: Estimates
+) -> tuple[list[Choice], float]:
+    """A choice for each stage, and the estimated microseconds of all their kernels."""
+    last_read = {tensor: time for time, stage in enumerate(stages) for tensor in stage.reads}
+    live: list[Hashable] = []
+    paths: dict[tuple[Held, ...], tuple[float, Any]] = {(): (0.0, None)}
+    for time, stage in enumerate(stages):
+        estimates.check_time()
+        touched = [*stage.reads, *stage.writes]
+        kept = [i for i, tensor in enumerate(live) if tensor not in touched]
+        changed = [i for i, tensor in enumerate(touched) if last_read.get(tensor, time) > time]
+        read = [live.index(tensor) for tensor in stage.reads]
+        outcome = cache(partial(_outcome, stage, estimates))
+
+        longer: dict[tuple[Held, ...], tuple[float, Any]] = {}
+        for state, (us, trail) in paths.items():
+            others = [state[i] for i in kept]
+            for number, choice in enumerate(stage.choices):
+                cost, held = outcome(number, tuple(state[i] for i in read))
+                after = (*others, *(held[i] for i in changed))
+                if us + cost < longer.get(after, (inf,))[0] or not longer:
+                    longer[after] = us + cost, (trail, choice)
+        paths = dict(sorted(longer.items(), key=lambda path: path[1][0])[:_BEAM])
+        live = [*(live[i] for i in kept), *(touched[i] for i in changed)]
+
+    [(us, trail)] = paths.values()
+    choices = []
+    while trail:
+        trail, choice = trail
+        choices.append(choice)
+    return choices[::-1], us
+
+
+def _outcome(
+    stage: Stage[Any], estimates: Estimates, number: int, held: Sequence[Held]
+) -> tuple[float, Sequence[Held]]:
+    workloads, after = stage.apply(stage.choices[number], held)
+    return sum(map(estimates, workloads)), after

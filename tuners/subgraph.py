@@ -1,0 +1,195 @@
+"""The subgraph tuner: which runs of kernels to cut into pieces that fit L2, and how.
+
+Dynamic programming over the plan's steps: the best plan up to a step ends with that step alone, or
+with one group. A piece counts with a lower bound until a candidate that holds it comes first, and
+only then gets its estimate, so most pieces are never priced.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from math import inf
+
+import numpy as np
+
+from aoe.kernels.counting import ceil_div
+from aoe.kernels.formats import FRACTAL_ROWS, Array
+from aoe.kernels.groups import Cut, Groups, Piece
+from aoe.kernels.plan import Kernel
+from aoe.kernels.strips import Strip
+from aoe.kernels.workload import Place, TensorType, Workload, placed
+from aoe.tuners.estimates import Estimates
+
+_EVERY_WAY_UP_TO = 8
+_MOST_PIECES = 64
+_MOST_BANDS = 16
+"""Of rows or of a sequence, where halos and small shapes soon eat the gain."""
+_BEST_CASE = 0.85
+"""A piece may do its share of a kernel in this part of the time, by a luckier tiling."""
+_UNFIT = 1e9
+
+
+def tune_cuts(groups: Groups, estimates: Estimates, *, unequal: bool) -> tuple[list[Cut], float]:
+    """The cuts, and the estimated microseconds of all the kernels."""
+    steps = groups.plan.steps
+    prices = _Prices(groups, estimates)
+    best, last_cut = [0.0], dict[int, Cut]()
+    for stop, step in enumerate(steps, 1):
+        alone = min(estimates(step.workload), _UNFIT) if isinstance(step, Kernel) else 0.0
+        best.append(best[-1] + alone)
+        if groups.can_gain(stop) and (found := _best_group(stop, best, prices, unequal)):
+            best[stop], last_cut[stop] = found
+    cuts, stop = [], len(steps)
+    while stop:
+        cuts += [last_cut[stop]] if stop in last_cut else []
+        stop = last_cut[stop].start if stop in last_cut else stop - 1
+    return cuts[::-1], best[-1]
+
+
+def ways_to_cut(result: TensorType, *, unequal: bool) -> Iterator[tuple[int, tuple[int, ...]]]:
+    """Along the batch, and along the rows of an image or the sequence of a text."""
+    rank = len(result.shape)
+    rows = rank - 1 if rank == 3 and result.format == "NC1HWC0" else rank - 2
+    for axis in sorted({0, max(rows, 0)}) if rank else ():
+        extent, most = result.shape[axis], _MOST_BANDS if axis else _MOST_PIECES
+        ways = [(extent // n,) * n for n in range(2, min(extent, most) + 1) if extent % n == 0]
+        if unequal:
+            ways += _unequal_ways(extent, most, is_batch=axis == 0)
+        yield from ((axis, sizes) for sizes in dict.fromkeys(ways) if 1 < len(sizes) <= most)
+
+
+def _unequal_ways(extent: int, most: int, *, is_batch: bool) -> Iterator[tuple[int, ...]]:
+    """The largest pieces come first."""
+    if is_batch and extent <= _EVERY_WAY_UP_TO:
+        yield from _partitions(extent, extent)
+        return
+    for count in range(2, min(extent, _MOST_BANDS if is_batch else _EVERY_WAY_UP_TO) + 1):
+        size, larger = divmod(extent, count)
+        yield (size + 1,) * larger + (size,) * (count - larger)
+    # Sizes that suit a chip's cores or its fractals, and what is left over.
+    unit = 1 if is_batch else FRACTAL_ROWS
+    for count in range(2, _EVERY_WAY_UP_TO + 1):
+        size = ceil_div(ceil_div(extent, count), unit) * unit
+        size = 1 << size.bit_length() - 1 if is_batch else size
+        yield (size,) * (extent // size) + (extent % size,) * (extent % size > 0)
+
+
+def _partitions(total: int, largest: int) -> Iterator[tuple[int, ...]]:
+    if total == 0:
+        yield ()
+    for first in range(min(total, largest), 0, -1):
+        yield from ((first, *rest) for rest in _partitions(total - first, first))
+
+
+def _best_group(
+    stop: int, best: Sequence[float], prices: _Prices, unequal: bool
+) -> tuple[float, Cut] | None:
+    """The group that ends at `stop`, if one beats `best[stop]`."""
+    groups = prices.groups
+    first = groups.earliest_start(stop)
+    result = groups.plan.tensors[groups.plan.steps[stop - 1].outputs[0]].type
+    curves: dict[Strip, _Curve] = {}
+    options = []
+    for axis, sizes in ways_to_cut(result, unequal=unequal):
+        prices.estimates.check_time()
+        cut = Cut(first, stop, axis, sizes)
+        # Pieces of a batch differ only in size.
+        strips = Counter(cut.strips if axis else (Strip(0, 0, size) for size in sizes))
+        for strip in strips:
+            if strip not in curves:
+                curves[strip] = _Curve(first, stop, strip, prices)
+            if not curves[strip].has_a_start:
+                break
+        else:
+            options.append((cut, strips))
+    if not options:
+        return None
+
+    used = list(dict.fromkeys(strip for _, strips in options for strip in strips))
+    counts = np.array([[strips[strip] for strip in used] for _, strips in options])
+    before = np.array(best[first:stop])
+    while True:
+        totals = before + counts @ np.array([curves[strip].costs() for strip in used])
+        option, offset = np.unravel_index(np.argmin(totals), totals.shape)
+        if totals[option, offset] >= best[stop] - 1e-9:
+            return None
+        cut, strips = options[option]
+        if not sum(prices.settle(curves[strip].entries_at(int(offset))) for strip in strips):
+            return float(totals[option, offset]), cut._replace(start=first + int(offset))
+
+
+class _Prices:
+    """A numbered entry for each piece in its places: at first a bound, later its estimate."""
+
+    def __init__(self, groups: Groups, estimates: Estimates) -> None:
+        self.groups, self.estimates = groups, estimates
+        self.us = np.zeros(1024)
+        self._numbers: dict[tuple[Workload, tuple[Place, ...]], int] = {}
+        self._unsettled: dict[int, tuple[Workload, tuple[Place, ...]]] = {}
+
+    def entry(self, piece: Piece, places: tuple[Place, ...]) -> int:
+        assert piece.workload is not None
+        key = piece.workload, places
+        if (number := self._numbers.get(key)) is None:
+            number = self._numbers[key] = len(self._numbers)
+            if number == len(self.us):
+                self.us = np.resize(self.us, 2 * number)
+            self.us[number], self._unsettled[number] = self._bound(piece, *key), key
+        return number
+
+    def settle(self, numbers: Array) -> int:
+        """Gives how many had only a bound."""
+        pending = [number for number in set(numbers.tolist()) if number in self._unsettled]
+        for number in pending:
+            self.us[number] = min(self.estimates(placed(*self._unsettled.pop(number))), _UNFIT)
+        return len(pending)
+
+    def _bound(self, piece: Piece, workload: Workload, places: tuple[Place, ...]) -> float:
+        target, kernel = self.estimates.target, self.groups.plan.steps[piece.position]
+        assert isinstance(kernel, Kernel)
+        moved = sum(workload.bytes_needed(i) for i, at in enumerate(places[:-1]) if at == "dram")
+        moved += workload.output.layout.nbytes * (places[-1] == "dram")
+
+        uncut = kernel.workload
+        in_l2 = tuple(at if at == "register" else "l2" for at in places)
+        share = (piece.result.stop - piece.result.start) / uncut.output.shape[piece.result.axis]
+        launch, ideal = target.least_cost(0), self.estimates(placed(uncut, in_l2))
+        work = launch + _BEST_CASE * share * (ideal - launch) if ideal < inf else 0
+        return max(target.least_cost(moved), work)
+
+
+class _Curve:
+    """The cost of one strip, for each step at which its group could start."""
+
+    def __init__(self, first: int, stop: int, strip: Strip, prices: _Prices) -> None:
+        self._prices = prices
+        groups = prices.groups
+        pieces = list(groups.trace(stop, strip))
+        starts = [piece.position for piece in pieces if piece.can_start]
+        self.has_a_start = bool(starts)
+        self._barred = np.full(stop - first, _UNFIT)
+        self._barred[[start - first for start in starts]] = 0
+
+        # A piece's places change each time that the group grows past a writer of its inputs.
+        spans = []
+        for piece in pieces:
+            if piece.workload is not None and starts and piece.position >= starts[-1]:
+                inputs = groups.plan.steps[piece.position].inputs
+                writers = {groups.writer[t] for t in inputs if groups.writer[t] >= starts[-1]}
+                edges = [first - 1, *sorted(writers), piece.position]
+                for low, high in pairwise(edges):
+                    entry = prices.entry(piece, groups.places(piece.position, high, stop))
+                    spans.append((low + 1 - first, high + 1 - first, entry))
+        self._from, self._to, self._entries = np.array(spans, np.int64).reshape(-1, 3).T
+
+    def costs(self) -> Array:
+        us, size = self._prices.us[self._entries], len(self._barred) + 1
+        steps = np.bincount(self._from, us, size) - np.bincount(self._to, us, size)
+        costs: Array = np.cumsum(steps[:-1]) + self._barred
+        return costs
+
+    def entries_at(self, offset: int) -> Array:
+        entries: Array = self._entries[(self._from <= offset) & (offset < self._to)]
+        return entries
