@@ -57,6 +57,11 @@ class Prices:
             self.known |= {k: _choose(distinct[k], records.get(k), self.target) for k in new}
         return {key: self.known[key] for key in distinct}
 
+    def has_all(self, kernels: Iterable[Kernel]) -> bool:
+        """Whether each has a record."""
+        keys = {kernel.workload.key for kernel in kernels}
+        return len(find_records(self.bank, self.target, keys)) == len(keys)
+
     def total_us(self, kernels: Sequence[Kernel]) -> float:
         try:
             choices = self.choices(kernel.workload for kernel in kernels)

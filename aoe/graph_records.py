@@ -1,14 +1,14 @@
 """The records that speak of more than one kernel.
 
-A *subgraph* record gives the cut for a group of kernels, and applies wherever that group occurs.
-A *graph* record is the result of one search over a whole model: its formats, or the cuts to try.
+A *subgraph* record gives the cut for a group of kernels, and serves other models that have them.
+A *graph* record is the result of one search over a whole model: its formats, or its cuts.
 Neither can be priced without a model, so whoever applies one prices it.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
 from typing import Any, Literal, TypeAlias
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -51,7 +51,7 @@ def subgraph_record(
 ) -> Record:
     kernels = groups.uncut_kernels(cut)
     about = f"{len(kernels)} kernels from {kernels[0].workload.describe()}"
-    subject = {"about": about, "steps": groups.structure(cut.start, cut.stop)}
+    subject = {"about": about, "steps": groups.signatures[cut.start : cut.stop]}
     result = {"cuts": [cut._replace(start=0, stop=cut.stop - cut.start)]}
     return _record("subgraph", subject, target, cost_us, uncut_us, result)
 
@@ -130,15 +130,26 @@ def cuts_in(record: Record, groups: Groups) -> list[Cut]:
     return [cut for cut in result.cuts if groups.pieces(cut)] if result else []
 
 
-def matching_cuts(records: Iterable[Record], groups: Groups) -> Iterator[Cut]:
-    """The subgraph records' cuts, wherever the plan has their groups and allows them."""
-    stops = defaultdict(list)
-    for stop, signature in enumerate(groups.signatures, 1):
-        stops[signature].append(stop)
-    for record in records:
-        match record.workload.get("steps"), _result_of(record):
-            case [*_, [str(last), *_]] as steps, _Result(cuts=[cut]):
-                for stop in stops[last]:
-                    here = cut._replace(start=stop - len(steps), stop=stop)
-                    if groups.structure(max(here.start, 0), stop) == steps and groups.pieces(here):
-                        yield here
+def matching_cuts(record: Record, groups: Groups) -> Iterator[Cut]:
+    """A subgraph record's cut, for the longest runs of its steps that start and end as it does.
+
+    Blocks may repeat more or less often than in the model that the record came from.
+    """
+    match record.workload.get("steps"), _result_of(record):
+        case [str(first), *_, str(last)] as steps, _Result(cuts=[cut]):
+            known = {step for step in steps if isinstance(step, str)}
+        case _:
+            return
+    signatures, stop = groups.signatures, len(groups.signatures)
+    while stop:
+        found = None
+        if signatures[stop - 1] == last:
+            before = reversed(range(groups.earliest_start(stop), stop))
+            run = list(takewhile(lambda position: signatures[position] in known, before))
+            cuts = (
+                cut._replace(start=at, stop=stop) for at in run[::-1] if signatures[at] == first
+            )
+            found = next(filter(groups.pieces, cuts), None)
+        if found:
+            yield found
+        stop = found.start if found else stop - 1

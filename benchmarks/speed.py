@@ -6,6 +6,7 @@ import tempfile
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
+from math import prod
 from pathlib import Path
 from statistics import median
 
@@ -14,6 +15,7 @@ from harness import SHARED, Usage, filled_model, input_shape, measure, print_tab
 Row = tuple[str, str, str, str]
 AOE = (sys.executable, "-m", "aoe")
 RUNS = 5
+GRAPH_SWITCHES = ("--Fop_format", "--Fnonhomo_split")
 
 
 def tune(model: Path, batch: int, bank: str, *flags: str) -> Usage:
@@ -31,6 +33,34 @@ def median_cpu_s(model: Path, batch: int, *flags: str) -> float:
     return median(cold_tune(model, batch, *flags).cpu_s for _ in range(RUNS))
 
 
+def residual_chain(blocks: int, folder: Path) -> Path:
+    """Bottleneck blocks whose tensors overflow L2, so that any run of them could be a group."""
+    from onnx import TensorProto, helper, save
+
+    nodes, weights = [], []
+
+    def add(op_type: str, *inputs: str, **attributes: object) -> str:
+        nodes.append(helper.make_node(op_type, inputs, [f"t{len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def conv(x: str, shape: tuple[int, ...], **attributes: object) -> str:
+        name = f"w{len(weights)}"
+        weights.append(
+            helper.make_tensor(name, TensorProto.FLOAT, shape, bytes(4 * prod(shape)), True)
+        )
+        return add("Relu", add("Conv", x, name, **attributes))
+
+    x = conv("image", (256, 3, 4, 4), strides=[4, 4])
+    for _ in range(blocks):
+        y = conv(conv(x, (64, 256, 1, 1)), (64, 64, 3, 3), pads=[1] * 4)
+        x = add("Add", x, conv(y, (256, 64, 1, 1)))
+    ends = ([helper.make_tensor_value_info(n, TensorProto.FLOAT, None)] for n in ("image", x))
+    save(
+        helper.make_model(helper.make_graph(nodes, "chain", *ends, weights)), folder / "chain.onnx"
+    )
+    return folder / "chain.onnx"
+
+
 def tuning_rows(folder: Path, zigzag_python: str) -> Iterator[Row]:
     resnet = filled_model("resnet18", folder)
     bank = str(folder / "bank")
@@ -45,6 +75,19 @@ def tuning_rows(folder: Path, zigzag_python: str) -> Iterator[Row]:
     yield "ResNet-18, CPU time: ZigZag / operator tuning", figures, f"{peer / one:.1f}", "≥ 25"
     figures = f"{many:.2f} s / {one:.2f} s"
     yield "ResNet-18, CPU time: batch 64 / batch 1", figures, f"{many / one:.2f}", "< 2"
+
+    both = median_cpu_s(resnet, 1, *GRAPH_SWITCHES)
+    figures = f"{peer:.0f} s / {both:.2f} s"
+    name = "ResNet-18, CPU time: ZigZag / both jobs, with formats and unequal cuts"
+    yield name, figures, f"{peer / both:.1f}", "≥ 10"
+
+    flags = ("--jobs=1", *GRAPH_SWITCHES)
+    shallow, deep = (cold_tune(residual_chain(n, folder), 15, *flags) for n in (20, 200))
+    name = "200 residual blocks / 20, batch 15, the same switches"
+    figures = f"{deep.cpu_s:.1f} s / {shallow.cpu_s:.1f} s"
+    yield f"{name}: CPU time", figures, f"{deep.cpu_s / shallow.cpu_s:.1f}", "≤ 12"
+    figures = f"{deep.peak_bytes / 1e6:.0f} MB / {shallow.peak_bytes / 1e6:.0f} MB"
+    yield f"{name}: peak memory", figures, f"{deep.peak_bytes / shallow.peak_bytes:.1f}", "≤ 12"
 
     bert = filled_model("bert_base", folder)
     peak, size = cold_tune(bert, 1, "--jobs=1").peak_bytes, bert.stat().st_size

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import accumulate, islice, pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,6 +55,7 @@ class Groups:
     def __init__(self, plan: Plan, cache_bytes: int) -> None:
         self.plan, self._cache_bytes = plan, cache_bytes
         self._cut_workload = cache(self._cut_by_key)
+        self.pieces, self.kernels = cache(self._pieces), cache(self._kernels)
         self._workloads = {key: kernel.workload for key, kernel in plan.distinct_kernels.items()}
         buffers, end = plan.buffers(), len(plan.steps)
         written = {t: position for position, step in enumerate(plan.steps) for t in step.outputs}
@@ -133,7 +134,7 @@ class Groups:
             for tensor in (*step.inputs, *step.outputs)
         )
 
-    def pieces(self, cut: Cut) -> list[list[Piece]] | None:
+    def _pieces(self, cut: Cut) -> list[list[Piece]] | None:
         """For each strip, its pieces in running order. None if this plan does not allow the cut."""
         steps = self.plan.steps
         if not (0 <= cut.start < cut.stop <= len(steps) and len(cut.sizes) > 1):
@@ -153,7 +154,7 @@ class Groups:
             traces.append(trace[::-1])
         return traces
 
-    def kernels(self, cut: Cut) -> list[Kernel]:
+    def _kernels(self, cut: Cut) -> list[Kernel]:
         """What an allowed cut runs."""
         return [
             step
@@ -164,15 +165,11 @@ class Groups:
     def uncut_kernels(self, cut: Cut) -> list[Kernel]:
         return [step for step in self.plan.steps[cut.start : cut.stop] if isinstance(step, Kernel)]
 
-    def structure(self, start: int, stop: int) -> list[Any]:
+    @cached_property
+    def key(self) -> str:
         """What the steps compute and how they are wired, with no names and no weights."""
-        numbers: dict[int, int] = {}
-        return [
-            [signature, *(numbers.setdefault(t, len(numbers)) for t in (*s.inputs, *s.outputs))]
-            for signature, s in zip(
-                self.signatures[start:stop], self.plan.steps[start:stop], strict=True
-            )
-        ]
+        wiring = [(step.inputs, step.outputs) for step in self.plan.steps]
+        return digest([self.signatures, wiring, list(self.plan.outputs.values())])
 
     @cached_property
     def signatures(self) -> list[str]:

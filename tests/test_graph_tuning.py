@@ -90,7 +90,7 @@ def test_an_rgb_stem_takes_the_small_channel_format(tmp_path):
     assert {"NC1HWC0_C04", "FRACTAL_Z_C04"} <= formats
 
 
-def test_subgraph_records_serve_a_renamed_and_a_longer_model(chip):
+def test_subgraph_records_serve_a_renamed_model_and_others_with_its_blocks(chip):
     def chain(blocks, prefix):
         b = ModelBuilder()
         x = b.input(f"{prefix}x", [6, 16, 32, 32])
@@ -101,7 +101,10 @@ def test_subgraph_records_serve_a_renamed_and_a_longer_model(chip):
     report = aoe.tune(chain(3, ""), soc_version=chip)
     renamed = aoe.compile(chain(3, "other_"), soc_version=chip)
     assert (renamed.latency_us, renamed.bank_misses) == (report.tuned_us, 0)
-    assert groups_in(aoe.compile(chain(6, ""), soc_version=chip)) > len(report.groups) > 0
+    for blocks in (2, 7):
+        other = aoe.compile(chain(blocks, ""), soc_version=chip)
+        assert (groups_in(other), other.bank_misses) == (1, 0)
+        assert other.latency_us < report.default_us * blocks / 3 / 2
 
 
 def test_graph_records_travel_with_an_export(cli, chip, monkeypatch, tmp_path):
@@ -127,7 +130,7 @@ def test_graph_records_travel_with_an_export(cli, chip, monkeypatch, tmp_path):
         {"formats": ["ND>ND"] * 4},
         {"cuts": "many"},
     ],
-    ids=str,
+    ids=["sizes", "axis", "slivers", "steps", "formats", "text"],
 )
 def test_false_graph_records_never_make_a_model_wrong_or_slower(
     cli, chip, bank_folder, tmp_path, result

@@ -68,35 +68,41 @@ class Tasks:
     def is_out_of_time(self) -> bool:
         return time.time() >= self.deadline
 
-    def search_graph(self, subject: dict[str, Any], search: Callable[[], Record]) -> Record | None:
-        """The record that answers `subject`; None if time ran out."""
+    def search_graph(self, subject: dict[str, Any], search: Callable[[], Record]) -> None:
+        """See that the bank has a record that answers `subject`, unless time runs out."""
         bank, target, key = self.prices.bank, self.prices.target, digest(subject)
         self.tally.seen.add(key)
         held = bank.find("graph", target.name, target.structure, [key]).get(key)
         if noted := self.checkpoint.entries.get(key):
             record = Record.model_validate(noted | {"checked": True})
         elif held is not None and is_current(held, target) and not self.repeat:
-            return held
+            return
         else:
             self._begin(1)
             try:
                 record = search()
             except OutOfTimeError:
                 self.tally.left[key] = subject["about"]
-                return None
+                return
             finally:
                 self._advance()
             self.tally.run.add(key)
             self.checkpoint.note(key, record.model_dump())
         self.bank_graph_records([record])
-        return record
 
     def bank_graph_records(self, records: Iterable[Record]) -> None:
-        target = self.prices.target
-        self.prices.bank.offer(
-            records,
-            lambda new, old: graph_records.rank(new, target) < graph_records.rank(old, target),
-        )
+        bank, target = self.prices.bank, self.prices.target
+
+        def displaces(new: Record, rival: Record | None) -> bool:
+            return rival is None or graph_records.rank(new, target) < graph_records.rank(
+                rival, target
+            )
+
+        # Looking first keeps a tune with nothing new from writing, so a read-only bank serves it.
+        for record in records:
+            held = bank.find(record.kind, record.target, record.structure, [record.key])
+            if displaces(record, held.get(record.key)):
+                bank.offer([record], displaces)
 
     def search_operators(self, kernels: Sequence[Kernel]) -> None:
         """The usual search, for each workload that lacks it."""

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
-from aoe import environment, graph_records
+from aoe import environment
 from aoe.bank import Prices, open_bank
 from aoe.errors import InputError, TuningError
 from aoe.importer import ModelSource, import_model, read_model
@@ -26,9 +26,8 @@ from aoe.job.deeper_stage import search_deeper
 from aoe.job.format_stage import search_formats
 from aoe.job.ops_file import OpsFile, read_ops_file
 from aoe.job.reporting import report_on
-from aoe.job.subgraph_stage import improvements, propose_cuts
+from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
 from aoe.job.tasks import OnProgress, Tally, Tasks
-from aoe.kernels.groups import Cut, Groups
 from aoe.kernels.plan import Kernel
 from aoe.kernels.workload import digest
 from aoe.options import TuningOption, deeper_trials, target_of, tunes_operators, tunes_subgraphs
@@ -174,39 +173,30 @@ class _Job:
             tasks.search_operators(self._selected(plain.kernels))
         if options.Fop_format:
             search_formats(variants.layouts, tasks, self._estimates)
-        proposals = self._tune_alternatives(variants)
-
-        held = variants.subgraph_records(prices.bank)
+        self._tune_alternatives(variants)
         if trials := deeper_trials(options):
-            best = variants.best(prices, (held | improvements(proposals, held, prices)).values())
-            kernels = self._selected(best.plan.kernels)
+            kernels = self._selected(variants.best(prices).plan.kernels)
             search_deeper(kernels, variants.layouts.key, tasks, trials, options.seed)
-        # Subgraph records come last, so that their costs are the same however the job got here.
-        if better := improvements(proposals, held, prices):
-            tasks.bank_graph_records(better.values())
-        self.has_work_left |= bool(tasks.tally.left)
-        return report_on(file.name, plain, variants.best(prices), prices, tasks.tally)
 
-    def _tune_alternatives(self, variants: Variants) -> list[tuple[Groups, Cut]]:
-        """Tune the kernels of other formats and of cuts, and give the cuts that are ready."""
+        best = variants.best(prices)
+        # Subgraph records come last, so that their costs are the same however the job got here.
+        if tunes_subgraphs(options):
+            bank_subgraphs(best, tasks)
+        self.has_work_left |= bool(tasks.tally.left)
+        return report_on(file.name, plain, best, prices, tasks.tally)
+
+    def _tune_alternatives(self, variants: Variants) -> None:
+        """Tune the kernels of the other formats, and of each cut and what it would replace."""
         options, tasks, bank = self._options, self._tasks, self._prices.bank
-        records = variants.subgraph_records(bank).values()
         kernels: list[Kernel] = []
-        proposals = []
         for groups in variants.uncut(bank):
             if tunes_operators(options):
                 kernels += groups.plan.kernels
-            cuts = list(graph_records.matching_cuts(records, groups))
             if tunes_subgraphs(options):
-                cuts += propose_cuts(groups, tasks, self._estimates, unequal=options.Fnonhomo_split)
-            for cut in dict.fromkeys(cuts):
-                needed = groups.kernels(cut) + groups.uncut_kernels(cut)
-                kernels += needed
-                proposals.append((groups, cut, {kernel.workload.key for kernel in needed}))
+                search_cuts(groups, tasks, self._estimates, unequal=options.Fnonhomo_split)
+            for cut in variants.cuts(groups, bank)[0]:
+                kernels += groups.kernels(cut) + groups.uncut_kernels(cut)
         tasks.search_operators(self._selected(kernels))
-        return [
-            (groups, cut) for groups, cut, keys in proposals if keys.isdisjoint(tasks.tally.left)
-        ]
 
     def _selected(self, kernels: Sequence[Kernel]) -> list[Kernel]:
         return [kernel for kernel in kernels if self._ops is None or self._ops.selects(kernel)]
