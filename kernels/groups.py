@@ -7,7 +7,7 @@ makes each group's cost independent of the others.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import accumulate, islice, pairwise
@@ -55,10 +55,12 @@ class Groups:
     def __init__(self, plan: Plan, cache_bytes: int) -> None:
         self.plan, self._cache_bytes = plan, cache_bytes
         self._cut_workload = cache(self._cut_by_key)
+        self.earliest_start = cache(self._earliest_start)
         self.pieces, self.kernels = cache(self._pieces), cache(self._kernels)
         self._workloads = {key: kernel.workload for key, kernel in plan.distinct_kernels.items()}
         buffers, end = plan.buffers(), len(plan.steps)
         written = {t: position for position, step in enumerate(plan.steps) for t in step.outputs}
+        self._maker = written
         self.writer = [written.get(buffer, -1) for buffer in buffers]
         """For each tensor, the step that writes its bytes."""
         self._last_read = {t: at for at, step in enumerate(plan.steps) for t in step.inputs}
@@ -72,7 +74,7 @@ class Groups:
             if plan.tensors[buffer].type.place == "l2":
                 self._resident[written[buffer] + 1 : freed + 1] += plan.tensors[buffer].nbytes
 
-    def earliest_start(self, stop: int) -> int:
+    def _earliest_start(self, stop: int) -> int:
         steps, start = self.plan.steps, stop - 1
         if not isinstance(steps[start], Kernel):
             return stop
@@ -81,6 +83,15 @@ class Groups:
                 break
             start -= 1
         return start
+
+    def context(self, stop: int) -> Hashable:
+        """All that decides the groups that end here. It is the same where a model repeats."""
+        first, steps = self.earliest_start(stop), self.plan.steps
+        makers = (
+            tuple(max(self._maker.get(tensor, -1) - first, -1) for tensor in step.inputs)
+            for step in steps[first:stop]
+        )
+        return (*self.signatures[first:stop], *makers, self._resident[first:stop].tobytes())
 
     def can_gain(self, stop: int) -> bool:
         """Whether some group that ends here would keep a tensor from going to DRAM."""

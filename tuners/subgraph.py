@@ -8,7 +8,8 @@ only then gets its estimate, so most pieces are never priced.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from functools import cache
 from itertools import pairwise
 from math import inf
 
@@ -36,11 +37,15 @@ def tune_cuts(groups: Groups, estimates: Estimates, *, unequal: bool) -> tuple[l
     steps = groups.plan.steps
     prices = _Prices(groups, estimates)
     best, last_cut = [0.0], dict[int, Cut]()
+    endings: dict[Hashable, _Endings] = {}
     for stop, step in enumerate(steps, 1):
         alone = min(estimates(step.workload), _UNFIT) if isinstance(step, Kernel) else 0.0
         best.append(best[-1] + alone)
-        if groups.can_gain(stop) and (found := _best_group(stop, best, prices, unequal)):
-            best[stop], last_cut[stop] = found
+        if groups.can_gain(stop):
+            if (context := groups.context(stop)) not in endings:
+                endings[context] = _Endings(stop, prices, unequal)
+            if found := endings[context].best(groups.earliest_start(stop), stop, best):
+                best[stop], last_cut[stop] = found
     cuts, stop = [], len(steps)
     while stop:
         cuts += [last_cut[stop]] if stop in last_cut else []
@@ -83,41 +88,39 @@ def _partitions(total: int, largest: int) -> Iterator[tuple[int, ...]]:
         yield from ((first, *rest) for rest in _partitions(total - first, first))
 
 
-def _best_group(
-    stop: int, best: Sequence[float], prices: _Prices, unequal: bool
-) -> tuple[float, Cut] | None:
-    """The group that ends at `stop`, if one beats `best[stop]`."""
-    groups = prices.groups
-    first = groups.earliest_start(stop)
-    result = groups.plan.tensors[groups.plan.steps[stop - 1].outputs[0]].type
-    curves: dict[Strip, _Curve] = {}
-    options = []
-    for axis, sizes in ways_to_cut(result, unequal=unequal):
-        prices.estimates.check_time()
-        cut = Cut(first, stop, axis, sizes)
-        # Pieces of a batch differ only in size.
-        strips = Counter(cut.strips if axis else (Strip(0, 0, size) for size in sizes))
-        for strip in strips:
-            if strip not in curves:
-                curves[strip] = _Curve(first, stop, strip, prices)
-            if not curves[strip].has_a_start:
-                break
-        else:
-            options.append((cut, strips))
-    if not options:
-        return None
+class _Endings:
+    """The groups that end at one step: each way to cut its result, from each possible start."""
 
-    used = list(dict.fromkeys(strip for _, strips in options for strip in strips))
-    counts = np.array([[strips[strip] for strip in used] for _, strips in options])
-    before = np.array(best[first:stop])
-    while True:
-        totals = before + counts @ np.array([curves[strip].costs() for strip in used])
-        option, offset = np.unravel_index(np.argmin(totals), totals.shape)
-        if totals[option, offset] >= best[stop] - 1e-9:
-            return None
-        cut, strips = options[option]
-        if not sum(prices.settle(curves[strip].entries_at(int(offset))) for strip in strips):
-            return float(totals[option, offset]), cut._replace(start=first + int(offset))
+    def __init__(self, stop: int, prices: _Prices, unequal: bool) -> None:
+        self._prices, groups = prices, prices.groups
+        first = groups.earliest_start(stop)
+        result = groups.plan.tensors[groups.plan.steps[stop - 1].outputs[0]].type
+        curve_of = cache(lambda strip: _Curve(first, stop, strip, prices))
+        self._ways, uses = [], []
+        for axis, sizes in ways_to_cut(result, unequal=unequal):
+            prices.estimates.check_time()
+            # Pieces of a batch differ only in size.
+            strips = (
+                Cut(first, stop, axis, sizes).strips if axis else [Strip(0, 0, n) for n in sizes]
+            )
+            if all(curve_of(strip).has_a_start for strip in strips):
+                self._ways.append((axis, sizes))
+                uses.append(Counter(map(curve_of, strips)))
+        self._curves = list(dict.fromkeys(curve for used in uses for curve in used))
+        self._counts = np.array([[used[curve] for curve in self._curves] for used in uses])
+
+    def best(self, first: int, stop: int, best: Sequence[float]) -> tuple[float, Cut] | None:
+        """The cheapest plan that ends with one of them, if it beats `best[stop]`."""
+        before = np.array(best[first:stop])
+        while self._ways:
+            totals = before + self._counts @ np.array([curve.costs() for curve in self._curves])
+            way, offset = map(int, np.unravel_index(np.argmin(totals), totals.shape))
+            if totals[way, offset] >= best[stop] - 1e-9:
+                break
+            used = (self._curves[i] for i in np.flatnonzero(self._counts[way]))
+            if not sum(self._prices.settle(curve.entries_at(offset)) for curve in used):
+                return float(totals[way, offset]), Cut(first + offset, stop, *self._ways[way])
+        return None
 
 
 class _Prices:
