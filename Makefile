@@ -26,6 +26,7 @@ acceptance: $(VENV)/installed $(PRETRAINED)/exported
 
 benchmarks: $(VENV)/installed $(PEERS)/installed
 	$(BIN)/python benchmarks/speed.py --zigzag-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/published.py
 	$(BIN)/python benchmarks/deeper.py
 	$(BIN)/python benchmarks/gains.py
 

@@ -100,5 +100,5 @@ def _stored_bytes(tensor: onnx.TensorProto) -> int:
 
 
 def _tune_command(path: str, shapes: Mapping[str, Shape]) -> str:
-    command = f"aoe tune --job_type=2 --model={shlex.quote(path)}"
+    command = f"aoe tune --model={shlex.quote(path)}"
     return f"{command} {input_shape_flag(shapes)}" if shapes else command
