@@ -16,8 +16,8 @@ from aoe.kernels.elementwise import narrow
 from aoe.kernels.errors import EmptySpaceError, ShapeError
 from aoe.kernels.formats import Array
 from aoe.kernels.graph import Graph
-from aoe.kernels.plan import HostStep, Kernel, Plan
-from aoe.kernels.target import Schedule, Target
+from aoe.kernels.plan import HostStep, Plan
+from aoe.kernels.target import Target
 from aoe.memory import memory_use, require_room
 from aoe.options import TuningOption, target_of
 from aoe.passes.affine import fold_affine_maps
@@ -48,15 +48,14 @@ def compile_model(
     target = target_of(options)
     variants = Variants(fuse_graph(import_model(model, options.input_shape), target))
     _require_runnable(variants.plain.plan)
-    for kernel in variants.plain.plan.distinct_kernels.values():
-        _default_schedule(kernel, target)
+    require_fit(variants.plain.plan, target)
     with open_bank(bank_folder) as bank:
         prices = Prices(bank, target)
         plan = variants.best(prices).plan
         banked = prices.choices(kernel.workload for kernel in plan.kernels)
     choices = {
         key: KernelChoice(
-            banked[key].schedule or _default_schedule(kernel, target),
+            banked[key].schedule or target.space(kernel.workload).default(),
             banked[key].cost_us,
             banked[key].miss,
         )
@@ -68,11 +67,13 @@ def compile_model(
     return CompiledModel(Build(plan, target, target.stamp, choices, weights))
 
 
-def _default_schedule(kernel: Kernel, target: Target) -> Schedule:
-    try:
-        return target.space(kernel.workload).default()
-    except EmptySpaceError as error:
-        raise InputError(f"Node '{kernel.name}' ({kernel.type}) does not fit: {error}") from None
+def require_fit(plan: Plan, target: Target) -> None:
+    for kernel in plan.distinct_kernels.values():
+        try:
+            target.space(kernel.workload).default()
+        except EmptySpaceError as error:
+            where = f"Node '{kernel.name}' ({kernel.type})"
+            raise InputError(f"{where} does not fit {target.name}: {error}") from None
 
 
 def _stored_weight(plan: Plan, tensor: int) -> Array:

@@ -9,7 +9,7 @@ from harness import SHARED, filled_model, input_shape, print_table
 from aoe.job.tuning import Setting, tune_model
 from aoe.options import TuningOption
 
-MODELS = ["resnet18", "resnet101", "vgg16", "mobilenet_v2", "densenet121", "vit_base_patch16_224"]
+MODELS = ["resnet18", "resnet101", "vgg16", "mobilenet_v1", "densenet121", "vit_base_patch16_224"]
 BATCHES = [1, 8, 64]
 
 
@@ -20,8 +20,6 @@ def published() -> dict[tuple[str, int], float]:
             (row["model"], int(row["batch"])): float(row["value"])
             for row in csv.DictReader(file)
             if (row["chip"], row["precision"], row["unit"]) == ("Ascend310P3", "fp16", "fps")
-            and row["batch"].isdigit()
-            and row["tuned_with_aoe"] != "yes"
         }
 
 

@@ -118,7 +118,9 @@ def storm(kills, folder, flags, repeat=False):
             assert process.returncode in (0, -signal.SIGKILL), errors
             tasks_done = noted_tasks(work)
             assert len(tasks_done) == len(set(tasks_done)), "a finished task ran twice"
-            has_ended = process.returncode == 0
+            # A kill may also come between the job's cleaning up and its exit.
+            has_begun = (folder / name / "aoe_tune_bank").exists() and export(name)
+            has_ended = process.returncode == 0 or (has_begun and not tasks_done)
         assert (export(name), files_in(work)) == (expected, [])
     return victims
 
@@ -142,6 +144,21 @@ def test_a_repeated_tune_resumes_although_the_bank_has_every_record(twenty_tasks
     monkeypatch.setenv("REPEAT_TUNE", "True")
     interrupt_after(15, twenty_tasks)
     assert aoe.tune(twenty_tasks, reload=True).tasks.run == 6
+
+
+def test_a_job_that_finds_nothing_to_search_still_cleans_up(work_folder):
+    interrupt_after(3, convolutions(32))
+    assert files_in(work_folder)
+    assert (aoe.tune(convolutions(32)).tasks.run, files_in(work_folder)) == (0, [])
+
+
+def test_reload_refuses_a_job_that_is_still_running():
+    def reload_meanwhile(done, total):
+        with pytest.raises(aoe.InputError, match="still running"):
+            aoe.tune(convolutions(32), reload=True)
+
+    report = tune_model(convolutions(32), aoe.TuningOption(), Setting(on_progress=reload_meanwhile))
+    assert report.tasks.run == 3
 
 
 def test_reload_with_nothing_to_continue_says_so_and_tunes(cli, tmp_path):

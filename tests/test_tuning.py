@@ -246,7 +246,7 @@ def test_ctrl_c_keeps_what_was_found_and_leaves_no_worker(cli, bank, tmp_path):
     stdout, stderr = process.communicate()
     assert (stdout, stderr.splitlines()[-1]) == (
         "",
-        f"  aoe tune --model {model} --jobs=2 --reload",
+        f"  {sys.executable} -m aoe tune --model {model} --jobs=2 --reload",
     )
     assert (process.returncode, len(workers)) == (130, 2)
     assert not any(map(is_alive, workers))

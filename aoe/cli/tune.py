@@ -34,7 +34,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     started, options = time.time(), common.options_from(arguments)
-    resume = shlex.join(["aoe", "tune", *arguments.words, *["--reload"] * (not options.reload)])
+    is_module = Path(sys.argv[0]).parts[-2:] == ("aoe", "__main__.py")
+    program = [sys.executable, "-m", "aoe"] if is_module else ["aoe"]
+    resume = shlex.join([*program, "tune", *arguments.words, *["--reload"] * (not options.reload)])
     try:
         results = _tune(arguments, options, started)
     except KeyboardInterrupt:

@@ -75,11 +75,11 @@ class Checkpoint:
             for stale in () if keep else self._folder.iterdir():
                 stale.unlink()
         except BlockingIOError:
-            self.close(is_finished=False)
+            self.close()
             if keep:
                 raise InputError("This job is still running. Wait for it, or stop it.") from None
         except OSError as error:
-            self.close(is_finished=False)
+            self.close()
             warn_of_lost_checkpoint(self._folder, error)
         else:
             self._journal = Journal(self._folder / _JOURNAL)
@@ -95,12 +95,16 @@ class Checkpoint:
         self.begin()
         return None if self._lock is None else self._folder / f"trials-{key}"
 
-    def close(self, *, is_finished: bool) -> None:
+    def remove(self) -> None:
+        """Also what an earlier run of this job left, even if this run had nothing to search."""
+        with suppress(OSError):
+            if any(self._root.glob(f"{self._source}-*")) and self._folder.exists():
+                self.begin()
+            if self._lock is not None:
+                shutil.rmtree(self._folder)
+
+    def close(self) -> None:
         if self._lock is not None:
-            if is_finished:
-                shutil.rmtree(self._folder, ignore_errors=True)
-                with suppress(OSError):
-                    self._root.rmdir()
             os.close(self._lock)
             self._lock = None
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from aoe.job.journal import Journal
-from aoe.kernels.errors import EmptySpaceError, KernelError
+from aoe.job.workers import Failure
+from aoe.kernels.errors import KernelError
 from aoe.kernels.target import Schedule, Target
 from aoe.kernels.targets import restore_target
 from aoe.kernels.workload import Workload
@@ -31,12 +32,6 @@ class Search:
     trials_file: Path | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
-    reason: str
-    chip_is_too_small: bool = False
-
-
 def run_search(search: Search) -> Tuned | Failure | None:
     """None if there was no time to begin."""
     if time.time() >= search.deadline:
@@ -47,7 +42,7 @@ def run_search(search: Search) -> Tuned | Failure | None:
             return _go_deeper(search, target)
         return tune_operator(search.workload, target, search.seeds)
     except KernelError as error:
-        return Failure(str(error), isinstance(error, EmptySpaceError))
+        return Failure(str(error))
     except Exception as error:  # noqa: BLE001 - one operator must not stop the others
         return Failure(f"{type(error).__name__}: {error}")
 

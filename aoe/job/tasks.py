@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
@@ -22,11 +22,12 @@ from aoe.bank import (
     record_of,
     trials_of,
 )
-from aoe.errors import InputError, TuningError
+from aoe.errors import TuningError
 from aoe.job.checkpoint import Checkpoint
-from aoe.job.search import Failure, Search, run_search
-from aoe.job.workers import Crash, run_tasks, usable_cores
+from aoe.job.search import Search, run_search
+from aoe.job.workers import Failure, run_tasks, usable_cores
 from aoe.kernels.errors import KernelError
+from aoe.kernels.graph import Origin
 from aoe.kernels.plan import Kernel
 from aoe.kernels.target import Schedule
 from aoe.kernels.workload import Workload, digest
@@ -136,7 +137,6 @@ class Tasks:
         held = find_records(
             self.prices.bank, self.prices.target, (s.workload.key for s in searches)
         )
-        named = {kernel.workload.key: kernel for kernel in reversed(kernels)}
         fresh = []
         for search in searches:
             if noted := self.checkpoint.entries.get(_entry_of(search)):
@@ -148,18 +148,20 @@ class Tasks:
         self._begin(len(fresh))
         weight = sum(_SEARCHES_TO_REPAY_A_WORKER if search.trials else 1 for search in fresh)
         processes = self.processes or min(usable_cores(), weight // _SEARCHES_TO_REPAY_A_WORKER)
-        failures: dict[str, Failure] = {}
-        with closing(
-            run_tasks(run_search, fresh, 1 if self.is_out_of_time() else processes)
-        ) as results:
+        processes = 1 if self.is_out_of_time() else processes
+        first_use = {kernel.workload.key: kernel for kernel in reversed(kernels)}
+        failures = {}
+        with closing(run_tasks(run_search, fresh, processes)) as results:
             for search, result in results:
                 key = search.workload.key
-                if isinstance(result, Crash | Failure):
-                    failures[key] = Failure(result.reason) if isinstance(result, Crash) else result
+                # A frozen task may be for a kernel that the best plan no longer has.
+                node = (
+                    first_use[key].origins[0] if key in first_use else _described(search.workload)
+                )
+                if isinstance(result, Failure):
+                    failures[f"'{node.name}' ({node.type})"] = result.reason
                 elif result is None or result.trials < search.trials:
-                    self.tally.left[key] = (
-                        named[key].name if key in named else search.workload.describe()
-                    )
+                    self.tally.left[key] = node.name
                 else:
                     self.checkpoint.note(_entry_of(search), asdict(result))
                 if isinstance(result, Tuned):
@@ -168,7 +170,7 @@ class Tasks:
                     self._commit(search.workload, result, held)
                 self._advance()
         if failures:
-            raise _error_for(failures, kernels)
+            raise _error_for(failures)
 
     def _begin(self, count: int) -> None:
         if not self._started:
@@ -211,20 +213,16 @@ class Tasks:
         return sorted(uses, key=lambda workload: uses[workload] * each_us(workload), reverse=True)
 
 
+def _described(workload: Workload) -> Origin:
+    return Origin(workload.describe(), type(workload.head.primitive).__name__)
+
+
 def _entry_of(search: Search) -> str:
     return f"{search.workload.key}/{search.trials}"
 
 
-def _error_for(failures: dict[str, Failure], kernels: Sequence[Kernel]) -> InputError | TuningError:
-    """One line for each failed workload, naming the first node that has it."""
-    lines, unnamed = [], dict(failures)
-    for kernel in kernels:
-        if failure := unnamed.pop(kernel.workload.key, None):
-            line = f"Cannot tune '{kernel.name}' ({kernel.type}): {failure.reason}"
-            if failure.chip_is_too_small:
-                return InputError(line)
-            lines.append(line.rstrip("."))
-    lines += [f"Cannot tune an operator: {failure.reason}" for failure in unnamed.values()]
+def _error_for(failures: Mapping[str, str]) -> TuningError:
+    lines = [f"Cannot tune {name}: {reason.rstrip('.')}" for name, reason in failures.items()]
     if len(lines) > _FAILURES_SHOWN:
         lines[_FAILURES_SHOWN:] = [f"{len(lines) - _FAILURES_SHOWN} more operators failed"]
     fix = "Any other operators are banked, and a compile uses the default rule for the rest."

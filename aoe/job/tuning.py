@@ -11,7 +11,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
@@ -31,7 +31,7 @@ from aoe.job.tasks import OnProgress, Tally, Tasks
 from aoe.kernels.plan import Kernel
 from aoe.kernels.workload import digest
 from aoe.options import TuningOption, deeper_trials, target_of, tunes_operators, tunes_subgraphs
-from aoe.pipeline import fuse_graph, warn_of_host_steps
+from aoe.pipeline import fuse_graph, require_fit, warn_of_host_steps
 from aoe.report import TuningReport
 from aoe.tuners.estimates import Estimates
 from aoe.variants import Variants
@@ -120,17 +120,13 @@ def _job(
         tasks = Tasks(
             Prices(bank, target), checkpoint, repeat, deadline, options.jobs, setting.on_progress
         )
-        job, is_finished = _Job(options, ops, tasks), False
-        try:
+        with closing(checkpoint):
             if options.reload:
                 checkpoint.reload()
+            job = _Job(options, ops, tasks)
             yield job
-            is_finished = not job.has_work_left
-        except (InputError, TuningError):
-            is_finished = True  # To continue would fail in the same way.
-            raise
-        finally:
-            checkpoint.close(is_finished=is_finished)
+            if not job.has_work_left:
+                checkpoint.remove()
 
 
 def _fingerprint(models: Sequence[ModelSource]) -> str:
@@ -162,6 +158,7 @@ class _Job:
         shapes = {n: shape for n, shape in options.input_shape.items() if is_alone or n in own}
         variants = Variants(fuse_graph(import_model(file, shapes), prices.target))
         plain = variants.plain.plan
+        require_fit(plain, prices.target)
         warn_of_host_steps(plain)
         if self._ops:
             self._ops.check_against(plain.kernels, file.name, must_match=is_alone)
@@ -174,7 +171,9 @@ class _Job:
         if options.Fop_format:
             search_formats(variants.layouts, tasks, self._estimates)
         self._tune_alternatives(variants)
-        if trials := deeper_trials(options):
+        if (trials := deeper_trials(options)) and tasks.tally.left:
+            tasks.tally.left["deeper"] = "the deeper search"  # Its plan is not known yet.
+        elif trials:
             kernels = self._selected(variants.best(prices).plan.kernels)
             search_deeper(kernels, variants.layouts.key, tasks, trials, options.seed)
 

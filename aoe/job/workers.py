@@ -24,8 +24,8 @@ _ATTEMPTS = 3
 
 
 @dataclass(frozen=True, slots=True)
-class Crash:
-    """The result of a task that took down every worker that tried it."""
+class Failure:
+    """The result of a task that went wrong, or that took down every worker that tried it."""
 
     reason: str
 
@@ -38,7 +38,7 @@ def usable_cores() -> int:
 
 def run_tasks(
     function: Callable[[Task], Result], tasks: Sequence[Task], processes: int
-) -> Generator[tuple[Task, Result | Crash], None, None]:
+) -> Generator[tuple[Task, Result | Failure], None, None]:
     """Start tasks in order, and give each with its result as it ends. Closing stops the workers.
 
     A single process is this one.
@@ -64,7 +64,7 @@ def run_tasks(
             try:
                 result = worker.connection.recv()
             except (EOFError, OSError):
-                result = Crash(
+                result = Failure(
                     f"its worker process died {_ATTEMPTS} times (status {worker.stop()})"
                 )
                 workers.remove(worker)
