@@ -1,4 +1,4 @@
-"""The untuned simulated Ascend 310P3, against throughputs that Huawei published for the real one."""
+"""The untuned simulated Ascend 310P3, against published throughputs of the real one."""
 
 import csv
 import tempfile
