@@ -6,7 +6,6 @@ from bisect import insort
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aoe.errors import InputError
 from aoe.kernels.counting import round_up
 from aoe.kernels.plan import Plan
 from aoe.kernels.target import Schedule, Target
@@ -31,6 +30,14 @@ class MemoryUse:
     @property
     def peak(self) -> int:
         return self.weights + self.tensors + self.workspace
+
+    def shortage(self, target: Target) -> str | None:
+        if self.peak <= target.memory_bytes:
+            return None
+        return (
+            f"The model needs {self.peak:,} bytes of memory ({self.weights:,} for weights), and "
+            f"{target.name} has {target.memory_bytes:,}. Use a smaller batch, or a larger chip."
+        )
 
 
 def lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
@@ -66,11 +73,3 @@ def memory_use(plan: Plan, target: Target, schedules: Mapping[str, Schedule]) ->
     workspaces = (target.workspace_bytes(k.workload, schedules[key]) for key, k in kernels)
     weights = sum(plan.tensors[tensor].nbytes for tensor in plan.constants)
     return MemoryUse(weights, plan_arena(plan).nbytes, max(workspaces, default=0))
-
-
-def require_room(use: MemoryUse, target: Target) -> None:
-    if use.peak > target.memory_bytes:
-        raise InputError(
-            f"The model needs {use.peak:,} bytes of memory ({use.weights:,} for weights), and "
-            f"{target.name} has {target.memory_bytes:,}. Use a smaller batch, or a larger chip."
-        )

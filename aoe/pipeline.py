@@ -18,7 +18,6 @@ from aoe.kernels.formats import Array
 from aoe.kernels.graph import Graph
 from aoe.kernels.plan import HostStep, Plan
 from aoe.kernels.target import Target
-from aoe.memory import memory_use, require_room
 from aoe.options import TuningOption, target_of
 from aoe.passes.affine import fold_affine_maps
 from aoe.passes.fusion import fuse
@@ -51,17 +50,11 @@ def compile_model(
     require_fit(variants.plain.plan, target)
     with open_bank(bank_folder) as bank:
         prices = Prices(bank, target)
-        plan = variants.best(prices).plan
-        banked = prices.choices(kernel.workload for kernel in plan.kernels)
-    choices = {
-        key: KernelChoice(
-            banked[key].schedule or target.space(kernel.workload).default(),
-            banked[key].cost_us,
-            banked[key].miss,
-        )
-        for key, kernel in plan.distinct_kernels.items()
-    }
-    require_room(memory_use(plan, target, {key: c.schedule for key, c in choices.items()}), target)
+        best = variants.best(prices)
+        if shortage := best.memory_use(prices).shortage(target):
+            raise InputError(shortage)
+        plan, schedules, banked = best.plan, best.schedules(prices), prices.known
+    choices = {k: KernelChoice(s, banked[k].cost_us, banked[k].miss) for k, s in schedules.items()}
     weights = {tensor: _stored_weight(plan, tensor) for tensor in plan.constants}
     warn_of_host_steps(plan)
     return CompiledModel(Build(plan, target, target.stamp, choices, weights))

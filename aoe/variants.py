@@ -16,12 +16,15 @@ from aoe.bank import Prices
 from aoe.graph_records import GraphSearch
 from aoe.kernels.groups import Cut, Groups
 from aoe.kernels.plan import Plan
-from aoe.kernels.target import FormatChoice
+from aoe.kernels.target import FormatChoice, Schedule
 from aoe.kernels.workload import digest
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
+from aoe.memory import MemoryUse, memory_use
 from aoe.passes.layout import Layouts
 from aoe.passes.places import assign_places
+
+_CUT_SEARCHES: tuple[GraphSearch, ...] = ("cuts", "unequal cuts")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,16 @@ class Variant:
     @cached_property
     def plan(self) -> Plan:
         return self.uncut.cut_plan(self.cuts)
+
+    def schedules(self, prices: Prices) -> dict[str, Schedule]:
+        workloads = {key: kernel.workload for key, kernel in self.plan.distinct_kernels.items()}
+        choices = prices.choices(workloads.values()).items()
+        return {
+            key: c.schedule or prices.target.space(workloads[key]).default() for key, c in choices
+        }
+
+    def memory_use(self, prices: Prices) -> MemoryUse:
+        return memory_use(self.plan, prices.target, self.schedules(prices))
 
 
 class Variants:
@@ -54,25 +67,39 @@ class Variants:
         formatted = self._uncut(tuple(formats)) if formats else self.plain
         return [self.plain] if formatted.plan == self.plain.plan else [self.plain, formatted]
 
-    def cuts(self, groups: Groups, bank: Bank) -> tuple[list[Cut], bool]:
-        """The cuts that the bank suggests, and whether they come from a search of this plan."""
-        searches: tuple[GraphSearch, ...] = ("cuts", "unequal cuts")
-        own = [record for s in searches if (record := self._record(bank, s, groups.key))]
-        if own:
-            return sorted(
-                {c for record in own for c in graph_records.cuts_in(record, groups)}
-            ), True
-        others = bank.find("subgraph", self._target.name, self._target.structure).values()
-        return sorted({c for r in others for c in graph_records.matching_cuts(r, groups)}), False
+    def cuts(self, groups: Groups, bank: Bank) -> list[Cut]:
+        """All that the bank suggests."""
+        return self._own_cuts(groups, bank, _CUT_SEARCHES) or self._others_cuts(groups, bank)
 
-    def best(self, prices: Prices) -> Variant:
+    def contenders(self, prices: Prices) -> list[Variant]:
+        """The best plan for each set of switches, fastest first."""
         variants = []
         for groups in self.uncut(prices.bank):
-            cuts, are_own = self.cuts(groups, prices.bank)
-            # A search that was interrupted has not yet shown its cuts to be worth a price.
-            ready = (cut for cut in cuts if not are_own or prices.has_all(groups.kernels(cut)))
-            variants.append(Variant(groups, _best_cuts(groups, ready, prices)))
-        return min(variants, key=lambda variant: prices.total_us(variant.plan.kernels))
+            suggestions = [[], self._others_cuts(groups, prices.bank)]
+            for searches in (_CUT_SEARCHES[:1], _CUT_SEARCHES):
+                # A search that was interrupted has not yet shown its cuts to be worth a price.
+                own = self._own_cuts(groups, prices.bank, searches)
+                suggestions.append([cut for cut in own if prices.has_all(groups.kernels(cut))])
+            chosen = dict.fromkeys(_best_cuts(groups, cuts, prices) for cuts in suggestions)
+            variants += [Variant(groups, cuts) for cuts in chosen]
+        return sorted(variants, key=lambda variant: prices.total_us(variant.plan.kernels))
+
+    def best(self, prices: Prices) -> Variant:
+        """The fastest that fits the target's memory, if any does."""
+        variants = self.contenders(prices)
+        fitting = (v for v in variants if v.memory_use(prices).peak <= self._target.memory_bytes)
+        return next(fitting, variants[0])
+
+    def _own_cuts(self, groups: Groups, bank: Bank, searches: Sequence[GraphSearch]) -> list[Cut]:
+        records = filter(None, (self._record(bank, search, groups.key) for search in searches))
+        return sorted({cut for record in records for cut in graph_records.cuts_in(record, groups)})
+
+    def _others_cuts(self, groups: Groups, bank: Bank) -> list[Cut]:
+        """Those of subgraph records, for a plan that has not been searched itself."""
+        if self._record(bank, "cuts", groups.key):
+            return []
+        records = bank.find("subgraph", self._target.name, self._target.structure).values()
+        return sorted({cut for r in records for cut in graph_records.matching_cuts(r, groups)})
 
     def _record(self, bank: Bank, search: GraphSearch, graph_key: str) -> Record | None:
         key = digest(graph_records.subject(search, graph_key))

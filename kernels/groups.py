@@ -91,7 +91,7 @@ class Groups:
             tuple(max(self._maker.get(tensor, -1) - first, -1) for tensor in step.inputs)
             for step in steps[first:stop]
         )
-        return (*self.signatures[first:stop], *makers, self._resident[first:stop].tobytes())
+        return (*self._placed_signatures[first:stop], *makers, self._resident[first:stop].tobytes())
 
     def can_gain(self, stop: int) -> bool:
         """Whether some group that ends here would keep a tensor from going to DRAM."""
@@ -180,17 +180,24 @@ class Groups:
     def key(self) -> str:
         """What the steps compute and how they are wired, with no names and no weights."""
         wiring = [(step.inputs, step.outputs) for step in self.plan.steps]
-        return digest([self.signatures, wiring, list(self.plan.outputs.values())])
+        return digest([self._placed_signatures, wiring, list(self.plan.outputs.values())])
 
     @cached_property
     def signatures(self) -> list[str]:
+        """What each step computes. Places are left out, as they depend on the rest of the model."""
+
         def signature(step: PlanStep) -> str:
+            types = [self.plan.tensors[t].type for t in (*step.inputs, *step.outputs)]
             if isinstance(step, Kernel):
-                return step.workload.key
-            types = (self.plan.tensors[t].type for t in (*step.inputs, *step.outputs))
+                return placed(step.workload, ("dram",) * len(types)).key
             return digest([type(step).__name__, *((t.shape, t.dtype, t.format) for t in types)])
 
         return list(map(signature, self.plan.steps))
+
+    @cached_property
+    def _placed_signatures(self) -> list[str]:
+        pairs = zip(self.plan.steps, self.signatures, strict=True)
+        return [step.workload.key if isinstance(step, Kernel) else other for step, other in pairs]
 
     def cut_plan(self, cuts: Sequence[Cut]) -> Plan:
         """The cuts must be allowed, and must not overlap."""

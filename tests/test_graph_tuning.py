@@ -107,6 +107,14 @@ def test_subgraph_records_serve_a_renamed_model_and_others_with_its_blocks(chip)
         assert other.latency_us < report.default_us * blocks / 3 / 2
 
 
+@pytest.mark.parametrize("blocks", [1, 3])
+def test_subgraph_records_serve_whatever_the_formats_and_places(chip, blocks):
+    model = residual_network(blocks, batch=7)
+    untuned = aoe.compile(model, soc_version=chip).latency_us
+    aoe.tune(residual_network(2, batch=7), soc_version=chip, Fop_format=True)
+    assert aoe.compile(model, soc_version=chip).latency_us < untuned / 2
+
+
 def test_graph_records_travel_with_an_export(cli, chip, monkeypatch, tmp_path):
     model = residual_network(1)
     report = aoe.tune(model, soc_version=chip, Fop_format=True)
@@ -256,6 +264,19 @@ def test_a_model_too_large_for_the_chip_is_refused(cli, tmp_path):
     assert outcome.status == 2
     assert f"needs {peak:,} bytes" in outcome.stderr
     assert "has 1,073,741" in outcome.stderr
+    assert "cannot be compiled" in cli("tune", "--model", model, "--soc_version", chip).stderr
+
+
+def test_a_faster_plan_that_does_not_fit_is_passed_over(chip, tmp_path):
+    """Pieces need the input and the output at once, where uncut kernels can share their memory."""
+    b = ModelBuilder()
+    model = b.model(b.conv(b.conv(b.input("x", [6, 128, 32, 32]), 128, 128, 1), 128, 128, 1))
+    assert aoe.tune(model, soc_version=chip).groups
+    cut = aoe.compile(model, soc_version=chip)
+    tight = cramped_chip(tmp_path, dram_gib=(cut.memory_bytes - 1) / 2**30)
+    uncut = aoe.compile(model, soc_version=tight)
+    assert (groups_in(uncut), uncut.bank_misses) == (0, 0)
+    assert uncut.latency_us > cut.latency_us
 
 
 @pytest.mark.acceptance

@@ -267,7 +267,7 @@ def test_a_budget_that_ends_a_graph_search_names_it(cli, tmp_path):
     flags = ("--soc_version", cramped_chip(tmp_path), "--Fop_format", "--time_budget=0.001")
     outcome = cli("tune", "--model", save(residual_network(), tmp_path), *flags, "--json")
     assert {"formats of a model", "cuts of a model"} < set(outcome.json["models"][0]["left"])
-    assert outcome.stderr.endswith("--json --reload\n")
+    assert outcome.stderr.endswith("--Fop_format --json --reload\n")
 
 
 def test_a_task_whose_every_trial_fails_is_counted_by_cause_and_missed(cli, monkeypatch, tmp_path):

@@ -7,8 +7,9 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,12 +35,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     started, options = time.time(), common.options_from(arguments)
-    is_module = Path(sys.argv[0]).parts[-2:] == ("aoe", "__main__.py")
-    program = [sys.executable, "-m", "aoe"] if is_module else ["aoe"]
-    resume = shlex.join([*program, "tune", *arguments.words, *["--reload"] * (not options.reload)])
     try:
         results = _tune(arguments, options, started)
     except KeyboardInterrupt:
+        resume = _resuming(arguments.words)
         raise KeyboardInterrupt(f"What was finished is kept. To resume:\n  {resume}") from None
 
     reports = [result for result in results.values() if isinstance(result, TuningReport)]
@@ -55,10 +54,23 @@ def run(arguments: Namespace) -> int:
             print("\n" * bool(position), end="")
             print_report(report)
     if any(report.left for report in reports):
-        common.print_error(f"The time budget ran out. To go on:\n  {resume}")
+        finish = _resuming(_without_budget(arguments.words))
+        common.print_error(f"The time budget ran out. To finish:\n  {finish}")
     for name, error in errors.items():
         common.print_error(f"error: {name}: {error}")
     return min((error.exit_status for error in errors.values()), default=0)
+
+
+def _resuming(words: Sequence[str]) -> str:
+    is_module = Path(sys.argv[0]).parts[-2:] == ("aoe", "__main__.py")
+    program = [sys.executable, "-m", "aoe"] if is_module else ["aoe"]
+    return shlex.join([*program, "tune", *words, *["--reload"] * (words[-1] != "--reload")])
+
+
+def _without_budget(words: Sequence[str]) -> list[str]:
+    """The same budget again might never get through a search over the whole graph."""
+    flag, pairs = "--time_budget", pairwise(["", *words])
+    return [word for before, word in pairs if flag not in (before, word.partition("=")[0])]
 
 
 def _tune(
@@ -124,8 +136,8 @@ def print_report(report: TuningReport) -> None:
         ]
         common.print_table(["from", "to", "axis", "pieces"], rows, left=4)
     if report.left:
-        names = ", ".join(report.left[:_ROWS_SHOWN]) + ", ..." * (len(report.left) > _ROWS_SHOWN)
-        common.print_text(f"\n{len(report.left)} task(s) are left: {names}")
+        names = "\n  ".join(report.left[:_ROWS_SHOWN] + ["..."] * (len(report.left) > _ROWS_SHOWN))
+        common.print_text(f"\n{len(report.left)} task(s) are left:\n  {names}")
 
 
 def _sum_of(sizes: list[int]) -> str:

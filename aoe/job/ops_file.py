@@ -45,7 +45,7 @@ class OpsFile:
         origins = {origin for kernel in kernels for origin in kernel.origins}
         matched = {entry for origin in origins for entry in self._matching(origin)}
         if must_match and not matched:
-            types = ", ".join(sorted({origin.type for origin in origins}))
+            types = ", ".join(sorted({origin.type for origin in origins})) or "it has none"
             raise InputError(
                 f"tune_ops_file selects nothing in {model}. Use the names that `aoe tune` "
                 f"reports, or one of its types: {types}."
@@ -66,7 +66,7 @@ def read_ops_file(path: str) -> OpsFile:
             content = file.read(_LARGEST_FILE + 1)
     except OSError as error:
         raise InputError(
-            f"Cannot read tune_ops_file {path}: {error.strerror}. Check the path."
+            f"Cannot read tune_ops_file '{path}': {error.strerror}. Check the path."
         ) from None
     try:
         if len(content) > _LARGEST_FILE:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -32,11 +33,10 @@ def _search(subject: dict[str, Any], groups: Groups, estimates: Estimates, unequ
     return graph_records.graph_record(subject, estimates.target, us, uncut_us, cuts=cuts)
 
 
-def bank_subgraphs(best: Variant, tasks: Tasks) -> None:
-    """Offer the winning groups to other models."""
-    groups, prices = best.uncut, tasks.prices
-    records = []
-    for cut in best.cuts:
+def bank_subgraphs(variants: Iterable[Variant], tasks: Tasks) -> None:
+    """Offer the winning groups to other models, which will have the default formats at first."""
+    prices, records = tasks.prices, []
+    for groups, cut in dict.fromkeys((v.uncut, cut) for v in variants for cut in v.cuts):
         cut_us, uncut_us = map(prices.total_us, (groups.kernels(cut), groups.uncut_kernels(cut)))
         records.append(graph_records.subgraph_record(groups, cut, prices.target, cut_us, uncut_us))
-    tasks.bank_graph_records(records)
+    tasks.bank_graph_records(sorted(records, key=lambda r: graph_records.rank(r, prices.target)))

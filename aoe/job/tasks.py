@@ -161,7 +161,7 @@ class Tasks:
                 if isinstance(result, Failure):
                     failures[f"'{node.name}' ({node.type})"] = result.reason
                 elif result is None or result.trials < search.trials:
-                    self.tally.left[key] = node.name
+                    self.tally.left[key] = f"{node.name} ({search.workload.describe()})"
                 else:
                     self.checkpoint.note(_entry_of(search), asdict(result))
                 if isinstance(result, Tuned):

@@ -36,6 +36,7 @@ from aoe.report import TuningReport
 from aoe.tuners.estimates import Estimates
 from aoe.variants import Variants
 
+_CLOSE = 1.02
 _NO_BEARING_ON_RESULTS = {"jobs", "time_budget", "reload"}
 
 
@@ -142,6 +143,13 @@ def _fingerprint(models: Sequence[ModelSource]) -> str:
     return total.hexdigest()
 
 
+def _could_still_win(variants: Variants, prices: Prices) -> list[Kernel]:
+    """The kernels of the plans that are close enough to win after more tuning."""
+    plans = [variant.plan.kernels for variant in variants.contenders(prices)]
+    limit_us = prices.total_us(plans[0]) * _CLOSE
+    return [kernel for plan in plans if prices.total_us(plan) <= limit_us for kernel in plan]
+
+
 class _Job:
     def __init__(self, options: TuningOption, ops: OpsFile | None, tasks: Tasks) -> None:
         self._options, self._ops, self._tasks, self._prices = options, ops, tasks, tasks.prices
@@ -174,13 +182,15 @@ class _Job:
         if (trials := deeper_trials(options)) and tasks.tally.left:
             tasks.tally.left["deeper"] = "the deeper search"  # Its plan is not known yet.
         elif trials:
-            kernels = self._selected(variants.best(prices).plan.kernels)
+            kernels = self._selected(_could_still_win(variants, prices))
             search_deeper(kernels, variants.layouts.key, tasks, trials, options.seed)
 
         best = variants.best(prices)
         # Subgraph records come last, so that their costs are the same however the job got here.
         if tunes_subgraphs(options):
-            bank_subgraphs(best, tasks)
+            bank_subgraphs(variants.contenders(prices), tasks)
+        if shortage := best.memory_use(prices).shortage(prices.target):
+            logging.getLogger("aoe").warning("%s cannot be compiled. %s", file.name, shortage)
         self.has_work_left |= bool(tasks.tally.left)
         return report_on(file.name, plain, best, prices, tasks.tally)
 
@@ -193,7 +203,7 @@ class _Job:
                 kernels += groups.plan.kernels
             if tunes_subgraphs(options):
                 search_cuts(groups, tasks, self._estimates, unequal=options.Fnonhomo_split)
-            for cut in variants.cuts(groups, bank)[0]:
+            for cut in variants.cuts(groups, bank):
                 kernels += groups.kernels(cut) + groups.uncut_kernels(cut)
         tasks.search_operators(self._selected(kernels))
 
