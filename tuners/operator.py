@@ -19,7 +19,7 @@ METHOD = "beam and climb"
 
 _BEAM = 32
 _SMALL_SEARCH = 1500
-"""A beam that needed fewer estimates than this is cheap to repeat, much wider."""
+"""A beam that needed fewer estimates than this is cheap to repeat, much wider, and to price."""
 _FIRST_PRICED = 10
 _PRICED_IN_A_CLIMB = 6
 _MOST_CLIMBS = 3
@@ -32,7 +32,7 @@ def tune_operator(workload: Workload, target: Target, seeds: Sequence[Schedule] 
     search = Search(workload, target, target.space(workload))
     best = search.beam(_BEAM)
     if tables.length(best) == _BEAM and search.estimates < _SMALL_SEARCH:
-        best = search.beam(8 * _BEAM)
+        _price_best(search, search.beam(24 * _BEAM), 2 * _FIRST_PRICED)
     _price_best(search, best, _FIRST_PRICED)
 
     climbed = None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
@@ -61,7 +61,7 @@ def resized(extents: Extents, axis: int, size: Count) -> Shape:
     return tuple(changed)
 
 
-def cell_extents(cell: Sequence[int], share: Extents, shape: Shape) -> Shape:
+def _cell_extents(cell: Sequence[int], share: Extents, shape: Shape) -> Shape:
     return tuple(min(size, n - i * size) for i, size, n in zip(cell, share, shape, strict=True))
 
 
@@ -71,7 +71,7 @@ def share_of_core(
     """One core's part of a nest over `shape`. Cells past the end are left out."""
     bodies: Body = ()
     for cell in sharing.cells_of(core):
-        extents = cell_extents(cell, share, shape)
+        extents = _cell_extents(cell, share, shape)
         if min(extents) > 0:
             body = body_for(extents)
             for axis, split in enumerate(sharing.splits):
@@ -79,6 +79,34 @@ def share_of_core(
                     body = (Loop(axis, cell[axis] * share[axis], extents[axis], 1, body),)
             bodies += body
     return bodies
+
+
+def busiest_cores(
+    sharing: Sharing,
+    share: Extents,
+    shape: Shape,
+    sources: Iterable[Access],
+    axes: Iterable[int] = (),
+) -> tuple[int, ...]:
+    """One core for each list of cells that could take the longest.
+
+    In one wave, the first core has a full cell. A shorter one can be slower only along `axes`, or
+    where a full cell's halo spans a tensor's whole axis, which joins its runs into longer ones.
+    """
+    uneven = {axis for axis, size in enumerate(share) if shape[axis] % size}
+    if sharing.waves == 1 and uneven:
+        spanning = set(axes)
+        for access in sources:
+            sides = zip(access.spans, access.tile(share), access.layout.shape, strict=True)
+            spanning.update(
+                s.axis for s, part, size in sides if part == size and s.axis is not None
+            )
+        uneven &= spanning
+    unlike = {}
+    for core in reversed(range(sharing.cores if uneven else 1)):
+        cells = (_cell_extents(cell, share, shape) for cell in sharing.cells_of(core))
+        unlike[tuple(extents[axis] for extents in cells for axis in uneven)] = core
+    return tuple(unlike.values())
 
 
 def holding(

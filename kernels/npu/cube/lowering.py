@@ -11,7 +11,7 @@ from aoe.kernels.npu.cube.tiling import CubeTiling
 from aoe.kernels.npu.nest import (
     Cut,
     Level,
-    cell_extents,
+    busiest_cores,
     holding,
     nest,
     reading,
@@ -85,23 +85,10 @@ def lower_cube(tiling: CubeTiling, drain: Drain) -> Phase:
     )
     every_buffer = (*buffers.values(), *drain_buffers.values())
     units = drain.vector_units(problem.chip)
-    return Phase(sharing, every_buffer, cache(body_of), drain.output, units, _busiest(tiling))
-
-
-def _busiest(tiling: CubeTiling) -> tuple[int, ...]:
-    """One core for each list of cells that could take the longest."""
-    problem, sharing = tiling.problem, tiling.sharing
-    # In one wave the first core has a full cell, which only a narrower image can make slower,
-    # as im2col then reads more rows for each fractal.
-    width = problem.plane_axes[-1]
-    is_narrowed = problem.left.matrix.window and problem.loops.shape[width] % tiling.share[width]
-    if sharing.waves == 1 and not is_narrowed:
-        return (0,)
-    unlike: dict[tuple[object, ...], int] = {}
-    for core in range(sharing.cores):
-        cells = [cell_extents(c, tiling.share, problem.loops.shape) for c in sharing.cells_of(core)]
-        unlike.setdefault(tuple(cells) if sharing.waves > 1 else (cells[0][width],), core)
-    return tuple(unlike.values())
+    # im2col reads more rows for each fractal of a narrower image.
+    width = problem.plane_axes[-1:] if problem.left.matrix.window else ()
+    busiest = busiest_cores(sharing, share, shape, [problem.left.source], width)
+    return Phase(sharing, every_buffer, cache(body_of), drain.output, units, busiest)
 
 
 def _drain_levels(

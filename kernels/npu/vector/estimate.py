@@ -26,6 +26,13 @@ def estimate_vector(tiling: VectorTiling, costs: Costs) -> Count:
         most(load + last.last_work, first.first_load + work) + last.last_store,
         first.first_load + first.first_work + store,
     )
+    # A short last tile waits behind the one before it.
+    done_before = most(
+        load - last.last_load + last.work_before, first.first_load + work - last.last_work
+    )
+    overlapped = most(
+        overlapped, done_before + most(last.store_before, last.last_work) + last.last_store
+    )
     # With one slot, the vector unit waits for both its next input and room for its result.
     in_turns = work + most(load + last.last_store, first.first_load + store)
     return costs.kernel_us(
@@ -69,17 +76,24 @@ class _Pipes:
         kept = [axis for axis in problem.order if axis not in problem.reduced_axes]
         results, full = visits(len(kept), frozenset(kept))
         last: Count = 1
+        next_to_last: Count = 0
         for axis in kept:
+            next_to_last = choose(trips[axis] > 1, last, next_to_last)
             last = last * tail[axis]
+        has_two = next_to_last > 0
+        starts = len(section.operands) * overheads.load_cycles
+        self.last_load = starts + (self.first_load - starts) * last
         each, dram = costs.transfer(problem.output, tile, full, rates.store, tiling.sharing)
         self.store = results * overheads.store_cycles + full * each
         self.last_store = overheads.store_cycles + last * each
+        self.store_before = has_two * overheads.store_cycles + next_to_last * each
         self.dram_bytes = self.dram_bytes + dram
 
         start = costs.vector(0, problem.chain.instructions)
         each = costs.compute(problem.chain, tile) - start
         self.work = results * start + full * each
         self.first_work, self.last_work = start + each, start + last * each
+        self.work_before = has_two * start + next_to_last * each
         if fold := problem.fold:
             count, full = visits(len(problem.order), frozenset(problem.order))
             start = costs.vector(0, fold.chain.instructions + 1)

@@ -8,7 +8,16 @@ from functools import cache
 from aoe.kernels.elementwise import neutral_element
 from aoe.kernels.formats import Shape
 from aoe.kernels.npu.chain import Chain
-from aoe.kernels.npu.nest import Cut, Level, holding, nest, reading, share_of_core, writing
+from aoe.kernels.npu.nest import (
+    Cut,
+    Level,
+    busiest_cores,
+    holding,
+    nest,
+    reading,
+    share_of_core,
+    writing,
+)
 from aoe.kernels.npu.program import (
     Body,
     Buffer,
@@ -38,7 +47,9 @@ def lower_vector(tiling: VectorTiling) -> Phase:
             body += part if axis < 0 else (Loop(axis, section.start, section.shape[axis], 1, part),)
         return body
 
-    return Phase(sharing, tuple(tiling.buffers.values()), body_of, problem.output)
+    sources = [operand.source for operand in problem.distinct_operands]
+    busiest = busiest_cores(sharing, tiling.share, problem.loops.shape, sources)
+    return Phase(sharing, tuple(tiling.buffers.values()), body_of, problem.output, busiest=busiest)
 
 
 def _nest_of(section: Section, tiling: VectorTiling) -> Callable[[Shape], Body]:
