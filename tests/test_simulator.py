@@ -1,8 +1,12 @@
-"""The simulator, against a full simulation and against sums done by hand."""
+"""The simulator, against a full simulation, sums done by hand, and published rates."""
+
+import csv
 
 import pytest
+from model_builders import SHARED, filled_model
 from workloads import conv, half, matmul, npu, softmax, square, workload_of
 
+import aoe
 from aoe.kernels import tables
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.primitives import Map
@@ -71,3 +75,17 @@ def test_work_runs_in_whole_waves():
         return target.cost(workload, {knob: int(value) for knob, value in knobs.items()})
 
     assert by_batch(one_more) > 1.5 * by_batch(full)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("name", ["resnet18", "vgg16", "mobilenet_v1"])
+def test_an_untuned_model_is_near_its_published_rate(name, tmp_path):
+    path = filled_model(name, tmp_path)
+    with open(SHARED / "measurements" / "published_models.csv", newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["model"] == name]
+    rows = [row for row in rows if (row["chip"], row["precision"]) == ("Ascend310P3", "fp16")]
+    assert rows
+    for row in rows:
+        batch = int(row["batch"])
+        report = aoe.tune(path, input_shape={"image": (batch, 3, 224, 224)}, time_budget=1e-3)
+        assert 0.5 < batch * 1e6 / report.default_us / float(row["value"]) < 2
