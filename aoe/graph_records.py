@@ -19,9 +19,11 @@ from aoe.kernels.groups import Cut, Groups
 from aoe.kernels.target import FormatChoice, Target
 from aoe.kernels.workload import digest
 from aoe.knowledge_bank.record import Record, canonical
+from aoe.knowledge_bank.store import Bank
 
 GraphSearch: TypeAlias = Literal["formats", "cuts", "unequal cuts"]
 
+CUT_SEARCHES: tuple[GraphSearch, ...] = ("cuts", "unequal cuts")
 _METHOD = "dynamic programming"
 
 
@@ -38,6 +40,11 @@ class _Result(BaseModel):
 def subject(search: GraphSearch, graph_key: str) -> dict[str, Any]:
     """What a graph record answers."""
     return {"about": f"{search} of a model", "graph": graph_key}
+
+
+def find(bank: Bank, target: Target, subject: dict[str, Any], kind: str = "graph") -> Record | None:
+    key = digest(subject)
+    return bank.find(kind, target.name, target.structure, [key]).get(key)
 
 
 def graph_record(

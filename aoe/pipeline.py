@@ -23,7 +23,7 @@ from aoe.passes.affine import fold_affine_maps
 from aoe.passes.fusion import fuse
 from aoe.passes.layout import Layouts
 from aoe.passes.simplify import merge_moves, merge_repeats
-from aoe.variants import Variants
+from aoe.variants import Variants, best_of
 
 if TYPE_CHECKING:
     from aoe.importer import ModelSource
@@ -50,7 +50,7 @@ def compile_model(
     require_fit(variants.plain.plan, target)
     with open_bank(bank_folder) as bank:
         prices = Prices(bank, target)
-        best = variants.best(prices)
+        best = best_of(variants.contenders(prices), prices)
         if shortage := best.memory_use(prices).shortage(target):
             raise InputError(shortage)
         plan, schedules, banked = best.plan, best.schedules(prices), prices.known

@@ -13,18 +13,15 @@ from functools import cache, cached_property
 
 from aoe import graph_records
 from aoe.bank import Prices
-from aoe.graph_records import GraphSearch
+from aoe.graph_records import CUT_SEARCHES, GraphSearch
 from aoe.kernels.groups import Cut, Groups
 from aoe.kernels.plan import Plan
 from aoe.kernels.target import FormatChoice, Schedule
-from aoe.kernels.workload import digest
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
 from aoe.memory import MemoryUse, memory_use
 from aoe.passes.layout import Layouts
 from aoe.passes.places import assign_places
-
-_CUT_SEARCHES: tuple[GraphSearch, ...] = ("cuts", "unequal cuts")
 
 
 @dataclass(frozen=True)
@@ -69,26 +66,20 @@ class Variants:
 
     def cuts(self, groups: Groups, bank: Bank) -> list[Cut]:
         """All that the bank suggests."""
-        return self._own_cuts(groups, bank, _CUT_SEARCHES) or self._others_cuts(groups, bank)
+        return self._own_cuts(groups, bank, CUT_SEARCHES) or self._others_cuts(groups, bank)
 
     def contenders(self, prices: Prices) -> list[Variant]:
         """The best plan for each set of switches, fastest first."""
         variants = []
         for groups in self.uncut(prices.bank):
             suggestions = [[], self._others_cuts(groups, prices.bank)]
-            for searches in (_CUT_SEARCHES[:1], _CUT_SEARCHES):
+            for searches in (CUT_SEARCHES[:1], CUT_SEARCHES):
                 # A search that was interrupted has not yet shown its cuts to be worth a price.
                 own = self._own_cuts(groups, prices.bank, searches)
                 suggestions.append([cut for cut in own if prices.has_all(groups.kernels(cut))])
             chosen = dict.fromkeys(_best_cuts(groups, cuts, prices) for cuts in suggestions)
             variants += [Variant(groups, cuts) for cuts in chosen]
         return sorted(variants, key=lambda variant: prices.total_us(variant.plan.kernels))
-
-    def best(self, prices: Prices) -> Variant:
-        """The fastest that fits the target's memory, if any does."""
-        variants = self.contenders(prices)
-        fitting = (v for v in variants if v.memory_use(prices).peak <= self._target.memory_bytes)
-        return next(fitting, variants[0])
 
     def _own_cuts(self, groups: Groups, bank: Bank, searches: Sequence[GraphSearch]) -> list[Cut]:
         records = filter(None, (self._record(bank, search, groups.key) for search in searches))
@@ -102,8 +93,13 @@ class Variants:
         return sorted({cut for r in records for cut in graph_records.matching_cuts(r, groups)})
 
     def _record(self, bank: Bank, search: GraphSearch, graph_key: str) -> Record | None:
-        key = digest(graph_records.subject(search, graph_key))
-        return bank.find("graph", self._target.name, self._target.structure, [key]).get(key)
+        return graph_records.find(bank, self._target, graph_records.subject(search, graph_key))
+
+
+def best_of(contenders: Sequence[Variant], prices: Prices) -> Variant:
+    """The fastest that fits the target's memory, if any does."""
+    fitting = (v for v in contenders if not v.memory_use(prices).shortage(prices.target))
+    return next(fitting, contenders[0])
 
 
 def _best_cuts(groups: Groups, cuts: Iterable[Cut], prices: Prices) -> tuple[Cut, ...]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from aoe import graph_records
-from aoe.graph_records import GraphSearch
+from aoe.graph_records import CUT_SEARCHES
 from aoe.job.tasks import Tasks
 from aoe.kernels.groups import Groups
 from aoe.knowledge_bank.record import Record
@@ -19,8 +19,7 @@ from aoe.variants import Variant
 def search_cuts(groups: Groups, tasks: Tasks, estimates: Estimates, *, unequal: bool) -> None:
     """Even cuts are searched in any case, so that unequal ones can only add to them."""
     if any(groups.can_gain(stop + 1) for stop in range(len(groups.plan.steps))):
-        searches: list[GraphSearch] = ["cuts", "unequal cuts"] if unequal else ["cuts"]
-        for search in searches:
+        for search in CUT_SEARCHES if unequal else CUT_SEARCHES[:1]:
             subject = graph_records.subject(search, groups.key)
             tasks.search_graph(
                 subject, partial(_search, subject, groups, estimates, search != "cuts")

@@ -73,7 +73,7 @@ class Tasks:
         """See that the bank has a record that answers `subject`, unless time runs out."""
         bank, target, key = self.prices.bank, self.prices.target, digest(subject)
         self.tally.seen.add(key)
-        held = bank.find("graph", target.name, target.structure, [key]).get(key)
+        held = graph_records.find(bank, target, subject)
         if noted := self.checkpoint.entries.get(key):
             record = Record.model_validate(noted | {"checked": True})
         elif held is not None and is_current(held, target) and not self.repeat:
@@ -101,8 +101,7 @@ class Tasks:
 
         # Looking first keeps a tune with nothing new from writing, so a read-only bank serves it.
         for record in records:
-            held = bank.find(record.kind, record.target, record.structure, [record.key])
-            if displaces(record, held.get(record.key)):
+            if displaces(record, graph_records.find(bank, target, record.workload, record.kind)):
                 bank.offer([record], displaces)
 
     def search_operators(self, kernels: Sequence[Kernel]) -> None:

@@ -34,7 +34,7 @@ from aoe.options import TuningOption, deeper_trials, target_of, tunes_operators,
 from aoe.pipeline import fuse_graph, require_fit, warn_of_host_steps
 from aoe.report import TuningReport
 from aoe.tuners.estimates import Estimates
-from aoe.variants import Variants
+from aoe.variants import Variants, best_of
 
 _CLOSE = 1.02
 _NO_BEARING_ON_RESULTS = {"jobs", "time_budget", "reload"}
@@ -185,10 +185,11 @@ class _Job:
             kernels = self._selected(_could_still_win(variants, prices))
             search_deeper(kernels, variants.layouts.key, tasks, trials, options.seed)
 
-        best = variants.best(prices)
+        contenders = variants.contenders(prices)
+        best = best_of(contenders, prices)
         # Subgraph records come last, so that their costs are the same however the job got here.
         if tunes_subgraphs(options):
-            bank_subgraphs(variants.contenders(prices), tasks)
+            bank_subgraphs(contenders, tasks)
         if shortage := best.memory_use(prices).shortage(prices.target):
             logging.getLogger("aoe").warning("%s cannot be compiled. %s", file.name, shortage)
         self.has_work_left |= bool(tasks.tally.left)
