@@ -4,15 +4,23 @@ PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
 PRETRAINED ?= .cache/pretrained
+TOOLS ?= $(CURDIR)/.cache/tools
 BIN := $(VENV)/bin
+PYTEST = PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q -n auto --require-tools
 
-.PHONY: demo test lint acceptance benchmarks
+.PHONY: demo test tools lint acceptance benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/aoe demo
 
-test: $(VENV)/installed
-	$(BIN)/pytest -q -n auto
+# The tests start many processes, which should not each compile the source.
+test: tools
+	$(BIN)/python -m compileall -q aoe/ aoe/*/
+	$(PYTEST)
+
+# PostgreSQL, Chromium and the rest, where they are missing.
+tools: $(VENV)/installed
+	tests/install_tools.sh $(BIN) $(TOOLS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -20,11 +28,12 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-acceptance: $(VENV)/installed $(PRETRAINED)/exported
-	AOE_PRETRAINED=$(PRETRAINED) $(BIN)/pytest -q -n auto -m acceptance
+acceptance: tools $(PRETRAINED)/exported
+	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
 	$(MAKE) benchmarks
 
-benchmarks: $(VENV)/installed $(PEERS)/installed
+benchmarks: tools $(PEERS)/installed
+	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/speed.py --zigzag-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/published.py
 	$(BIN)/python benchmarks/deeper.py

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from aoe.errors import AoeError, BankError, InputError, TuningError
+from aoe.errors import AoeError, BankError, InputError, ServiceError, TuningError
 
 # The other imports wait for their first use, so that `aoe --help` starts at once.
 if TYPE_CHECKING:
     import os
 
+    from aoe.client import Client
     from aoe.compiled import CompiledModel
     from aoe.importer import ModelSource
     from aoe.options import TuningOption
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 __all__ = [
     "AoeError",
     "BankError",
+    "Client",
     "InputError",
+    "ServiceError",
     "TuningError",
     "TuningOption",
     "compile",
@@ -36,8 +39,9 @@ def tune(model: ModelSource, options: TuningOption | None = None, **fields: Any)
     Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
     """
     from aoe.job.tuning import tune_model
+    from aoe.options import merged
 
-    return tune_model(model, _merged(options, fields))
+    return tune_model(model, merged(options, fields))
 
 
 def compile(
@@ -47,12 +51,10 @@ def compile(
 
     Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
     """
-    from aoe.options import SEARCH_OPTIONS
+    from aoe.options import merged_for_compiling
     from aoe.pipeline import compile_model
 
-    if misplaced := sorted(SEARCH_OPTIONS & fields.keys()):
-        raise InputError(f"Compiling never searches, so pass '{misplaced[0]}' to tune instead.")
-    return compile_model(model, _merged(options, fields))
+    return compile_model(model, merged_for_compiling(options, fields))
 
 
 def load(path: str | os.PathLike[str]) -> CompiledModel:
@@ -62,17 +64,11 @@ def load(path: str | os.PathLike[str]) -> CompiledModel:
     return compiled.load(path)
 
 
-def _merged(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:
-    from aoe.options import parse_options
-
-    return parse_options(dict(options or ()) | fields)
-
-
 if not TYPE_CHECKING:  # Type checkers would take it to mean that every name exists.
 
     def __getattr__(name: str) -> Any:
-        if name != "TuningOption":
-            raise AttributeError(f"module 'aoe' has no attribute '{name}'")
-        from aoe.options import TuningOption
+        from importlib import import_module
 
-        return TuningOption
+        if module := {"Client": "aoe.client", "TuningOption": "aoe.options"}.get(name):
+            return getattr(import_module(module), name)
+        raise AttributeError(f"module 'aoe' has no attribute '{name}'")

@@ -17,6 +17,7 @@ from aoe.kernels.target import Schedule, Target
 from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.errors import StorageError
 from aoe.knowledge_bank.record import Record, canonical
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.knowledge_bank.store import Bank
 
 SCHEDULE_VERSION = 1
@@ -34,10 +35,16 @@ class Choice:
 
 
 @contextmanager
-def open_bank(folder: Path | None = None) -> Iterator[Bank]:
+def open_bank(folder: Path | None = None) -> Iterator[SqliteBank]:
     """The bank under `folder`; by default, the user's."""
+    with as_bank_errors():
+        yield SqliteBank.under(folder or environment.bank_folder())
+
+
+@contextmanager
+def as_bank_errors() -> Iterator[None]:
     try:
-        yield Bank.under(folder or environment.bank_folder())
+        yield
     except StorageError as error:
         raise BankError(str(error)) from None
 

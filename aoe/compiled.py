@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from aoe.compiled_file import Build, read_build, write_build
 from aoe.kernels.formats import Shape
+from aoe.kernels.plan import Join
 from aoe.kernels.target import Timing
 from aoe.memory import MemoryUse, memory_use
 from aoe.pricing import PlanTime, price_plan
@@ -85,3 +87,23 @@ def time_of(build: Build) -> PlanTime:
 
 def memory_of(build: Build) -> MemoryUse:
     return memory_use(build.plan, build.target, {k: c.schedule for k, c in build.choices.items()})
+
+
+def summary_of(model: CompiledModel, output: str) -> dict[str, Any]:
+    """What `aoe compile --json` prints."""
+    time, memory = time_of(model.build), memory_of(model.build)
+    host_operators = [
+        {"name": step.name, "type": step.type, "us": step.us, "share": step.us / time.total_us}
+        for step in time.steps
+        if step.workload_key is None
+    ]
+    return {
+        "output": output,
+        "target": model.build.target.name,
+        "timing": model.timing,
+        "latency_us": time.total_us,
+        "bank": {"hits": model.bank_hits, "misses": model.bank_misses},
+        "host_operators": host_operators,
+        "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
+        "memory_bytes": {**asdict(memory), "peak": memory.peak},
+    }

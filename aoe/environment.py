@@ -1,4 +1,4 @@
-"""The environment variables that `aoe` reads. They keep the names that CANN gives them."""
+"""The environment variables that `aoe` reads. Those that CANN has keep its names."""
 
 import os
 from pathlib import Path
@@ -10,7 +10,7 @@ def bank_folder() -> Path:
     """`TUNE_BANK_PATH`, or else the user's data folder."""
     if folder := os.environ.get("TUNE_BANK_PATH"):
         return Path(os.path.expanduser(folder))
-    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "aoe")
+    return _data_folder()
 
 
 def work_folder() -> Path:
@@ -19,6 +19,22 @@ def work_folder() -> Path:
         return Path(os.path.expanduser(folder), "aoe_checkpoints")
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
     return Path(state, "aoe", "checkpoints")
+
+
+def service_folder() -> Path:
+    """Where a service keeps its jobs: under `ASCEND_WORK_PATH`, or else the user's data folder."""
+    if folder := os.environ.get("ASCEND_WORK_PATH"):
+        return Path(os.path.expanduser(folder), "aoe_service")
+    return _data_folder() / "service"
+
+
+def service_setting(name: str) -> str | None:
+    """`AOE_TOKEN` for "token", and so on."""
+    return os.environ.get(f"AOE_{name.upper()}", "").strip() or None
+
+
+def _data_folder() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "aoe")
 
 
 def repeat_tune() -> bool:

@@ -1,5 +1,8 @@
 """The errors that users see. Each message names the cause and the fix."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class AoeError(Exception):
     """Base of every error that `aoe` raises on purpose."""
@@ -11,6 +14,8 @@ class InputError(AoeError):
     """An option, a model, a chip file or an input tensor is not acceptable."""
 
     exit_status = 2
+    field: str | None = None
+    """The option at fault, if it is known."""
 
 
 class BankError(AoeError):
@@ -19,3 +24,22 @@ class BankError(AoeError):
 
 class TuningError(AoeError):
     """Some operators could not be tuned. The others are in the bank."""
+
+
+class ServiceError(AoeError):
+    """The service cannot be reached or cannot do what was asked, or a job did not succeed."""
+
+
+def option_error(name: str | None, message: str) -> InputError:
+    error = InputError(message)
+    error.field = name
+    return error
+
+
+@contextmanager
+def blaming_option(name: str | None) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        error.field = error.field or name
+        raise

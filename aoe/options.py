@@ -1,4 +1,4 @@
-"""The options of tuning and compiling, shared by the command line and the Python API."""
+"""The options of tuning and compiling: the source of the flags, the schema and the reference."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import os
 import re
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
-from aoe.errors import InputError
+from aoe.errors import option_error
 from aoe.kernels.errors import ChipError
+from aoe.validation import validated
 
 if TYPE_CHECKING:
     from aoe.kernels.target import Target
@@ -22,10 +23,18 @@ _DEEPER_TRIALS = (0, 60, 180)
 """With none, one and both of `Fdeeper_opat` and level O1."""
 
 
+def _admit_text(schema: dict[str, Any]) -> None:
+    """Every option also has a string form, as it has in CANN's AOE."""
+    for name, field in schema["properties"].items():
+        about = {key: field.pop(key) for key in ("title", "description", "default") if key in field}
+        forms = [form for form in field.get("anyOf", [field]) if form.get("type") != "string"]
+        schema["properties"][name] = about | {"anyOf": [*forms, {"type": "string"}]}
+
+
 class TuningOption(BaseModel):
     """What to tune or compile for. Each field is also a command-line flag."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", json_schema_extra=_admit_text)
 
     soc_version: str = Field(
         default="Ascend310P3", description="a preset chip (see `aoe targets`) or a chip file"
@@ -63,6 +72,14 @@ class TuningOption(BaseModel):
     @classmethod
     def _accept_any_case(cls, value: Any) -> Any:
         return value.strip().upper() if isinstance(value, str) else value
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_truth_only_for_switches(cls, value: Any, info: ValidationInfo) -> Any:
+        is_switch = cls.model_fields[str(info.field_name)].annotation is bool
+        if isinstance(value, bool) and not is_switch:
+            raise ValueError("it is not a switch, so give it a value and not true or false")
+        return value.strip() if is_switch and isinstance(value, str) else value
 
     @field_validator("soc_version", "tune_ops_file", mode="before")
     @classmethod
@@ -108,6 +125,16 @@ class TuningOption(BaseModel):
 
 SEARCH_OPTIONS = frozenset(TuningOption.model_fields) - {"soc_version", "input_shape", "framework"}
 """The options that mean nothing to a compile."""
+NO_BEARING_ON_RESULTS = {"jobs", "time_budget", "reload"}
+
+
+def named_files(options: TuningOption) -> dict[str, str]:
+    """The options whose values name files: paths, or over HTTP the ids of uploads."""
+    from aoe.kernels.targets import is_preset
+
+    chip = None if is_preset(options.soc_version) else options.soc_version
+    named = {"soc_version": chip, "tune_ops_file": options.tune_ops_file}
+    return {name: value for name, value in named.items() if value is not None}
 
 
 def tunes_subgraphs(options: TuningOption) -> bool:
@@ -123,19 +150,24 @@ def deeper_trials(options: TuningOption) -> int:
 
 
 def parse_options(values: dict[str, Any]) -> TuningOption:
-    """Raises `InputError` for the first value that is not acceptable."""
-    try:
-        return TuningOption.model_validate(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-    name = problem["loc"][0] if problem["loc"] else "options"
-    if problem["type"] == "extra_forbidden":
-        known = ", ".join(TuningOption.model_fields)
-        raise InputError(f"There is no option '{name}'. The options are: {known}.")
-    if problem["type"] == "value_error":
-        raise InputError(f"Bad {name}: {problem['ctx']['error']}.")
-    expected = problem["msg"].replace("Input", "it", 1)
-    raise InputError(f"Bad {name}: {problem['input']!r} was given, but {expected}.")
+    return validated(TuningOption, values)
+
+
+def merged(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:
+    """`fields` take precedence."""
+    return parse_options(dict(options or ()) | fields)
+
+
+def merged_for_compiling(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:
+    if misplaced := sorted(SEARCH_OPTIONS & fields.keys()):
+        message = f"Compiling never searches, so pass '{misplaced[0]}' to tune instead."
+        raise option_error(misplaced[0], message)
+    return merged(options, fields)
+
+
+def changed(options: TuningOption) -> dict[str, Any]:
+    """As JSON, those that differ from their defaults."""
+    return options.model_dump(mode="json", exclude_defaults=True)
 
 
 def target_of(options: TuningOption) -> Target:
@@ -144,7 +176,7 @@ def target_of(options: TuningOption) -> Target:
     try:
         return find_target(options.soc_version)
     except ChipError as error:
-        raise InputError(str(error)) from None
+        raise option_error("soc_version", str(error)) from None
 
 
 def _parse_shapes(text: str) -> dict[str, tuple[int, ...]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aoe.bank import Prices, open_bank
@@ -18,6 +17,7 @@ from aoe.kernels.formats import Array
 from aoe.kernels.graph import Graph
 from aoe.kernels.plan import HostStep, Plan
 from aoe.kernels.target import Target
+from aoe.knowledge_bank.store import Bank
 from aoe.options import TuningOption, target_of
 from aoe.passes.affine import fold_affine_maps
 from aoe.passes.fusion import fuse
@@ -41,15 +41,15 @@ def fuse_graph(graph: Graph, target: Target) -> Layouts:
 
 
 def compile_model(
-    model: ModelSource, options: TuningOption, bank_folder: Path | None = None
+    model: ModelSource, options: TuningOption, bank: Bank | None = None
 ) -> CompiledModel:
-    """Each choice is the bank's, or else the target's default. Nothing is searched."""
+    """Each choice is the bank's (by default the user's), or else the target's default."""
     target = target_of(options)
     variants = Variants(fuse_graph(import_model(model, options.input_shape), target))
-    _require_runnable(variants.plain.plan)
+    require_runnable(variants.plain.plan)
     require_fit(variants.plain.plan, target)
-    with open_bank(bank_folder) as bank:
-        prices = Prices(bank, target)
+    with open_bank() as own_bank:
+        prices = Prices(bank or own_bank, target)
         best = best_of(variants.contenders(prices), prices)
         if shortage := best.memory_use(prices).shortage(target):
             raise InputError(shortage)
@@ -88,7 +88,7 @@ def _stored_weight(plan: Plan, tensor: int) -> Array:
     return layout.pack(narrow(values.reshape(layout.shape), layout.dtype))
 
 
-def _require_runnable(plan: Plan) -> None:
+def require_runnable(plan: Plan) -> None:
     if missing := [step for step in plan.host_steps if not step.program.runnable]:
         raise InputError(
             f"{len(missing)} operator(s) have no implementation:\n{_listed(missing)}\n"

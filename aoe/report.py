@@ -57,3 +57,9 @@ class TuningReport:
     def to_json(self) -> dict[str, Any]:
         """One entry of `models` in the output of `aoe tune --json`."""
         return asdict(self)
+
+
+def report_from_json(document: dict[str, Any]) -> TuningReport:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(TuningReport).validate_python(document)

@@ -6,11 +6,18 @@ from functools import lru_cache
 from typing import Any
 
 from aoe.kernels.errors import ChipError
-from aoe.kernels.npu.chip import chip_from, load_chip, preset_names, preset_text
+from aoe.kernels.npu.chip import chip_from, is_preset, load_chip, preset_names, preset_text
 from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.target import Target
 
-__all__ = ["DEFAULT_TARGET", "find_target", "preset_names", "preset_text", "restore_target"]
+__all__ = [
+    "DEFAULT_TARGET",
+    "find_target",
+    "is_preset",
+    "preset_names",
+    "preset_text",
+    "restore_target",
+]
 
 DEFAULT_TARGET = "Ascend310P3"
 

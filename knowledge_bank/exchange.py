@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -18,7 +19,7 @@ def line_of(record: Record) -> str:
     return canonical({"format": FORMAT, **record.model_dump()})
 
 
-def read_lines(file: io.BufferedReader) -> Iterator[tuple[int, Record]]:
+def read_lines(file: "io.BufferedReader[Any]") -> Iterator[tuple[int, Record]]:
     """Each record with the number of its line. Raises `RecordError`, which names the line."""
     # Windows PowerShell redirects output as UTF-16.
     is_wide = file.peek(2)[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)

@@ -3,10 +3,67 @@ import os
 from dataclasses import dataclass
 
 import pytest
+from postgres_server import Postgres, postgres_programs
+from services import Fleet
 
 from aoe.cli import main
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-tools",
+        action="store_true",
+        help="fail, not skip, without PostgreSQL or Chromium",
+    )
+
+
+@pytest.fixture(scope="session")
+def require_tool(request):
+    """`require_tool("jq", shutil.which("jq"))` gives what was found, or ends the test."""
+
+    def require(name, found):
+        if not found:
+            stop = pytest.fail if request.config.getoption("--require-tools") else pytest.skip
+            stop(f"needs {name}, which `make tools` installs")
+        return found
+
+    return require
+
+
+@pytest.fixture(scope="session")
+def postgres(require_tool):
+    with Postgres(require_tool("PostgreSQL", postgres_programs())) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request):
+    """An empty database's URL, or None for SQLite."""
+    return (
+        request.getfixturevalue("postgres").new_database() if request.param == "postgres" else None
+    )
+
+
+@pytest.fixture
+def fleet(tmp_path, database):
+    """On each kind of database in turn. Nothing is started yet."""
+    with Fleet(tmp_path, database) as processes:
+        yield processes
+
+
+@pytest.fixture
+def sqlite_fleet(tmp_path):
+    with Fleet(tmp_path) as processes:
+        yield processes
+
+
+@pytest.fixture(scope="session")
+def service(tmp_path_factory):
+    """Shared, for tests that do not mind what its bank and its list of jobs hold."""
+    with Fleet(tmp_path_factory.mktemp("service")) as processes:
+        yield processes.serve(max_upload_mib=4, max_upload_files=20, max_nesting=8)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -15,7 +72,9 @@ def _keep_away_from_the_users_bank(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNE_BANK_PATH", str(tmp_path_factory.mktemp("bank")))
         patch.setenv("ASCEND_WORK_PATH", str(tmp_path_factory.mktemp("work")))
-        patch.delenv("REPEAT_TUNE", raising=False)
+        for name in ("REPEAT_TUNE", *(n for n in os.environ if n.startswith("AOE_"))):
+            if name != "AOE_PRETRAINED":
+                patch.delenv(name, raising=False)
         yield
 
 

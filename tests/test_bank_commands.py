@@ -18,7 +18,7 @@ from aoe.kernels.errors import ProgramError
 from aoe.kernels.targets import find_target
 from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.exchange import line_of
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import TuningOption
 
 MODEL = convolutions(96)
@@ -34,7 +34,7 @@ def tuned(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def lines(tuned):
-    return [json.loads(line_of(record)) for record in Bank.under(tuned[0]).records()]
+    return [json.loads(line_of(record)) for record in SqliteBank.under(tuned[0]).records()]
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def choice_for(line, target=TARGET):
 
 
 def execute(folder, script):
-    path = Bank.under(folder).path
+    path = SqliteBank.under(folder).path
     path.parent.mkdir(exist_ok=True)
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(script)
@@ -121,7 +121,7 @@ def test_import_reads_a_pipe(good, exported, tmp_path):
 
 def test_export_writes_a_file_but_never_over_the_bank(cli, good, take, bank_folder, tmp_path):
     take(good)
-    assert cli("bank", "export", "--output", Bank.under(bank_folder).path).status == 2
+    assert cli("bank", "export", "--output", SqliteBank.under(bank_folder).path).status == 2
     assert cli("bank", "export", "--output", tmp_path / "file").status == 0
     assert json.loads((tmp_path / "file").read_text()) == good
 
@@ -150,7 +150,7 @@ def test_a_lying_cost_is_corrected(liar, take, exported):
 def test_the_best_record_wins_in_any_order(
     good, liar, illegal, take, exported, bank_folder, order, cut
 ):
-    Bank.under(bank_folder).path.unlink(missing_ok=True)
+    SqliteBank.under(bank_folder).path.unlink(missing_ok=True)
     rivals = [good, liar, illegal, liar | {"stamp": "old"}, good | {"stamp": "old", "cost_us": 0.1}]
     for batch in (order[:cut], order[cut:]):
         assert take(*(rivals[index] for index in batch)).status == 0
@@ -206,7 +206,7 @@ def test_records_of_an_unknown_chip_are_not_trusted(cli, take, exported, bank_fo
     assert cli("bank", "verify", "--json").json["unchecked"] == len(honest)
     assert cli("bank", "verify", "--json", "--soc_version", chip).json["valid"] == len(honest)
 
-    Bank.under(bank_folder).path.unlink()
+    SqliteBank.under(bank_folder).path.unlink()
     assert take(*liars).json["stored"] == len(honest)
     assert choice_for(honest[0], find_target(str(chip))).cost_us == honest[0]["cost_us"]
     take(*liars, flags=["--soc_version", chip])
@@ -217,9 +217,9 @@ def test_merge_keeps_the_better_records_and_leaves_the_source(
     cli, tuned, lines, liar, take, exported
 ):
     take(liar)
-    content = Bank.under(tuned[0]).path.read_bytes()
+    content = SqliteBank.under(tuned[0]).path.read_bytes()
     assert cli("bank", "merge", tuned[0], "--json").json["stored"] == len(lines)
-    assert (exported(), Bank.under(tuned[0]).path.read_bytes()) == (lines, content)
+    assert (exported(), SqliteBank.under(tuned[0]).path.read_bytes()) == (lines, content)
 
 
 def test_a_missing_source_is_refused(cli, tuned, exported, tmp_path):

@@ -20,7 +20,7 @@ from aoe.knowledge_bank import schema
 from aoe.knowledge_bank.errors import RecordError, StorageError
 from aoe.knowledge_bank.exchange import line_of, read_lines
 from aoe.knowledge_bank.record import Record
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.sqlite import SqliteBank
 
 FIELDS = {
     "kind": "operator",
@@ -38,8 +38,8 @@ PRELUDE = f"""
 import os, sys
 from pathlib import Path
 from aoe.knowledge_bank.record import Record
-from aoe.knowledge_bank.store import Bank
-bank = Bank.under(Path(sys.argv[1]))
+from aoe.knowledge_bank.sqlite import SqliteBank
+bank = SqliteBank.under(Path(sys.argv[1]))
 record = lambda **changes: Record(**{FIELDS} | changes)
 cheaper = lambda new, rival: new.cost_us < rival.cost_us
 """
@@ -64,7 +64,7 @@ def execute(bank, statement):
 
 @pytest.fixture
 def bank(bank_folder):
-    return Bank.under(bank_folder)
+    return SqliteBank.under(bank_folder)
 
 
 def test_reading_creates_nothing(bank, bank_folder):
@@ -97,7 +97,7 @@ def test_a_record_replaced_since_it_was_read_is_not_removed(bank):
 
 def test_a_new_bank_has_the_schema_of_alembics_head(bank, tmp_path):
     bank.check_writable()
-    migrated = Bank(tmp_path / "migrated.sqlite")
+    migrated = SqliteBank(tmp_path / "migrated.sqlite")
     with sa.create_engine(f"sqlite:///{migrated.path}", poolclass=sa.NullPool).begin() as link:
         schema.upgrade(link)
     assert ScriptDirectory(str(schema.MIGRATIONS)).get_heads() == [schema.REVISION]
@@ -196,7 +196,7 @@ for n in range(8):
 )
 def test_a_record_survives_storage_and_exchange(tmp_path_factory, name, cost, value):
     original = record(target=name, cost_us=cost, workload={"value": value})
-    bank = Bank.under(tmp_path_factory.mktemp("what?#%20"))
+    bank = SqliteBank.under(tmp_path_factory.mktemp("what?#%20"))
     bank.offer([original], cheaper)
     assert read(line_of(*bank.records()).encode()) == [(1, original)]
 

@@ -19,7 +19,7 @@ from model_builders import (
 
 import aoe
 from aoe.kernels.plan import Join
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.verify import verify_model
 
 
@@ -143,7 +143,7 @@ def test_graph_records_travel_with_an_export(cli, chip, monkeypatch, tmp_path):
 def test_false_graph_records_never_make_a_model_wrong_or_slower(
     cli, chip, bank_folder, tmp_path, result
 ):
-    model, bank = residual_network(1), Bank.under(bank_folder)
+    model, bank = residual_network(1), SqliteBank.under(bank_folder)
     plain = aoe.tune(model, soc_version=chip, job_type=2)
     aoe.tune(model, soc_version=chip, Fop_format=True)
     false = {"schedule": {"version": 1, **result}, "cost_us": 0.001}
@@ -168,7 +168,7 @@ def test_a_deeper_job_continues_from_a_shallower_record(bank_folder, tmp_path):
         assert report.tasks.run == report.tasks.total
         assert aoe.tune(model, soc_version=chip, **options).evaluations == 0
         times.append(report.tuned_us)
-        depths.append({record.found_by for record in Bank.under(bank_folder).records()})
+        depths.append({record.found_by for record in SqliteBank.under(bank_folder).records()})
     assert times == sorted(times, reverse=True)
     assert depths == [{"beam and climb"}, {"optuna, 60 trials"}, {"optuna, 180 trials"}]
     assert aoe.tune(model, soc_version=chip, tune_optimization_level="O1").evaluations == 0

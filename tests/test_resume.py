@@ -22,7 +22,7 @@ from aoe.job.journal import Journal
 from aoe.job.tuning import Setting, tune_model
 from aoe.kernels.errors import ProgramError
 from aoe.kernels.npu.target import NpuTarget
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.tuners.deeper import tune_deeper
 from aoe.tuners.operator import tune_operator
 from aoe.tuners.search import Tuned
@@ -57,7 +57,7 @@ def test_after_a_kill_only_the_unfinished_tasks_run(
     cli, twenty_tasks, bank_folder, work_folder, monkeypatch, tmp_path
 ):
     process = start(*AOE, "--model", twenty_tasks, "--jobs=1")
-    wait_for(lambda: len(Bank.under(bank_folder).records()) >= 10)
+    wait_for(lambda: len(SqliteBank.under(bank_folder).records()) >= 10)
     process.kill()
     process.communicate()
     finished = len(noted_tasks(work_folder))
@@ -259,7 +259,9 @@ def test_a_budget_keeps_the_best_of_an_unfinished_deeper_search(clock, bank_fold
     aoe.tune(model)
     report = aoe.tune(model, Fdeeper_opat=True, time_budget=0.5, jobs=1)
     assert len(report.left) == 3
-    [deepened] = [r.found_by for r in Bank.under(bank_folder).records() if "optuna" in r.found_by]
+    [deepened] = [
+        r.found_by for r in SqliteBank.under(bank_folder).records() if "optuna" in r.found_by
+    ]
     assert 0 < int(deepened.split()[1]) < 60
 
 

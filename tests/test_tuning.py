@@ -26,7 +26,7 @@ from processes import (
 import aoe
 from aoe.job import search
 from aoe.job.tuning import Setting, tune_model
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import TuningOption
 
 
@@ -37,7 +37,7 @@ def model(tmp_path):
 
 @pytest.fixture
 def bank(bank_folder):
-    return Bank.under(bank_folder)
+    return SqliteBank.under(bank_folder)
 
 
 @pytest.fixture

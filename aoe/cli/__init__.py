@@ -28,7 +28,13 @@ COMMANDS = {
     "verify": "Compare a compiled model with its source, layer by layer.",
     "bank": "List, exchange, check and prune the records in the tune bank.",
     "targets": "List the preset chips, or print one as a file to edit.",
+    "serve": "Run the tuning service, with its dashboard and workers of its own.",
+    "worker": "Run a service's jobs on this machine too.",
+    "submit": "Send a model to a service, and wait for it to be tuned.",
+    "jobs": "List, watch, cancel, resume and download a service's jobs.",
 }
+_SERVICE_COMMANDS = ("serve", "worker")
+"""Their modules are found through entry points, since `aoe` never imports the service."""
 INTERRUPTED = 130
 
 
@@ -66,11 +72,21 @@ def _dispatch(words: list[str]) -> int:
     if name == "tune":
         # A search multiplies small tiles, where idle BLAS threads only burn CPU time.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    command = import_module(f"aoe.cli.{name}")
+    command = (
+        _service_command(name) if name in _SERVICE_COMMANDS else import_module(f"aoe.cli.{name}")
+    )
     parser = _Parser(prog=f"aoe {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     status: int = command.run(parser.parse_args(rest, argparse.Namespace(words=rest)))
     return status
+
+
+def _service_command(name: str) -> Any:
+    from importlib.metadata import entry_points
+
+    for entry in entry_points(group="aoe.commands", name=name):
+        return entry.load()
+    raise AoeError(f"The command '{name}' is not installed. Install aoe again with pip.")
 
 
 def _introduce(words: list[str]) -> int:

@@ -18,7 +18,7 @@ from aoe.files import replacing
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import line_of, read_lines
 from aoe.knowledge_bank.record import Record, canonical
-from aoe.knowledge_bank.store import LOCATION, Bank
+from aoe.knowledge_bank.sqlite import LOCATION, SqliteBank
 from aoe.options import parse_options, target_of
 
 _SHORT_KEY = 10
@@ -27,7 +27,9 @@ _SHORT_KEY = 10
 def add_arguments(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
 
-    def add(name: str, act: Callable[[Bank, Namespace], None], summary: str) -> ArgumentParser:
+    def add(
+        name: str, act: Callable[[SqliteBank, Namespace], None], summary: str
+    ) -> ArgumentParser:
         action = actions.add_parser(name, help=summary, description=summary)
         action.set_defaults(act=act)
         if act is not _export:
@@ -64,7 +66,7 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _list(bank: Bank, arguments: Namespace) -> None:
+def _list(bank: SqliteBank, arguments: Namespace) -> None:
     chips = _chips(arguments)
     summaries = [_summary(record, chips) for record in _selected(bank.records(), arguments)]
     if arguments.json:
@@ -82,7 +84,7 @@ def _list(bank: Bank, arguments: Namespace) -> None:
     common.print_text(f"{len(summaries)} record(s) in {bank.path}")
 
 
-def _show(bank: Bank, arguments: Namespace) -> None:
+def _show(bank: SqliteBank, arguments: Namespace) -> None:
     prefix, chips = arguments.key.lower(), _chips(arguments)
     records = [r for r in _selected(bank.records(), arguments) if r.key.startswith(prefix)]
     if not records:
@@ -101,7 +103,7 @@ def _show(bank: Bank, arguments: Namespace) -> None:
         common.print_text("".join(f"{name:12}{value}\n" for name, value in fields.items()))
 
 
-def _export(bank: Bank, arguments: Namespace) -> None:
+def _export(bank: SqliteBank, arguments: Namespace) -> None:
     text = "".join(f"{line_of(record)}\n" for record in _selected(bank.records(), arguments))
     if arguments.output is None:
         print(text, end="")
@@ -112,7 +114,7 @@ def _export(bank: Bank, arguments: Namespace) -> None:
         file.write(text.encode())
 
 
-def _import(bank: Bank, arguments: Namespace) -> None:
+def _import(bank: SqliteBank, arguments: Namespace) -> None:
     is_piped = arguments.file == "-"
     name = "Standard input" if is_piped else arguments.file
     try:
@@ -126,10 +128,10 @@ def _import(bank: Bank, arguments: Namespace) -> None:
     _take_in(bank, arrivals, arguments)
 
 
-def _merge(bank: Bank, arguments: Namespace) -> None:
+def _merge(bank: SqliteBank, arguments: Namespace) -> None:
     arrivals = []
     for folder in arguments.folders:
-        source = Bank.under(Path(folder))
+        source = SqliteBank.under(Path(folder))
         if not source.path.exists():
             raise InputError(
                 f"There is no tune bank in {folder}. Name a folder that holds {LOCATION},"
@@ -140,7 +142,7 @@ def _merge(bank: Bank, arguments: Namespace) -> None:
     _take_in(bank, arrivals, arguments)
 
 
-def _take_in(bank: Bank, arrivals: list[Arrival], arguments: Namespace) -> None:
+def _take_in(bank: SqliteBank, arrivals: list[Arrival], arguments: Namespace) -> None:
     stored = take_in(bank, arrivals, _chips(arguments))
     if arguments.json:
         common.print_json({"read": len(arrivals), "stored": stored})
@@ -151,7 +153,7 @@ def _take_in(bank: Bank, arrivals: list[Arrival], arguments: Namespace) -> None:
         )
 
 
-def _verify(bank: Bank, arguments: Namespace) -> None:
+def _verify(bank: SqliteBank, arguments: Namespace) -> None:
     bank.check_whole()
     records, chips = _selected(bank.records(), arguments), _chips(arguments)
     faults = [(record, fault) for record in records if (fault := fault_of(record, chips))]
@@ -172,7 +174,7 @@ def _verify(bank: Bank, arguments: Namespace) -> None:
         raise BankError(f"{len(faults)} record(s) are faulty. `aoe bank prune` removes them.")
 
 
-def _prune(bank: Bank, arguments: Namespace) -> None:
+def _prune(bank: SqliteBank, arguments: Namespace) -> None:
     bank.check_whole()
     records, chips = bank.records(), _chips(arguments)
     filtered = _selected(records, arguments) if arguments.target or arguments.stale else []

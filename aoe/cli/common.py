@@ -6,12 +6,17 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from aoe.errors import InputError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from aoe.options import TuningOption
+
+COMPILED_SUFFIX = ".aoem"
 
 _ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
 _UNLIMITED_WIDTH = 10_000
@@ -43,6 +48,14 @@ def options_from(arguments: Namespace) -> TuningOption:
 
     given = {name: getattr(arguments, name, None) for name in TuningOption.model_fields}
     return parse_options({name: value for name, value in given.items() if value is not None})
+
+
+def compiled_path(given: str) -> str:
+    if not Path(given).name or given.endswith("/"):
+        raise InputError(
+            f"--output '{given}' names no file. Add one, such as model{COMPILED_SUFFIX}."
+        )
+    return given if given.lower().endswith(COMPILED_SUFFIX) else given + COMPILED_SUFFIX
 
 
 def printable(text: str) -> str:

@@ -1,17 +1,11 @@
 """`aoe compile`."""
 
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from aoe.cli import common
-from aoe.compiled import CompiledModel, memory_of, time_of
-from aoe.errors import InputError
-from aoe.kernels.plan import Join
+from aoe.compiled import CompiledModel, summary_of
 from aoe.pipeline import compile_model
-
-_SUFFIX = ".aoem"
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,18 +15,28 @@ def add_arguments(parser: ArgumentParser) -> None:
         "-o",
         required=True,
         metavar="FILE",
-        help=f"the file to write; {_SUFFIX} is added",
+        help=f"the file to write; {common.COMPILED_SUFFIX} is added",
     )
     common.add_option_flags(parser)
     parser.add_argument("--explain", action="store_true", help="give the reason for each miss")
+    parser.add_argument(
+        "--service", metavar="URL", help="use that service's tune bank; AOE_TOKEN is its token"
+    )
     common.add_json_flag(parser)
 
 
 def run(arguments: Namespace) -> int:
-    output = _output_path(arguments.output)
-    model = compile_model(arguments.model, common.options_from(arguments))
+    output = common.compiled_path(arguments.output)
+    options = common.options_from(arguments)
+    if arguments.service is None:
+        model = compile_model(arguments.model, options)
+    else:
+        from aoe.client import Client
+
+        with Client(arguments.service) as client:
+            model = client.compile(arguments.model, options)
     model.save(output)
-    summary = _summary(model, output)
+    summary = summary_of(model, output)
     if arguments.explain:
         summary["bank"]["reasons"] = _misses(model)
     if arguments.json:
@@ -40,31 +44,6 @@ def run(arguments: Namespace) -> int:
     else:
         _print_summary(summary)
     return 0
-
-
-def _output_path(given: str) -> str:
-    if not Path(given).name or given.endswith("/"):
-        raise InputError(f"--output '{given}' names no file. Add one, such as model{_SUFFIX}.")
-    return given if given.lower().endswith(_SUFFIX) else given + _SUFFIX
-
-
-def _summary(model: CompiledModel, output: str) -> dict[str, Any]:
-    time, memory = time_of(model.build), memory_of(model.build)
-    host_operators = [
-        {"name": step.name, "type": step.type, "us": step.us, "share": step.us / time.total_us}
-        for step in time.steps
-        if step.workload_key is None
-    ]
-    return {
-        "output": output,
-        "target": model.build.target.name,
-        "timing": model.timing,
-        "latency_us": time.total_us,
-        "bank": {"hits": model.bank_hits, "misses": model.bank_misses},
-        "host_operators": host_operators,
-        "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
-        "memory_bytes": {**asdict(memory), "peak": memory.peak},
-    }
 
 
 def _misses(model: CompiledModel) -> list[dict[str, str]]:

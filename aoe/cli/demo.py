@@ -9,6 +9,7 @@ from aoe.cli.tune import print_report, tune_with_progress
 from aoe.cli.verify import describe_pass
 from aoe.demo_model import resnet50
 from aoe.errors import AoeError
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import target_of
 from aoe.pipeline import compile_model
 from aoe.verify import verify_model
@@ -26,7 +27,7 @@ def run(arguments: Namespace) -> int:
     with TemporaryDirectory(prefix="aoe-demo-") as folder:
         print_report(tune_with_progress(model, options, Path(folder)))
         _announce("\n2. Compiling it with that bank")
-        compiled = compile_model(model, options, Path(folder))
+        compiled = compile_model(model, options, SqliteBank.under(Path(folder)))
     common.print_text(
         f"{compiled.bank_hits} hit(s), {compiled.bank_misses} miss(es): "
         f"{compiled.latency_us:,.1f} us an inference ({compiled.timing})."

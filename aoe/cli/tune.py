@@ -78,7 +78,7 @@ def _tune(
 ) -> Mapping[str, TuningReport | AoeError]:
     from aoe.job.tuning import Setting, tune_folder, tune_model
 
-    with _progress() as on_progress:
+    with progress_bar() as on_progress:
         setting = Setting(on_progress=on_progress, started=started)
         if arguments.model is None:
             return tune_folder(Path(arguments.model_path), options, setting)
@@ -89,12 +89,12 @@ def tune_with_progress(model: ModelSource, options: TuningOption, folder: Path) 
     """With its bank and its checkpoints in `folder`."""
     from aoe.job.tuning import Setting, tune_model
 
-    with _progress() as on_progress:
+    with progress_bar() as on_progress:
         return tune_model(model, options, Setting(folder, folder / "checkpoints", on_progress))
 
 
 @contextmanager
-def _progress() -> Iterator[OnProgress]:
+def progress_bar() -> Iterator[OnProgress]:
     """A bar, if there is a terminal to show it on."""
     if not sys.stderr.isatty():
         yield lambda done, total: None

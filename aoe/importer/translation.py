@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 
 import aoe.importer.operators  # noqa: F401  (fills the registry)
-from aoe.errors import InputError
+from aoe.errors import InputError, blaming_option
 from aoe.importer.fallback import HostFallback
 from aoe.importer.functions import inlined_outline
 from aoe.importer.inputs import fixed_types, model_inputs
@@ -47,7 +47,9 @@ def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph
     with _blaming(f"A function of {file.name}"):
         outline = inlined_outline(file.proto)
     translation = _Translation(file, outline)
-    for name, type_ in fixed_types(model_inputs(source), input_shapes).items():
+    with blaming_option("input_shape"):
+        input_types = fixed_types(model_inputs(source), input_shapes)
+    for name, type_ in input_types.items():
         with _blaming(f"Input {name!r}"):
             translation.add_input(name, type_)
     for tensor in source.initializer:

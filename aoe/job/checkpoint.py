@@ -14,7 +14,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from aoe.errors import InputError
 from aoe.job.journal import Journal, warn_of_lost_checkpoint
@@ -25,6 +25,19 @@ _JOURNAL = "journal"
 _LONGEST_SHOWN = 60
 
 _log = logging.getLogger("aoe")
+
+
+class Notes(Protocol):
+    """What a job needs of a checkpoint. The service keeps its own in the job database."""
+
+    entries: dict[str, Any]
+
+    def begin(self) -> object:
+        """Called before the first search."""
+
+    def note(self, key: str, value: Any) -> None: ...
+
+    def trials_file(self, key: str) -> Path | None: ...
 
 
 class Checkpoint:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeGuard
 
 from aoe.job.journal import Journal
 from aoe.job.workers import Failure
@@ -16,6 +16,9 @@ from aoe.kernels.workload import Workload
 from aoe.tuners.deeper import tune_deeper
 from aoe.tuners.operator import tune_operator
 from aoe.tuners.search import Tuned
+
+Outcome: TypeAlias = Tuned | Failure | None
+"""None if there was no time to begin."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,9 +34,20 @@ class Search:
     random_seed: int = 0
     trials_file: Path | None = None
 
+    @property
+    def key(self) -> str:
+        """Names it within its job."""
+        return f"{self.workload.key}/{self.trials}"
 
-def run_search(search: Search) -> Tuned | Failure | None:
-    """None if there was no time to begin."""
+    @staticmethod
+    def workload_key_in(key: str) -> str:
+        return key.partition("/")[0]
+
+    def is_finished_by(self, outcome: Outcome) -> TypeGuard[Tuned]:
+        return isinstance(outcome, Tuned) and outcome.trials >= self.trials
+
+
+def run_search(search: Search) -> Outcome:
     if time.time() >= search.deadline:
         return None
     try:

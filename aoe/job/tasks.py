@@ -23,9 +23,10 @@ from aoe.bank import (
     trials_of,
 )
 from aoe.errors import TuningError
-from aoe.job.checkpoint import Checkpoint
-from aoe.job.search import Search, run_search
-from aoe.job.workers import Failure, run_tasks, usable_cores
+from aoe.job.checkpoint import Notes
+from aoe.job.runner import Runner
+from aoe.job.search import Outcome, Search
+from aoe.job.workers import Failure
 from aoe.kernels.errors import KernelError
 from aoe.kernels.graph import Origin
 from aoe.kernels.plan import Kernel
@@ -39,7 +40,6 @@ from aoe.tuners.search import Tuned
 OnProgress = Callable[[int, int], None]
 """Told how many searches have ended, and how many are known so far."""
 
-_SEARCHES_TO_REPAY_A_WORKER = 16
 _FAILURES_SHOWN = 10
 
 
@@ -53,15 +53,20 @@ class Tally:
     """With a name for people."""
     evaluations: int = 0
 
+    def add_run(self, key: str, outcome: Outcome = None) -> None:
+        self.seen.add(key)
+        self.run.add(key)
+        self.evaluations += outcome.evaluations if isinstance(outcome, Tuned) else 0
+
 
 @dataclass
 class Tasks:
     prices: Prices
-    checkpoint: Checkpoint
+    checkpoint: Notes
+    runner: Runner
     repeat: bool
     deadline: float
-    processes: int | None
-    on_progress: OnProgress
+    on_progress: OnProgress = lambda done, total: None
     tally: Tally = field(default_factory=Tally)
     _started: int = 0
     _ended: int = 0
@@ -81,13 +86,13 @@ class Tasks:
         else:
             self._begin(1)
             try:
-                record = search()
+                record = self.runner.run_here(key, subject["about"], search)
             except OutOfTimeError:
                 self.tally.left[key] = subject["about"]
                 return
             finally:
                 self._advance()
-            self.tally.run.add(key)
+            self.tally.add_run(key)
             self.checkpoint.note(key, record.model_dump())
         self.bank_graph_records([record])
 
@@ -138,19 +143,16 @@ class Tasks:
         )
         fresh = []
         for search in searches:
-            if noted := self.checkpoint.entries.get(_entry_of(search)):
-                self._commit(search.workload, Tuned(**noted), held)
+            if noted := self.checkpoint.entries.get(search.key):
+                commit(self.prices, search.workload, Tuned(**noted), held)
             else:
                 fresh.append(search)
         if not fresh:
             return
         self._begin(len(fresh))
-        weight = sum(_SEARCHES_TO_REPAY_A_WORKER if search.trials else 1 for search in fresh)
-        processes = self.processes or min(usable_cores(), weight // _SEARCHES_TO_REPAY_A_WORKER)
-        processes = 1 if self.is_out_of_time() else processes
         first_use = {kernel.workload.key: kernel for kernel in reversed(kernels)}
         failures = {}
-        with closing(run_tasks(run_search, fresh, processes)) as results:
+        with closing(self.runner.run(fresh)) as results:
             for search, result in results:
                 key = search.workload.key
                 # A frozen task may be for a kernel that the best plan no longer has.
@@ -159,14 +161,13 @@ class Tasks:
                 )
                 if isinstance(result, Failure):
                     failures[f"'{node.name}' ({node.type})"] = result.reason
-                elif result is None or result.trials < search.trials:
-                    self.tally.left[key] = f"{node.name} ({search.workload.describe()})"
+                elif search.is_finished_by(result):
+                    self.checkpoint.note(search.key, asdict(result))
                 else:
-                    self.checkpoint.note(_entry_of(search), asdict(result))
+                    self.tally.left[key] = f"{node.name} ({search.workload.describe()})"
                 if isinstance(result, Tuned):
-                    self.tally.run.add(key)
-                    self.tally.evaluations += result.evaluations
-                    self._commit(search.workload, result, held)
+                    self.tally.add_run(key, result)
+                    commit(self.prices, search.workload, result, held)
                 self._advance()
         if failures:
             raise _error_for(failures)
@@ -182,22 +183,6 @@ class Tasks:
         self._ended += 1
         self.on_progress(self._ended, self._started)
 
-    def _commit(self, workload: Workload, tuned: Tuned, held: dict[str, Record]) -> None:
-        target, key, known = self.prices.target, workload.key, self.prices.known
-        choice = known[key] = Choice(dict(tuned.schedule), tuned.cost_us, tuned.default_us)
-
-        def displaces(new: Record, rival: Record) -> bool:
-            # The search started from this rival, and has priced it again or shown it to be wrong.
-            if rival == held.get(key) and (tuned.rejected or not is_current(rival, target)):
-                return True
-            if rank(new, workload, target) < rank(rival, workload, target):
-                return True
-            known[key] = appraise(rival, workload, target)
-            return False
-
-        method = deeper_method(tuned.trials) if tuned.trials else METHOD
-        self.prices.bank.offer([record_of(workload, target, choice, method)], displaces)
-
     def _costliest_first(self, kernels: Sequence[Kernel]) -> list[Workload]:
         """By the time of all their uses: as priced, or else by the roofline."""
         uses = Counter(kernel.workload for kernel in kernels)
@@ -212,12 +197,26 @@ class Tasks:
         return sorted(uses, key=lambda workload: uses[workload] * each_us(workload), reverse=True)
 
 
+def commit(prices: Prices, workload: Workload, tuned: Tuned, held: Mapping[str, Record]) -> None:
+    """Bank a search's result. `held` has the records that the searches started from."""
+    target, key, known = prices.target, workload.key, prices.known
+    choice = known[key] = Choice(dict(tuned.schedule), tuned.cost_us, tuned.default_us)
+
+    def displaces(new: Record, rival: Record) -> bool:
+        # The search started from this rival, and has priced it again or shown it to be wrong.
+        if rival == held.get(key) and (tuned.rejected or not is_current(rival, target)):
+            return True
+        if rank(new, workload, target) < rank(rival, workload, target):
+            return True
+        known[key] = appraise(rival, workload, target)
+        return False
+
+    method = deeper_method(tuned.trials) if tuned.trials else METHOD
+    prices.bank.offer([record_of(workload, target, choice, method)], displaces)
+
+
 def _described(workload: Workload) -> Origin:
     return Origin(workload.describe(), type(workload.head.primitive).__name__)
-
-
-def _entry_of(search: Search) -> str:
-    return f"{search.workload.key}/{search.trials}"
 
 
 def _error_for(failures: Mapping[str, str]) -> TuningError:

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from aoe import environment
 from aoe.bank import Prices, open_bank
-from aoe.errors import InputError, TuningError
+from aoe.errors import InputError, TuningError, blaming_option
 from aoe.importer import ModelSource, import_model, read_model
 from aoe.importer.inputs import model_inputs
 from aoe.job.checkpoint import Checkpoint
@@ -26,18 +26,25 @@ from aoe.job.deeper_stage import search_deeper
 from aoe.job.format_stage import search_formats
 from aoe.job.ops_file import OpsFile, read_ops_file
 from aoe.job.reporting import report_on
+from aoe.job.runner import LocalRunner
 from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
 from aoe.job.tasks import OnProgress, Tally, Tasks
 from aoe.kernels.plan import Kernel
 from aoe.kernels.workload import digest
-from aoe.options import TuningOption, deeper_trials, target_of, tunes_operators, tunes_subgraphs
+from aoe.options import (
+    NO_BEARING_ON_RESULTS,
+    TuningOption,
+    deeper_trials,
+    target_of,
+    tunes_operators,
+    tunes_subgraphs,
+)
 from aoe.pipeline import fuse_graph, require_fit, warn_of_host_steps
 from aoe.report import TuningReport
 from aoe.tuners.estimates import Estimates
 from aoe.variants import Variants, best_of
 
 _CLOSE = 1.02
-_NO_BEARING_ON_RESULTS = {"jobs", "time_budget", "reload"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +85,7 @@ def tune_folder(
     results: dict[str, TuningReport | InputError | TuningError] = {}
     with _job(os.path.abspath(folder), paths, options, setting or Setting()) as job:
         for path in paths:
+            job.tasks.tally = Tally()
             try:
                 results[path.name] = job.tune(path, is_alone=False)
             except (InputError, TuningError) as error:
@@ -92,19 +100,15 @@ def tune_folder(
 @contextmanager
 def _job(
     source: str, models: Sequence[ModelSource], options: TuningOption, setting: Setting
-) -> Iterator[_Job]:
+) -> Iterator[Job]:
     deadline = (setting.started or time.time()) + (options.time_budget or inf)
     target, repeat = target_of(options), environment.repeat_tune()
-    ops = None if options.tune_ops_file is None else read_ops_file(options.tune_ops_file)
-    if options.seed and not deeper_trials(options):
-        logging.getLogger("aoe").warning(
-            "Only the deeper search is random, so seed changes nothing."
-        )
+    ops = ops_of(options)
 
     with open_bank(setting.bank_folder) as bank:
 
         def describe() -> dict[str, str]:
-            chosen = options.model_dump(exclude=_NO_BEARING_ON_RESULTS)
+            chosen = options.model_dump(exclude=NO_BEARING_ON_RESULTS)
             shapes = (
                 f"{n}:{','.join(map(str, s))}" for n, s in sorted(options.input_shape.items())
             )
@@ -118,16 +122,20 @@ def _job(
             }
 
         checkpoint = Checkpoint(setting.work_folder or environment.work_folder(), source, describe)
-        tasks = Tasks(
-            Prices(bank, target), checkpoint, repeat, deadline, options.jobs, setting.on_progress
-        )
+        prices, runner = Prices(bank, target), LocalRunner(options.jobs)
+        tasks = Tasks(prices, checkpoint, runner, repeat, deadline, setting.on_progress)
         with closing(checkpoint):
             if options.reload:
                 checkpoint.reload()
-            job = _Job(options, ops, tasks)
+            job = Job(options, ops, tasks)
             yield job
             if not job.has_work_left:
                 checkpoint.remove()
+
+
+def ops_of(options: TuningOption) -> OpsFile | None:
+    with blaming_option("tune_ops_file"):
+        return None if options.tune_ops_file is None else read_ops_file(options.tune_ops_file)
 
 
 def _fingerprint(models: Sequence[ModelSource]) -> str:
@@ -150,16 +158,19 @@ def _could_still_win(variants: Variants, prices: Prices) -> list[Kernel]:
     return [kernel for plan in plans if prices.total_us(plan) <= limit_us for kernel in plan]
 
 
-class _Job:
+class Job:
     def __init__(self, options: TuningOption, ops: OpsFile | None, tasks: Tasks) -> None:
-        self._options, self._ops, self._tasks, self._prices = options, ops, tasks, tasks.prices
+        self._options, self._ops, self.tasks, self._prices = options, ops, tasks, tasks.prices
         self._estimates = Estimates(tasks.prices.target, tasks.is_out_of_time)
         self.has_work_left = False
         self.inputs_seen: set[str] = set()
+        if options.seed and not deeper_trials(options):
+            logging.getLogger("aoe").warning(
+                "Only the deeper search is random, so seed changes nothing."
+            )
 
     def tune(self, model: ModelSource, *, is_alone: bool) -> TuningReport:
-        options, tasks, prices = self._options, self._tasks, self._prices
-        tasks.tally = Tally()
+        options, tasks, prices = self._options, self.tasks, self._prices
         file = read_model(model)
         own = {each.name for each in model_inputs(file.proto.graph)}
         self.inputs_seen |= own
@@ -197,7 +208,7 @@ class _Job:
 
     def _tune_alternatives(self, variants: Variants) -> None:
         """Tune the kernels of the other formats, and of each cut and what it would replace."""
-        options, tasks, bank = self._options, self._tasks, self._prices.bank
+        options, tasks, bank = self._options, self.tasks, self._prices.bank
         kernels: list[Kernel] = []
         for groups in variants.uncut(bank):
             if tunes_operators(options):

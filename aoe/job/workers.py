@@ -14,6 +14,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from multiprocessing.connection import Connection, Pipe, wait
 from typing import Any, TypeVar
 
@@ -48,13 +49,13 @@ def run_tasks(
         return
     waiting = deque(range(len(tasks)))
     deaths: Counter[int] = Counter()
-    workers: list[_Worker] = []
-    running: dict[_Worker, int] = {}
+    workers: list[Worker] = []
+    running: dict[Worker, int] = {}
     try:
         while waiting or running:
             while waiting and len(running) < processes:
                 if len(workers) == len(running):
-                    workers.append(_Worker())
+                    workers.append(Worker())
                 idle = next(worker for worker in workers if worker not in running)
                 running[idle] = waiting.popleft()
                 idle.send(function, tasks[running[idle]])
@@ -78,12 +79,14 @@ def run_tasks(
             worker.stop()
 
 
-class _Worker:
+class Worker:
+    """A process that calls the functions that it is sent, and sends back what they give."""
+
     def __init__(self) -> None:
         self.connection, theirs = Pipe()
         settings = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
         with theirs:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
@@ -97,10 +100,18 @@ class _Worker:
             self.connection.send((function, task))
 
     def stop(self) -> int:
-        self._process.kill()
-        self._process.communicate()
+        self.process.kill()
+        self.process.wait()
         self.connection.close()
-        return self._process.returncode
+        if self.process.stdin:
+            self.process.stdin.close()
+        return self.process.returncode
+
+
+@cache
+def connection_to_parent() -> Connection:
+    """In a worker process."""
+    return Connection(os.dup(int(sys.argv[1])))
 
 
 def _serve(connection: Connection) -> None:
@@ -118,4 +129,4 @@ def _exit_with_parent() -> None:
 
 
 if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    _serve(connection_to_parent())

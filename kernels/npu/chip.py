@@ -109,6 +109,10 @@ def preset_names() -> list[str]:
     return sorted(path.stem for path in _PRESETS.glob("*.toml"))
 
 
+def is_preset(name: str) -> bool:
+    return _preset_path(name) is not None
+
+
 def preset_text(name: str) -> str:
     path = _preset_path(name)
     if path is None:

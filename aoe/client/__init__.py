@@ -1,0 +1,5 @@
+"""The client of a tuning service."""
+
+from aoe.client.client import Client
+
+__all__ = ["Client"]

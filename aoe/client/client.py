@@ -1,0 +1,214 @@
+"""`aoe.Client`."""
+
+from __future__ import annotations
+
+import io
+import os
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from math import inf
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from urllib.parse import quote
+
+from pydantic import ValidationError
+
+from aoe import environment
+from aoe.client.connection import Connection, Patience
+from aoe.client.local_files import files_of, open_file
+from aoe.errors import InputError, ServiceError
+from aoe.files import replacing
+from aoe.job_status import Job, State
+from aoe.options import TuningOption, changed, merged, merged_for_compiling, named_files, target_of
+from aoe.report import TuningReport, report_from_json
+
+if TYPE_CHECKING:
+    from aoe.compiled import CompiledModel
+    from aoe.importer import ModelSource
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+DEFAULT_URL = "http://127.0.0.1:8000"
+
+_PATIENCE_SECONDS = 60
+
+
+class Client:
+    """A tuning service. By default, `AOE_SERVICE` is its URL and `AOE_TOKEN` its token.
+
+    Wherever a method takes a job, the job's id will do.
+    """
+
+    def __init__(self, url: str | None = None, token: str | None = None) -> None:
+        url = environment.service_setting("service") or DEFAULT_URL if url is None else url
+        self._service = Connection(url, token or environment.service_setting("token"))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._service.close()
+
+    def submit(self, model: ModelSource, options: TuningOption | None = None, **fields: Any) -> Job:
+        """Upload a model, its external data and its side files, and start a job that tunes it.
+
+        Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
+        """
+        options = merged(options, fields)
+        if "soc_version" in named_files(options):
+            target_of(options)  # A misspelt preset is better explained than as a missing file.
+        side_files = {
+            name: self._upload({Path(path).name: Path(path).expanduser()})
+            for name, path in named_files(options).items()
+        }
+        with files_of(model) as files:
+            body = {"model": self._upload(files), "options": changed(options) | side_files}
+        headers, patience = {"Idempotency-Key": secrets.token_hex(16)}, Patience(_PATIENCE_SECONDS)
+        while True:
+            with patience.waiting_out_failure():
+                return self._job(self._service.json("POST", "/v1/jobs", json=body, headers=headers))
+
+    def job(self, job: Job | str) -> Job:
+        """The job as it is now."""
+        return self._job(self._service.json("GET", _route(job)))
+
+    def jobs(self, state: State | None = None) -> Iterator[Job]:
+        """Newest first. Pages are fetched as they are needed."""
+        query = {"state": state} if state else {}
+        while True:
+            page = self._service.json("GET", "/v1/jobs", params=query)
+            if not isinstance(page, dict) or "jobs" not in page:
+                raise self._service.stranger()
+            yield from map(self._job, page["jobs"])
+            if page["next"] is None:
+                return
+            query["cursor"] = page["next"]
+
+    def watch(self, job: Job | str) -> Iterator[Job]:
+        """The job each time that it changes, until it ends. Outlasts a restart of the service."""
+        route, patience = f"{_route(self.job(job))}/events", Patience(_PATIENCE_SECONDS)
+        while True:
+            with (
+                patience.waiting_out_failure(),
+                self._service.stream("GET", route, timeout=60) as events,
+            ):
+                for line in _lines(events.iter_text()):
+                    if line.startswith("data:"):
+                        patience.renew()
+                        yield (latest := Job.model_validate_json(line.removeprefix("data:")))
+                        if latest.has_ended:
+                            return
+                time.sleep(0.2)
+
+    def wait(self, job: Job | str, timeout: float | None = None) -> Job:
+        """The job once it has ended, well or not. Raises `TimeoutError` after `timeout` seconds."""
+        deadline = time.monotonic() + (inf if timeout is None else timeout)
+        latest, patience, pause = self.job(job), Patience(_PATIENCE_SECONDS), 0.02
+        while not latest.has_ended:
+            if time.monotonic() >= deadline:
+                raise TimeoutError(f"Job {latest.id} is still {latest.state}.")
+            time.sleep(pause := min(pause * 1.2, 0.5))
+            with patience.waiting_out_failure():
+                latest = self.job(latest)
+                patience.renew()
+        return latest
+
+    def cancel(self, job: Job | str) -> Job:
+        return self._job(self._service.json("POST", f"{_route(job)}/cancel"))
+
+    def reload(self, job: Job | str) -> Job:
+        """Continue a cancelled, failed or interrupted job."""
+        return self._job(self._service.json("POST", f"{_route(job)}/reload"))
+
+    def delete(self, job: Job | str) -> None:
+        self._service.json("DELETE", _route(job))
+
+    def log(self, job: Job | str) -> str:
+        with self._service.stream("GET", f"{_route(job)}/log") as response:
+            return response.read().decode()
+
+    def result(self, job: Job | str) -> dict[str, Any]:
+        """The JSON of `aoe tune`, or for a compilation, of `aoe compile`."""
+        document: dict[str, Any] = self._service.json("GET", f"{_route(job)}/result")
+        return document
+
+    def download(self, job: Job | str, path: FilePath) -> None:
+        """Save the job's compiled model."""
+        with (
+            self._service.stream("GET", f"{_route(job)}/model") as response,
+            replacing(path) as file,
+        ):
+            file.writelines(response.iter_bytes())
+
+    def tune(
+        self, model: ModelSource, options: TuningOption | None = None, **fields: Any
+    ) -> TuningReport:
+        """As `aoe.tune`, but on the service."""
+        job = self.wait(self.submit(model, options, **fields))
+        require_success(job)
+        return report_from_json(self.result(job)["models"][0])
+
+    def compile(
+        self, model: ModelSource, options: TuningOption | None = None, **fields: Any
+    ) -> CompiledModel:
+        """As `aoe.compile`, but with the service's bank. The model stays on this machine."""
+        from aoe.bank import open_bank
+        from aoe.knowledge_bank.errors import RecordError
+        from aoe.knowledge_bank.exchange import read_lines
+        from aoe.pipeline import compile_model
+
+        options = merged_for_compiling(options, fields)
+        query = {"target": target_of(options).name}
+        with self._service.stream("GET", "/v1/bank/export", params=query) as response:
+            export = io.BufferedReader(io.BytesIO(response.read()))
+        try:
+            # These come unchecked, so the compile checks and prices each one that it uses.
+            records = [record for _, record in read_lines(export)]
+        except RecordError as error:
+            raise ServiceError(f"Cannot read the bank of {self._service.url}: {error}.") from None
+        with TemporaryDirectory(prefix="aoe-bank-") as folder, open_bank(Path(folder)) as bank:
+            bank.offer(records, lambda record, rival: True)
+            return compile_model(model, options, bank)
+
+    def _upload(self, files: dict[str, Path]) -> str:
+        with ExitStack() as stack:
+            parts = [
+                ("file", (name, stack.enter_context(open_file(p)))) for name, p in files.items()
+            ]
+            answer = self._service.json("POST", "/v1/files", files=parts)
+        if not isinstance(answer, dict) or "id" not in answer:
+            raise self._service.stranger()
+        return str(answer["id"])
+
+    def _job(self, document: Any) -> Job:
+        try:
+            return Job.model_validate(document)
+        except ValidationError:
+            raise self._service.stranger() from None
+
+
+def require_success(job: Job) -> None:
+    if job.state != "succeeded":
+        cause = job.error or f"`aoe jobs reload {job.id}` continues it."
+        raise ServiceError(f"Job {job.id} ended as {job.state}. {cause}")
+
+
+def _route(job: Job | str) -> str:
+    id = job.id if isinstance(job, Job) else job.strip()
+    if not id.isalnum():
+        raise InputError(f"{id!r} is not a job's id. `aoe jobs` lists them.")
+    return f"/v1/jobs/{quote(id)}"
+
+
+def _lines(texts: Iterator[str]) -> Iterator[str]:
+    """Split only at line feeds: a name may hold what else Python takes for a line's end."""
+    rest = ""
+    for text in texts:
+        *lines, rest = (rest + text).split("\n")
+        yield from lines

@@ -1,0 +1,103 @@
+"""Requests to a service, with its refusals as our own errors."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpx
+
+from aoe.errors import InputError, ServiceError, option_error
+
+_BAD_INPUT = (400, 404, 413, 415, 422)
+_GOING_OR_COMING = (502, 503, 504)
+
+
+class UnavailableError(ServiceError):
+    """Asking again later may work."""
+
+
+class Connection:
+    def __init__(self, url: str, token: str | None) -> None:
+        try:
+            parsed = httpx.URL(url if "://" in url else f"http://{url}")
+            is_valid = parsed.scheme in ("http", "https") and bool(parsed.host)
+        except (httpx.InvalidURL, ValueError):
+            is_valid = False
+        if not is_valid:
+            raise InputError(
+                f"{url!r} is not a service's URL. Write it like http://127.0.0.1:8000."
+            )
+        if token and not re.fullmatch(r"[!-~]+", token):
+            raise InputError("The token must be ASCII with no spaces. Copy it again.")
+        self.url = str(parsed.copy_with(userinfo=b"")).rstrip("/")
+        self._http = httpx.Client(
+            base_url=parsed,
+            headers={"Authorization": f"Bearer {token}"} if token else {},
+            timeout=httpx.Timeout(1000, connect=10),
+            # A proxy from the environment would reach its own loopback, and not ours.
+            trust_env=parsed.host not in ("localhost", "127.0.0.1", "::1"),
+            verify=parsed.scheme == "https",  # Loading the certificates is slow.
+        )
+
+    def json(self, method: str, path: str, **arguments: Any) -> Any:
+        with self.stream(method, path, **arguments) as response:
+            response.read()
+        try:
+            return None if response.status_code == 204 else response.json()
+        except ValueError:
+            raise self.stranger() from None
+
+    @contextmanager
+    def stream(self, method: str, path: str, **arguments: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._http.stream(method, path, **arguments) as response:
+                if not response.is_success:
+                    response.read()
+                    raise self._refusal(response)
+                yield response
+        except httpx.RequestError as error:
+            raise UnavailableError(
+                f"Cannot reach the service at {self.url}: {str(error) or type(error).__name__}. "
+                "Start it with `aoe serve`, or give its URL with --service or AOE_SERVICE."
+            ) from None
+
+    def stranger(self) -> ServiceError:
+        return ServiceError(f"{self.url} does not answer as an aoe service does. Check the URL.")
+
+    def close(self) -> None:
+        self._http.close()
+
+    def _refusal(self, response: httpx.Response) -> InputError | ServiceError:
+        status = response.status_code
+        try:
+            detail, field = str(response.json()["detail"]), response.json()["field"]
+        except (ValueError, LookupError, TypeError):
+            detail, field = f"{self.url} answered {status}. Check the URL, and its log.", None
+            status = status if status in _GOING_OR_COMING else 500
+        if status in _BAD_INPUT:
+            return option_error(field, detail)
+        return (UnavailableError if status in _GOING_OR_COMING else ServiceError)(detail)
+
+
+class Patience:
+    """Outlasts a restart of the service or of its database."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self.renew()
+
+    def renew(self) -> None:
+        self._deadline = time.monotonic() + self._seconds
+
+    @contextmanager
+    def waiting_out_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError:
+            if time.monotonic() > self._deadline:
+                raise
+            time.sleep(0.5)

@@ -1,0 +1,52 @@
+"""A service's job, as the service describes it and as `Client` gives it."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any, Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict, Field
+
+State: TypeAlias = Literal["queued", "running", "interrupted", "cancelled", "failed", "succeeded"]
+Kind: TypeAlias = Literal["tune", "compile"]
+
+
+class Progress(BaseModel):
+    """Searches. Each stage of a job adds its own to the total."""
+
+    done: int
+    total: int
+    seconds_left: float | None = Field(description="A guess, for the searches known so far.")
+
+
+class Summary(BaseModel):
+    """Microseconds for one inference of the whole batch."""
+
+    target: str
+    timing: Literal["simulated", "measured"]
+    default_us: float | None = Field(description="Only a tune has it.")
+    tuned_us: float
+
+
+class Job(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    kind: Kind
+    state: State
+    model: str = Field(description="The id of the model's upload.")
+    name: str = Field(description="The model's file name.")
+    options: dict[str, Any] = Field(description="Those that differ from their defaults.")
+    progress: Progress
+    error: str | None
+    note: str | None = Field(description="What else to know, such as why it is not moving.")
+    summary: Summary | None
+    has_model: bool = Field(description="Whether there is a compiled model to download.")
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @property
+    def has_ended(self) -> bool:
+        """An interrupted job has not ended if it only lacks a worker."""
+        return self.ended_at is not None

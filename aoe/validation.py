@@ -1,0 +1,41 @@
+"""Pydantic's findings, as errors that name the field, the cause and the fix."""
+
+from __future__ import annotations
+
+import reprlib
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from aoe.errors import option_error
+
+Model = TypeVar("Model", bound=BaseModel)
+
+_brief = reprlib.Repr()
+_brief.maxstring = 80
+
+
+def validated(model: type[Model], values: dict[str, Any], noun: str = "option") -> Model:
+    """Raises `InputError` for the first value that is not acceptable."""
+    try:
+        return model.model_validate(values)
+    except ValidationError as error:
+        # A misspelt key is the cause of whatever else is missing.
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+    name = str(problem["loc"][0]) if problem["loc"] else None
+    match problem["type"]:
+        case "extra_forbidden":
+            known = {field.lower(): field for field in model.model_fields}
+            nearest = get_close_matches(str(name)[:80].lower(), known, n=1)
+            hint = f" Did you mean '{known[nearest[0]]}'?" if nearest else ""
+            listed = ", ".join(known.values())
+            message = f"There is no {noun} {_brief.repr(name)}.{hint} The {noun}s are: {listed}."
+        case "missing":
+            message = f"The {noun} '{name}' is missing. Add it."
+        case "value_error":
+            message = f"Bad {name or noun + 's'}: {problem['ctx']['error']}."
+        case _:
+            expected = problem["msg"].replace("Input", "it", 1)
+            message = f"Bad {name}: {_brief.repr(problem['input'])} was given, but {expected}."
+    raise option_error(name, message)

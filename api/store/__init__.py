@@ -1,0 +1,1 @@
+"""All that the service remembers. Any process may die, and the others go on from here."""

@@ -1,0 +1,143 @@
+"""Transactions on the job database, be it SQLite or PostgreSQL."""
+
+from __future__ import annotations
+
+import sqlite3
+import threading
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+
+from aoe.api.errors import OutageError
+from aoe.api.settings import WorkerSettings
+from aoe.api.store import schema
+from aoe.errors import InputError, ServiceError
+
+_WAIT_SECONDS = 60
+_EXCLUSIVE_LOCK = zlib.crc32(schema.POSTGRES_SCHEMA.encode())
+_POOL: dict[str, Any] = {"pool_size": 3, "max_overflow": 7, "pool_timeout": _WAIT_SECONDS}
+
+
+def postgres_engine(url: str) -> sa.Engine:
+    try:
+        parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
+    except (sa.exc.ArgumentError, ValueError):
+        form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
+        raise InputError(f"Bad database: it is not a URL. Write it like {form}.") from None
+    # Without these, a database that vanishes would hold its callers for a quarter of an hour.
+    patience = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
+    parsed = parsed.set(query=patience | dict(parsed.query))
+    return sa.create_engine(parsed, pool_pre_ping=True, **_POOL)
+
+
+def sqlite_engine(path: Path, *, is_durable: bool) -> sa.Engine:
+    """Unless it is durable, a power cut may undo its last commits."""
+    engine = sa.create_engine(
+        sa.URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": _WAIT_SECONDS, "isolation_level": "IMMEDIATE"},
+        **_POOL,
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA journal_mode=wal")
+        connection.execute(f"PRAGMA synchronous={'full' if is_durable else 'normal'}")
+        connection.execute("PRAGMA foreign_keys=on")
+
+    return engine
+
+
+class Database:
+    def __init__(self, settings: WorkerSettings) -> None:
+        self.is_postgres = settings.database is not None
+        if settings.database is None:
+            self.name = str(settings.data / "jobs.sqlite")
+            self._engine = self._plain = sqlite_engine(Path(self.name), is_durable=True)
+        else:
+            self._plain = postgres_engine(settings.database)
+            self.name = f"'{self._plain.url.database}' in PostgreSQL"
+            names = {None: schema.POSTGRES_SCHEMA}
+            self._engine = self._plain.execution_options(schema_translate_map=names)
+        # SQLite's writers poll for its lock, and under load an unlucky one would starve.
+        self._turnstile = nullcontext() if self.is_postgres else threading.Lock()
+
+    def prepare(self) -> None:
+        """Create the tables, or check that they are this version's."""
+        try:
+            with self.exclusive() as connection:
+                self._prepare(connection)
+        except sa.exc.DBAPIError as error:
+            fix = "Check its permissions, or restore it from a backup."
+            raise ServiceError(f"{self._trouble(error)} {fix}") from None
+
+    def _prepare(self, connection: sa.Connection) -> None:
+        where = schema.POSTGRES_SCHEMA if self.is_postgres else None
+        inspector = sa.inspect(connection)
+        if where and not inspector.has_schema(where):
+            connection.execute(sa.schema.CreateSchema(where))
+        if not inspector.has_table(schema.version.name, where):
+            schema.metadata.create_all(connection)
+            connection.execute(sa.insert(schema.version), {"version": schema.FORMAT_VERSION})
+            if where:  # Weights do not compress, and trying is slow.
+                connection.exec_driver_sql(
+                    f"ALTER TABLE {where}.chunks ALTER COLUMN data SET STORAGE EXTERNAL"
+                )
+        found = connection.execute(sa.select(schema.version)).scalar()
+        if found != schema.FORMAT_VERSION:
+            raise ServiceError(
+                f"The job database {self.name} has format {found}, and this aoe knows "
+                f"{schema.FORMAT_VERSION}. Upgrade aoe."
+            )
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        with self._noticing_outages(), self._engine.connect() as connection:
+            yield connection.execution_options(isolation_level="AUTOCOMMIT")
+
+    @contextmanager
+    def writing(self) -> Iterator[sa.Connection]:
+        with self._turnstile, self._noticing_outages(), self._engine.begin() as connection:
+            if not self.is_postgres:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+
+    @contextmanager
+    def exclusive(self) -> Iterator[sa.Connection]:
+        """For short changes that depend on what else exists. They run one at a time."""
+        with self.writing() as connection:
+            if self.is_postgres:
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_EXCLUSIVE_LOCK)))
+            yield connection
+
+    @contextmanager
+    def lend(self) -> Iterator[sa.Connection]:
+        """A transaction for tables that are not ours."""
+        with self._noticing_outages(), self._plain.begin() as connection:
+            yield connection
+
+    def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
+        """An insert that can say what happens on a conflict."""
+        return postgresql.insert(table) if self.is_postgres else sqlite.insert(table)
+
+    def close(self) -> None:
+        self._plain.dispose()
+
+    @contextmanager
+    def _noticing_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            is_passing = isinstance(error, sa.exc.OperationalError | sa.exc.TimeoutError)
+            if is_passing or getattr(error, "connection_invalidated", False):
+                fix = "Check that it is running and has room, and try again."
+                raise OutageError(f"{self._trouble(error)} {fix}") from None
+            raise
+
+    def _trouble(self, error: Exception) -> str:
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        return f"The job database {self.name} cannot be used ({cause})."

@@ -1,0 +1,139 @@
+"""Uploads and compiled models, named by their contents."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import secrets
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from aoe.api.errors import ConflictError, NotFoundError
+from aoe.api.store.database import Database
+from aoe.api.store.schema import files, strays, uses
+from aoe.api.store.storage import Storage
+
+_SECONDS_TO_STORE = 24 * 3600
+
+
+@dataclass(frozen=True, slots=True)
+class StoredFile:
+    """One file, whose only member is named by its id; or several, with the user's paths."""
+
+    id: str
+    name: str
+    size: int
+    members: list[str]
+    location: str = ""
+
+    @property
+    def is_single(self) -> bool:
+        return self.members == [self.id]
+
+
+def single_file(path: Path, name: str, sha256: str | None = None) -> StoredFile:
+    """Renames it, so that its folder is ready to be added."""
+    id = sha256 or _sha256(path)
+    return StoredFile(id, name, path.rename(path.with_name(id)).stat().st_size, [id])
+
+
+def several_files(folder: Path, name: str) -> StoredFile:
+    paths = {p.relative_to(folder).as_posix(): p for p in sorted(folder.rglob("*")) if p.is_file()}
+    listing = json.dumps([(member, _sha256(path)) for member, path in paths.items()])
+    # Not SHA-256, or a single file that held the listing would have the same id.
+    id = hashlib.sha3_256(listing.encode()).hexdigest()
+    return StoredFile(id, name, sum(path.stat().st_size for path in paths.values()), list(paths))
+
+
+def is_file_id(text: str) -> bool:
+    return re.fullmatch("[0-9a-f]{64}", text) is not None
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Files:
+    def __init__(self, database: Database, storage: Storage) -> None:
+        self._database, self._storage = database, storage
+
+    def add(self, file: StoredFile, folder: Path, *, is_upload: bool) -> None:
+        """Bytes that are already here are not stored again. `folder` may be moved."""
+        fresh = {"used_at": time.time()} | (
+            {"name": file.name, "is_upload": True} if is_upload else {}
+        )
+        refresh = sa.update(files).filter_by(id=file.id).values(fresh)
+        location = secrets.token_hex(16)
+        with self._database.exclusive() as connection:
+            if connection.execute(refresh).rowcount:
+                return
+            stray = {"location": location, "remove_at": time.time() + _SECONDS_TO_STORE}
+            connection.execute(sa.insert(strays), stray)
+        self._storage.keep(location, folder, file.members)
+        with self._database.exclusive() as connection:
+            if connection.execute(refresh).rowcount:
+                connection.execute(
+                    sa.update(strays).filter_by(location=location).values(remove_at=0)
+                )
+                return
+            connection.execute(sa.delete(strays).filter_by(location=location))
+            row = {"id": file.id, "name": file.name, "size": file.size, "is_upload": is_upload}
+            stored = {"members": json.dumps(file.members), "location": location}
+            connection.execute(sa.insert(files), row | stored | fresh)
+
+    def get(self, id: str) -> StoredFile:
+        found = self._select(sa.select(files).filter_by(id=id)) if is_file_id(id) else []
+        if not found:
+            raise NotFoundError(f"There is no file {id[:80]!r}. Upload it with POST /v1/files.")
+        return found[0]
+
+    def uploads(self, after: str, limit: int) -> list[StoredFile]:
+        query = sa.select(files).where(files.c.is_upload, files.c.id > after)
+        return self._select(query.order_by(files.c.id).limit(limit))
+
+    def read(self, file: StoredFile) -> Iterator[bytes]:
+        return self._storage.read(file.location, file.id)
+
+    def on_disk(self, file: StoredFile, scratch: Path) -> AbstractContextManager[Path]:
+        """A folder that holds its members, and must not be changed."""
+        return self._storage.on_disk(file.location, file.members, scratch)
+
+    def delete(self, id: str) -> None:
+        self.get(id)
+        with self._database.exclusive() as connection:
+            if job := connection.execute(sa.select(uses.c.job).filter_by(file=id)).scalar():
+                raise ConflictError(f"Job {job} needs this file. Let it succeed, or delete it.")
+            self.forget(connection, files.c.id == id)
+        self.remove_strays()
+
+    def expire(self, before: float) -> None:
+        with self._database.exclusive() as connection:
+            self.forget(connection, files.c.used_at < before)
+
+    def forget(self, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> None:
+        """Drop those of the chosen files that no job uses. `remove_strays` frees their space."""
+        unused = (*where, files.c.id.not_in(sa.select(uses.c.file)))
+        locations = sa.select(files.c.location, sa.literal(0.0)).where(*unused)
+        connection.execute(sa.insert(strays).from_select(["location", "remove_at"], locations))
+        connection.execute(sa.delete(files).where(*unused))
+
+    def remove_strays(self) -> None:
+        due = sa.select(strays.c.location).where(strays.c.remove_at < time.time())
+        with self._database.reading() as connection:
+            locations: Sequence[str] = connection.execute(due).scalars().all()
+        for location in locations:
+            self._storage.remove(location)
+            with self._database.writing() as connection:
+                connection.execute(sa.delete(strays).filter_by(location=location))
+
+    def _select(self, query: sa.Executable) -> list[StoredFile]:
+        with self._database.reading() as connection:
+            rows = connection.execute(query).all()
+        return [StoredFile(r.id, r.name, r.size, json.loads(r.members), r.location) for r in rows]

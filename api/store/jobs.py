@@ -1,0 +1,265 @@
+"""Jobs, as clients see and change them. `turns.py` has the workers' side."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, TypeAlias
+
+import sqlalchemy as sa
+
+from aoe.api.errors import ConflictError, NotFoundError, QueueFullError
+from aoe.api.store.database import Database
+from aoe.api.store.files import Files
+from aoe.api.store.log import write_line
+from aoe.api.store.schema import files, jobs, submissions, tasks, uses, workers
+from aoe.errors import InputError
+from aoe.job_status import Job, Kind, Progress, State
+from aoe.knowledge_bank.record import canonical
+from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, changed, named_files
+
+Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
+
+OPEN = ("queued", "running")
+_STOPPED = ("cancelled", "failed", "interrupted")
+
+_HAS_WORKERS = sa.exists().where(workers.c.processes > 0)
+_STATE = sa.case(((jobs.c.state == "running") & ~_HAS_WORKERS, "interrupted"), else_=jobs.c.state)
+_SHOWN = sa.select(
+    *(column for column in jobs.c if column.name not in ("result", "state")),
+    _STATE.label("state"),
+    (jobs.c.state.in_(OPEN) & ~_HAS_WORKERS).label("lacks_workers"),
+)
+_NO_WORKERS = "No worker is running. Start one with `aoe worker`, and this job will go on."
+
+
+@dataclass(frozen=True, slots=True)
+class Submission:
+    kind: Kind
+    model: str
+    options: TuningOption
+    idempotency_key: str | None = None
+    note: str | None = None
+
+    def digest(self, leaving_out: set[str] | None = None) -> str:
+        options = self.options.model_dump(mode="json", exclude_defaults=True, exclude=leaving_out)
+        return _hash(canonical([self.kind, self.model, options]))
+
+
+class Jobs:
+    def __init__(self, database: Database, stored_files: Files) -> None:
+        self._database, self._files = database, stored_files
+
+    def get(self, id: str) -> Job:
+        with self._database.reading() as connection:
+            return _job_of(_find(connection, id))
+
+    def page(self, state: State | None, before: int | None, limit: int) -> list[tuple[int, Job]]:
+        """Newest first, each with its number."""
+        query = _SHOWN.order_by(jobs.c.number.desc()).limit(limit)
+        query = query if state is None else query.where(_STATE.in_([state]))
+        query = query if before is None else query.where(jobs.c.number < before)
+        with self._database.reading() as connection:
+            return [(row.number, _job_of(row)) for row in connection.execute(query)]
+
+    def counts(self) -> dict[str, int]:
+        states = sa.select(_STATE.label("state")).subquery()
+        query = sa.select(states.c.state, sa.func.count()).group_by(states.c.state)
+        with self._database.reading() as connection:
+            return dict(connection.execute(query).tuples().all())
+
+    def result(self, id: str) -> str:
+        with self._database.reading() as connection:
+            _require_success(_find(connection, id))
+            return str(connection.execute(sa.select(jobs.c.result).filter_by(id=id)).scalar())
+
+    def output(self, id: str) -> str:
+        """The id of the compiled model's file."""
+        with self._database.reading() as connection:
+            row = _require_success(_find(connection, id))
+        if row.output is None:
+            raise ConflictError(f"This model was tuned, but cannot be compiled. {row.note}")
+        return str(row.output)
+
+    def answered(self, submission: Submission, max_queue: int) -> str | None:
+        """The job that this submission already has. Raises if a new one would be refused."""
+        with self._database.reading() as connection:
+            return _answered(connection, submission, max_queue)
+
+    def submit(self, submission: Submission, name: str, max_queue: int) -> str:
+        with self._database.exclusive() as connection:
+            if id := _answered(connection, submission, max_queue):
+                return id
+            id = _continue_match(connection, submission) or _create(connection, submission, name)
+            if key := submission.idempotency_key:
+                row = {"idempotency_key": _hash(key), "request": submission.digest(), "job": id}
+                connection.execute(sa.insert(submissions), row)
+        return id
+
+    def cancel(self, id: str) -> None:
+        with self._database.exclusive() as connection:
+            state = _find(connection, id, to_change=True).state
+            if state in ("succeeded", "failed"):
+                raise ConflictError(f"Job {id} has already {state}, so there is nothing to stop.")
+            if state != "cancelled":
+                change(connection, id, state="cancelled", ended_at=time.time())
+                write_line(connection, id, "Cancelled.")
+
+    def reload(self, id: str, max_queue: int) -> None:
+        """Does nothing to a job that is going on anyway."""
+        with self._database.exclusive() as connection:
+            state = _find(connection, id, to_change=True).state
+            if state == "succeeded":
+                raise ConflictError(f"Job {id} has succeeded. To tune again, submit a new job.")
+            if state in _STOPPED:
+                _require_room(connection, max_queue, apart_from=id)
+                _reopen(connection, id)
+
+    def delete(self, id: str) -> None:
+        with self._database.exclusive() as connection:
+            if (state := _find(connection, id, to_change=True).state) in OPEN:
+                raise ConflictError(f"Job {id} is {state}. Cancel it first.")
+            self._delete(connection, jobs.c.id == id)
+        self._files.remove_strays()
+
+    def expire(self, before: float) -> None:
+        with self._database.exclusive() as connection:
+            self._delete(connection, jobs.c.state.not_in(OPEN) & (jobs.c.ended_at < before))
+
+    def _delete(self, connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> None:
+        outputs = connection.execute(sa.delete(jobs).where(chosen).returning(jobs.c.output))
+        for output in filter(None, set(outputs.scalars())):
+            self._files.forget(connection, files.c.id == output, ~files.c.is_upload)
+
+
+def change(connection: sa.Connection, id: str, **values: Any) -> None:
+    connection.execute(sa.update(jobs).filter_by(id=id).values(values))
+
+
+def _find(connection: sa.Connection, id: str, *, to_change: bool = False) -> Row:
+    if re.fullmatch("[0-9a-f]+", id):
+        query = _SHOWN.where(jobs.c.id == id)
+        if row := connection.execute(
+            query.with_for_update(of=jobs) if to_change else query
+        ).first():
+            return row
+    raise NotFoundError(f"There is no job {id[:80]!r}. It may have expired; list the jobs.")
+
+
+def _require_success(row: Row) -> Row:
+    if row.state != "succeeded":
+        fix = "Wait for it" if row.state in OPEN else "Reload it"
+        raise ConflictError(f"Job {row.id} has no result, as its state is {row.state}. {fix}.")
+    return row
+
+
+def _answered(connection: sa.Connection, submission: Submission, max_queue: int) -> str | None:
+    key = _hash(submission.idempotency_key or "")
+    earlier = connection.execute(sa.select(submissions).filter_by(idempotency_key=key)).first()
+    if earlier is None:
+        _require_room(connection, max_queue)
+        return None
+    if earlier.request != submission.digest():
+        raise InputError("This Idempotency-Key came with another request before. Use a new key.")
+    return str(earlier.job)
+
+
+def _require_room(connection: sa.Connection, max_queue: int, apart_from: str = "") -> None:
+    count = sa.select(sa.func.count()).where(jobs.c.state.in_(OPEN), jobs.c.id != apart_from)
+    if connection.execute(count).scalar_one() >= max_queue:
+        raise QueueFullError(
+            f"{max_queue} job(s) have not ended, which is the service's max_queue. Try again later."
+        )
+
+
+def _continue_match(connection: sa.Connection, submission: Submission) -> str | None:
+    if not submission.options.reload:
+        return None
+    alike = _SHOWN.where(jobs.c.identity == submission.digest(NO_BEARING_ON_RESULTS))
+    latest = alike.order_by(jobs.c.number.desc()).limit(1).with_for_update(of=jobs)
+    row = connection.execute(latest).first()
+    if row is None or row.state == "succeeded":
+        return None
+    options = json.dumps(changed(submission.options))
+    if row.state in _STOPPED or json.loads(row.options).get("time_budget") != (
+        submission.options.time_budget
+    ):
+        change(connection, row.id, options=options)
+        _reopen(connection, row.id)
+    return str(row.id)
+
+
+def _create(connection: sa.Connection, submission: Submission, name: str) -> str:
+    id, now = secrets.token_hex(6), time.time()
+    used = {submission.model, *named_files(submission.options).values()}
+    touch = sa.update(files).where(files.c.id.in_(used)).values(used_at=now)
+    if connection.execute(touch).rowcount != len(used):
+        raise InputError("A file of this job has just been deleted. Upload it again.")
+    connection.execute(
+        sa.insert(jobs).values(
+            id=id,
+            kind=submission.kind,
+            model=submission.model,
+            name=name,
+            options=json.dumps(changed(submission.options)),
+            identity=submission.digest(NO_BEARING_ON_RESULTS),
+            note=submission.note,
+            state="queued",
+            turn=1,
+            created_at=now,
+            ready_at=now,
+        )
+    )
+    connection.execute(sa.insert(uses), [{"job": id, "file": file} for file in used])
+    write_line(connection, id, f"Accepted: {submission.kind} {name}.")
+    if submission.options.reload:
+        write_line(connection, id, "There is no interrupted job to continue. Starting afresh.")
+    return id
+
+
+def _reopen(connection: sa.Connection, id: str) -> None:
+    connection.execute(sa.delete(tasks).where(tasks.c.job == id, ~tasks.c.is_finished))
+    finished = sa.select(sa.func.count()).where(tasks.c.job == id).scalar_subquery()
+    blank = dict.fromkeys(("error", "started_at", "ended_at", "stage_at"))
+    waiting = {"state": "queued", "is_parked": False, "ready_at": time.time()}
+    change(connection, id, turn=jobs.c.turn + 1, done=finished, **waiting, **blank)
+    write_line(connection, id, "Reloaded.")
+
+
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _job_of(row: Row) -> Job:
+    def moment(seconds: float | None) -> Any:
+        return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
+
+    return Job(
+        id=row.id,
+        kind=row.kind,
+        state=row.state,
+        model=row.model,
+        name=row.name,
+        options=json.loads(row.options),
+        progress=Progress(done=row.done, total=row.total, seconds_left=_seconds_left(row)),
+        error=row.error,
+        note=_NO_WORKERS if row.lacks_workers else row.note,
+        summary=row.summary and json.loads(row.summary),
+        has_model=row.output is not None,
+        created_at=moment(row.created_at),
+        started_at=moment(row.started_at),
+        ended_at=moment(row.ended_at),
+    )
+
+
+def _seconds_left(row: Row) -> float | None:
+    """For the tasks that are known, at the pace of the current stage."""
+    done = row.done - row.done_before_stage
+    if row.state != "running" or row.stage_at is None or done <= 0:
+        return None
+    return round(float(max(time.time() - row.stage_at, 0) / done * (row.total - row.done)), 1)

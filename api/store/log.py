@@ -1,0 +1,41 @@
+"""Each job's log."""
+
+from __future__ import annotations
+
+import time
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from aoe.api.store.database import Database
+from aoe.api.store.schema import log
+from aoe.cli.common import printable
+
+_LONGEST = 4000
+
+
+def storable(text: str) -> str:
+    """Messages quote users' files, and PostgreSQL takes no NUL."""
+    shown = printable(text).encode(errors="backslashreplace").decode()
+    return shown if len(shown) <= _LONGEST else f"{shown[:_LONGEST]}..."
+
+
+def write_line(connection: sa.Connection, job: str, text: str) -> None:
+    connection.execute(sa.insert(log), {"job": job, "at": time.time(), "text": storable(text)})
+
+
+def has_line(connection: sa.Connection, job: str, text: str) -> bool:
+    found = sa.select(log.c.number).filter_by(job=job, text=storable(text))
+    return connection.execute(found).first() is not None
+
+
+def read_log(database: Database, job: str) -> str:
+    query = sa.select(log.c.at, log.c.text).filter_by(job=job).order_by(log.c.number)
+    with database.reading() as connection:
+        rows = connection.execute(query).all()
+    return "".join(
+        f"{datetime.fromtimestamp(at, UTC).isoformat(timespec='milliseconds')} "
+        + text.replace("\n", "\n    ")
+        + "\n"
+        for at, text in rows
+    )

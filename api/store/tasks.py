@@ -1,0 +1,139 @@
+"""A job's tasks and notes: its checkpoint. A task's first outcome is its only one."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import sqlalchemy as sa
+
+from aoe.api.store.database import Database
+from aoe.api.store.jobs import OPEN, change
+from aoe.api.store.log import storable, write_line
+from aoe.api.store.schema import jobs, notes, tasks
+from aoe.api.store.turns import Turn, TurnOverError, hold, is_now
+from aoe.job.search import Outcome, Search
+from aoe.job.workers import Failure
+from aoe.kernels.workload import Workload
+from aoe.tuners.search import Tuned
+
+_IS_WAITING = tasks.c.outcome.is_(None)
+
+
+class TaskStore:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, turn: Turn, searches: Mapping[str, Search | str]) -> int:
+        """By key. A description stands for a search that the planner makes itself.
+
+        Gives how many tasks the job has done so far.
+        """
+        rows = [_row_of(turn.job, key, search) for key, search in searches.items()]
+        with self._database.writing() as connection:
+            job = hold(connection, turn)
+            connection.execute(self._database.insert(tasks).on_conflict_do_nothing(), rows)
+            total = sa.select(sa.func.count()).where(tasks.c.job == turn.job).scalar_subquery()
+            stage = {"stage_at": time.time(), "done_before_stage": job.done}
+            change(connection, turn.job, total=total, **stage)
+            return int(job.done)
+
+    def start(self, turn: Turn, key: str, worker: str) -> Search | None:
+        """None if it needs no running."""
+        with self._database.writing() as connection:
+            hold(connection, turn)
+            query = sa.select(tasks).filter_by(job=turn.job, key=key).where(_IS_WAITING)
+            if (task := connection.execute(query).first()) is None:
+                return None
+            write_line(connection, turn.job, f"Task {key} began on worker {worker}: {task.about}")
+        return _search_of(task.search)
+
+    def end(self, turn: Turn, key: str, outcome: Outcome, *, is_finished: bool) -> bool:
+        """Gives whether the job is parked, and so has no planner to bank the outcome."""
+        values = {"outcome": _outcome_text(outcome), "is_finished": is_finished}
+        with self._database.writing() as connection:
+            job = hold(connection, turn)
+            update = sa.update(tasks).filter_by(job=turn.job, key=key).where(_IS_WAITING)
+            if connection.execute(update.values(values)).rowcount:
+                change(connection, turn.job, done=job.done + 1)
+                write_line(connection, turn.job, f"Task {key} {_verdict(outcome, is_finished)}")
+            return bool(job.is_parked)
+
+    def outcomes(self, turn: Turn, seen: int) -> dict[str, Outcome] | None:
+        """All that the job's tasks have. None if it has no more than `seen`."""
+        query = sa.select(tasks.c.key, tasks.c.outcome).filter_by(job=turn.job).where(~_IS_WAITING)
+        with self._database.reading() as connection:
+            done = connection.execute(sa.select(jobs.c.done).where(is_now(turn))).scalar()
+            if done is None:
+                raise TurnOverError
+            if done <= seen:
+                return None
+            return {key: _outcome_of(text) for key, text in connection.execute(query)}
+
+    def finished(self, job: str) -> dict[str, Outcome]:
+        query = sa.select(tasks.c.key, tasks.c.outcome).filter_by(job=job, is_finished=True)
+        with self._database.reading() as connection:
+            return {key: _outcome_of(text) for key, text in connection.execute(query)}
+
+    def waiting(self) -> list[tuple[Turn, str]]:
+        """The open jobs' searches that are for workers, and have no outcome."""
+        query = sa.select(jobs.c.id, jobs.c.turn, tasks.c.key).join_from(jobs, tasks)
+        query = query.where(jobs.c.state.in_(OPEN), _IS_WAITING, tasks.c.search.is_not(None))
+        with self._database.reading() as connection:
+            return [(Turn(id, number), key) for id, number, key in connection.execute(query)]
+
+    def count_waiting(self) -> int:
+        query = sa.select(sa.func.sum(jobs.c.total - jobs.c.done)).where(jobs.c.state == "running")
+        with self._database.reading() as connection:
+            return int(connection.execute(query).scalar() or 0)
+
+    def notes(self, job: str) -> dict[str, Any]:
+        with self._database.reading() as connection:
+            rows = connection.execute(sa.select(notes).filter_by(job=job))
+            return {row.key: json.loads(row.value) for row in rows}
+
+    def note(self, turn: Turn, key: str, value: Any) -> None:
+        row = {"job": turn.job, "key": key, "value": json.dumps(value)}
+        with self._database.writing() as connection:
+            hold(connection, turn)
+            connection.execute(self._database.insert(notes).on_conflict_do_nothing(), row)
+
+
+def _row_of(job: str, key: str, search: Search | str) -> dict[str, Any]:
+    if isinstance(search, str):
+        return {"job": job, "key": key, "about": search, "search": None}
+    fields = {
+        "workload": search.workload.to_json(),
+        "target_description": search.target_description,
+        "seeds": search.seeds,
+        "deadline": search.deadline,
+        "trials": search.trials,
+        "random_seed": search.random_seed,
+    }
+    about = storable(search.workload.describe())
+    return {"job": job, "key": key, "about": about, "search": json.dumps(fields)}
+
+
+def _search_of(text: str) -> Search:
+    fields = json.loads(text)
+    workload = Workload.from_json(fields.pop("workload"))
+    return Search(workload, seeds=tuple(fields.pop("seeds")), **fields)
+
+
+def _outcome_text(outcome: Outcome) -> str:
+    return json.dumps(outcome and asdict(outcome))
+
+
+def _outcome_of(text: str) -> Outcome:
+    if (fields := json.loads(text)) is None:
+        return None
+    return Failure(**fields) if "reason" in fields else Tuned(**fields)
+
+
+def _verdict(outcome: Outcome, is_finished: bool) -> str:
+    if isinstance(outcome, Failure):
+        return f"failed: {outcome.reason}"
+    return "finished." if is_finished else "ran out of time."

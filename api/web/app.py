@@ -1,0 +1,62 @@
+"""The routes, put together."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from anyio import to_thread
+from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
+
+from aoe.api.web import access, bank, files, jobs, monitoring, pages, submitting
+from aoe.api.web.problems import answer_errors, problems
+from aoe.api.web.service import Service
+
+_THREADS = 256
+"""A submission holds one while it waits to be checked, and polls must not wait for those."""
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        if self.openapi_schema is None:
+            components = (schema := super().openapi())["components"]
+            # The routes read this body themselves, to bound it.
+            request = submitting.JobRequest.model_json_schema(
+                ref_template="#/components/schemas/{model}"
+            )
+            components["schemas"] |= {**request.pop("$defs"), "JobRequest": request}
+            if self.state.service.settings.token:
+                components["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+                schema["security"] = [{"token": []}]
+        return super().openapi()
+
+
+def create_app(service: Service) -> FastAPI:
+    app = _App(
+        title="aoe",
+        summary="Tunes neural networks for a simulated Ascend-style NPU.",
+        version=version("aoe"),
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=_with_enough_threads,
+        responses=problems(401, 403, 503),
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.service = service
+    for module in (files, submitting, jobs, bank, monitoring, access, pages):
+        app.include_router(module.router)
+    app.mount("/static", StaticFiles(directory=pages.STATIC))
+    answer_errors(app)
+    app.add_middleware(access.Access, token=service.settings.token)
+    app.add_middleware(monitoring.Timing)
+    return app
+
+
+@asynccontextmanager
+async def _with_enough_threads(app: FastAPI) -> AsyncIterator[None]:
+    to_thread.current_default_thread_limiter().total_tokens = _THREADS
+    yield

@@ -1,0 +1,131 @@
+"""`/v1/bank`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from pydantic import BaseModel, Field, TypeAdapter
+from starlette.concurrency import run_in_threadpool
+
+from aoe.api.web.bodies import received_files
+from aoe.api.web.files import BINARY, multipart_of
+from aoe.api.web.paging import DEFAULT_LIMIT, Cursor, Limit
+from aoe.api.web.problems import problems
+from aoe.api.web.service import TheService
+from aoe.api.work.banking import import_export
+from aoe.bank_upkeep import describe
+from aoe.errors import option_error
+from aoe.knowledge_bank.exchange import line_of
+from aoe.knowledge_bank.record import Name, Record
+from aoe.knowledge_bank.store import Bank
+
+router = APIRouter(prefix="/v1/bank", tags=["Bank"])
+
+_JSON_LINES = "application/x-ndjson"
+_RECORDS_PER_READ = 500
+_IDENTITY = TypeAdapter(tuple[Name, Name, Name, Name])
+
+
+class BankEntry(BaseModel):
+    key: str
+    kind: str
+    target: str
+    workload: str
+    timing: str = "simulated"
+    cost_us: float
+    default_us: float
+    found_by: str
+
+
+class BankPage(BaseModel):
+    records: list[BankEntry]
+    total: int = Field(description="The whole bank's records, whatever the search.")
+    next: str | None
+
+
+class Imported(BaseModel):
+    read: int
+    stored: int = Field(description="The others were no better than the bank's.")
+
+
+@router.get("", responses=problems(422))
+def list_records(
+    service: TheService,
+    q: Annotated[str, Query(max_length=200, description="Words that a record must all have.")] = "",
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Cursor = None,
+) -> BankPage:
+    """Search the records by workload, chip, kind, method or key."""
+    bank, words = service.store.bank, q.casefold().split()
+    entries = ((record, _entry(record)) for record in _records_after(bank, _identity_in(cursor)))
+    found = list(islice((pair for pair in entries if _has_all(pair[1], words)), limit + 1))
+    last = found[limit - 1][0].identity if len(found) > limit else None
+    return BankPage(
+        records=[entry for _, entry in found[:limit]],
+        total=bank.count(),
+        next=None if last is None else json.dumps(last).encode().hex(),
+    )
+
+
+@router.get(
+    "/export",
+    response_class=Response,
+    responses=problems(422) | {200: {"content": {_JSON_LINES: {}}}},
+)
+def export_bank(
+    service: TheService,
+    target: Annotated[
+        str | None, Query(pattern=r"^[^\x00]*$", description="A chip's name.")
+    ] = None,
+) -> Response:
+    """What `aoe bank export` prints: sorted JSON Lines."""
+    text = "".join(f"{line_of(record)}\n" for record in service.store.bank.records(target))
+    headers = {"Content-Disposition": "attachment; filename=bank.jsonl"}
+    return Response(text, headers=headers, media_type=_JSON_LINES)
+
+
+_AN_EXPORT = multipart_of(BINARY) | {"application/octet-stream": {"schema": BINARY}}
+
+
+@router.post(
+    "/import", responses=problems(413, 422), openapi_extra={"requestBody": {"content": _AN_EXPORT}}
+)
+async def import_bank(request: Request, service: TheService) -> Imported:
+    """Take in an export, as the body or as the multipart field `file`. Each record is priced again,
+    and the better ones are kept. One bad line stops it all.
+    """
+    settings = service.settings
+    async with received_files(request, service) as parts:
+        if len(parts) > 1:
+            raise option_error("file", "There are several files. Join them, or send one at a time.")
+        call = "the export", settings.step_seconds, import_export, settings, parts[0].path
+        read, stored = await run_in_threadpool(service.read_in_child, *call)
+    return Imported(read=read, stored=stored)
+
+
+def _identity_in(cursor: str | None) -> tuple[str, ...] | None:
+    try:
+        return None if cursor is None else _IDENTITY.validate_json(bytes.fromhex(cursor))
+    except ValueError:
+        raise option_error("cursor", "Bad cursor: give the `next` of the last page.") from None
+
+
+def _records_after(bank: Bank, after: tuple[str, ...] | None) -> Iterator[Record]:
+    while records := bank.page(after, _RECORDS_PER_READ):
+        yield from records
+        after = records[-1].identity
+
+
+def _entry(record: Record) -> BankEntry:
+    fields = record.model_dump(include={*BankEntry.model_fields} - {"workload"})
+    return BankEntry(**fields, workload=describe(record).encode(errors="replace").decode())
+
+
+def _has_all(entry: BankEntry, words: list[str]) -> bool:
+    text = f"{entry.workload} {entry.target} {entry.kind} {entry.found_by}".casefold()
+    # A short word would be in most keys by chance.
+    return all(word in text or (len(word) >= 6 and entry.key.startswith(word)) for word in words)

@@ -1,0 +1,103 @@
+"""`/v1/files`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
+
+from aoe.api.errors import MediaTypeError
+from aoe.api.store.files import StoredFile, single_file
+from aoe.api.web.bodies import MULTIPART, media_type, received_files
+from aoe.api.web.paging import DEFAULT_LIMIT, Cursor, Limit
+from aoe.api.web.problems import problems
+from aoe.api.web.service import Service, TheService
+from aoe.api.work.unpacking import Part, gather, is_archive, plain_name, unpack
+from aoe.errors import blaming_option
+
+router = APIRouter(prefix="/v1/files", tags=["Files"])
+
+BINARY = {"type": "string", "format": "binary"}
+
+
+def multipart_of(file: dict[str, Any]) -> dict[str, Any]:
+    form = {"type": "object", "required": ["file"], "properties": {"file": file}}
+    return {MULTIPART: {"schema": form}}
+
+
+class File(BaseModel):
+    id: str = Field(description="A hash of the contents; for one file, its SHA-256.")
+    name: str
+    size: int = Field(description="In bytes.")
+    members: list[str] = Field(description="The paths of its files, if it has several.")
+
+
+class FilePage(BaseModel):
+    files: list[File]
+    next: str | None
+
+
+_SOME_FILES = multipart_of({"type": "array", "items": BINARY, "minItems": 1})
+
+
+@router.post(
+    "",
+    status_code=201,
+    responses=problems(413, 415, 422),
+    openapi_extra={"requestBody": {"required": True, "content": _SOME_FILES}},
+)
+async def upload_file(request: Request, service: TheService) -> File:
+    """A model or a side file. Send a model with external data as several files, or as one zip or
+    tar archive.
+    """
+    if media_type(request) != MULTIPART:
+        raise MediaTypeError("The body must be multipart, as `curl -F file=@model.onnx` sends it.")
+    async with received_files(request, service) as parts:
+        return _shown(await run_in_threadpool(_keep, service, parts))
+
+
+@router.get("", responses=problems(422))
+def list_files(
+    service: TheService, limit: Limit = DEFAULT_LIMIT, cursor: Cursor = None
+) -> FilePage:
+    """The uploads, by id."""
+    found = service.store.files.uploads(cursor or "", limit + 1)
+    following = found[limit - 1].id if len(found) > limit else None
+    return FilePage(files=list(map(_shown, found[:limit])), next=following)
+
+
+@router.get("/{id}", responses=problems(404, 422))
+def get_file(service: TheService, id: str) -> File:
+    """What is known of an upload."""
+    return _shown(service.store.files.get(id))
+
+
+@router.delete("/{id}", status_code=204, responses=problems(404, 409, 422))
+def delete_file(service: TheService, id: str) -> None:
+    """Refused while a job that has not succeeded names it."""
+    service.store.files.delete(id)
+
+
+def _keep(service: Service, parts: list[Part]) -> StoredFile:
+    first, settings = parts[0], service.settings
+    folder, name = first.path.with_name("files"), plain_name(first.name)
+    folder.mkdir()
+    file: StoredFile
+    with blaming_option("file"):
+        if len(parts) > 1:
+            file = gather(parts, folder, settings)
+        elif is_archive(first.path):
+            file = service.read_in_child(
+                name, settings.step_seconds, unpack, first, folder, settings
+            )
+        else:
+            file = single_file(first.path.rename(folder / "file"), name, first.sha256)
+    service.store.files.add(file, folder, is_upload=True)
+    return file
+
+
+def _shown(file: StoredFile) -> File:
+    members = [] if file.is_single else file.members
+    return File(id=file.id, name=file.name, size=file.size, members=members)

@@ -1,0 +1,180 @@
+"""`/v1/jobs`: watching and steering a job, and fetching what it made."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator
+from itertools import chain
+from pathlib import PurePosixPath
+from typing import Annotated, Any
+from urllib.parse import quote
+
+from fastapi import APIRouter, Query, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
+from pydantic import BaseModel
+from starlette.concurrency import run_in_threadpool
+
+from aoe.api.errors import ConflictError, NotFoundError, OutageError
+from aoe.api.store.log import read_log
+from aoe.api.web.files import BINARY
+from aoe.api.web.paging import DEFAULT_LIMIT, Limit
+from aoe.api.web.problems import problems
+from aoe.api.web.service import Service, TheService
+from aoe.job_status import Job, State
+from aoe.report import TuningReport, report_from_json
+from aoe.report_page import PAGE_POLICY, report_page
+
+router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
+
+_EVENT_SECONDS = 0.1
+_KEEPALIVE_SECONDS = 10
+_OF_A_JOB, _OF_ITS_RESULT = problems(404, 422), problems(404, 409, 422)
+
+
+class JobPage(BaseModel):
+    jobs: list[Job]
+    next: str | None
+
+
+class TuneResult(BaseModel):
+    """What `aoe tune --json` prints."""
+
+    models: list[TuningReport]
+
+
+class CompileResult(BaseModel, extra="allow"):
+    """What `aoe compile --json` prints."""
+
+    output: str
+    timing: str
+    latency_us: float
+    bank: dict[str, int]
+    host_operators: list[dict[str, Any]]
+
+
+def _answering(media_type: str, schema: dict[str, str]) -> dict[int | str, dict[str, Any]]:
+    return {200: {"content": {media_type: {"schema": schema}}}}
+
+
+@router.get("", responses=problems(422))
+def list_jobs(
+    service: TheService,
+    state: State | None = None,
+    limit: Limit = DEFAULT_LIMIT,
+    cursor: Annotated[
+        str | None, Query(pattern="^[0-9]{1,18}$", description="The last page's `next`.")
+    ] = None,
+) -> JobPage:
+    """Newest first."""
+    found = service.store.jobs.page(state, None if cursor is None else int(cursor), limit + 1)
+    following = str(found[limit - 1][0]) if len(found) > limit else None
+    return JobPage(jobs=[job for _, job in found[:limit]], next=following)
+
+
+@router.get("/{id}", responses=_OF_A_JOB)
+def get_job(service: TheService, id: str) -> Job:
+    """Its state and progress."""
+    return service.store.jobs.get(id)
+
+
+@router.delete("/{id}", status_code=204, responses=_OF_ITS_RESULT)
+def delete_job(service: TheService, id: str) -> None:
+    """With its log, result and compiled model. What it banked stays. Cancel a running job first."""
+    service.store.jobs.delete(id)
+
+
+@router.post("/{id}/cancel", responses=_OF_ITS_RESULT)
+def cancel_job(service: TheService, id: str) -> Job:
+    """Its running searches stop within two seconds, and its finished ones are kept."""
+    service.store.jobs.cancel(id)
+    return service.store.jobs.get(id)
+
+
+@router.post("/{id}/reload", responses=_OF_ITS_RESULT | problems(429))
+def reload_job(service: TheService, id: str) -> Job:
+    """Continue a cancelled, failed or interrupted job."""
+    service.store.jobs.reload(id, service.settings.max_queue)
+    service.node.dispatch(id)
+    return service.store.jobs.get(id)
+
+
+@router.get(
+    "/{id}/events",
+    response_class=Response,
+    responses=_OF_A_JOB | {200: {"content": {"text/event-stream": {}}}},
+)
+def watch_job(service: TheService, id: str) -> Response:
+    """Server-sent events. Each holds the job, and the stream ends when the job does."""
+    events = _events(service, service.store.jobs.get(id))
+    headers = {"X-Accel-Buffering": "no"}
+    return StreamingResponse(events, media_type="text/event-stream", headers=headers)
+
+
+async def _events(service: Service, job: Job) -> AsyncIterator[str]:
+    last, sent_at = None, time.monotonic()
+    while not service.is_stopping():
+        gist = job.state, job.progress.done, job.progress.total, job.note
+        if gist != last or time.monotonic() - sent_at > _KEEPALIVE_SECONDS:
+            yield f"data: {job.model_dump_json()}\n\n"
+            last, sent_at = gist, time.monotonic()
+        if job.has_ended:
+            return
+        await asyncio.sleep(_EVENT_SECONDS)
+        try:
+            job = await run_in_threadpool(service.store.jobs.get, job.id)
+        except NotFoundError:
+            return
+        except OutageError:
+            await asyncio.sleep(1)
+
+
+@router.get(
+    "/{id}/log",
+    response_class=Response,
+    responses=_OF_A_JOB | _answering("text/plain", {"type": "string"}),
+)
+def get_log(service: TheService, id: str) -> Response:
+    """Its warnings, and where and when each search ran."""
+    return PlainTextResponse(read_log(service.store.database, service.store.jobs.get(id).id))
+
+
+@router.get("/{id}/result", response_model=TuneResult | CompileResult, responses=_OF_ITS_RESULT)
+def get_result(service: TheService, id: str) -> Response:
+    """The JSON of `aoe tune`, or for a compilation, of `aoe compile`."""
+    return Response(service.store.jobs.result(id), media_type="application/json")
+
+
+@router.get(
+    "/{id}/model",
+    response_class=Response,
+    responses=_OF_ITS_RESULT | _answering("application/octet-stream", BINARY),
+)
+def download_model(service: TheService, id: str) -> Response:
+    """The compiled model, a `.aoem` file."""
+    store = service.store
+    file, stem = store.files.get(store.jobs.output(id)), PurePosixPath(store.jobs.get(id).name).stem
+    contents = store.files.read(file)
+    first = next(contents, b"")  # An error can still be answered until the first byte is sent.
+    headers = {
+        "Content-Length": str(file.size),
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(stem, safe='')}.aoem",
+        "ETag": f'"{file.id}"',
+    }
+    return StreamingResponse(chain([first], contents), 200, headers, "application/octet-stream")
+
+
+@router.get(
+    "/{id}/report",
+    response_class=Response,
+    responses=_OF_ITS_RESULT | _answering("text/html", {"type": "string"}),
+)
+def get_report(service: TheService, id: str) -> Response:
+    """A tune's report, as a page that needs nothing else."""
+    result = json.loads(service.store.jobs.result(id))
+    if "models" not in result:
+        raise ConflictError("A compilation has no report. Fetch its result, or a tune's report.")
+    page = report_page([report_from_json(report) for report in result["models"]])
+    policy = f"{PAGE_POLICY}; frame-ancestors 'none'"
+    return HTMLResponse(page, headers={"Content-Security-Policy": policy})

@@ -1,0 +1,43 @@
+"""The dashboard and the API's reference page. Both are plain files in `static/`."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+from fastapi.responses import HTMLResponse
+
+STATIC = Path(__file__).with_name("static")
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/")
+def dashboard() -> Response:
+    return HTMLResponse(_text("dashboard.html"))
+
+
+@router.get("/docs")
+def reference() -> Response:
+    return HTMLResponse(_text("docs.html"))
+
+
+def sign_in_page() -> Response:
+    """It carries its own style and script, since every other file needs the token."""
+    style, script = _text("style.css"), _text("sign-in.js")
+    page = _text("sign-in.html").replace("/*style*/", style).replace("/*script*/", script)
+    policy = (
+        f"default-src 'none'; style-src {_hash_of(style)}; script-src {_hash_of(script)}; "
+        "connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'"
+    )
+    return HTMLResponse(page, 401, {"Content-Security-Policy": policy})
+
+
+def _text(name: str) -> str:
+    return (STATIC / name).read_text(encoding="utf-8")
+
+
+def _hash_of(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"

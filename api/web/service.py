@@ -1,0 +1,47 @@
+"""What the routes work with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import Depends, Request
+
+from aoe.api.settings import ServiceSettings
+from aoe.api.work.children import CapError, Children, CrashError, LazyFunction
+from aoe.api.work.node import Node
+from aoe.errors import InputError
+
+CHECK_SUBMISSION = LazyFunction("aoe.api.work.checking", "check_submission")
+
+_READERS = 3
+
+
+class Service:
+    def __init__(self, settings: ServiceSettings) -> None:
+        self.settings = settings
+        self._readers = Children(_READERS, settings.memory_mib, CHECK_SUBMISSION.module)
+        self.node = Node(settings)
+        self.store = self.node.store
+        self.is_stopping: Callable[[], bool] = lambda: False
+
+    def read_in_child(
+        self, name: str, seconds: float, function: Callable[..., Any], *arguments: Any
+    ) -> Any:
+        """For a function that reads a user's file, which is called `name`."""
+        try:
+            return self._readers.call(function, *arguments, seconds=seconds)
+        except CapError as error:
+            fix = "Send a smaller one, or raise the service's limits."
+            raise InputError(f"Cannot read {name}: {error}. {fix}") from None
+        except CrashError as error:
+            fix = "It may be damaged; export it again."
+            raise InputError(f"Cannot read {name}: the reader crashed ({error}). {fix}") from None
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+TheService = Annotated[Service, Depends(_service)]

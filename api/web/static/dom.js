@@ -1,0 +1,47 @@
+// Strings become text nodes and never markup, since names come from users' files.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tagAndClasses, ...contents) {
+  const [tag, ...classes] = tagAndClasses.split(".");
+  const node = document.createElement(tag);
+  node.classList.add(...classes);
+  for (const content of contents.flat().filter(Boolean)) {
+    if (content.constructor === Object) Object.assign(node, content);
+    else node.append(content);
+  }
+  return node;
+}
+
+/** `columns` maps each heading to its cells' class. */
+export function table(columns, rows) {
+  const classes = Object.values(columns).map((name) => (name ? `.${name}` : ""));
+  const line = (tag, cells) => element("tr", cells.map((cell, at) => element(tag + classes[at], cell)));
+  return element(
+    "table",
+    element("thead", line("th", Object.keys(columns))),
+    element("tbody", rows.map((cells) => line("td", cells))),
+  );
+}
+
+export function say(node, message) {
+  node.textContent = message ?? "";
+  node.hidden = !message;
+}
+
+export function markCurrent(node, isCurrent) {
+  node.ariaCurrent = isCurrent ? "page" : null;
+}
+
+export const microseconds = (us) =>
+  us.toLocaleString("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
+
+export const gain = (before, after) => `${(after ? before / after : 1).toFixed(2)}×`;
+
+export const counted = (count, one, many = `${one}s`) =>
+  `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+
+export function duration(seconds) {
+  if (seconds < 90) return `${Math.max(1, Math.round(seconds))} s`;
+  return seconds < 5400 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}

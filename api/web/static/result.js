@@ -1,0 +1,54 @@
+import { counted, element, gain, microseconds, table } from "./dom.js";
+
+const FIRST_ROWS = 12;
+
+export const resultView = (result) => (result.models ? result.models.flatMap(reportView) : compileView(result));
+
+const figure = (name, value, remark, classes = "") =>
+  element(`div.figure${classes}`, element("small", name), element("b", value), element("small", remark));
+
+const time = (name, us, timing) => figure(name, `${microseconds(us)} µs`, timing);
+
+function compileView({ latency_us: us, timing, bank }) {
+  const hits = figure("Tune bank", counted(bank.hits, "hit"), counted(bank.misses, "miss", "misses"));
+  return [element("div.figures", time("One inference", us, timing), hits)];
+}
+
+function reportView(report) {
+  const { timing, tasks, groups, left } = report;
+  const figures = element(
+    "div.figures",
+    figure("Gain", gain(report.default_us, report.tuned_us), `on ${report.target}`, ".gain"),
+    time("Before", report.default_us, timing),
+    time("After", report.tuned_us, timing),
+    time("Roofline", report.bound_us, timing),
+  );
+  const facts = [
+    `${counted(tasks.total, "task")}: ${tasks.run} searched, ${tasks.reused} from the bank.`,
+    groups.length && `${counted(groups.length, "group")} of kernels in pieces.`,
+    left.length && `The time budget left ${left.length} unfinished.`,
+  ];
+  return [figures, element("p.soft", facts.filter(Boolean).join(" ")), ...layersView(report)];
+}
+
+function layersView({ operators, timing }) {
+  const layers = operators.toSorted((a, b) => b.default_us - a.default_us);
+  const longest = layers.reduce((most, layer) => Math.max(most, layer.default_us, layer.tuned_us), 0);
+  const bar = (us) => {
+    const node = element("i");
+    node.style.width = `${(100 * us) / longest}%`;
+    return node;
+  };
+  const columns = { Layer: "", Type: "soft", Schedule: "soft", Before: "number", After: "number", "": "bars" };
+  const rowOf = ({ name, type, source, default_us: before, tuned_us: after }) =>
+    [name, type, source, microseconds(before), microseconds(after), [bar(before), bar(after)]];
+
+  const holder = element("div.scroll");
+  const more = element("button", `Show all ${layers.length} layers`, { onclick: () => show(layers.length) });
+  const show = (count) => {
+    holder.replaceChildren(table(columns, layers.slice(0, count).map(rowOf)));
+    more.hidden = count >= layers.length;
+  };
+  show(FIRST_ROWS);
+  return [element("h2", "Before and after, by layer ", element("small", `${timing} µs`)), holder, element("div", more)];
+}

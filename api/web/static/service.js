@@ -1,0 +1,34 @@
+const UNREACHABLE = "The service cannot be reached.";
+
+function refusal(status, body) {
+  if (status === 401) location.reload();
+  const error = new Error(body?.detail ?? `The service answered ${status}.`);
+  return Object.assign(error, { field: body?.field, status });
+}
+
+export async function ask(method, path, body) {
+  const request = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
+  const response = await fetch(path, { method, ...request }).catch(() => {
+    throw new Error(UNREACHABLE);
+  });
+  const isJson = response.headers.get("Content-Type") === "application/json" && response.status !== 204;
+  const answer = await (isJson ? response.json() : response.text());
+  if (!response.ok) throw refusal(response.status, answer);
+  return answer;
+}
+
+/** Gives the upload's id. Unlike fetch, XMLHttpRequest tells how much has been sent. */
+export function upload(files, onProgress = () => {}) {
+  const form = new FormData();
+  for (const file of files) form.append("file", file);
+  return new Promise((resolve, reject) => {
+    const request = new XMLHttpRequest();
+    request.open("POST", "v1/files");
+    request.responseType = "json";
+    request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
+    request.onerror = () => reject(new Error(`${UNREACHABLE} The file may be over its size limit.`));
+    request.onload = () =>
+      request.status === 201 ? resolve(request.response.id) : reject(refusal(request.status, request.response));
+    request.send(form);
+  });
+}

@@ -1,0 +1,117 @@
+"""`POST /v1/jobs` and `POST /v1/compilations`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Header, Request, Response
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+from starlette.concurrency import run_in_threadpool
+
+from aoe.api.store.jobs import Submission
+from aoe.api.web.bodies import read_json
+from aoe.api.web.problems import problems
+from aoe.api.web.service import CHECK_SUBMISSION, Service, TheService
+from aoe.api.work.sources import sources_of
+from aoe.errors import blaming_option, option_error
+from aoe.job_status import Job, Kind
+from aoe.options import SEARCH_OPTIONS, TuningOption, changed, parse_options
+from aoe.validation import validated
+
+router = APIRouter(prefix="/v1", tags=["Jobs"])
+
+IdempotencyKey = Annotated[
+    str | None,
+    Header(max_length=255, description="A repeat of a request with this key gives the same job."),
+]
+
+
+class JobRequest(BaseModel):
+    """An option that names a file takes an upload's id."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    model: str = Field(description="The id of the model's upload.")
+    job_type: SkipValidation[int | str | None] = Field(None, description="Or in `options`.")
+    soc_version: SkipValidation[str | None] = Field(None, description="Or in `options`.")
+    options: SkipValidation[TuningOption | None] = None
+
+
+_BODY = {"application/json": {"schema": {"$ref": "#/components/schemas/JobRequest"}}}
+_ROUTE: dict[str, Any] = {
+    "status_code": 202,
+    "responses": problems(413, 415, 422, 429),
+    "openapi_extra": {"requestBody": {"required": True, "content": _BODY}},
+}
+
+
+@router.post("/jobs", **_ROUTE)
+async def submit_job(
+    request: Request,
+    response: Response,
+    service: TheService,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """Tune a model, and compile it. The options are checked against the model first."""
+    return await _submit("tune", request, response, service, idempotency_key)
+
+
+@router.post("/compilations", **_ROUTE)
+async def submit_compilation(
+    request: Request,
+    response: Response,
+    service: TheService,
+    idempotency_key: IdempotencyKey = None,
+) -> Job:
+    """A job that applies the bank, with no search. Its result is that of `aoe compile --json`."""
+    return await _submit("compile", request, response, service, idempotency_key)
+
+
+async def _submit(
+    kind: Kind, request: Request, response: Response, service: Service, key: str | None
+) -> Job:
+    body = validated(JobRequest, await read_json(request, service.settings), noun="field")
+    options, unused = _options_of(body), []
+    if kind == "compile":
+        # A job's body may be sent again as it is, so these get a remark and not a refusal.
+        given = changed(options)
+        unused = sorted(given.keys() & SEARCH_OPTIONS)
+        options = parse_options({name: given[name] for name in given if name not in unused})
+    elif options.jobs is not None:
+        fix = "Drop it; `aoe serve --jobs` and `aoe worker --jobs` set that."
+        raise option_error("jobs", f"Bad jobs: a service spreads a job over all its workers. {fix}")
+    note = f"Compiling never searches, so it does not use {', '.join(unused)}." if unused else None
+    job = await run_in_threadpool(
+        _accept, service, Submission(kind, body.model, options, key, note)
+    )
+    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    return job
+
+
+def _options_of(body: JobRequest) -> TuningOption:
+    options: Any = {} if body.options is None else body.options
+    if not isinstance(options, dict):
+        raise option_error("options", 'Bad options: write an object, such as {"job_type": 2}.')
+    for name in ("job_type", "soc_version"):
+        if (value := getattr(body, name)) is not None and str(
+            options.setdefault(name, value)
+        ) != str(value):
+            raise option_error(name, f"Bad {name}: it has another value in options. Keep one.")
+    return parse_options(options)
+
+
+def _accept(service: Service, submission: Submission) -> Job:
+    settings, store = service.settings, service.store
+    if (id := store.jobs.answered(submission, settings.max_queue)) is None:
+        with (
+            sources_of(
+                store.files, submission.model, submission.options, service.node.scratch
+            ) as sources,
+            blaming_option("model"),
+        ):
+            service.read_in_child(
+                sources.name, settings.parse_seconds, CHECK_SUBMISSION, submission.kind, sources
+            )
+        id = store.jobs.submit(submission, sources.name, settings.max_queue)
+        service.node.dispatch(id)
+    return store.jobs.get(id)

@@ -1,0 +1,33 @@
+"""In a child process: writes to the shared bank that no planner makes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from aoe.api.settings import WorkerSettings
+from aoe.api.store.state import store_of
+from aoe.bank import Prices, as_bank_errors
+from aoe.bank_upkeep import Arrival, KnownChips, refusal, take_in
+from aoe.job.search import Search
+from aoe.job.tasks import commit
+from aoe.kernels.targets import restore_target
+from aoe.knowledge_bank.errors import RecordError
+from aoe.knowledge_bank.exchange import read_lines
+from aoe.tuners.search import Tuned
+
+
+def bank_outcome(settings: WorkerSettings, search: Search, tuned: Tuned) -> None:
+    prices = Prices(store_of(settings).bank, restore_target(search.target_description))
+    with as_bank_errors():
+        commit(prices, search.workload, tuned, held={})
+
+
+def import_export(settings: WorkerSettings, path: Path) -> tuple[int, int]:
+    """How many records were read, and how many stored."""
+    try:
+        with path.open("rb") as file:
+            arrivals = [Arrival(f"The export, line {n}", record) for n, record in read_lines(file)]
+    except RecordError as error:
+        raise refusal(f"The export, {error}") from None
+    with as_bank_errors():
+        return len(arrivals), take_in(store_of(settings).bank, arrivals, KnownChips())

@@ -1,0 +1,62 @@
+"""One process of the fleet. `aoe worker` is this, and `aoe serve` is this with routes."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import threading
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NoReturn
+
+import sqlalchemy as sa
+
+from aoe import environment
+from aoe.api.errors import OutageError
+from aoe.api.settings import WorkerSettings
+from aoe.api.store.state import Store
+from aoe.api.work.queues import Item, Queues
+from aoe.api.work.scratch import claim_scratch, clear_abandoned, starting_alone
+from aoe.api.work.upkeep import Upkeep
+from aoe.api.work.worker import RunSearch, Worker
+from aoe.job.search import run_search
+
+
+class Node:
+    def __init__(self, settings: WorkerSettings, search: RunSearch = run_search) -> None:
+        environment.repeat_tune()  # A bad value is the operator's to mend, not each job's.
+        self.store = Store(settings)
+        self._has_started = threading.Event()
+        with starting_alone(settings.data):
+            self.store.prepare()
+            self.store.fleet.drop(clear_abandoned(settings.data))
+            self.scratch = claim_scratch(settings.data)
+            self.id = self.scratch.name
+            self._worker = Worker(settings, self.store, self.scratch, self._enqueue, search)
+            self.store.fleet.beat(self.id, settings.jobs)
+            self._queues = Queues(settings, self.id, self._worker.run)
+        self._has_started.set()
+        self._upkeep = Upkeep(settings, self.store, self._queues, self.id)
+        self._upkeep.start()
+
+    def dispatch(self, job: str) -> None:
+        """Put a job in the queue now. If that fails, the upkeep does it later."""
+        with suppress(OutageError, sa.exc.OperationalError):
+            if turn := self.store.turns.queued(job):
+                self._queues.enqueue([(Item(turn), 0)])
+
+    def _enqueue(self, items: Iterable[tuple[Item, int]]) -> None:
+        self._has_started.wait()
+        self._queues.enqueue(items)
+
+    def exit(self, status: int) -> NoReturn:
+        """A crash that is announced, so the others take over this process's work at once."""
+        self._upkeep.stop()
+        self._worker.close()
+        with suppress(OutageError):
+            self.store.fleet.drop([self.id])
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        with suppress(OSError):
+            sys.stdout.flush()
+        os._exit(status)

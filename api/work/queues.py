@@ -1,0 +1,136 @@
+"""The two DBOS queues: turns that need a planner, and searches.
+
+Workflows carry only ids, and their steps write to our own tables. So the queues can be rebuilt from
+the job database at any time, and running a workflow twice does no harm.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from dbos import (
+    DBOS,
+    DBOSConfig,
+    DBOSPortableJSONSerializer,
+    SetEnqueueOptions,
+    SetWorkflowID,
+)
+
+from aoe.api.settings import WorkerSettings
+from aoe.api.store.database import postgres_engine, sqlite_engine
+from aoe.api.store.turns import Turn
+
+MOST_RECOVERIES = 20
+
+_TURNS, _SEARCHES = "turns", "searches"
+_POLL_SECONDS = {_TURNS: 0.2, _SEARCHES: 0.04}
+_VERSION = "1"
+"""DBOS leaves another version's workflows alone, and by default any edit would change it."""
+_ACTIVE = ["ENQUEUED", "PENDING"]
+_LOST = "MAX_RECOVERY_ATTEMPTS_EXCEEDED"
+
+
+class Item(NamedTuple):
+    """A turn to plan, or with a key, one of its searches."""
+
+    turn: Turn
+    key: str = ""
+
+    @property
+    def workflow_id(self) -> str:
+        return f"{self.turn.job}.{self.turn.number}.{self.key}"
+
+    @classmethod
+    def of(cls, workflow_id: str) -> Item:
+        job, number, key = workflow_id.split(".", 2)
+        return cls(Turn(job, int(number)), key)
+
+
+class Queues:
+    """DBOS is a singleton, so a process has one of these."""
+
+    def __init__(self, settings: WorkerSettings, worker: str, run: Callable[[Item], None]) -> None:
+        if settings.database is None:
+            engine = sqlite_engine(settings.data / "queues.sqlite", is_durable=False)
+        else:
+            engine = postgres_engine(settings.database)
+        config: DBOSConfig = {
+            "name": "aoe",
+            "system_database_url": engine.url.render_as_string(hide_password=False),
+            "system_database_engine": engine,
+            "dbos_system_schema": "aoe_queues",
+            "executor_id": worker,
+            "application_version": _VERSION,
+            "serializer": DBOSPortableJSONSerializer(),
+            "enable_otlp": False,
+            "use_listen_notify": False,
+            "log_level": "ERROR",
+        }
+        logging.getLogger("dbos").setLevel(logging.ERROR)
+        dbos = DBOS(config=config)
+
+        @DBOS.step(name="run")
+        def step(workflow_id: str) -> None:
+            run(Item.of(workflow_id))
+
+        @DBOS.workflow(name="item", max_recovery_attempts=MOST_RECOVERIES)
+        def workflow(workflow_id: str) -> None:
+            step(workflow_id)
+
+        self._workflow, self._is_working = workflow, settings.jobs > 0
+        sizes = {_TURNS: settings.planners, _SEARCHES: settings.jobs} if self._is_working else {}
+        for name, size in sizes.items():
+            # `register_queue` stores one limit for the whole fleet, but machines differ in size.
+            dbos._registry._register_internal_queue(
+                name, worker_concurrency=size, polling_interval_sec=_POLL_SECONDS[name]
+            )
+        DBOS.listen_queues(list(sizes))
+        # DBOS lets no step enqueue, and knows a step by its thread.
+        self._outside_steps = ThreadPoolExecutor(4)
+        DBOS.launch()
+
+    def enqueue(self, items: Iterable[tuple[Item, int]]) -> None:
+        """The lowest rank runs first. An item that is in a queue already stays as it is."""
+        self._outside_steps.submit(self._enqueue, items).result()
+
+    def _enqueue(self, items: Iterable[tuple[Item, int]]) -> None:
+        for item, rank in items:
+            queue = _SEARCHES if item.key else _TURNS
+            with SetWorkflowID(item.workflow_id), SetEnqueueOptions(priority=rank + 1):
+                DBOS.enqueue_workflow(queue, self._workflow, item.workflow_id)
+            if self._is_working and not item.key:
+                DBOS.wake_queue(queue)
+
+    def active(self) -> dict[Item, str | None]:
+        """Each item that has not ended, with the worker that has taken it."""
+        found = DBOS.list_workflows(status=_ACTIVE, load_input=False, load_output=False)
+        return {
+            Item.of(each.workflow_id): each.executor_id if each.status == "PENDING" else None
+            for each in found
+        }
+
+    def holders(self) -> set[str]:
+        """The workers that have taken an item."""
+        found = DBOS.list_workflows(status="PENDING", load_input=False, load_output=False)
+        return {each.executor_id for each in found if each.executor_id}
+
+    def take_back_from(self, workers: set[str]) -> None:
+        if workers:
+            DBOS.recover_workflows(sorted(workers))
+
+    def lost(self) -> list[Item]:
+        """Those that went down with too many workers."""
+        found = DBOS.list_workflows(status=_LOST, load_input=False, load_output=False)
+        return [Item.of(each.workflow_id) for each in found]
+
+    def forget(self, items: Iterable[Item]) -> None:
+        if ids := [item.workflow_id for item in items]:
+            DBOS.delete_workflows(ids)
+
+    def forget_ended(self) -> None:
+        ended = ["SUCCESS", "ERROR", "CANCELLED"]
+        found = DBOS.list_workflows(status=ended, load_input=False, load_output=False, limit=5000)
+        self.forget(Item.of(each.workflow_id) for each in found)

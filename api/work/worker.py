@@ -1,0 +1,164 @@
+"""What a process does with an item that it takes from a queue."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+import sqlalchemy as sa
+
+from aoe.api.errors import OutageError
+from aoe.api.settings import WorkerSettings
+from aoe.api.store.files import single_file
+from aoe.api.store.state import Store
+from aoe.api.store.turns import Product, Turn, TurnOverError
+from aoe.api.work.banking import bank_outcome
+from aoe.api.work.children import CapError, Children, CrashError, LazyFunction
+from aoe.api.work.queues import Item
+from aoe.api.work.sources import sources_of
+from aoe.errors import AoeError
+from aoe.job.search import Outcome, Search, run_search
+from aoe.job.workers import Failure
+from aoe.options import parse_options
+from aoe.tuners.search import Tuned
+
+Result = TypeVar("Result")
+Enqueue = Callable[[Iterable[tuple[Item, int]]], None]
+RunSearch = Callable[[Search], Outcome]
+
+_ATTEMPTS = 3
+_RETRY_SECONDS = 0.5
+_PLANNER = "aoe.api.work.planner"
+
+_log = logging.getLogger("aoe")
+
+
+class Worker:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        store: Store,
+        scratch: Path,
+        enqueue: Enqueue,
+        search: RunSearch = run_search,
+    ) -> None:
+        self._settings, self._store, self._scratch = settings, store, scratch
+        self._enqueue, self._search, self._id = enqueue, search, scratch.name
+        size, memory = settings.jobs, settings.memory_mib
+        self._searchers = Children(size, memory, search.__module__, ready=size)
+        self._planners = Children(settings.planners if size else 0, memory, _PLANNER)
+        self._is_closed = False
+
+    def run(self, item: Item) -> None:
+        try:
+            if item.key:
+                self._run_search(item.turn, item.key)
+            else:
+                self._persist(self._plan, item.turn)
+        except TurnOverError:
+            pass
+        except Exception as error:  # noqa: BLE001 - no job may be left "running"
+            if self._is_closed:
+                # Ending the workflow would call it done. Left open, it goes to another worker.
+                threading.Event().wait()
+            if not isinstance(error, AoeError):
+                _log.exception("Job %s failed.", item.turn.job)
+            self._persist(self._store.turns.give_up, item.turn, "failed", _explained(error))
+
+    def close(self) -> None:
+        self._is_closed = True
+        self._searchers.close()
+        self._planners.close()
+
+    def _plan(self, turn: Turn) -> None:
+        files, turns = self._store.files, self._store.turns
+        order = turns.begin(turn, self._id)
+
+        def enqueue(searches: list[tuple[str, int]] | None) -> None:
+            if searches:
+                self._enqueue((Item(turn, key), rank) for key, rank in searches)
+
+        with (
+            sources_of(files, order.model, parse_options(order.options), self._scratch) as sources,
+            TemporaryDirectory(dir=self._scratch) as folder,
+        ):
+            output = Path(folder, "output", "model")
+            output.parent.mkdir()
+            arguments = self._settings, turn, order, sources.named(order.name), output
+            try:
+                product: Product | None = self._call(
+                    self._planners, turn, LazyFunction(_PLANNER, "plan"), arguments, enqueue
+                )
+            except (CapError, CrashError) as error:
+                raise AoeError(f"Cannot {order.kind} {order.name}: {_reason(error)}.") from None
+            if product is None:
+                return
+            file = None if product.output_error else single_file(output, "model.aoem")
+            if file:
+                files.add(file, output.parent, is_upload=False)
+            if not turns.succeed(turn, product, file.id if file else None):
+                self._plan(turn)
+
+    def _run_search(self, turn: Turn, key: str) -> None:
+        tasks = self._store.tasks
+        if (search := self._persist(tasks.start, turn, key, self._id)) is None:
+            return
+        outcome: Outcome
+        try:
+            outcome = self._call(self._searchers, turn, self._search, (search,))
+        except (CapError, CrashError) as error:
+            outcome = Failure(_reason(error))
+        end = partial(tasks.end, turn, key, outcome, is_finished=search.is_finished_by(outcome))
+        if self._persist(end) and isinstance(outcome, Tuned):
+            # Other jobs can use it at once. If this fails, the job's next planner banks it.
+            with suppress(AoeError, CrashError):
+                self._call(self._searchers, turn, bank_outcome, (self._settings, search, outcome))
+
+    def _call(
+        self,
+        children: Children,
+        turn: Turn,
+        function: Callable[..., Result],
+        arguments: tuple[Any, ...],
+        on_message: Callable[[Any], None] = lambda message: None,
+    ) -> Result:
+        def check() -> None:
+            with suppress(OutageError):
+                if self._store.turns.is_over(turn):
+                    raise TurnOverError
+
+        seconds = self._settings.step_seconds
+        call = partial(
+            children.call, function, *arguments, seconds=seconds, check=check, on_message=on_message
+        )
+        for _ in range(_ATTEMPTS - 1):
+            with suppress(CrashError):
+                return call()
+        return call()
+
+    def _persist(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call it until the database is there."""
+        while True:
+            with suppress(OutageError, sa.exc.OperationalError):
+                return function(*arguments)
+            time.sleep(_RETRY_SECONDS)
+
+
+def _reason(error: CapError | CrashError) -> str:
+    if isinstance(error, CapError):
+        return f"{error}; use a smaller model or batch, or raise the service's limits"
+    return f"its process died {_ATTEMPTS} times ({error})"
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, AoeError):
+        return str(error)
+    cause = error.strerror if isinstance(error, OSError) else type(error).__name__
+    return f"The worker met an error ({cause}), which is in its output. Mend that, and reload."

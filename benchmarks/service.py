@@ -1,0 +1,206 @@
+"""What the service costs beside the command line, and how far it scales. All times are measured."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from harness import filled_model, input_shape, print_table
+
+# The tests' helpers start the same processes.
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from model_builders import convolutions
+from postgres_server import Postgres, postgres_programs
+from processes import AOE, wait_for
+from services import DEEPEST, Fleet, Process, busy_among
+
+SLEEPING_WORKER = Path(__file__).with_name("sleeping_worker.py")
+SLEEP_SECONDS = 1.0
+RUNS = 5
+
+_numbers = count()
+
+
+class Bench:
+    def __init__(self, folder, postgres):
+        self.folder, self.postgres = folder, postgres
+
+    @contextmanager
+    def fleet(self, *, on_postgres=True):
+        database = self.postgres.new_database() if on_postgres else None
+        with Fleet(self.folder / str(next(_numbers)), database) as fleet:
+            yield fleet
+
+    def command_line(self, model, *flags):
+        bank = str(self.folder / str(next(_numbers)))
+        settings = os.environ | {"TUNE_BANK_PATH": bank, "ASCEND_WORK_PATH": bank}
+        started = time.perf_counter()
+        subprocess.run(
+            [*AOE, "--model", model, *flags], env=settings, check=True, capture_output=True
+        )
+        return time.perf_counter() - started
+
+
+def over_http(fleet, service, model, **options):
+    """From the first byte of the upload to the result, on a fleet that has started up."""
+    wait_for(lambda: not busy_among([pid for p in fleet.processes for pid in p.children()]))
+    started = time.perf_counter()
+    *_, job = service.client.watch(service.client.submit(model, **options))
+    service.client.result(job)
+    return time.perf_counter() - started, job
+
+
+def one_model(bench, model):
+    shape, times = input_shape("resnet50", 1), {"alone": [], "SQLite": [], "PostgreSQL": []}
+    for _ in range(RUNS):
+        times["alone"].append(bench.command_line(model, "--input_shape", shape))
+        for name in ("SQLite", "PostgreSQL"):
+            with bench.fleet(on_postgres=name != "SQLite") as fleet:
+                service = fleet.serve(jobs=len(os.sched_getaffinity(0)))
+                times[name].append(over_http(fleet, service, model, input_shape=shape)[0])
+    alone = statistics.median(times.pop("alone"))
+    for name, each in times.items():
+        http = statistics.median(each)
+        what = f"ResNet-50: over HTTP on {name} / the command line"
+        yield what, f"{http:.2f} s / {alone:.2f} s", f"{http / alone:.2f}", "≤ 1.3"
+
+
+def two_workers(bench, model):
+    shape, local, remote = input_shape("resnet50", 1), [], []
+    for processes in (1, 2):
+        flags = "--Fdeeper_opat", "--tune_optimization_level=O1", f"--jobs={processes}"
+        local.append(bench.command_line(model, "--input_shape", shape, *flags))
+        with bench.fleet() as fleet:
+            service = fleet.serve(jobs=0)
+            for _ in range(processes):
+                fleet.work(jobs=1)
+            remote.append(over_http(fleet, service, model, input_shape=shape, **DEEPEST)[0])
+    figures = f"({remote[0]:.1f} s / {remote[1]:.1f} s) / ({local[0]:.1f} s / {local[1]:.1f} s)"
+    share = remote[0] / remote[1] / (local[0] / local[1])
+    yield "A long job's speed-up: two workers / `--jobs 2`", figures, f"{share:.2f}", "≥ 0.85"
+
+
+def sleepers(fleet, workers, seconds):
+    service = fleet.serve(jobs=0)
+    for _ in range(workers):
+        fleet.start(Process, [sys.executable, SLEEPING_WORKER], {"jobs": 1, "sleep": seconds})
+    return service
+
+
+def eight_workers(bench):
+    times = []
+    for workers in (1, 8):
+        with bench.fleet() as fleet:
+            service = sleepers(fleet, workers, SLEEP_SECONDS)
+            seconds, job = over_http(fleet, service, convolutions(*range(1, 81), channels=4))
+            times.append(seconds)
+    what = f"{job.progress.total} tasks that sleep {SLEEP_SECONDS:g} s: one worker / eight"
+    yield what, f"{times[0]:.1f} s / {times[1]:.1f} s", f"{times[0] / times[1]:.2f}", "≥ 6"
+
+
+def cpu_seconds(pids):
+    """With that of their children that have ended."""
+    ticks = 0
+    for pid in pids:
+        try:
+            ticks += sum(
+                map(int, Path(f"/proc/{pid}/stat").read_text().split(")")[-1].split()[11:15])
+            )
+        except OSError:
+            continue
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def cost_of_a_task(bench):
+    def used():
+        backends = Path(f"/proc/{bench.postgres.pid}/task/{bench.postgres.pid}/children")
+        return cpu_seconds([bench.postgres.pid, *backends.read_text().split()]), cpu_seconds(
+            [worker]
+        )
+
+    with bench.fleet() as fleet:
+        service = sleepers(fleet, 1, 0)
+        worker = fleet.processes[-1].pid
+        start = used()
+        seconds, job = over_http(fleet, service, convolutions(*range(1, 251), channels=4))
+        time.sleep(6)  # For the queues to be tidied.
+        end = used()
+        fleet.processes[0].kill()
+        before_rest = used()
+        time.sleep(20)
+        rested = used()
+    tasks = job.progress.total
+    for position, name in enumerate(("PostgreSQL", "the worker")):
+        idle = (rested[position] - before_rest[position]) / 20
+        each_ms = 1000 * (end[position] - start[position] - idle * 6) / tasks
+        yield (
+            f"CPU time of {name}: for each task; when idle",
+            f"{each_ms:.1f} ms; {idle:.1%}",
+            "",
+            "",
+        )
+    yield "Wall time for each task that does nothing", f"{1000 * seconds / tasks:.0f} ms", "", ""
+
+
+def reactions(bench):
+    model = convolutions(48, 64)
+    with bench.fleet() as fleet:
+        service = sleepers(fleet, 2, 600)
+        workers = fleet.processes[1:]
+        job = service.client.submit(model)
+        wait_for(lambda: len(service.task_events(job)) == 2)
+        children, started = [set(w.children()) for w in workers], time.perf_counter()
+        service.client.cancel(job)
+        wait_for(
+            lambda: all(old - set(w.children()) for w, old in zip(workers, children, strict=True))
+        )
+        yield (
+            "From `cancel` until its searches are dead",
+            f"{time.perf_counter() - started:.2f} s",
+            "",
+            "≤ 2 s",
+        )
+
+    with bench.fleet() as fleet:
+        service = sleepers(fleet, 1, 600)
+        job = service.client.submit(model)
+        [(key, *_)] = wait_for(lambda: service.task_events(job))
+        fleet.processes[1].kill()
+        started = time.perf_counter()
+        fleet.work(jobs=8)
+        while [each for each, *_ in service.task_events(job)].count(key) < 2:
+            time.sleep(0.1)
+        seconds = time.perf_counter() - started
+        yield (
+            "From a worker's death until its task begins elsewhere",
+            f"{seconds:.1f} s",
+            "",
+            "≤ 18 s",
+        )
+
+
+def main():
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    if (programs := postgres_programs()) is None:
+        sys.exit("This benchmark needs PostgreSQL, which `make tools` installs.")
+    with tempfile.TemporaryDirectory() as folder, Postgres(programs) as postgres:
+        bench, model = Bench(Path(folder), postgres), filled_model("resnet50", Path(folder))
+        parts = (
+            one_model(bench, model),
+            two_workers(bench, model),
+            eight_workers(bench),
+            cost_of_a_task(bench),
+            reactions(bench),
+        )
+        print_table(
+            ["measured", "figures", "ratio", "aim"], (row for part in parts for row in part)
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,110 @@
+"""A bank in a SQLite file."""
+
+from __future__ import annotations
+
+import errno
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import sqlalchemy as sa
+
+from aoe.knowledge_bank import schema
+from aoe.knowledge_bank.errors import StorageError
+from aoe.knowledge_bank.store import Bank
+
+LOCATION = Path("aoe_tune_bank", "bank.sqlite")
+"""In a subfolder of its own, since a CANN bank may share the root."""
+
+_LOCK_WAIT_SECONDS = 60
+
+_ELSEWHERE = ", or set TUNE_BANK_PATH to another folder"
+_READ_ONLY = "is read-only ({}). Make that file and its folder writable"
+_UNREACHABLE = "cannot be opened ({}). Check that path and its permissions"
+_FULL = "cannot be written ({}). Free some space on its disk"
+_DIAGNOSES = {
+    sqlite3.SQLITE_BUSY: "is held by another program ({}). Close that program",
+    sqlite3.SQLITE_CANTOPEN: _UNREACHABLE,
+    sqlite3.SQLITE_FULL: _FULL,
+    sqlite3.SQLITE_IOERR: _FULL,  # How SQLite reports a quota or a limit on file size.
+    sqlite3.SQLITE_PERM: _READ_ONLY,
+    sqlite3.SQLITE_READONLY: _READ_ONLY,
+}
+
+
+class SqliteBank(Bank):
+    """The file is created by the first write.
+
+    The journal is SQLite's default one: a write-ahead log could not be read in a read-only folder.
+    """
+
+    _FIX_DAMAGE = "Move that file away, then import an export of it or tune again."
+    _OTHER_FIX = _ELSEWHERE
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self._engine = sa.create_engine("sqlite://", creator=self._connect, poolclass=sa.NullPool)
+
+    @classmethod
+    def under(cls, root: Path) -> SqliteBank:
+        return cls(root / LOCATION)
+
+    def check_whole(self) -> None:
+        with self._reading() as connection:
+            if connection:
+                verdict = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar_one()
+                if verdict != "ok":
+                    raise self._damaged(verdict.splitlines()[-1])
+
+    def _connect(self) -> sqlite3.Connection:
+        # With no isolation level the driver leaves BEGIN to us, so it also covers new tables.
+        return sqlite3.connect(self.path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
+
+    @contextmanager
+    def _reading(self) -> Iterator[sa.Connection | None]:
+        with self._explaining_errors():
+            try:
+                self.path.stat()
+            except FileNotFoundError:
+                yield None
+                return
+            with self._engine.begin() as connection:
+                connection.exec_driver_sql("BEGIN")
+                revision = self._revision(connection)
+                if revision in (None, schema.REVISION):
+                    yield connection if revision else None
+                    return
+        with self._writing() as upgraded:
+            yield upgraded
+
+    @contextmanager
+    def _writing(self) -> Iterator[sa.Connection]:
+        with self._explaining_errors():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._engine.begin() as connection:
+                # SQLite waits for the write lock only if it is asked for before the first read.
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+                self._bring_up_to_date(connection)
+                yield connection
+
+    @contextmanager
+    def _explaining_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            primary_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+            if primary_code not in _DIAGNOSES:
+                raise self._damaged(error.orig) from None
+            raise self._unusable(_DIAGNOSES[primary_code], error.orig) from None
+        except (sa.exc.NoResultFound, sa.exc.MultipleResultsFound, UnicodeDecodeError):
+            raise self._damaged("its schema cannot be read") from None
+        except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            raise self._unusable(_FULL if is_full else _UNREACHABLE, error.strerror) from None
+
+    def _unusable(self, diagnosis: str, cause: object) -> StorageError:
+        return self._error(f"{diagnosis.format(cause)}{_ELSEWHERE}.")
+
+    def _error(self, diagnosis: str) -> StorageError:
+        return StorageError(f"The tune bank {self.path} {diagnosis}")

@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Installs the programs that the service's tests need, if they are missing.
+# Usage: install_tools.sh VENV_BIN TOOLS_FOLDER
+set -euo pipefail
+bin=$1 tools=$2
+PATH=$PATH:$tools/bin
+
+has() { command -v "$1" >/dev/null; }
+
+from_debian() {
+  local as_root=()
+  [ "$(id -u)" = 0 ] || as_root=(sudo --non-interactive)
+  has apt-get && "${as_root[@]}" apt-get update -qq &&
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+      apt-get install -qq --yes --no-install-recommends "$1" >/dev/null
+}
+
+from_conda_forge() {
+  local action=create
+  [ -d "$tools/conda-meta" ] && action=install
+  has micromamba && micromamba "$action" --quiet --yes --prefix "$tools" --channel conda-forge "$1"
+}
+
+install() {
+  echo "Installing $1"
+  from_conda_forge "$1" || from_debian "$1" ||
+    { echo "Cannot install $1. Install it, or micromamba, and try again." >&2; exit 1; }
+}
+
+has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || install postgresql
+has docker-compose || docker compose version &>/dev/null || install docker-compose
+has curl || install curl
+has jq || install jq
+has chromium || from_debian chromium || "$bin/playwright" install chromium
