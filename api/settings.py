@@ -82,7 +82,7 @@ class ServiceSettings(WorkerSettings):
     )
     max_queue: int = Field(default=1000, ge=1, description="the most jobs that have not ended")
     keep_days: float = Field(
-        default=30, ge=0, description="ended jobs and unused files then expire; 0 keeps them"
+        default=30, ge=0, description="until ended jobs and unused files expire; 0 keeps them"
     )
 
     @field_validator("token")

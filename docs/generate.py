@@ -1,0 +1,53 @@
+"""Writes the tables that come from the code. Run it after changing an option or a setting."""
+
+import re
+from pathlib import Path
+
+from aoe.api.settings import ServiceSettings
+from aoe.options import SEARCH_OPTIONS, TuningOption
+
+DOCS = Path(__file__).parent
+
+
+def table(headers, rows):
+    lines = [headers, *([cell.replace("|", r"\|") for cell in row] for row in rows)]
+    head, *body = (f"| {' | '.join(line)} |\n" for line in lines)
+    return "".join([head, "|---" * len(headers), "|\n", *body])
+
+
+def fields(model, names, heading):
+    def default(field):
+        is_plain = field.default_factory is None and field.default not in (None, {}, ())
+        return "" if not is_plain else "off" if field.default is False else f"`{field.default}`"
+
+    chosen = ((name, field) for name, field in model.model_fields.items() if name in names)
+    rows = ([f"`{name}`", default(field), field.description] for name, field in chosen)
+    return table([heading, "default", "meaning"], rows)
+
+
+def tables():
+    return {
+        "settings": fields(ServiceSettings, ServiceSettings.model_fields, "setting"),
+        "model options": fields(
+            TuningOption, TuningOption.model_fields.keys() - SEARCH_OPTIONS, "option"
+        ),
+        "search options": fields(TuningOption, SEARCH_OPTIONS, "option"),
+    }
+
+
+def pages():
+    """Each page as it should be. A table stands between `<!-- NAME -->` and `<!-- end -->`."""
+    known = tables()
+    return {
+        path: re.sub(
+            r"(?s)<!-- ([\w ]+) -->\n.*?<!-- end -->",
+            lambda found: f"<!-- {found[1]} -->\n{known[found[1]]}<!-- end -->",
+            path.read_text(),
+        )
+        for path in DOCS.glob("*.md")
+    }
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text)
