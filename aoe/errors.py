@@ -8,6 +8,8 @@ class AoeError(Exception):
     """Base of every error that `aoe` raises on purpose."""
 
     exit_status = 1
+    code: str | None = None
+    """What Huawei's ATC calls this kind of error, such as E10001."""
 
 
 class InputError(AoeError):
@@ -30,9 +32,9 @@ class ServiceError(AoeError):
     """The service cannot be reached or cannot do what was asked, or a job did not succeed."""
 
 
-def option_error(name: str | None, message: str) -> InputError:
+def option_error(name: str | None, message: str, code: str | None = None) -> InputError:
     error = InputError(message)
-    error.field = name
+    error.field, error.code = name, code
     return error
 
 

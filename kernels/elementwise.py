@@ -29,6 +29,12 @@ def _erf(x: Array) -> Any:
     return np.copysign(1 - (series * t + 0.254829592) * t * np.exp(-wide * wide), wide)
 
 
+def _fast_erf(x: Array) -> Any:
+    # The curve behind GELU's tanh form, good to 4e-4.
+    wide = x.astype(np.promote_types(x.dtype, np.float32))
+    return 2 * _sigmoid(wide * (2.2567583 + 0.2018219 * wide * wide)) - 1
+
+
 def _sigmoid(x: Array) -> Any:
     return 1 / (1 + np.exp(-x.astype(np.promote_types(x.dtype, np.float32))))
 
@@ -66,6 +72,7 @@ FUNCTIONS: dict[str, Function] = {
     "sigmoid": Function(_sigmoid, 3, 1),
     "tanh": Function(np.tanh, 4, 2),
     "erf": Function(_erf, 12, 1),
+    "fast_erf": Function(_fast_erf, 8, 1),
     "sin": Function(np.sin, 14),
     "cos": Function(np.cos, 14),
     "where": Function(np.where),

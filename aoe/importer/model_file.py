@@ -2,13 +2,13 @@
 
 import os
 import stat
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError
 
 from aoe.errors import InputError
 from aoe.importer.nodes import all_nodes, opsets_of, stored_tensors
@@ -28,6 +28,8 @@ class ModelFile:
     name: str
     folder: Path | None
     """Where external weights are; None for a model that came from memory."""
+    usual_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For inputs whose sizes are open, those to take if the user gives none."""
 
     @property
     def opsets(self) -> dict[str, int]:

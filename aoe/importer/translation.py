@@ -1,7 +1,8 @@
 """The walk over a model's nodes: each is lowered, folded or left to the host."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
@@ -24,7 +25,7 @@ from aoe.importer.registry import find_lowering
 from aoe.importer.tensors import Tensors, check_size, external_file
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.formats import Shape
-from aoe.kernels.graph import OPAQUE, Graph, Value
+from aoe.kernels.graph import OPAQUE, Graph, Origin, Value
 from aoe.kernels.language import Expr
 
 _INVALID = (
@@ -36,34 +37,66 @@ _INVALID = (
 )
 
 
-def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph:
-    """The model as primitives and host programs. No weight is read."""
-    file = read_model(model)
+@dataclass(frozen=True, slots=True)
+class Outline:
+    """What to translate of a model: nodes with no calls, and the graph's outputs.
+
+    The model's weights stay in its file. `proto` may have further initializers, for new nodes.
+    """
+
+    proto: onnx.ModelProto
+    origins: Sequence[tuple[Origin, ...]]
+    """For each node, the user's nodes that it stands for."""
+    newer_operators: Mapping[str, int] = field(default_factory=dict)
+    """The opset to read an operator type in, if the model's own opset does not have it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Imported:
+    graph: Graph
+    values: Mapping[str, Value]
+    """Every tensor of the outline."""
+
+
+def outline_of(file: ModelFile) -> Outline:
     source = file.proto.graph
     if source.sparse_initializer:
         raise InputError(f"Model {file.name} has sparse weights. Export it with dense ones.")
     for tensor in stored_tensors(source):
         external_file(tensor, file.folder)
     with _blaming(f"A function of {file.name}"):
-        outline = inlined_outline(file.proto)
-    translation = _Translation(file, outline)
+        proto = inlined_outline(file.proto)
+    return Outline(proto, [(origin,) for origin in origins_of(proto.graph.node)])
+
+
+def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph:
+    """The model as primitives and host programs. No weight is read."""
+    file = read_model(model)
+    return translate(file, outline_of(file), input_shapes).graph
+
+
+def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape]) -> Imported:
+    source, translation = file.proto.graph, _Translation(file, outline)
+    weights = {tensor.name for tensor in source.initializer}
+    inputs = [each for each in model_inputs(outline.proto.graph) if each.name not in weights]
     with blaming_option("input_shape"):
-        input_types = fixed_types(model_inputs(source), input_shapes)
+        input_types = fixed_types(inputs, input_shapes)
     for name, type_ in input_types.items():
         with _blaming(f"Input {name!r}"):
             translation.add_input(name, type_)
-    for tensor in source.initializer:
+    added = [tensor for tensor in outline.proto.graph.initializer if tensor.name not in weights]
+    for tensor in (*source.initializer, *added):
         with _blaming(f"Weight {tensor.name!r}"):
             translation.define(tensor.name, translation.tensors.constant(tensor))
     graph = translation.graph
-    for node, origin in zip(outline.graph.node, origins_of(outline.graph.node), strict=True):
-        graph.origins = (origin,)
-        with _blaming(f"Node {origin.name!r} ({origin.type})"):
+    for node, origins in zip(outline.proto.graph.node, outline.origins, strict=True):
+        graph.origins = origins
+        with _blaming(f"Node {origins[0].name!r} ({origins[0].type})"):
             translation.add_node(node)
-    for output in source.output:
+    for output in outline.proto.graph.output:
         with _blaming(f"Output {output.name!r}"):
             graph.outputs[output.name] = translation.look_up(output.name)
-    return graph.rewritten(lambda graph, node: None)
+    return Imported(graph.rewritten(lambda graph, node: None), translation.values)
 
 
 @contextmanager
@@ -83,15 +116,15 @@ def _blaming(culprit: str) -> Iterator[None]:
 
 
 class _Translation:
-    def __init__(self, file: ModelFile, outline: onnx.ModelProto) -> None:
+    def __init__(self, file: ModelFile, outline: Outline) -> None:
         self.graph = Graph()
         self.tensors = Tensors(file.folder)
         source = file.proto.graph
-        self._nodes = outline.graph.node
-        self._opsets = opsets_of(outline)
-        self._values: dict[str, Value] = {}
+        self._nodes = outline.proto.graph.node
+        self._opsets, self._newer_operators = opsets_of(outline.proto), outline.newer_operators
+        self.values: dict[str, Value] = {}
         self._wanted = {name for node in self._nodes for name in names_read(node)}
-        self._wanted.update(output.name for output in source.output)
+        self._wanted.update(output.name for output in outline.proto.graph.output)
         declared = {info.name: info.type for info in (*source.value_info, *source.output)}
         self._host = HostFallback(self.graph, self.tensors, self._opsets, declared)
 
@@ -100,15 +133,15 @@ class _Translation:
         self.define(name, value)
 
     def define(self, name: str, value: Value) -> None:
-        if name in self._values:
+        if name in self.values:
             raise ShapeError(f"tensor {name!r} is defined twice")
         check_size(value)
         value.name = value.name or name
-        self._values[name] = value
+        self.values[name] = value
 
     def look_up(self, name: str) -> Value:
-        if name in self._values:
-            return self._values[name]
+        if name in self.values:
+            return self.values[name]
         if any(name in node.output for node in self._nodes):
             raise ShapeError(
                 f"it reads {name!r} before the node that makes it, so the nodes are not sorted"
@@ -126,12 +159,15 @@ class _Translation:
             self.define(name, value)
 
     def _lower(self, node: onnx.NodeProto, inputs: Mapping[str, Value]) -> list[tuple[str, Value]]:
-        schema = schema_of(node, self._opsets)
+        opsets = self._opsets
+        if node.op_type in self._newer_operators:
+            opsets = opsets | {"": self._newer_operators[node.op_type]}
+        schema = schema_of(node, opsets)
         if schema is None:
             raise UnsupportedError("ONNX does not define it")
         if domain_of(node.domain):
             raise UnsupportedError("it has no lowering")
-        lowering = find_lowering(node.op_type, self._opsets[""])
+        lowering = find_lowering(node.op_type, opsets[""])
         if any(value.dtype == OPAQUE for value in inputs.values()):
             raise UnsupportedError("only the host has an input's type or shape")
         # ONNX checks the attributes and types. Shapes are withheld: bad ones can crash it.

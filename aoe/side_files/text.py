@@ -1,0 +1,58 @@
+"""A side file's text, however it was saved."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from aoe.errors import option_error
+
+LARGEST_FILE = 1 << 22
+
+
+@contextmanager
+def reading(option: str, path: str, fix: str, code: str = "E19005") -> Iterator[str]:
+    """Gives the text. A `ValueError` in the block says what is wrong with it."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or "that is not a path"
+        code = "E10410" if isinstance(error, FileNotFoundError) else "E19001"
+        message = f"Cannot read {option} '{path}': {cause}. Check the path."
+        raise option_error(option, message, code) from None
+    try:
+        yield _decoded(content)
+    except (ValueError, RecursionError) as error:
+        cause = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)[:300]
+        code = "E10032" if isinstance(error, json.JSONDecodeError) else code
+        message = f"{option} {path} is not valid: {cause.rstrip('.')}. {fix}"
+        raise option_error(option, message, code) from None
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Those that are not blank, trimmed."""
+    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    return ((number, line) for number, line in lines if line)
+
+
+def json_object(value: Any, what: str) -> dict[str, Any]:
+    """With its keys trimmed and in lower case."""
+    if not isinstance(value, dict):
+        raise ValueError(f"{what} is not a JSON object")  # noqa: TRY004 - the file is at fault
+    return {key.strip().lower(): item for key, item in value.items()}
+
+
+def _decoded(content: bytes) -> str:
+    if len(content) > LARGEST_FILE:
+        raise ValueError(f"it is larger than {LARGEST_FILE >> 20} MiB")
+    # Comments are often in a legacy code page, such as GBK, and do no harm.
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    if "\0" in text:
+        raise ValueError("it is not text")
+    # Joined files have a byte order mark in the middle, and DOS tools add an end mark.
+    text = text.replace("\ufeff", "").replace("\x1a", "").replace("\xa0", " ")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
