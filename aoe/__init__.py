@@ -1,11 +1,12 @@
 """An auto-tuner for neural networks on a simulated Ascend-style NPU.
 
-What `__all__` lists is public. Every submodule is internal, and may change in any release.
+What `__all__` lists is public, and so is `aoe.backend`. Every other submodule is internal, and may
+change in any release.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from aoe.errors import AoeError, BankError, InputError, ServiceError, TuningError
 
@@ -33,28 +34,47 @@ __all__ = [
 ]
 
 
-def tune(model: ModelSource, options: TuningOption | None = None, **fields: Any) -> TuningReport:
-    """Find the best cuts, formats and tilings for an ONNX model, and put them in the tune bank.
+@overload
+def tune(
+    model: ModelSource, options: TuningOption | None = None, **fields: Any
+) -> TuningReport: ...
+@overload
+def tune(
+    model: None = None, options: TuningOption | None = None, **fields: Any
+) -> dict[str, TuningReport]: ...
+def tune(
+    model: ModelSource | None = None, options: TuningOption | None = None, **fields: Any
+) -> Any:
+    """Find the best cuts, formats and tilings for a model, and put them in the tune bank.
 
-    Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
+    Keyword arguments are fields of `TuningOption`, and take precedence over `options`. With
+    `model_path` or `singleop` in place of a model, it gives a report for each name.
     """
-    from aoe.job.tuning import tune_model
+    from aoe import library
     from aoe.options import merged
 
-    return tune_model(model, merged(options, fields))
+    return library.tune(model, merged(options, fields))
 
 
+@overload
 def compile(
     model: ModelSource, options: TuningOption | None = None, **fields: Any
-) -> CompiledModel:
-    """Compile an ONNX model with the schedules in the tune bank. Never searches.
+) -> CompiledModel: ...
+@overload
+def compile(
+    model: None = None, options: TuningOption | None = None, **fields: Any
+) -> dict[str, CompiledModel]: ...
+def compile(
+    model: ModelSource | None = None, options: TuningOption | None = None, **fields: Any
+) -> Any:
+    """Compile a model with the schedules in the tune bank. It searches only under `AOE_MODE`.
 
-    Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
+    It takes its arguments as `tune` does.
     """
+    from aoe import library
     from aoe.options import merged_for_compiling
-    from aoe.pipeline import compile_model
 
-    return compile_model(model, merged_for_compiling(options, fields))
+    return library.compile(model, merged_for_compiling(options, fields))
 
 
 def load(path: str | os.PathLike[str]) -> CompiledModel:
@@ -69,6 +89,8 @@ if not TYPE_CHECKING:  # Type checkers would take it to mean that every name exi
     def __getattr__(name: str) -> Any:
         from importlib import import_module
 
+        if name == "backend":
+            return import_module("aoe.backend")
         if module := {"Client": "aoe.client", "TuningOption": "aoe.options"}.get(name):
             return getattr(import_module(module), name)
         raise AttributeError(f"module 'aoe' has no attribute '{name}'")

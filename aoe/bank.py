@@ -52,8 +52,10 @@ def as_bank_errors() -> Iterator[None]:
 class Prices:
     """The choice for each workload, read from the bank once. It changes no record."""
 
-    def __init__(self, bank: Bank, target: Target) -> None:
+    def __init__(self, bank: Bank, target: Target, graph_bank: Bank | None = None) -> None:
         self.bank, self.target = bank, target
+        self.graph_bank = graph_bank or bank
+        """Where to find formats and cuts."""
         self.known: dict[str, Choice] = {}
 
     def choices(self, workloads: Iterable[Workload]) -> dict[str, Choice]:

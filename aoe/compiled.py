@@ -5,14 +5,19 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from aoe.compiled_file import Build, read_build, write_build
+from aoe.aipp.running import AippSettings
+from aoe.compiled_file import Build, read_builds, write_builds
+from aoe.errors import option_error
+from aoe.feeding import gear_and_inputs
 from aoe.kernels.formats import Shape
 from aoe.kernels.plan import Join
 from aoe.kernels.target import Timing
 from aoe.memory import MemoryUse, memory_use
 from aoe.pricing import PlanTime, price_plan
+from aoe.recipe import this_host
 from aoe.runtime import Runner
 
 
@@ -22,16 +27,29 @@ class TensorInfo(NamedTuple):
 
 
 class CompiledModel:
-    """A model with a schedule for each kernel, and its weights in the chip's formats."""
+    """A model with a schedule for each kernel, and its weights in the chip's formats.
 
-    def __init__(self, build: Build) -> None:
-        self.build = build
-        """Internal: it may change in any version."""
-        self._runner = Runner(build)
+    If it has gears, its shapes and its latency are those of the largest.
+    """
+
+    def __init__(self, *builds: Build) -> None:
+        self.builds, self.build = builds, builds[-1]
+        """Internal: they may change in any version."""
+
+    @cached_property
+    def gears(self) -> list[CompiledModel]:
+        """A model for each gear, the largest last. One without gears gives itself."""
+        return [self] if len(self.builds) == 1 else list(map(CompiledModel, self.builds))
+
+    @property
+    def gear(self) -> str | None:
+        """The gear's numbers, such as "4" or "224,320"."""
+        return self.build.interface.gear
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
-        return self._described(self.build.plan.inputs)
+        inputs, interface = self.build.plan.inputs, self.build.interface
+        return self._described({n: t for n, t in inputs.items() if not interface.is_parameter(n)})
 
     @property
     def outputs(self) -> dict[str, TensorInfo]:
@@ -49,26 +67,47 @@ class CompiledModel:
 
     @property
     def bank_hits(self) -> int:
-        """How many kernels run a schedule from the tune bank."""
-        choices = self.build.choices
-        return sum(choices[k.workload.key].miss is None for k in self.build.plan.kernels)
+        """How many kernels, in all gears, run a schedule from the tune bank."""
+        return sum(
+            b.choices[k.workload.key].miss is None for b in self.builds for k in b.plan.kernels
+        )
 
     @property
     def bank_misses(self) -> int:
-        """How many kernels run the default schedule."""
-        return len(self.build.plan.kernels) - self.bank_hits
+        """How many run the default schedule."""
+        return sum(len(build.plan.kernels) for build in self.builds) - self.bank_hits
 
     @property
     def memory_bytes(self) -> int:
         """The peak use of the chip's DRAM: weights, tensors and workspace."""
-        return memory_of(self.build).peak
+        return self.memory_use().peak
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Execute the kernels' tile programs. Arrays are keyed by tensor name."""
-        return self._runner.run(inputs)
+    def run(self, inputs: Mapping[str, Any], aipp: AippSettings | None = None) -> dict[str, Any]:
+        """Execute the tile programs of the gear that fits. Arrays are keyed by tensor name.
+
+        A model with dynamic AIPP takes its settings in `aipp`.
+        """
+        number, accepted = gear_and_inputs(self.builds, inputs, aipp)
+        return self.gears[number]._runner.run(accepted)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        write_build(self.build, path)
+        write_builds(self.builds, path)
+
+    def memory_use(self) -> MemoryUse:
+        """Internal. Gears share their weights, and take turns with the rest."""
+        uses = [
+            memory_use(
+                b.plan, b.target, {key: choice.schedule for key, choice in b.choices.items()}
+            )
+            for b in self.builds
+        ]
+        weights = {id(array): array.nbytes for b in self.builds for array in b.weights.values()}
+        tensors, workspace = max(u.tensors for u in uses), max(u.workspace for u in uses)
+        return MemoryUse(sum(weights.values()), tensors, workspace)
+
+    @cached_property
+    def _runner(self) -> Runner:
+        return Runner(self.build)
 
     def _described(self, tensors: Mapping[str, int]) -> dict[str, TensorInfo]:
         types = {name: self.build.plan.tensors[tensor].type for name, tensor in tensors.items()}
@@ -77,7 +116,15 @@ class CompiledModel:
 
 def load(path: str | os.PathLike[str]) -> CompiledModel:
     """Read a `.aoem` file."""
-    return CompiledModel(read_build(path))
+    model = CompiledModel(*read_builds(path))
+    if (host := model.build.recipe.host) not in (None, this_host()):
+        raise option_error(
+            None,
+            f"{os.fspath(path)} was compiled for the host {host}, and this is {this_host()}. "
+            "Compile it with other host_env_os and host_env_cpu, or with neither.",
+            "E10041",
+        )
+    return model
 
 
 def time_of(build: Build) -> PlanTime:
@@ -85,13 +132,9 @@ def time_of(build: Build) -> PlanTime:
     return price_plan(build.plan, build.target, kernel_us)
 
 
-def memory_of(build: Build) -> MemoryUse:
-    return memory_use(build.plan, build.target, {k: c.schedule for k, c in build.choices.items()})
-
-
-def summary_of(model: CompiledModel, output: str) -> dict[str, Any]:
+def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
     """What `aoe compile --json` prints."""
-    time, memory = time_of(model.build), memory_of(model.build)
+    time, memory = time_of(model.build), model.memory_use()
     host_operators = [
         {"name": step.name, "type": step.type, "us": step.us, "share": step.us / time.total_us}
         for step in time.steps
@@ -102,8 +145,17 @@ def summary_of(model: CompiledModel, output: str) -> dict[str, Any]:
         "target": model.build.target.name,
         "timing": model.timing,
         "latency_us": time.total_us,
-        "bank": {"hits": model.bank_hits, "misses": model.bank_misses},
+        "bank": _counts(model),
         "host_operators": host_operators,
         "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
         "memory_bytes": {**asdict(memory), "peak": memory.peak},
+        "gears": [
+            {"gear": each.gear, "latency_us": each.latency_us, "bank": _counts(each)}
+            for each in model.gears
+            if each.gear is not None
+        ],
     }
+
+
+def _counts(model: CompiledModel) -> dict[str, Any]:
+    return {"hits": model.bank_hits, "misses": model.bank_misses}

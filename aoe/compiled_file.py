@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import zlib
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ import safetensors.numpy
 
 from aoe.errors import InputError
 from aoe.files import replacing
+from aoe.interface import Interface
 from aoe.kernels.errors import KernelError
 from aoe.kernels.formats import Array
 from aoe.kernels.graph import HostProgram, Origin, Value
@@ -24,6 +25,7 @@ from aoe.kernels.strips import Strip
 from aoe.kernels.target import Schedule, Target
 from aoe.kernels.targets import restore_target
 from aoe.kernels.workload import TensorType, Workload
+from aoe.recipe import Recipe
 
 FORMAT_VERSION = 1
 _KEY = "aoem"  # The only key: safetensors would write several in a random order.
@@ -40,7 +42,7 @@ class KernelChoice:
 
 @dataclass(frozen=True, slots=True)
 class Build:
-    """Everything that a compiled model is."""
+    """Everything that one gear of a compiled model is."""
 
     plan: Plan
     target: Target
@@ -49,29 +51,52 @@ class Build:
     choices: Mapping[str, KernelChoice]
     """By workload key."""
     weights: Mapping[int, Array]
-    """By tensor, in stored formats."""
+    """By tensor, in stored formats. Gears share those that are equal."""
+    recipe: Recipe = field(default_factory=Recipe)
+    interface: Interface = field(default_factory=Interface)
 
 
-def write_build(build: Build, path: str | os.PathLike[str]) -> None:
-    arrays = {f"weight.{tensor}": array for tensor, array in build.weights.items()}
-    for position, step in enumerate(build.plan.steps):
-        if isinstance(step, HostStep):
-            arrays[f"host.{position}"] = np.frombuffer(step.program.model, np.uint8)
-    body = _body_of(build)
+def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
+    arrays: dict[str, Array] = {}
+    names: dict[int, str] = {}
+
+    def store(array: Array, name: str) -> str:
+        if id(array) not in names:
+            names[id(array)], arrays[name] = name, array
+        return names[id(array)]
+
+    # The largest gear is the document's body, and the others hang from it.
+    bodies = []
+    for number, build in enumerate(reversed(builds)):
+        prefix = f"gear{number}." if number else ""
+        body = _body_of(build)
+        body["weights"] = [
+            store(build.weights[t], f"{prefix}weight.{t}") for t in body["constants"]
+        ]
+        for position, step in enumerate(build.plan.steps):
+            if isinstance(step, HostStep):
+                arrays[f"{prefix}host.{position}"] = np.frombuffer(step.program.model, np.uint8)
+        bodies.append(body)
+    recipe = builds[-1].recipe.model_dump(mode="json")
+    body = bodies[0] | {"recipe": recipe, "smaller_gears": bodies[1:]}
     document = {
         "version": FORMAT_VERSION,
         "body": body,
         "checksum": _checksum(body, arrays),
         # Outside the checksum, since a schedule is checked for what it is: for legality before it
         # runs, and against its recorded time by `verify`, which can then name its node.
-        "schedules": [dict(build.choices[key].schedule) for key in build.plan.distinct_kernels],
+        "schedules": [
+            dict(build.choices[key].schedule)
+            for build in reversed(builds)
+            for key in build.plan.distinct_kernels
+        ],
     }
     contents = safetensors.numpy.save(arrays, {_KEY: _text_of(document)})
     with replacing(path) as file:
         file.write(contents)
 
 
-def read_build(path: str | os.PathLike[str]) -> Build:
+def read_builds(path: str | os.PathLike[str]) -> list[Build]:
     try:
         document, arrays = _read_file(path)
         if document["version"] > FORMAT_VERSION:
@@ -81,7 +106,15 @@ def read_build(path: str | os.PathLike[str]) -> Build:
             )
         if document["checksum"] != _checksum(document["body"], arrays):
             raise ValueError("checksum")
-        return _build_from(document["body"], document["schedules"], arrays)
+        body, builds = document["body"], []
+        recipe, schedules = Recipe.model_validate(body.get("recipe", {})), document["schedules"]
+        for number, each in enumerate([body, *body.get("smaller_gears", ())]):
+            count, prefix = len(each["kernels"]), f"gear{number}." if number else ""
+            builds.append(_build_from(each, schedules[:count], arrays, prefix, recipe))
+            schedules = schedules[count:]
+        if schedules:
+            raise ValueError("schedules")
+        return builds[::-1]
     except (KernelError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
         raise InputError(
             f"{os.fspath(path)} was damaged or changed after it was compiled. Compile it again."
@@ -131,6 +164,8 @@ def _body_of(build: Build) -> dict[str, Any]:
         "inputs": list(plan.inputs.items()),
         "outputs": list(plan.outputs.items()),
         "constants": list(plan.constants),
+        "kept_to_the_end": plan.kept_to_the_end,
+        "interface": build.interface.model_dump(mode="json"),
         "tensors": [asdict(tensor) for tensor in plan.tensors],
         "steps": [_step_to_json(step, numbers) for step in plan.steps],
         "kernels": [
@@ -158,7 +193,9 @@ def _step_to_json(step: PlanStep, numbers: Mapping[str, int]) -> dict[str, Any]:
     return data
 
 
-def _build_from(body: Any, schedules: Any, arrays: Mapping[str, Array]) -> Build:
+def _build_from(
+    body: Any, schedules: Any, arrays: Mapping[str, Array], prefix: str, recipe: Recipe
+) -> Build:
     workloads = [Workload.from_json(kernel["workload"]) for kernel in body["kernels"]]
     choices = {}
     for workload, kernel, schedule in zip(workloads, body["kernels"], schedules, strict=True):
@@ -169,13 +206,19 @@ def _build_from(body: Any, schedules: Any, arrays: Mapping[str, Array]) -> Build
 
     tensors = tuple(map(_tensor_from_json, body["tensors"]))
     steps = tuple(
-        _step_from_json(step, workloads, arrays.get(f"host.{position}"))
+        _step_from_json(step, workloads, arrays.get(f"{prefix}host.{position}"))
         for position, step in enumerate(body["steps"])
     )
-    weights = {tensor: arrays[f"weight.{tensor}"] for tensor in body["constants"]}
+    names = body.get("weights") or [f"weight.{tensor}" for tensor in body["constants"]]
+    weights = {tensor: arrays[name] for tensor, name in zip(body["constants"], names, strict=True)}
     constants = {tensor: _constant_of(tensors[tensor], weights[tensor]) for tensor in weights}
-    plan = Plan(tensors, steps, dict(body["inputs"]), dict(body["outputs"]), constants)
-    return Build(plan, restore_target(body["target"]), body["stamp"], choices, weights)
+    kept = tuple(body.get("kept_to_the_end", ()))
+    plan = Plan(tensors, steps, dict(body["inputs"]), dict(body["outputs"]), constants, kept)
+    target, interface = (
+        restore_target(body["target"]),
+        Interface.model_validate(body.get("interface", {})),
+    )
+    return Build(plan, target, body["stamp"], choices, weights, recipe, interface)
 
 
 def _step_from_json(data: Any, workloads: list[Workload], host_model: Array | None) -> PlanStep:

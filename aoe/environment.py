@@ -1,44 +1,135 @@
-"""The environment variables that `aoe` reads. Those that CANN has keep its names."""
+"""Every environment variable that `aoe` reads. Those that CANN has keep its names and their order."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
-from aoe.errors import InputError
+from aoe.errors import InputError, option_error
+
+LOG_LEVELS = ("debug", "info", "warning", "error", "null")
 
 
-def bank_folder() -> Path:
-    """`TUNE_BANK_PATH`, or else the user's data folder."""
-    if folder := os.environ.get("TUNE_BANK_PATH"):
-        return Path(os.path.expanduser(folder))
-    return _data_folder()
+def bank_folder(op_bank_path: str | None = None) -> Path:
+    given = _folder("TUNE_BANK_PATH") or (op_bank_path and Path(op_bank_path).expanduser())
+    return given or _folder("ASCEND_CACHE_PATH", "aoe_data") or _data_folder()
 
 
 def work_folder() -> Path:
-    """Where checkpoints go: under `ASCEND_WORK_PATH`, or else the user's state folder."""
-    if folder := os.environ.get("ASCEND_WORK_PATH"):
-        return Path(os.path.expanduser(folder), "aoe_checkpoints")
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return Path(state, "aoe", "checkpoints")
+    """Where checkpoints go."""
+    return _folder("ASCEND_WORK_PATH", "aoe_checkpoints") or _state_folder() / "checkpoints"
+
+
+def results_folder() -> Path:
+    """Where `aoe_result_*.json` and `kernel_meta` go."""
+    return _folder("ASCEND_WORK_PATH") or Path()
+
+
+def log_folder() -> Path:
+    given = _folder("ASCEND_PROCESS_LOG_PATH") or _folder("ASCEND_WORK_PATH", "log")
+    return given or _state_folder() / "log"
+
+
+def log_level() -> str | None:
+    level = _number("ASCEND_GLOBAL_LOG_LEVEL", 0, 4)
+    return None if level is None else LOG_LEVELS[level]
+
+
+def logs_to_standard_output() -> bool:
+    return _switch("ASCEND_SLOG_PRINT_TO_STDOUT")
+
+
+def repeat_tune() -> bool:
+    return _switch("REPEAT_TUNE")
+
+
+def tuning_mode() -> int | None:
+    """The job type with which `aoe.compile` tunes first."""
+    return _number("AOE_MODE", 0, 2) or None
+
+
+def device() -> int:
+    return _number("ASCEND_DEVICE_ID", 0, 1023) or 0
+
+
+def processes() -> int | None:
+    """`TE_PARALLEL_COMPILER`, or else `MAX_COMPILE_CORE_NUMBER`."""
+    count = _number("TE_PARALLEL_COMPILER", 0, 256)
+    return _number("MAX_COMPILE_CORE_NUMBER", 1, 256) if count is None else max(count, 1)
+
+
+def nodes_with_own_memory() -> list[str]:
+    return _words("OP_NO_REUSE_MEM", ",")
+
+
+def dump_detail() -> int:
+    """0 for no dumps; 1 with weights, 2 without, and 3 with only the nodes."""
+    return _number("DUMP_GE_GRAPH", 0, 3) or 0
+
+
+def dump_stages(stages: Sequence[str], main: Sequence[str]) -> list[str]:
+    levels = {"1": stages, "2": main, "3": stages[-1:], "4": stages[:1]}
+    words = _words("DUMP_GRAPH_LEVEL", "|") or ["2"]
+    chosen = [levels.get(w) or [s for s in stages if w.lower() in s.lower()] for w in words]
+    if not all(chosen):
+        raise _refusal("DUMP_GRAPH_LEVEL", f"1 to 4, or some of {'|'.join(stages)}")
+    return [stage for group in chosen for stage in group]
+
+
+def dump_formats(known: Sequence[str]) -> list[str]:
+    formats = [word.lower() for word in _words("DUMP_GRAPH_FORMAT", "|")]
+    if not set(formats) <= set(known):
+        raise _refusal("DUMP_GRAPH_FORMAT", f"some of {'|'.join(known)}")
+    return formats or [known[0]]
+
+
+def dump_folder() -> Path:
+    return (
+        _folder("DUMP_GRAPH_PATH") or results_folder()
+    ) / f"pid_{os.getpid()}_deviceid_{device()}"
 
 
 def service_folder() -> Path:
-    """Where a service keeps its jobs: under `ASCEND_WORK_PATH`, or else the user's data folder."""
-    if folder := os.environ.get("ASCEND_WORK_PATH"):
-        return Path(os.path.expanduser(folder), "aoe_service")
-    return _data_folder() / "service"
+    return _folder("ASCEND_WORK_PATH", "aoe_service") or _data_folder() / "service"
 
 
 def service_setting(name: str) -> str | None:
     """`AOE_TOKEN` for "token", and so on."""
-    return os.environ.get(f"AOE_{name.upper()}", "").strip() or None
+    return _text(f"AOE_{name.upper()}") or None
 
 
 def _data_folder() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "aoe")
+    return _folder("XDG_DATA_HOME", "aoe") or Path(os.path.expanduser("~/.local/share/aoe"))
 
 
-def repeat_tune() -> bool:
-    value = os.environ.get("REPEAT_TUNE", "").strip()
-    if value.lower() not in ("", "true", "false", "1", "0"):
-        raise InputError(f"REPEAT_TUNE is '{value}'. Set it to True or False.")
-    return value.lower() in ("true", "1")
+def _state_folder() -> Path:
+    return _folder("XDG_STATE_HOME", "aoe") or Path(os.path.expanduser("~/.local/state/aoe"))
+
+
+def _text(name: str) -> str:
+    return os.environ.get(name, "").strip()
+
+
+def _words(name: str, separator: str) -> list[str]:
+    return list(filter(None, map(str.strip, _text(name).split(separator))))
+
+
+def _folder(name: str, *inside: str) -> Path | None:
+    return Path(os.path.expanduser(os.environ[name]), *inside) if _text(name) else None
+
+
+def _number(name: str, least: int, most: int) -> int | None:
+    if text := _text(name):
+        if text not in map(str, range(least, most + 1)):
+            raise _refusal(name, f"a whole number from {least} to {most}")
+        return int(text)
+    return None
+
+
+def _switch(name: str) -> bool:
+    if (text := _text(name).lower()) not in ("", "true", "false", "1", "0"):
+        raise _refusal(name, "True or False")
+    return text in ("true", "1")
+
+
+def _refusal(name: str, allowed: str) -> InputError:
+    return option_error(None, f"{name} is '{_text(name)}'. Set it to {allowed}.", "EC0012")

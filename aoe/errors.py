@@ -39,9 +39,11 @@ def option_error(name: str | None, message: str, code: str | None = None) -> Inp
 
 
 @contextmanager
-def blaming_option(name: str | None) -> Iterator[None]:
+def blaming_option(name: str | None, code: str | None = None) -> Iterator[None]:
+    """For an error that does not say so itself."""
     try:
         yield
     except InputError as error:
+        error.code = error.code or (None if error.field else code)
         error.field = error.field or name
         raise

@@ -13,12 +13,27 @@ from typing import BinaryIO
 
 from aoe.errors import AoeError, InputError
 
+_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
 _BAD_PATH_FIXES = {
     errno.ENOENT: "Create its folder first.",
     errno.ENOTDIR: "Name a file in a folder.",
     errno.EISDIR: "Name a file, not a folder.",
     errno.ENAMETOOLONG: "Choose a shorter name.",
 }
+
+
+def printable(text: str) -> str:
+    """Names come from users' files, and must not steer a terminal."""
+    return text.translate(_ESCAPES)
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make the folder {path}: {error.strerror}. Name another."
+        ) from None
 
 
 @contextmanager

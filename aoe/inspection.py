@@ -10,12 +10,15 @@ from typing import Any
 import onnx
 
 from aoe.errors import InputError
-from aoe.importer import ModelFile, import_model, read_model
+from aoe.gears import gears_of
+from aoe.importer import ModelFile, import_model
 from aoe.importer.inputs import check_shapes, example_shapes, input_shape_flag, model_inputs
 from aoe.importer.nodes import stored_tensors
 from aoe.importer.tensors import element_bits, external_file
 from aoe.kernels.formats import Shape
 from aoe.kernels.graph import HostProgram
+from aoe.options import TuningOption
+from aoe.sources import read_source
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,8 +58,9 @@ class Inspection:
         return asdict(self)
 
 
-def inspect_model(path: str, input_shapes: Mapping[str, Shape]) -> Inspection:
-    file = read_model(path)
+def inspect_model(path: str, options: TuningOption) -> Inspection:
+    file = read_source(path, options)
+    input_shapes = {**file.usual_shapes, **gears_of(options)[-1].shapes}
     graph = file.proto.graph
     inputs, tensors = model_inputs(graph), list(stored_tensors(graph))
     check_shapes(inputs, input_shapes)
@@ -81,7 +85,7 @@ def inspect_model(path: str, input_shapes: Mapping[str, Shape]) -> Inspection:
         guessed_shapes=guessed,
         host_operators=host_operators,
         problem=problem,
-        tune_command=_tune_command(path, shapes),
+        tune_command=_tune_command(path, shapes, options),
     )
 
 
@@ -99,6 +103,11 @@ def _stored_bytes(tensor: onnx.TensorProto) -> int:
     return (bits + 7) // 8
 
 
-def _tune_command(path: str, shapes: Mapping[str, Shape]) -> str:
-    command = f"aoe tune --model={shlex.quote(path)}"
+def _tune_command(path: str, shapes: Mapping[str, Shape], options: TuningOption) -> str:
+    given = {"model": path} | options.model_dump(
+        include={"framework", "weight", "op_name_map"}, exclude_none=True
+    )
+    command = "aoe tune" + "".join(
+        f" --{name}={shlex.quote(str(value))}" for name, value in given.items()
+    )
     return f"{command} {input_shape_flag(shapes)}" if shapes else command

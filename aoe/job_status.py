@@ -20,7 +20,7 @@ class Progress(BaseModel):
 
 
 class Summary(BaseModel):
-    """Microseconds for one inference of the whole batch."""
+    """Microseconds for one inference of the whole batch; for several models, their sum."""
 
     target: str
     timing: Literal["simulated", "measured"]
@@ -34,7 +34,7 @@ class Job(BaseModel):
     id: str
     kind: Kind
     state: State
-    model: str = Field(description="The id of the model's upload.")
+    model: str | None = Field(description="The id of its upload, unless the options name several.")
     name: str = Field(description="The model's file name.")
     options: dict[str, Any] = Field(description="Those that differ from their defaults.")
     progress: Progress

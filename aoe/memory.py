@@ -49,7 +49,10 @@ def lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
         for buffer in (buffers[tensor] for tensor in tensors):
             if buffer not in plan.constants:
                 spans[buffer] = spans.get(buffer, (time,))[0], time
-    return spans
+    pinned = {buffers[tensor] for tensor in plan.kept_to_the_end}.intersection(spans)
+    return dict.fromkeys(sorted(pinned), (0, len(uses))) | {
+        buffer: span for buffer, span in spans.items() if buffer not in pinned
+    }
 
 
 def plan_arena(plan: Plan) -> Arena:

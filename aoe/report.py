@@ -1,6 +1,6 @@
 """What a tuning job found. Times are microseconds for one inference of the whole batch."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from aoe.kernels.target import Timing
@@ -39,7 +39,17 @@ class GroupReport:
 
 
 @dataclass(frozen=True, slots=True)
+class GearReport:
+    gear: str
+    default_us: float
+    tuned_us: float
+    bound_us: float
+
+
+@dataclass(frozen=True, slots=True)
 class TuningReport:
+    """With gears, the times, operators and groups are the largest's, and the tasks all gears'."""
+
     model: str
     target: str
     timing: Timing
@@ -53,6 +63,9 @@ class TuningReport:
     groups: list[GroupReport]
     left: list[str]
     """The tasks that the time budget left unfinished."""
+    gears: list[GearReport] = field(default_factory=list)
+    output: str | None = None
+    """The compiled model, if one was written."""
 
     def to_json(self) -> dict[str, Any]:
         """One entry of `models` in the output of `aoe tune --json`."""

@@ -22,6 +22,10 @@ Observer: TypeAlias = Callable[[PlanStep, int, Any], None]
 """Is shown a step, one of its output tensors, and that tensor in its stored format."""
 
 
+class ShapeMisfitError(InputError):
+    """Another gear may take the input."""
+
+
 class Runner:
     def __init__(self, build: Build) -> None:
         self._build = build
@@ -123,7 +127,7 @@ def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
     except ValueError:
         raise InputError(f"Input '{name}' is ragged. Give shape {list(type.shape)}.") from None
     if array.shape != type.shape:
-        raise InputError(
+        raise ShapeMisfitError(
             f"Input '{name}' has shape {list(array.shape)}, but the model was compiled for "
             f"{list(type.shape)}. Reshape it, or compile with another input_shape."
         )

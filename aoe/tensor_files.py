@@ -15,9 +15,9 @@ from typing import Any
 
 import numpy as np
 
-from aoe.compiled import TensorInfo
-from aoe.errors import AoeError, InputError
-from aoe.files import replacing
+from aoe.compiled import CompiledModel, TensorInfo
+from aoe.errors import InputError
+from aoe.files import make_folder, replacing
 from aoe.kernels.formats import Array
 from aoe.kernels.graph import DTYPES
 
@@ -27,8 +27,9 @@ _SUFFIXES = (".npz", *_ONE_ARRAY)
 logger = logging.getLogger("aoe")
 
 
-def read_inputs(paths: Sequence[Path], inputs: Mapping[str, TensorInfo]) -> dict[str, Array]:
+def read_inputs(paths: Sequence[Path], model: CompiledModel) -> dict[str, Array]:
     """One `.npz`, a file for each input in order, or a folder of files named after the inputs."""
+    inputs = model.inputs
     if len(paths) == 1 and paths[0].is_dir():
         paths = _files_named_after(inputs, paths[0])
     elif len(paths) == 1 and paths[0].suffix.lower() == ".npz":
@@ -38,7 +39,34 @@ def read_inputs(paths: Sequence[Path], inputs: Mapping[str, TensorInfo]) -> dict
             f"The model has {len(inputs)} input(s), {_quoted(inputs)}, but {len(paths)} file(s) "
             "were given. Give a file for each, in that order, or one .npz."
         )
-    return {name: _read_array(p, inputs[name]) for name, p in zip(inputs, paths, strict=True)}
+    files = dict(zip(inputs, paths, strict=True))
+    inputs = _types_in_files(files, model)
+    return {name: _read_array(path, inputs[name]) for name, path in files.items()}
+
+
+def _types_in_files(files: Mapping[str, Path], model: CompiledModel) -> dict[str, TensorInfo]:
+    """A raw file has no shape, so its size tells the gear."""
+    raw = {
+        n: p.stat().st_size for n, p in files.items() if p.suffix.lower() == ".bin" and p.is_file()
+    }
+    inlets = model.build.interface.inlets
+    images = {
+        n: TensorInfo((raw.pop(n),), "uint8") for n in list(raw) if n in inlets and inlets[n].aipp
+    }
+
+    def fits(info: TensorInfo, size: int) -> bool:
+        return info.dtype in DTYPES and prod(info.shape) * np.dtype(info.dtype).itemsize == size
+
+    fitting = [
+        g.inputs for g in model.gears if all(fits(g.inputs[n], size) for n, size in raw.items())
+    ]
+    if len(model.gears) > 1 and len({tuple(inputs[n] for n in raw) for inputs in fitting}) != 1:
+        gears = "; ".join(str(each.gear) for each in model.gears)
+        raise InputError(
+            f"The sizes of the .bin files fit {len(fitting)} of the gears, which are {gears}. "
+            "Check them, or give .npy files, which hold their shapes."
+        )
+    return (fitting[0] if fitting else model.inputs) | images
 
 
 def samples_in(folder: Path, inputs: Mapping[str, TensorInfo]) -> list[Path]:
@@ -82,13 +110,6 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
             np.save(file, next(iter(arrays.values())), allow_pickle=False)
         else:
             file.write(next(iter(arrays.values())).tobytes())
-
-
-def make_folder(path: Path) -> None:
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise AoeError(f"Cannot make the folder {path}: {error.strerror}. Name another.") from None
 
 
 def _storable(name: str, value: Any) -> Array:

@@ -12,6 +12,20 @@ from aoe.errors import option_error
 
 Model = TypeVar("Model", bound=BaseModel)
 
+
+class Fault(ValueError):  # noqa: N818
+    """Raised by a validator that knows ATC's code for the fault, and perhaps a field to blame."""
+
+    def __init__(self, code: str, cause: str, field: str | None = None) -> None:
+        super().__init__(cause)
+        self.code, self.field = code, field
+
+
+_CODES = {"bool_parsing": "E10005", "int_parsing": "E10014", "float_parsing": "E10014"}
+_CODES |= dict.fromkeys(
+    ("greater_than", "greater_than_equal", "less_than", "less_than_equal"), "E10013"
+)
+
 _brief = reprlib.Repr()
 _brief.maxstring = 80
 
@@ -24,6 +38,9 @@ def validated(model: type[Model], values: dict[str, Any], noun: str = "option") 
         # A misspelt key is the cause of whatever else is missing.
         problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
     name = str(problem["loc"][0]) if problem["loc"] else None
+    code = _CODES.get(problem["type"])
+    if isinstance(fault := problem.get("ctx", {}).get("error"), Fault):
+        name, code = name or fault.field, fault.code
     match problem["type"]:
         case "extra_forbidden":
             known = {field.lower(): field for field in model.model_fields}
@@ -38,4 +55,4 @@ def validated(model: type[Model], values: dict[str, Any], noun: str = "option") 
         case _:
             expected = problem["msg"].replace("Input", "it", 1)
             message = f"Bad {name}: {_brief.repr(problem['input'])} was given, but {expected}."
-    raise option_error(name, message)
+    raise option_error(name, message, code)

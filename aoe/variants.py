@@ -45,8 +45,8 @@ class Variant:
 
 
 class Variants:
-    def __init__(self, layouts: Layouts) -> None:
-        self.layouts, self._target = layouts, layouts.target
+    def __init__(self, layouts: Layouts, *, allows_cuts: bool = True) -> None:
+        self.layouts, self._target, self._allows_cuts = layouts, layouts.target, allows_cuts
         self._uncut = cache(self._lay_out)
         self.plain = self._uncut(None)
         """With the default formats."""
@@ -71,23 +71,24 @@ class Variants:
     def contenders(self, prices: Prices) -> list[Variant]:
         """The best plan for each set of switches, fastest first."""
         variants = []
-        for groups in self.uncut(prices.bank):
-            suggestions = [[], self._others_cuts(groups, prices.bank)]
+        for groups in self.uncut(prices.graph_bank):
+            suggestions = [[], self._others_cuts(groups, prices.graph_bank)]
             for searches in (CUT_SEARCHES[:1], CUT_SEARCHES):
                 # A search that was interrupted has not yet shown its cuts to be worth a price.
-                own = self._own_cuts(groups, prices.bank, searches)
+                own = self._own_cuts(groups, prices.graph_bank, searches)
                 suggestions.append([cut for cut in own if prices.has_all(groups.kernels(cut))])
             chosen = dict.fromkeys(_best_cuts(groups, cuts, prices) for cuts in suggestions)
             variants += [Variant(groups, cuts) for cuts in chosen]
         return sorted(variants, key=lambda variant: prices.total_us(variant.plan.kernels))
 
     def _own_cuts(self, groups: Groups, bank: Bank, searches: Sequence[GraphSearch]) -> list[Cut]:
+        searches = searches if self._allows_cuts else ()
         records = filter(None, (self._record(bank, search, groups.key) for search in searches))
         return sorted({cut for record in records for cut in graph_records.cuts_in(record, groups)})
 
     def _others_cuts(self, groups: Groups, bank: Bank) -> list[Cut]:
         """Those of subgraph records, for a plan that has not been searched itself."""
-        if self._record(bank, "cuts", groups.key):
+        if not self._allows_cuts or self._record(bank, "cuts", groups.key):
             return []
         records = bank.find("subgraph", self._target.name, self._target.structure).values()
         return sorted({cut for r in records for cut in graph_records.matching_cuts(r, groups)})

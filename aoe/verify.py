@@ -7,17 +7,22 @@ from dataclasses import asdict, dataclass
 from math import isclose
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from aoe.aipp.running import AippSettings
 from aoe.compiled import CompiledModel
 from aoe.compiled_file import Build
+from aoe.feeding import gear_and_inputs
 from aoe.kernels.errors import KernelError
 from aoe.kernels.formats import slices_of
 from aoe.kernels.plan import Part, Plan, PlanStep
-from aoe.runtime import Runner, accepted_inputs
+from aoe.options import TuningOption, merged
+from aoe.runtime import Runner
 from aoe.verify_compare import Agreement, compare, rank
-from aoe.verify_inputs import seeded_inputs
+from aoe.verify_inputs import seeded_run
 
 if TYPE_CHECKING:
-    from aoe.importer import ModelSource
+    from aoe.importer import ModelFile, ModelSource
 
 _SEEDS = (0, 1)
 
@@ -30,6 +35,7 @@ class Layer:
     type: str
     tensor: str
     agreement: Agreement
+    gear: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +47,16 @@ class Verification:
     kernels: int
     compared_kernels: int
     """Those whose result is a tensor of the source model."""
+    keep_dtype: Sequence[str] | None = None
+    """The nodes to keep in the model's precision, with which it was found to pass."""
 
     @property
     def failure(self) -> str | None:
         """The first thing that is wrong."""
         faults = (
             f"Node '{layer.name}' ({layer.type}) is the first to differ from the source model, "
-            f"in tensor '{layer.tensor}': {layer.agreement.fault}."
+            f"in tensor '{layer.tensor}'{f' of gear {layer.gear}' if layer.gear else ''}: "
+            f"{layer.agreement.fault}."
             for layer in self.layers
             if layer.agreement.fault
         )
@@ -64,7 +73,7 @@ class Verification:
 
     def to_json(self) -> dict[str, Any]:
         layers = [
-            {"name": layer.name, "type": layer.type, "tensor": layer.tensor}
+            {"name": layer.name, "type": layer.type, "tensor": layer.tensor, "gear": layer.gear}
             | asdict(layer.agreement)
             for layer in self.layers
         ]
@@ -73,26 +82,78 @@ class Verification:
 
 
 def verify_model(
-    compiled: CompiledModel, model: ModelSource, inputs: Mapping[str, Any] | None = None
+    compiled: CompiledModel,
+    model: ModelSource,
+    inputs: Mapping[str, Any] | None = None,
+    aipp: AippSettings | None = None,
+    reading: TuningOption | None = None,
 ) -> Verification:
-    """Without `inputs`, two seeded sets are used."""
+    """Without `inputs`, each gear runs two seeded sets. `reading` has a Caffe model's other files."""
+    from aoe.sources import read_source
+
+    builds, recipe = compiled.builds, compiled.build.recipe
+    if faults := [fault for build in builds for fault in _schedule_faults(build)]:
+        return Verification(faults, [], 0, sum(len(build.plan.kernels) for build in builds), 0)
+
+    shapes = [build.interface.source_shapes for build in builds]
+    open_shapes = {
+        name: [
+            sizes[0] if len(set(sizes)) == 1 else -1
+            for sizes in zip(*(s[name] for s in shapes), strict=True)
+        ]
+        for name in shapes[0]
+    }
+    settings = {
+        "framework": recipe.framework,
+        "out_nodes": recipe.out_nodes,
+        "input_shape": open_shapes,
+    }
+    file = read_source(model, merged(reading, settings))
+    if inputs is None:
+        samples = {n: [seeded_run(b, seed, aipp) for seed in _SEEDS] for n, b in enumerate(builds)}
+    else:
+        number, accepted = gear_and_inputs(builds, inputs, aipp)
+        samples = {number: [accepted]}
+    total = Verification([], [], 0, 0, 0)
+    for number, each in samples.items():
+        total = _with_gear(total, builds[number], file, each)
+        if total.failure:
+            break
+    return total
+
+
+def _with_gear(
+    total: Verification, build: Build, file: ModelFile, samples: Sequence[Mapping[str, Any]]
+) -> Verification:
+    from aoe.verify_cure import find_cure
+
+    def first_fault(trial: Build) -> str | None:
+        faulty = (layer for layer in _layers(trial, file, samples) if layer.agreement.fault)
+        return next((layer.tensor for layer in faulty), None)
+
+    layers = _layers(build, file, samples)
+    is_faulty = any(layer.agreement.fault for layer in layers)
+    return Verification(
+        schedule_faults=[],
+        layers=[*total.layers, *layers],
+        samples=total.samples + len(samples),
+        kernels=total.kernels + len(build.plan.kernels),
+        compared_kernels=total.compared_kernels + _count_compared(build.plan, layers),
+        keep_dtype=find_cure(build, file, first_fault) if is_faulty else None,
+    )
+
+
+def _layers(build: Build, file: ModelFile, samples: Sequence[Mapping[str, Any]]) -> list[Layer]:
     from aoe.verify_reference import Reference
 
-    build, plan = compiled.build, compiled.build.plan
-    if faults := list(_schedule_faults(build)):
-        return Verification(faults, [], 0, len(plan.kernels), 0)
-
-    if inputs is None:
-        samples = [seeded_inputs(plan, seed) for seed in _SEEDS]
-    else:
-        accepted = accepted_inputs(plan, inputs)
-        samples = [{name: accepted[tensor] for name, tensor in plan.inputs.items()}]
-    reference, runner = Reference(model, plan), Runner(build)
-    runs = [_compare_layers(plan, runner, sample, reference.run(sample)) for sample in samples]
-    layers = [
+    reference, runner, interface = Reference(file, build), Runner(build), build.interface
+    runs = [
+        _compare_layers(build, runner, s, reference.run(interface.source_inputs(s)))
+        for s in samples
+    ]
+    return [
         min(results, key=lambda layer: rank(layer.agreement)) for results in zip(*runs, strict=True)
     ]
-    return Verification([], layers, len(samples), len(plan.kernels), _count_compared(plan, layers))
 
 
 def _schedule_faults(build: Build) -> Iterator[str]:
@@ -115,9 +176,9 @@ def _schedule_faults(build: Build) -> Iterator[str]:
 
 
 def _compare_layers(
-    plan: Plan, runner: Runner, inputs: Mapping[str, Any], expected: Mapping[str, Any]
+    build: Build, runner: Runner, inputs: Mapping[str, Any], expected: Mapping[str, Any]
 ) -> list[Layer]:
-    layers = []
+    plan, gear, layers = build.plan, build.interface.gear, []
 
     def observe(step: PlanStep, number: int, stored: Any) -> None:
         tensor = plan.tensors[number]
@@ -126,10 +187,14 @@ def _compare_layers(
             wanted = expected[tensor.name]
             if tensor.strip is not None:
                 wanted = wanted[slices_of(tensor.strip.box(wanted.shape))]
-            layers.append(Layer(step.name, step.type, tensor.name, compare(values, wanted)))
+            layers.append(Layer(step.name, step.type, tensor.name, compare(values, wanted), gear))
 
     for name, values in runner.run(inputs, observe).items():
-        layers.append(Layer(name, "output", name, compare(values, expected[name])))
+        wanted = build.interface.as_output(name, expected[name])
+        if name in build.interface.output_dtypes and wanted.dtype.kind in "iu":
+            # Cutting off a fraction turns the least error into a whole step.
+            values = np.where(np.abs(values - wanted.astype(float)) <= 1, wanted, values)
+        layers.append(Layer(name, "output", name, compare(values, wanted), gear))
     return layers
 
 

@@ -1,14 +1,40 @@
 """Seeded inputs for a model of which only the plan is known."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+from aoe.aipp.running import AippSettings
+from aoe.compiled_file import Build
 from aoe.errors import InputError
+from aoe.feeding import gear_and_inputs
 from aoe.kernels.formats import Array, Shape, is_float
 from aoe.kernels.plan import Join, Kernel, Part, Plan, View
 from aoe.kernels.primitives import Gather, Map, Move
 from aoe.kernels.workload import TensorType
+
+
+def seeded_run(build: Build, seed: int, aipp: AippSettings | None) -> dict[str, Any]:
+    """Without settings, dynamic AIPP is given plain pixels of the model's size."""
+    inputs = seeded_inputs(build.plan, seed)
+    inlets = build.interface.inlets
+    dynamic = {name: inlet.given_shape for name, inlet in inlets.items() if inlet.is_dynamic}
+    if dynamic and aipp is None:
+        formats = {1: "YUV400_U8", 4: "XRGB8888_U8"}
+        plain = {
+            f"{part}_chn_{c}": n
+            for c in range(4)
+            for part, n in (("mean", 128), ("var_reci", 1 / 64))
+        }
+        aipp = [
+            plain | {"related_input_name": name, "input_format": formats.get(shape[1], "RGB888_U8")}
+            for name, shape in dynamic.items()
+        ]
+    own = {
+        name: values for name, values in inputs.items() if not build.interface.is_parameter(name)
+    }
+    return gear_and_inputs([build], own, aipp)[1]
 
 
 def seeded_inputs(plan: Plan, seed: int) -> dict[str, Array]:

@@ -7,8 +7,9 @@ from typing import Any
 import onnx
 import onnxruntime
 
+from aoe.compiled_file import Build
 from aoe.errors import InputError
-from aoe.importer import ModelSource, read_model
+from aoe.importer import ModelFile
 from aoe.kernels.plan import Plan
 
 _IR_VERSIONS = (4, 10)
@@ -18,15 +19,14 @@ _IR_VERSIONS = (4, 10)
 class Reference:
     """Computes each of the model's tensors that the plan also has."""
 
-    def __init__(self, model: ModelSource, plan: Plan) -> None:
-        source = read_model(model)
+    def __init__(self, source: ModelFile, build: Build) -> None:
         self._name = source.name
         proto = onnx.ModelProto()
         proto.CopyFrom(source.proto)
         proto.ir_version = min(max(proto.ir_version, _IR_VERSIONS[0]), _IR_VERSIONS[1])
-        self._require_same_interface(proto.graph, plan)
+        self._require_same_interface(proto.graph, build)
         _forget_shapes(proto.graph)
-        _expose(proto.graph, plan)
+        _expose(proto.graph, build.plan)
 
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -46,18 +46,22 @@ class Reference:
         with self._explaining_failure("run", "Give it valid values with --input"):
             return dict(zip(names, self._session.run(names, dict(inputs)), strict=True))
 
-    def _require_same_interface(self, graph: onnx.GraphProto, plan: Plan) -> None:
+    def _require_same_interface(self, graph: onnx.GraphProto, build: Build) -> None:
         weights = {tensor.name for tensor in graph.initializer}
         inputs = [info.name for info in graph.input if info.name not in weights]
         outputs = [info.name for info in graph.output]
         for kind, own, compiled in (
-            ("inputs", inputs, plan.inputs),
-            ("outputs", outputs, plan.outputs),
+            (
+                "inputs",
+                inputs,
+                [n for n in build.plan.inputs if not build.interface.is_parameter(n)],
+            ),
+            ("outputs", outputs, list(build.plan.outputs)),
         ):
             if set(own) != set(compiled):
                 raise InputError(
                     f"{self._name} has the {kind} {own}, but the compiled model has "
-                    f"{list(compiled)}. Name the model that it was compiled from."
+                    f"{compiled}. Name the model that it was compiled from."
                 )
 
     @contextmanager

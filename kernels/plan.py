@@ -88,6 +88,8 @@ class Plan:
     outputs: Mapping[str, int]
     constants: Mapping[int, Value]
     """The source of each weight, which is not read until the model is built."""
+    kept_to_the_end: tuple[int, ...] = ()
+    """Tensors whose memory no other may take, before them or after."""
 
     @property
     def kernels(self) -> list[Kernel]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from aoe.kernels.formats import Array, Format
-from aoe.kernels.graph import Graph
+from aoe.kernels.graph import Graph, Node
 from aoe.kernels.workload import Workload
 
 Schedule: TypeAlias = Mapping[str, int]
@@ -117,8 +117,14 @@ class Target(Protocol):
     def host_cost(self, moved_bytes: int) -> float:
         """Microseconds for a host operator that reads and writes this much."""
 
-    def prepare(self, graph: Graph) -> Graph:
-        """Rewrite primitives into the forms that the target's kernels take."""
+    def listing(self, workload: Workload, schedule: Schedule) -> str:
+        """What `build` makes, as text for people."""
+
+    def prepare(self, graph: Graph, is_exact: Callable[[Node], bool]) -> Graph:
+        """Rewrite primitives into the forms that the target's kernels take.
+
+        A product for which `is_exact` must not round its operands. New nodes keep their origins.
+        """
 
     def fuses(self, workload: Workload) -> bool:
         """Whether these steps can run as one kernel. Formats, places and types are ignored."""

@@ -15,8 +15,9 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any, NoReturn
 
-from aoe.cli.common import print_error
-from aoe.errors import AoeError, InputError
+from aoe.cli.cann_flags import in_strict_syntax
+from aoe.cli.common import print_error, report_error
+from aoe.errors import AoeError, InputError, option_error
 from aoe.kernels.errors import KernelError
 
 COMMANDS = {
@@ -33,6 +34,7 @@ COMMANDS = {
     "submit": "Send a model to a service, and wait for it to be tuned.",
     "jobs": "List, watch, cancel, resume and download a service's jobs.",
 }
+_CANN_COMMANDS = ("tune", "compile", "submit")
 _SERVICE_COMMANDS = ("serve", "worker")
 """Their modules are found through entry points, since `aoe` never imports the service."""
 INTERRUPTED = 130
@@ -48,8 +50,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:  # How argparse ends after --help.
         return int(stop.code or 0)
     except AoeError as error:
-        print_error(f"error: {error}")
-        return error.exit_status
+        return report_error(error)
     except KeyboardInterrupt as interrupt:
         print_error(". ".join(["interrupted", *interrupt.args]))
         return INTERRUPTED
@@ -77,7 +78,8 @@ def _dispatch(words: list[str]) -> int:
     )
     parser = _Parser(prog=f"aoe {name}", description=COMMANDS[name])
     command.add_arguments(parser)
-    status: int = command.run(parser.parse_args(rest, argparse.Namespace(words=rest)))
+    strict = in_strict_syntax(rest, parser) if name in _CANN_COMMANDS else rest
+    status: int = command.run(parser.parse_args(strict, argparse.Namespace(words=rest)))
     return status
 
 
@@ -94,7 +96,7 @@ def _introduce(words: list[str]) -> int:
     parser = _Parser(
         prog="aoe",
         usage="aoe COMMAND [flags]",
-        description=f"Tunes ONNX models for a simulated Ascend NPU.\n\ncommands:\n{commands}",
+        description=f"Tunes neural networks for a simulated Ascend NPU.\n\ncommands:\n{commands}",
         epilog="`aoe COMMAND --help` lists a command's flags. Flags with no command mean tune.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
@@ -114,7 +116,8 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**settings, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
+        code = "E10053" if self.prog.split()[-1] in _CANN_COMMANDS else None
+        raise option_error(None, f"{message}. See `{self.prog} --help`.", code)
 
 
 def _with_underscores(words: Sequence[str]) -> list[str]:
@@ -136,7 +139,7 @@ class _WarningPrinter(logging.Handler):
 
 @contextmanager
 def _printing_warnings() -> Iterator[None]:
-    logger, printer = logging.getLogger("aoe"), _WarningPrinter()
+    logger, printer = logging.getLogger("aoe"), _WarningPrinter(logging.WARNING)
     logger.addHandler(printer)
     try:
         yield

@@ -6,24 +6,23 @@ import json
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Collection, Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from aoe.errors import InputError
+from aoe.cli.cann_flags import apply_cann_flags
+from aoe.errors import AoeError
+from aoe.files import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from aoe.options import TuningOption
 
-COMPILED_SUFFIX = ".aoem"
-
-_ESCAPES = {code: f"\\x{code:02x}" for code in (*range(32), *range(127, 160)) if code != ord("\n")}
+_SHORT_FLAGS = {"output": "-o", "job_type": "-j", "framework": "-f", "weight": "-w"}
 _UNLIMITED_WIDTH = 10_000
 
 
 def add_model_flag(parser: ArgumentParser) -> None:
-    parser.add_argument("--model", "-m", required=True, metavar="FILE", help="the ONNX model")
+    parser.add_argument("--model", "-m", required=True, metavar="FILE", help="the model")
 
 
 def add_json_flag(parser: ArgumentParser) -> None:
@@ -40,27 +39,18 @@ def add_option_flags(parser: ArgumentParser, names: Collection[str] | None = Non
         default = f" (default: {field.default})" if field.default else ""
         switch: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "BOOL"}
         settings = switch if field.annotation is bool else {}
-        parser.add_argument(f"--{name}", help=f"{field.description}{default}", **settings)
+        flags = [f"--{name}", *([_SHORT_FLAGS[name]] if name in _SHORT_FLAGS else [])]
+        parser.add_argument(
+            *flags, help=f"{field.description}{default}".replace("`", ""), **settings
+        )
 
 
 def options_from(arguments: Namespace) -> TuningOption:
     from aoe.options import TuningOption, parse_options
 
+    apply_cann_flags(arguments)
     given = {name: getattr(arguments, name, None) for name in TuningOption.model_fields}
     return parse_options({name: value for name, value in given.items() if value is not None})
-
-
-def compiled_path(given: str) -> str:
-    if not Path(given).name or given.endswith("/"):
-        raise InputError(
-            f"--output '{given}' names no file. Add one, such as model{COMPILED_SUFFIX}."
-        )
-    return given if given.lower().endswith(COMPILED_SUFFIX) else given + COMPILED_SUFFIX
-
-
-def printable(text: str) -> str:
-    """Names come from users' files, and must not steer the terminal."""
-    return text.translate(_ESCAPES)
 
 
 def print_text(text: str = "") -> None:
@@ -69,6 +59,13 @@ def print_text(text: str = "") -> None:
 
 def print_error(text: str) -> None:
     print(printable(text), file=sys.stderr)
+
+
+def report_error(error: AoeError, about: str | None = None) -> int:
+    """Gives the exit status. An option's fault has ATC's general code if it has no other."""
+    code = error.code or ("E10001" if getattr(error, "field", None) else None)
+    print_error(": ".join(filter(None, ["error", code, about, str(error)])))
+    return error.exit_status
 
 
 def print_json(document: Any) -> None:

@@ -1,65 +1,161 @@
-"""`aoe compile`."""
+"""`aoe compile`, which takes ATC's flags."""
 
+from __future__ import annotations
+
+import sys
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from aoe import environment
 from aoe.cli import common
-from aoe.compiled import CompiledModel, summary_of
-from aoe.pipeline import compile_model
+from aoe.cli.cann_flags import add_cann_flags
+from aoe.errors import InputError, option_error
+from aoe.options import TuningOption, has_several_models, require_one_source, with_bypass_applied
+from aoe.outputs import output_path, write_outputs
+from aoe.process_log import process_log
+
+if TYPE_CHECKING:
+    from aoe.compiled import CompiledModel
+    from aoe.importer import ModelSource
+
+_FLAGS_OF_MODES = {
+    "om": (1, 6),
+    "check_report": (0, 3),
+    **dict.fromkeys(
+        ("model", "explain", "service", "op_bank_path", "mdl_bank_path", "debug_dir"), (0, 3)
+    ),
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    common.add_model_flag(parser)
-    parser.add_argument(
-        "--output",
-        "-o",
-        required=True,
-        metavar="FILE",
-        help=f"the file to write; {common.COMPILED_SUFFIX} is added",
-    )
+    add = parser.add_argument
+    add("--model", "-m", metavar="FILE", help="the model")
     common.add_option_flags(parser)
-    parser.add_argument("--explain", action="store_true", help="give the reason for each miss")
-    parser.add_argument(
-        "--service", metavar="URL", help="use that service's tune bank; AOE_TOKEN is its token"
+    add("--explain", action="store_true", help="give the reason for each miss")
+    add("--service", metavar="URL", help="use that service's tune bank; AOE_TOKEN is its token")
+    add(
+        "--json",
+        nargs="?",
+        const=True,
+        metavar="FILE",
+        help="print JSON; in mode 1, the file to write",
     )
-    common.add_json_flag(parser)
+    add(
+        "--mode",
+        default="0",
+        help="0 compiles, 1 writes --om as JSON, 3 only checks, 6 describes --om",
+    )
+    add("--om", metavar="FILE", help="a compiled model; in mode 1 with --framework, a source model")
+    add("--check_report", metavar="FILE", help="where to write which operators are supported")
+    add("--op_bank_path", metavar="FOLDER", help="the bank, unless TUNE_BANK_PATH is set")
+    add("--mdl_bank_path", metavar="FOLDER", help="the bank that has the formats and cuts")
+    add("--debug_dir", type=Path, metavar="FOLDER", help="where op_debug_level writes")
+    add_cann_flags(parser)
 
 
 def run(arguments: Namespace) -> int:
-    output = common.compiled_path(arguments.output)
-    options = common.options_from(arguments)
-    if arguments.service is None:
-        model = compile_model(arguments.model, options)
-    else:
+    mode, options = _mode(arguments), with_bypass_applied(common.options_from(arguments))
+    with process_log(options.log, sys.stderr if arguments.json else None):
+        if mode:
+            from aoe.cli import compile_modes
+
+            return compile_modes.run(mode, arguments, options)
+        return _compile_all(arguments, options)
+
+
+def _mode(arguments: Namespace) -> int:
+    if arguments.mode.strip() not in ("0", "1", "3", "6"):
+        fix = "Use 0 (compile), 1 (to JSON), 3 (check) or 6 (describe)."
+        raise option_error("mode", f"There is no mode '{arguments.mode}' here. {fix}", "E10001")
+    mode = int(arguments.mode)
+    for name, modes in _FLAGS_OF_MODES.items():
+        if getattr(arguments, name) and mode not in modes:
+            raise option_error(name, f"--{name} is not for mode {mode}. Drop it.", "E10047")
+    if isinstance(arguments.json, str) and mode != 1:
+        raise option_error("json", "--json takes a file only in mode 1. Drop the value.", "E10047")
+    if arguments.service and (arguments.op_bank_path or arguments.mdl_bank_path):
+        raise option_error("service", "--service names the bank. Drop the bank's paths.", "E10047")
+    return mode
+
+
+def _compile_all(arguments: Namespace, options: TuningOption) -> int:
+    from aoe.sources import SeveralSources
+
+    require_one_source(arguments.model, options)
+    if options.output is None:
+        raise option_error("output", "--output is required. Name the file to write.", "E10007")
+    if arguments.debug_dir and not options.op_debug_level:
+        common.print_error("warning: Without --op_debug_level, nothing is written to --debug_dir.")
+    if not has_several_models(options):
+        summary = _compile(arguments.model, Path(arguments.model).name, options, arguments)
+        (common.print_json if arguments.json else _print_summary)(summary)
+        return 0
+    sources, summaries, status = SeveralSources(options), [], 0
+    for name in sources.names:
+        try:
+            file, own_options = sources.read(name)
+            summaries.append({"model": name} | _compile(file, name, own_options, arguments))
+            if not arguments.json:
+                _print_summary(summaries[-1])
+        except InputError as error:
+            summaries.append({"model": name, "error": str(error)})
+            status = common.report_error(error, name)
+    sources.warn_of_unused_shapes()
+    if arguments.json:
+        common.print_json({"models": summaries})
+    return status
+
+
+def _compile(
+    model: ModelSource, name: str, options: TuningOption, arguments: Namespace
+) -> dict[str, Any]:
+    from aoe.bank import open_bank
+    from aoe.compiled import summary_of
+    from aoe.compiler import compile_model
+
+    output_path(options, name)  # A bad one is refused before the work, not after.
+    if arguments.check_report:
+        from aoe.cli.compile_modes import write_check_report
+
+        write_check_report(model, options, Path(arguments.check_report))
+    if arguments.service is not None:
         from aoe.client import Client
+        from aoe.client.remote_bank import compile_with_service
 
         with Client(arguments.service) as client:
-            model = client.compile(arguments.model, options)
-    model.save(output)
-    summary = summary_of(model, output)
-    if arguments.explain:
-        summary["bank"]["reasons"] = _misses(model)
-    if arguments.json:
-        common.print_json(summary)
+            compiled = compile_with_service(client, model, options)
     else:
-        _print_summary(summary)
-    return 0
+        folder = environment.bank_folder(arguments.op_bank_path)
+        graphs = Path(arguments.mdl_bank_path).expanduser() if arguments.mdl_bank_path else folder
+        with open_bank(folder) as bank, open_bank(graphs) as graph_bank:
+            compiled = compile_model(model, options, bank, graph_bank)
+    summary = summary_of(compiled, write_outputs(compiled, options, name, arguments.debug_dir))
+    if arguments.explain:
+        summary["bank"]["reasons"] = _misses(compiled)
+    return summary
 
 
 def _misses(model: CompiledModel) -> list[dict[str, str]]:
     return [
         {"name": kernel.name, "type": kernel.type, "reason": miss}
-        for kernel in model.build.plan.kernels
-        if (miss := model.build.choices[kernel.workload.key].miss)
+        | ({"gear": each.gear} if each.gear else {})
+        for each in model.gears
+        for kernel in each.build.plan.kernels
+        if (miss := each.build.choices[kernel.workload.key].miss)
     ]
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
-    timing, bank = summary["timing"], summary["bank"]
+    timing, bank, gears = summary["timing"], summary["bank"], summary["gears"]
     common.print_text(
         f"Wrote {summary['output']} for {summary['target']}: "
-        f"{summary['latency_us']:,.1f} us an inference ({timing})."
+        f"{summary['latency_us']:,.1f} us an inference ({timing}){' in its largest gear' * bool(gears)}."
     )
+    if gears:
+        common.print_table(
+            ["gear", f"us ({timing})"], ((g["gear"], f"{g['latency_us']:,.1f}") for g in gears)
+        )
     memory = {
         name: f"{nbytes / 2**20:,.1f} MiB" for name, nbytes in summary["memory_bytes"].items()
     }
@@ -74,7 +170,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
         line += "" if "reasons" in bank else " --explain gives each reason."
     common.print_text(line)
     if reasons := bank.get("reasons"):
-        common.print_table(["missed", "type", "reason"], (r.values() for r in reasons), left=3)
+        headers = ["missed", "type", "reason", *["gear"] * bool(gears)]
+        common.print_table(headers, (r.values() for r in reasons), left=4)
     if host := summary["host_operators"]:
         rows = ((op["name"], op["type"], f"{op['us']:,.1f}", f"{op['share']:.1%}") for op in host)
         common.print_table(["on the host", "type", f"us ({timing})", "share"], rows, left=2)

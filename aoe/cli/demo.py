@@ -11,7 +11,8 @@ from aoe.demo_model import resnet50
 from aoe.errors import AoeError
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import target_of
-from aoe.pipeline import compile_model
+from aoe.compiler import compile_model
+from aoe.files import printable
 from aoe.verify import verify_model
 
 
@@ -42,4 +43,4 @@ def run(arguments: Namespace) -> int:
 
 
 def _announce(step: str) -> None:
-    print(common.printable(step), flush=True)
+    print(printable(step), flush=True)

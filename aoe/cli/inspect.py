@@ -10,13 +10,13 @@ from aoe.inspection import Inspection, inspect_model
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="the ONNX model")
-    common.add_option_flags(parser, ["input_shape"])
+    parser.add_argument("model", metavar="MODEL", help="the model")
+    common.add_option_flags(parser, ["input_shape", "framework", "weight", "op_name_map"])
     common.add_json_flag(parser)
 
 
 def run(arguments: Namespace) -> int:
-    inspection = inspect_model(arguments.model, common.options_from(arguments).input_shape)
+    inspection = inspect_model(arguments.model, common.options_from(arguments))
     if arguments.json:
         common.print_json(inspection.to_json())
     else:

@@ -12,6 +12,7 @@ from aoe.cli.tune import print_report, progress_bar
 from aoe.client.client import DEFAULT_URL, Client, require_success
 from aoe.errors import InputError
 from aoe.job_status import Job, State
+from aoe.outputs import compiled_path
 from aoe.report import report_from_json
 
 _LISTED = 20
@@ -66,11 +67,11 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def follow(client: Client, id: str, *, as_json: bool) -> None:
+def follow(client: Client, id: str, *, as_json: bool, shows_progress: bool = True) -> None:
     """Raises unless the job succeeds."""
     note = None
     try:
-        with progress_bar() as on_progress:
+        with progress_bar(is_wanted=shows_progress) as on_progress:
             for job in client.watch(id):
                 on_progress(job.progress.done, job.progress.total)
                 if job.note not in (note, None):
@@ -133,8 +134,15 @@ def _delete(client: Client, arguments: Namespace) -> None:
 
 
 def _download(client: Client, arguments: Namespace) -> None:
-    client.download(arguments.id, output := common.compiled_path(arguments.output))
+    client.download(
+        arguments.id, output := _download_path(client.job(arguments.id), arguments.output)
+    )
     _report(arguments, {"output": output}, f"Wrote {output}.")
+
+
+def _download_path(job: Job, given: str) -> str:
+    is_archive = job.model is None
+    return given.removesuffix(".tar") + ".tar" if is_archive else compiled_path(given)
 
 
 def _report(arguments: Namespace, document: object, text: str) -> None:

@@ -7,6 +7,8 @@ from aoe import tensor_files
 from aoe.cli import common
 from aoe.compiled import CompiledModel, load
 from aoe.errors import InputError
+from aoe.feeding import gear_and_inputs
+from aoe.files import make_folder
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -33,28 +35,43 @@ def add_input_flag(parser: ArgumentParser) -> None:
         metavar="PATH",
         help="a .npz keyed by input name, or a folder; or a .npy or raw .bin, once for each input",
     )
+    parser.add_argument(
+        "--aipp", metavar="FILE", help="for dynamic AIPP: this run's aipp_op blocks"
+    )
 
 
 def run(arguments: Namespace) -> int:
     model = load(arguments.compiled)
     inferences = _inferences(model, arguments.input, arguments.output)
+    used = []
     for sources, destination in inferences:
-        inputs = tensor_files.read_inputs(sources, model.inputs)
+        inputs = tensor_files.read_inputs(sources, model)
         try:
-            outputs = model.run(inputs)
+            used.append(
+                gear := model.gears[gear_and_inputs(model.builds, inputs, arguments.aipp)[0]]
+            )
+            outputs = gear.run(inputs, arguments.aipp)
         except InputError as error:
             raise InputError(f"{sources[0]}: {error}" if len(sources) == 1 else error) from None
         tensor_files.write_outputs(destination, outputs)
 
+    latencies = {gear.gear: gear.latency_us for gear in dict.fromkeys(used)}
     if arguments.json:
-        written = [str(destination) for _, destination in inferences]
         common.print_json(
-            {"outputs": written, "timing": model.timing, "latency_us": model.latency_us}
+            {
+                "outputs": [str(destination) for _, destination in inferences],
+                "timing": model.timing,
+                "latency_us": max(latencies.values()),
+            }
+            | ({"gears": [gear.gear for gear in used]} if model.gear else {})
         )
     else:
+        times = " or ".join(
+            f"{us:,.1f} us" + f" in gear {g}" * bool(g) for g, us in latencies.items()
+        )
         common.print_text(
             f"Wrote {arguments.output}: {len(inferences)} inference(s) of "
-            f"{model.latency_us:,.1f} us on {model.build.target.name} ({model.timing})."
+            f"{times} on {model.build.target.name} ({model.timing})."
         )
     return 0
 
@@ -73,5 +90,5 @@ def _inferences(
         if len(samples) == 1:
             return [(samples, output)]
         raise InputError(f"{sources[0]} holds {len(samples)} samples. Name a folder as the output.")
-    tensor_files.make_folder(output)
+    make_folder(output)
     return [([sample], output / f"{sample.stem}.npz") for sample in samples]

@@ -14,8 +14,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aoe.cli import common
+from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import AoeError
-from aoe.options import TuningOption
+from aoe.options import TuningOption, require_one_source, with_bypass_applied
+from aoe.process_log import process_log
 from aoe.report import TuningReport
 
 if TYPE_CHECKING:
@@ -26,17 +28,25 @@ _ROWS_SHOWN = 8
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--model", "-m", metavar="FILE", help="the ONNX model")
-    source.add_argument("--model_path", metavar="FOLDER", help="a folder of them")
+    parser.add_argument("--model", "-m", metavar="FILE", help="the model")
     common.add_option_flags(parser, TuningOption.model_fields)
+    parser.add_argument(
+        "--debug_dir", type=Path, metavar="FOLDER", help="where op_debug_level writes"
+    )
+    add_progress_flag(parser)
     common.add_json_flag(parser)
+    add_cann_flags(parser)
+
+
+def add_progress_flag(parser: ArgumentParser) -> None:
+    parser.add_argument("--progress_bar", type=str.lower, choices=("on", "off"), default="on")
 
 
 def run(arguments: Namespace) -> int:
-    started, options = time.time(), common.options_from(arguments)
+    started, options = time.time(), with_bypass_applied(common.options_from(arguments))
     try:
-        results = _tune(arguments, options, started)
+        with process_log(options.log, sys.stderr if arguments.json else None):
+            results = _tune(arguments, options, started)
     except KeyboardInterrupt:
         resume = _resuming(arguments.words)
         raise KeyboardInterrupt(f"What was finished is kept. To resume:\n  {resume}") from None
@@ -53,12 +63,25 @@ def run(arguments: Namespace) -> int:
         for position, report in enumerate(reports):
             print("\n" * bool(position), end="")
             print_report(report)
+        if not errors:
+            _print_closing_lines(reports, time.time() - started)
     if any(report.left for report in reports):
         finish = _resuming(_without_budget(arguments.words))
         common.print_error(f"The time budget ran out. To finish:\n  {finish}")
-    for name, error in errors.items():
-        common.print_error(f"error: {name}: {error}")
-    return min((error.exit_status for error in errors.values()), default=0)
+    return min((common.report_error(error, name) for name, error in errors.items()), default=0)
+
+
+def _print_closing_lines(reports: Sequence[TuningReport], seconds: float) -> None:
+    """Scripts for CANN's AOE look for these, and take the last to mean success."""
+    from aoe.job.result_files import improvement
+
+    print()
+    for report in (report for report in reports if report.tuned_us < report.default_us):
+        gain = improvement(report.default_us, report.tuned_us)
+        common.print_text(
+            f"<{report.model}> process finished. Performance improved by {gain} ({report.timing})"
+        )
+    print(f"[Aoe]Aoe process finished,cost time {seconds:.0f}s.")
 
 
 def _resuming(words: Sequence[str]) -> str:
@@ -76,12 +99,21 @@ def _without_budget(words: Sequence[str]) -> list[str]:
 def _tune(
     arguments: Namespace, options: TuningOption, started: float
 ) -> Mapping[str, TuningReport | AoeError]:
-    from aoe.job.tuning import Setting, tune_folder, tune_model
+    from aoe.job.result_files import ResultFiles
+    from aoe.job.tuning import Setting, tune_model, tune_several
 
-    with progress_bar() as on_progress:
-        setting = Setting(on_progress=on_progress, started=started)
+    require_one_source(arguments.model, options)
+    if arguments.debug_dir and not options.op_debug_level:
+        common.print_error("warning: Without --op_debug_level, nothing is written to --debug_dir.")
+    with progress_bar(is_wanted=arguments.progress_bar == "on") as on_progress:
+        setting = Setting(
+            on_progress=on_progress,
+            started=started,
+            on_model=ResultFiles(options).record,
+            debug_dir=arguments.debug_dir,
+        )
         if arguments.model is None:
-            return tune_folder(Path(arguments.model_path), options, setting)
+            return tune_several(options, setting)
         return {arguments.model: tune_model(arguments.model, options, setting)}
 
 
@@ -94,9 +126,9 @@ def tune_with_progress(model: ModelSource, options: TuningOption, folder: Path) 
 
 
 @contextmanager
-def progress_bar() -> Iterator[OnProgress]:
+def progress_bar(*, is_wanted: bool = True) -> Iterator[OnProgress]:
     """A bar, if there is a terminal to show it on."""
-    if not sys.stderr.isatty():
+    if not (is_wanted and sys.stderr.isatty()):
         yield lambda done, total: None
         return
 
@@ -121,6 +153,10 @@ def print_report(report: TuningReport) -> None:
     ]
     for label, time_us, remark in times:
         common.print_text(f"  {label:7}{time_us:12,.1f} us {report.timing}   {remark}")
+    if report.gears:
+        common.print_text(f"\nThose are the largest gear's. Each gear ({report.timing} us):")
+        figures = ((g.gear, f"{g.default_us:,.1f}", f"{g.tuned_us:,.1f}") for g in report.gears)
+        common.print_table(["gear", "before", "after"], figures)
     costliest = sorted(report.operators, key=lambda op: -op.tuned_us)[:_ROWS_SHOWN]
     if costliest:
         common.print_text(f"\nThe costliest operators ({report.timing} us):")
@@ -138,6 +174,8 @@ def print_report(report: TuningReport) -> None:
     if report.left:
         names = "\n  ".join(report.left[:_ROWS_SHOWN] + ["..."] * (len(report.left) > _ROWS_SHOWN))
         common.print_text(f"\n{len(report.left)} task(s) are left:\n  {names}")
+    if report.output:
+        common.print_text(f"\nWrote {report.output}.")
 
 
 def _sum_of(sizes: list[int]) -> str:

@@ -1,6 +1,7 @@
 """`aoe verify`."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 
 from aoe.cli import common
 from aoe.cli.run import add_input_flag
@@ -13,21 +14,30 @@ from aoe.verify import Verification, verify_model
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("compiled", metavar="FILE.aoem", help="the compiled model")
     common.add_model_flag(parser)
+    common.add_option_flags(parser, ["weight", "op_name_map"])
     add_input_flag(parser)
     common.add_json_flag(parser)
 
 
 def run(arguments: Namespace) -> int:
     compiled = load(arguments.compiled)
-    inputs = read_inputs(arguments.input, compiled.inputs) if arguments.input else None
-    verification = verify_model(compiled, arguments.model, inputs)
+    inputs = read_inputs(arguments.input, compiled) if arguments.input else None
+    reading = common.options_from(arguments)
+    verification = verify_model(compiled, arguments.model, inputs, arguments.aipp, reading)
     if arguments.json:
         common.print_json(verification.to_json())
     if verification.failure:
-        raise AoeError(verification.failure)
+        raise AoeError(verification.failure + _advice(verification.keep_dtype))
     if not arguments.json:
         common.print_text(describe_pass(verification))
     return 0
+
+
+def _advice(names: Sequence[str] | None) -> str:
+    if not names:
+        return ""
+    lines = "\n".join(names)
+    return f" It passes when compiled with --keep_dtype FILE, where FILE has these lines:\n{lines}"
 
 
 def describe_pass(verification: Verification) -> str:

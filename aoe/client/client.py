@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import os
 import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import replace
 from math import inf
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from urllib.parse import quote
 
@@ -18,11 +17,19 @@ from pydantic import ValidationError
 
 from aoe import environment
 from aoe.client.connection import Connection, Patience
-from aoe.client.local_files import files_of, open_file
+from aoe.client.downloads import save_outputs
+from aoe.client.local_files import files_of, open_file, side_files_of
 from aoe.errors import InputError, ServiceError
 from aoe.files import replacing
 from aoe.job_status import Job, State
-from aoe.options import TuningOption, changed, merged, merged_for_compiling, named_files, target_of
+from aoe.options import (
+    TuningOption,
+    changed,
+    merged,
+    merged_for_compiling,
+    require_one_source,
+    with_bypass_applied,
+)
 from aoe.report import TuningReport, report_from_json
 
 if TYPE_CHECKING:
@@ -55,20 +62,19 @@ class Client:
     def close(self) -> None:
         self._service.close()
 
-    def submit(self, model: ModelSource, options: TuningOption | None = None, **fields: Any) -> Job:
+    def submit(
+        self, model: ModelSource | None = None, options: TuningOption | None = None, **fields: Any
+    ) -> Job:
         """Upload a model, its external data and its side files, and start a job that tunes it.
 
         Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
         """
-        options = merged(options, fields)
-        if "soc_version" in named_files(options):
-            target_of(options)  # A misspelt preset is better explained than as a missing file.
-        side_files = {
-            name: self._upload({Path(path).name: Path(path).expanduser()})
-            for name, path in named_files(options).items()
-        }
-        with files_of(model) as files:
-            body = {"model": self._upload(files), "options": changed(options) | side_files}
+        require_one_source(model, options := merged(options, fields))
+        side_files = {name: self._upload(files) for name, files in side_files_of(options).items()}
+        body: dict[str, Any] = {"options": changed(options) | side_files}
+        if model is not None:
+            with files_of(model) as files:
+                body["model"] = self._upload(files)
         headers, patience = {"Idempotency-Key": secrets.token_hex(16)}, Patience(_PATIENCE_SECONDS)
         while True:
             with patience.waiting_out_failure():
@@ -149,32 +155,25 @@ class Client:
     def tune(
         self, model: ModelSource, options: TuningOption | None = None, **fields: Any
     ) -> TuningReport:
-        """As `aoe.tune`, but on the service."""
-        job = self.wait(self.submit(model, options, **fields))
-        require_success(job)
-        return report_from_json(self.result(job)["models"][0])
+        """As `aoe.tune` of one model, but on the service."""
+        require_success(job := self.wait(self.submit(model, options := merged(options, fields))))
+        report = report_from_json(self.result(job)["models"][0])
+        return replace(report, output=save_outputs(self, job, options))
 
     def compile(
         self, model: ModelSource, options: TuningOption | None = None, **fields: Any
     ) -> CompiledModel:
-        """As `aoe.compile`, but with the service's bank. The model stays on this machine."""
-        from aoe.bank import open_bank
-        from aoe.knowledge_bank.errors import RecordError
-        from aoe.knowledge_bank.exchange import read_lines
-        from aoe.pipeline import compile_model
+        """As `aoe.compile` of one model, but with the service's bank. Nothing is uploaded."""
+        from aoe.client.remote_bank import compile_with_service
+        from aoe.outputs import write_outputs
+        from aoe.process_log import process_log
 
-        options = merged_for_compiling(options, fields)
-        query = {"target": target_of(options).name}
-        with self._service.stream("GET", "/v1/bank/export", params=query) as response:
-            export = io.BufferedReader(io.BytesIO(response.read()))
-        try:
-            # These come unchecked, so the compile checks and prices each one that it uses.
-            records = [record for _, record in read_lines(export)]
-        except RecordError as error:
-            raise ServiceError(f"Cannot read the bank of {self._service.url}: {error}.") from None
-        with TemporaryDirectory(prefix="aoe-bank-") as folder, open_bank(Path(folder)) as bank:
-            bank.offer(records, lambda record, rival: True)
-            return compile_model(model, options, bank)
+        options = with_bypass_applied(merged_for_compiling(options, fields))
+        require_one_source(model, options)
+        with process_log(options.log):
+            compiled = compile_with_service(self, model, options)
+            write_outputs(compiled, options, "")
+        return compiled
 
     def _upload(self, files: dict[str, Path]) -> str:
         with ExitStack() as stack:

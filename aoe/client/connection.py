@@ -79,7 +79,7 @@ class Connection:
             detail, field = f"{self.url} answered {status}. Check the URL, and its log.", None
             status = status if status in _GOING_OR_COMING else 500
         if status in _BAD_INPUT:
-            return option_error(field, detail)
+            return option_error(field, detail, response.json().get("code"))
         return (UnavailableError if status in _GOING_OR_COMING else ServiceError)(detail)
 
 

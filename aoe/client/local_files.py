@@ -11,6 +11,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, BinaryIO
 
 from aoe.errors import InputError
+from aoe.options import TuningOption, named_files, target_of
 
 if TYPE_CHECKING:
     from aoe.importer import ModelSource
@@ -21,6 +22,25 @@ def open_file(path: Path) -> BinaryIO:
         return path.open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def side_files_of(options: TuningOption) -> dict[str, dict[str, Path]]:
+    """For each option that names a file or a folder, what to upload."""
+    named = {option: Path(path).expanduser() for option, path in named_files(options).items()}
+    if "soc_version" in named:
+        target_of(options)  # A misspelt preset is better explained than as a missing file.
+    uploads = {option: {path.name: path} for option, path in named.items()}
+    if options.model_path:
+        from aoe.sources import models_in
+
+        files = {
+            n: p for model in models_in(options) for n, p in _with_external_data(model).items()
+        }
+        weights = (path.with_suffix(".caffemodel") for path in files.values())
+        files |= {path.name: path for path in weights if path.is_file()}
+        # A single file would be stored without its name, and so not be a folder.
+        uploads["model_path"] = files | ({".empty": Path(os.devnull)} if len(files) == 1 else {})
+    return uploads
 
 
 @contextmanager
@@ -40,6 +60,8 @@ def files_of(model: ModelSource) -> Iterator[dict[str, Path]]:
 
 def _with_external_data(path: Path) -> dict[str, Path]:
     # Parsing a model takes longer than sending it, and few have external data.
+    if path.suffix.lower() in (".pb", ".prototxt") and path.is_file():
+        return {path.name: path}
     if path.is_file() and path.stat().st_size:
         with open_file(path) as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             if data.find(b"\n\x08location") < 0:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from aoe.errors import InputError
+from aoe.errors import InputError, option_error
 from aoe.importer.tensors import dtype_name
 from aoe.kernels.formats import Shape
 
@@ -58,9 +58,11 @@ def fixed_types(
     check_shapes(inputs, given)
     if unfixed := [each for each in inputs if each.is_unfixed and each.name not in given]:
         listed = ", ".join(f"{each.name!r} {describe_shape(each.dimensions)}" for each in unfixed)
-        raise InputError(
+        raise option_error(
+            "input_shape",
             f"The model leaves dimensions unfixed: {listed}. Give the sizes that you will run, "
-            f"for example {input_shape_flag(example_shapes(inputs, given))}"
+            f"for example {input_shape_flag(example_shapes(inputs, given))}",
+            "E11005",
         )
     return {
         each.name: onnx.helper.make_tensor_type_proto(
@@ -79,9 +81,11 @@ def check_shapes(inputs: Sequence[ModelInput], given: Mapping[str, Shape]) -> No
             raise _unknown_input(name, list(tensors))
         axes = tensors[name].dimensions
         if problem := _mismatch(axes, shape):
-            raise InputError(
+            raise option_error(
+                "input_shape",
                 f"input_shape gives {name!r} the shape {list(shape)}, but {problem}. "
-                f"Give a shape that fits the model's: {describe_shape(axes)}."
+                f"Give a shape that fits the model's: {describe_shape(axes)}.",
+                "E10049" if axes is not None and len(axes) != len(shape) else "E10050",
             )
 
 
@@ -115,10 +119,12 @@ def _example(axes: Sequence[int | str], sizes: Mapping[int | str, int]) -> Shape
 
 def _unknown_input(name: str, names: Sequence[str]) -> InputError:
     nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
-    return InputError(
+    return option_error(
+        "input_shape",
         f"input_shape names {name!r}, which is not an input of the model. "
         f"Its inputs are: {', '.join(map(repr, names)) or 'none'}."
-        + (f" Did you mean {nearest[0]!r}?" if nearest else "")
+        + (f" Did you mean {nearest[0]!r}?" if nearest else ""),
+        "E10016",
     )
 
 

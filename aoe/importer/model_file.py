@@ -30,6 +30,8 @@ class ModelFile:
     """Where external weights are; None for a model that came from memory."""
     usual_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """For inputs whose sizes are open, those to take if the user gives none."""
+    framework: int | None = None
+    """What it was read from, once `sources.read_source` has applied the options to it."""
 
     @property
     def opsets(self) -> dict[str, int]:

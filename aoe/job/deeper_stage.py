@@ -34,7 +34,7 @@ def search_deeper(
         searches.append(
             Search(workload, target.description, tuple(seeds), tasks.deadline, trials, seed, file)
         )
-    tasks.tally.seen.update(search.workload.key for search in searches)
+    tasks.tally.see(search.workload.key for search in searches)
     tasks.run(searches, kernels)
 
 

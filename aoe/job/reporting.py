@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 
 from aoe.bank import Prices
 from aoe.job.tasks import Tally
 from aoe.kernels.plan import Plan
 from aoe.pricing import PlanTime, price_plan, roofline_us
-from aoe.report import GroupReport, OperatorReport, Source, TaskCounts, TuningReport
+from aoe.report import GearReport, GroupReport, OperatorReport, Source, TaskCounts, TuningReport
 from aoe.variants import Variant
 
 
@@ -25,15 +27,32 @@ def report_on(name: str, plain: Plan, best: Variant, prices: Prices, tally: Tall
         tuned_us=after.total_us,
         bound_us=roofline_us(plain, target),
         evaluations=tally.evaluations,
-        tasks=TaskCounts(
-            len(tally.seen), len(tally.run), len(tally.seen - tally.run - set(tally.left))
-        ),
+        tasks=_counts(tally),
         operators=_operators(before, after, prices, tally),
         groups=[
             GroupReport(steps[cut.start].name, steps[cut.stop - 1].name, cut.axis, list(cut.sizes))
             for cut in best.cuts
         ],
         left=list(tally.left.values()),
+    )
+
+
+def over_gears(reports: Mapping[str | None, TuningReport], tally: Tally) -> TuningReport:
+    """By gear, the largest last."""
+    return replace(
+        list(reports.values())[-1],
+        evaluations=tally.evaluations,
+        tasks=_counts(tally),
+        left=list(tally.left.values()),
+        gears=[
+            GearReport(g, r.default_us, r.tuned_us, r.bound_us) for g, r in reports.items() if g
+        ],
+    )
+
+
+def _counts(tally: Tally) -> TaskCounts:
+    return TaskCounts(
+        len(tally.seen), len(tally.run), len(tally.seen - tally.run - set(tally.left))
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -25,7 +26,7 @@ from aoe.bank import (
 from aoe.errors import TuningError
 from aoe.job.checkpoint import Notes
 from aoe.job.runner import Runner
-from aoe.job.search import Outcome, Search
+from aoe.job.search import Search
 from aoe.job.workers import Failure
 from aoe.kernels.errors import KernelError
 from aoe.kernels.graph import Origin
@@ -42,6 +43,8 @@ OnProgress = Callable[[int, int], None]
 
 _FAILURES_SHOWN = 10
 
+_log = logging.getLogger("aoe")
+
 
 @dataclass
 class Tally:
@@ -52,11 +55,21 @@ class Tally:
     left: dict[str, str] = field(default_factory=dict)
     """With a name for people."""
     evaluations: int = 0
+    found: dict[str, tuple[Origin, float | None]] = field(default_factory=dict)
+    """Each workload's first node, and the cost that the bank had for it before this job."""
+    failed: list[str] = field(default_factory=list)
+    earlier: dict[str, int] = field(default_factory=dict)
+    """The evaluations of searches that the job made before it was taken up again."""
 
-    def add_run(self, key: str, outcome: Outcome = None) -> None:
-        self.seen.add(key)
+    def see(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.seen.add(key)
+            if key in self.earlier:
+                self.add_run(key, self.earlier.pop(key))
+
+    def add_run(self, key: str, evaluations: int = 0) -> None:
         self.run.add(key)
-        self.evaluations += outcome.evaluations if isinstance(outcome, Tuned) else 0
+        self.evaluations += evaluations
 
 
 @dataclass
@@ -77,7 +90,7 @@ class Tasks:
     def search_graph(self, subject: dict[str, Any], search: Callable[[], Record]) -> None:
         """See that the bank has a record that answers `subject`, unless time runs out."""
         bank, target, key = self.prices.bank, self.prices.target, digest(subject)
-        self.tally.seen.add(key)
+        self.tally.see([key])
         held = graph_records.find(bank, target, subject)
         if noted := self.checkpoint.entries.get(key):
             record = Record.model_validate(noted | {"checked": True})
@@ -121,8 +134,13 @@ class Tasks:
         """The workloads to search to this depth, costliest first, with their banked schedules."""
         target = self.prices.target
         workloads = self._costliest_first(kernels)
-        self.tally.seen.update(workload.key for workload in workloads)
+        self.tally.see(workload.key for workload in workloads)
         records = find_records(self.prices.bank, target, (w.key for w in workloads))
+        for kernel in kernels:
+            held = records.get(kernel.workload.key)
+            self.tally.found.setdefault(
+                kernel.workload.key, (kernel.origins[0], held and held.cost_us)
+            )
         pending = []
         for workload in workloads:
             record, seeds = records.get(workload.key), []
@@ -161,12 +179,14 @@ class Tasks:
                 )
                 if isinstance(result, Failure):
                     failures[f"'{node.name}' ({node.type})"] = result.reason
+                    self.tally.failed.append(node.name)
                 elif search.is_finished_by(result):
                     self.checkpoint.note(search.key, asdict(result))
                 else:
                     self.tally.left[key] = f"{node.name} ({search.workload.describe()})"
                 if isinstance(result, Tuned):
-                    self.tally.add_run(key, result)
+                    self.tally.add_run(key, result.evaluations)
+                    _log.debug("Searched '%s' in %d evaluations.", node.name, result.evaluations)
                     commit(self.prices, search.workload, result, held)
                 self._advance()
         if failures:

@@ -10,10 +10,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from aoe.kernels.graph import Graph, HostProgram, Node, Origin, Value
-from aoe.kernels.primitives import Map, Primitive, Reduce, Reshape
+from aoe.kernels.primitives import Conv, Map, MatMul, Primitive, Reduce, Reshape
 from aoe.kernels.target import Target
 from aoe.kernels.workload import Step, TensorType, Workload
-from aoe.passes import precision
+from aoe.passes.dtypes import Dtypes
+from aoe.side_files.fusion_switches import Switches
+
+_CONV_FUSION = ("ConvFusion", "TbeConvCommonRules0FusionPass", "TbeConvDoubleInFusionPass")
+_MATMUL_FUSION = (
+    "MatMulFusion",
+    "TbeMatmulElemwiseFusionPass",
+    "TbeBatchMatMulElementWiseFusionPass",
+)
+_VECTOR_FUSION = ("VectorFusion", "TbeEltwiseFusionPass", "AutomaticUbFusion")
+FUSION_NAMES = (*_CONV_FUSION, *_MATMUL_FUSION, *_VECTOR_FUSION)
+"""For a `fusion_switch_file`: ours, then Ascend's."""
 
 _MOST_STEPS = 32
 """Bounds the look-ahead, which keeps fusion linear in the size of the graph."""
@@ -36,7 +47,7 @@ class Group:
         return tuple(dict.fromkeys(origin for node in self.nodes for origin in node.origins))
 
 
-def fuse(graph: Graph, target: Target) -> list[Group | Node]:
+def fuse(graph: Graph, target: Target, dtypes: Dtypes, switches: Switches) -> list[Group | Node]:
     """Kernels in running order, among the nodes that are none: reshapes and host operators."""
     growth = _Growth(graph)
     by_last_node: dict[Node, Group | Node] = {}
@@ -44,14 +55,26 @@ def fuse(graph: Graph, target: Target) -> list[Group | Node]:
         if isinstance(node.operation, HostProgram | Reshape):
             by_last_node[node] = node
         elif node in growth.free:
-            group = _group_of([node])
-            for larger in map(_group_of, growth.from_head(node)):
-                if not target.fuses(larger.workload):
+            group, may_join_others = (
+                _group_of([node], dtypes),
+                switches.allows_fusion(*_names(node)),
+            )
+            for nodes in growth.from_head(node):
+                # With its fusion off, a kernel still takes in the other steps of its own node.
+                if not may_join_others and any(each.origins != node.origins for each in nodes):
+                    break
+                if not target.fuses((larger := _group_of(nodes, dtypes)).workload):
                     break
                 group = larger
             growth.free.difference_update(group.nodes)
             by_last_node[group.nodes[-1]] = group
     return [by_last_node[node] for node in graph.nodes if node in by_last_node]
+
+
+def _names(head: Node) -> tuple[str, ...]:
+    if isinstance(head.operation, Conv):
+        return _CONV_FUSION
+    return _MATMUL_FUSION if isinstance(head.operation, MatMul) else _VECTOR_FUSION
 
 
 class _Growth:
@@ -76,7 +99,7 @@ class _Growth:
                 yield nodes
 
 
-def _group_of(nodes: Sequence[Node]) -> Group:
+def _group_of(nodes: Sequence[Node], dtypes: Dtypes) -> Group:
     """Inputs are numbered in order of use, so that equal layers get equal workloads."""
     results = {node.output: position for position, node in enumerate(nodes)}
     inputs: dict[object, tuple[Value, TensorType]] = {}
@@ -89,21 +112,16 @@ def _group_of(nodes: Sequence[Node]) -> Group:
             is_shared = isinstance(node.operation, Map | Reduce) and not is_scalar
             key = value if is_shared or value in results else (node, position)
             keys[-1].append(key)
-            if value not in results:
-                inputs.setdefault(key, (value, _register(value) if is_scalar else _tensor(value)))
+            if is_scalar:
+                inputs[key] = value, TensorType((), dtypes.register(value, nodes), place="register")
+            elif value not in results and key not in inputs:
+                inputs[key] = value, TensorType(value.shape, dtypes.operand(value, node, nodes))
 
     number = {key: position for position, key in enumerate([*inputs, *results])}
     steps = []
-    for node, arguments, dtype in zip(nodes, keys, precision.step_dtypes(nodes), strict=True):
+    for node, arguments, dtype in zip(nodes, keys, dtypes.steps(nodes), strict=True):
         assert isinstance(node.operation, Primitive)
         steps.append(Step(node.operation, tuple(number[key] for key in arguments), dtype))
     values, types = zip(*inputs.values(), strict=True)
-    return Group(tuple(nodes), values, Workload(types, tuple(steps), _tensor(nodes[-1].output)))
-
-
-def _tensor(value: Value) -> TensorType:
-    return TensorType(value.shape, precision.stored_dtype(value))
-
-
-def _register(value: Value) -> TensorType:
-    return TensorType((), precision.register_dtype(value), place="register")
+    result = TensorType(nodes[-1].output.shape, dtypes.stored(nodes[-1].output))
+    return Group(tuple(nodes), values, Workload(types, tuple(steps), result))

@@ -1,37 +1,140 @@
-"""Element types on the chip: float16 in memory, float32 wherever numbers are summed."""
+"""How precisely each of the user's nodes is computed. `dtypes.py` turns that into element types."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
+from collections import defaultdict
+from enum import IntEnum
+from typing import Literal, TypeAlias
+
+from pydantic import BaseModel, ConfigDict
+
+from aoe.kernels.elementwise import FUNCTIONS
 from aoe.kernels.formats import is_float
-from aoe.kernels.graph import Node, Value
-from aoe.kernels.primitives import Conv, Map, MatMul, Reduce, Window
+from aoe.kernels.graph import Graph, Node, Origin, Value
+from aoe.kernels.primitives import Conv, Map, MatMul, Move
+from aoe.operator_names import Selection, onnx_types
+from aoe.options.fields import PrecisionMode
+
+Origins: TypeAlias = tuple[Origin, ...]
+Colour: TypeAlias = Literal["white", "black", "gray"]
+
+_BLACK_TYPES = frozenset(
+    "cumsum exp log logsoftmax pow reciprocal reducel1 reducel2 reducelogsum reducelogsumexp "
+    "reducemean reduceprod reducesum reducesumsquare softmax softplus sqrt".split()
+)
+"""Under mixed precision. Convolutions and matrix products are white, and all others gray."""
 
 
-def stored_dtype(value: Value) -> str:
-    """The type of a weight, or of a tensor between two kernels."""
-    return _as("float16", value)
+class Level(IntEnum):
+    HALF = 0
+    WIDE = 1
+    """Its steps and its result keep the model's type, but the cube still reads float16."""
+    EXACT = 2
+    """The cube's operands keep it too."""
 
 
-def register_dtype(value: Value) -> str:
-    return _as("float32", value)
+class Rule(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    nodes: Selection
+    level: Level
+    may_approximate: bool = False
 
 
-def step_dtypes(nodes: Sequence[Node]) -> list[str]:
-    """The type that each node of one kernel computes in."""
-    wide = _wide_steps(nodes)
-    return [_as("float32" if i < wide else "float16", node.output) for i, node in enumerate(nodes)]
+class Precision(BaseModel):
+    """Each field takes precedence over those below it."""
+
+    model_config = ConfigDict(frozen=True)
+
+    custom: tuple[Rule, ...] = ()
+    kept: Selection = Selection()
+    by_operator: tuple[Rule, ...] = ()
+    curves: Literal["usual", "precise", "approximate"] = "usual"
+    """For every operator that has an exponential, a logarithm, a root or a division."""
+    mode: PrecisionMode = "force_fp16"
+    mixlist: tuple[tuple[str, Colour, bool], ...] = ()
 
 
-def _wide_steps(nodes: Sequence[Node]) -> int:
-    """How many of the leading steps are float32."""
+def levels_of(graph: Graph, precision: Precision) -> dict[Origins, Level]:
+    """For the nodes of each origin."""
+    nodes_of: dict[Origins, list[Node]] = defaultdict(list)
+    for node in graph.nodes:
+        nodes_of[node.origins].append(node)
+    levels: dict[Origins, Level] = {}
+    made_at: dict[Value, Level] = {}
+    for origins, nodes in nodes_of.items():
+        operands = (v for v in nodes[0].inputs if is_float(v.dtype) and not v.is_constant)
+        before = max((made_at.get(value, Level.WIDE) for value in operands), default=Level.WIDE)
+        levels[origins] = _level(origins, nodes, before, precision)
+        made_at.update({value: levels[origins] for node in nodes for value in node.outputs})
+    for origins in _readers_of_kept_results(graph, precision.kept):
+        if not any(rule.nodes.selects(origins) for rule in precision.custom):
+            levels[origins] = Level.EXACT
+    return levels
+
+
+def approximate(graph: Graph, precision: Precision) -> Graph:
+    """Only erf, and so GELU, has a faster form."""
+
+    def replace(rewritten: Graph, node: Node) -> Value | None:
+        if node.operation != Map("erf"):
+            return None
+        rule = _first_rule(node.origins, precision)
+        is_allowed = rule.may_approximate if rule else precision.curves == "approximate"
+        return (
+            rewritten.add(Map("fast_erf"), node.inputs, node.output.dtype) if is_allowed else None
+        )
+
+    return graph.rewritten(replace)
+
+
+def _first_rule(origins: Origins, precision: Precision) -> Rule | None:
+    rules = (
+        *precision.custom,
+        Rule(nodes=precision.kept, level=Level.EXACT),
+        *precision.by_operator,
+    )
+    return next((rule for rule in rules if rule.nodes.selects(origins)), None)
+
+
+def _level(origins: Origins, nodes: list[Node], before: Level, precision: Precision) -> Level:
+    if rule := _first_rule(origins, precision):
+        return rule.level
     operations = [node.operation for node in nodes]
-    if any(isinstance(op, Reduce | Window) and op.reducer == "sum" for op in operations):
-        return len(nodes)
-    if not isinstance(operations[0], Conv | MatMul):
-        return 0
-    has_bias = operations[1:2] == [Map("add")] and any(v.is_constant for v in nodes[1].inputs)
-    return 2 if has_bias else 1
+    uses_cube = any(isinstance(operation, Conv | MatMul) for operation in operations)
+    has_curve = any(isinstance(op, Map) and FUNCTIONS[op.function].slow_steps for op in operations)
+    if precision.curves == "precise" and has_curve:
+        return Level.EXACT if precision.mode == "must_keep_origin_dtype" else Level.WIDE
+    match precision.mode:
+        case "force_fp16":
+            return Level.HALF
+        case "allow_fp32_to_fp16":
+            return Level.HALF if uses_cube else Level.WIDE
+        case "force_fp32":
+            return Level.WIDE
+        case "must_keep_origin_dtype":
+            return Level.EXACT
+    colour = _colour(origins[0].type.lower(), "white" if uses_cube else None, precision)
+    return {"white": Level.HALF, "black": Level.EXACT, "gray": min(before, Level.WIDE)}[colour]
 
 
-def _as(float_dtype: str, value: Value) -> str:
-    return float_dtype if is_float(value.dtype) else value.dtype
+def _colour(type: str, usual: Colour | None, precision: Precision) -> Colour:
+    colour = usual or ("black" if type in _BLACK_TYPES else "gray")
+    for written, listed, is_added in precision.mixlist:
+        if type in onnx_types(written):
+            colour = listed if is_added else "gray" if colour == listed else colour
+    return colour
+
+
+def _readers_of_kept_results(graph: Graph, kept: Selection) -> set[Origins]:
+    """A result that float16 cannot hold is no use unless the next node can read it."""
+    large: set[Value] = set()
+    readers = set()
+    for node in graph.nodes if kept.names or kept.types else ():
+        reads_large = not large.isdisjoint(node.inputs)
+        if reads_large:
+            readers.add(node.origins)
+        passes_on = isinstance(node.operation, Move) or node.operation == Map("relu")
+        if kept.selects(node.origins) or (reads_large and passes_on):
+            large.update(node.outputs)
+    return readers

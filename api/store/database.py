@@ -23,7 +23,7 @@ _EXCLUSIVE_LOCK = zlib.crc32(schema.POSTGRES_SCHEMA.encode())
 _POOL: dict[str, Any] = {"pool_size": 3, "max_overflow": 7, "pool_timeout": _WAIT_SECONDS}
 
 
-def postgres_engine(url: str) -> sa.Engine:
+def postgres_engine(url: str, idle_seconds: float) -> sa.Engine:
     try:
         parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
     except (sa.exc.ArgumentError, ValueError):
@@ -32,7 +32,15 @@ def postgres_engine(url: str) -> sa.Engine:
     # Without these, a database that vanishes would hold its callers for a quarter of an hour.
     patience = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
     parsed = parsed.set(query=patience | dict(parsed.query))
-    return sa.create_engine(parsed, pool_pre_ping=True, **_POOL)
+    engine = sa.create_engine(parsed, pool_pre_ping=True, **_POOL)
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
+        # A machine that vanishes in mid-transaction would keep its locks from the whole fleet.
+        connection.execute(f"SET idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}")
+        connection.commit()
+
+    return engine
 
 
 def sqlite_engine(path: Path, *, is_durable: bool) -> sa.Engine:
@@ -59,7 +67,7 @@ class Database:
             self.name = str(settings.data / "jobs.sqlite")
             self._engine = self._plain = sqlite_engine(Path(self.name), is_durable=True)
         else:
-            self._plain = postgres_engine(settings.database)
+            self._plain = postgres_engine(settings.database, settings.worker_timeout)
             self.name = f"'{self._plain.url.database}' in PostgreSQL"
             names = {None: schema.POSTGRES_SCHEMA}
             self._engine = self._plain.execution_options(schema_translate_map=names)
@@ -119,6 +127,19 @@ class Database:
         """A transaction for tables that are not ours."""
         with self._noticing_outages(), self._plain.begin() as connection:
             yield connection
+
+    def read_bytes(self, query: str, parameters: tuple[object, ...]) -> bytes | None:
+        """One value from PostgreSQL. Through SQLAlchemy it would come as hexadecimal text."""
+        import psycopg
+
+        with self.reading() as connection:
+            driver: Any = connection.connection.driver_connection
+            try:
+                row = driver.execute(query, parameters, binary=True).fetchone()
+            except psycopg.OperationalError as error:
+                connection.invalidate()
+                raise sa.exc.OperationalError(query, None, error) from None
+        return None if row is None else bytes(row[0])
 
     def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
         """An insert that can say what happens on a conflict."""

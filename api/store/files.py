@@ -8,13 +8,13 @@ import re
 import secrets
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import sqlalchemy as sa
 
-from aoe.api.errors import ConflictError, NotFoundError
+from aoe.api.errors import ConflictError, NotFoundError, OutageError
 from aoe.api.store.database import Database
 from aoe.api.store.schema import files, strays, uses
 from aoe.api.store.storage import Storage
@@ -76,12 +76,16 @@ class Files:
                 return
             stray = {"location": location, "remove_at": time.time() + _SECONDS_TO_STORE}
             connection.execute(sa.insert(strays), stray)
-        self._storage.keep(location, folder, file.members)
+        discard = sa.update(strays).filter_by(location=location).values(remove_at=0)
+        try:
+            self._storage.keep(location, folder, file.members)
+        except (OSError, OutageError):
+            with suppress(OutageError), self._database.writing() as connection:
+                connection.execute(discard)
+            raise
         with self._database.exclusive() as connection:
             if connection.execute(refresh).rowcount:
-                connection.execute(
-                    sa.update(strays).filter_by(location=location).values(remove_at=0)
-                )
+                connection.execute(discard)
                 return
             connection.execute(sa.delete(strays).filter_by(location=location))
             row = {"id": file.id, "name": file.name, "size": file.size, "is_upload": is_upload}
@@ -101,9 +105,9 @@ class Files:
     def read(self, file: StoredFile) -> Iterator[bytes]:
         return self._storage.read(file.location, file.id)
 
-    def on_disk(self, file: StoredFile, scratch: Path) -> AbstractContextManager[Path]:
+    def on_disk(self, file: StoredFile) -> AbstractContextManager[Path]:
         """A folder that holds its members, and must not be changed."""
-        return self._storage.on_disk(file.location, file.members, scratch)
+        return self._storage.on_disk(file.location, file.members)
 
     def delete(self, id: str) -> None:
         self.get(id)
@@ -125,6 +129,7 @@ class Files:
         connection.execute(sa.delete(files).where(*unused))
 
     def remove_strays(self) -> None:
+        self._storage.tidy()
         due = sa.select(strays.c.location).where(strays.c.remove_at < time.time())
         with self._database.reading() as connection:
             locations: Sequence[str] = connection.execute(due).scalars().all()

@@ -18,7 +18,7 @@ from aoe.api.store.database import Database
 from aoe.api.store.files import Files
 from aoe.api.store.log import write_line
 from aoe.api.store.schema import files, jobs, submissions, tasks, uses, workers
-from aoe.errors import InputError
+from aoe.errors import InputError, option_error
 from aoe.job_status import Job, Kind, Progress, State
 from aoe.knowledge_bank.record import canonical
 from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, changed, named_files
@@ -41,7 +41,7 @@ _NO_WORKERS = "No worker is running. Start one with `aoe worker`, and this job w
 @dataclass(frozen=True, slots=True)
 class Submission:
     kind: Kind
-    model: str
+    model: str | None
     options: TuningOption
     idempotency_key: str | None = None
     note: str | None = None
@@ -78,13 +78,15 @@ class Jobs:
             _require_success(_find(connection, id))
             return str(connection.execute(sa.select(jobs.c.result).filter_by(id=id)).scalar())
 
-    def output(self, id: str) -> str:
-        """The id of the compiled model's file."""
+    def download(self, id: str, kind: str) -> tuple[str, str]:
+        """The id and the name of a file that the job made."""
         with self._database.reading() as connection:
             row = _require_success(_find(connection, id))
-        if row.output is None:
-            raise ConflictError(f"This model was tuned, but cannot be compiled. {row.note}")
-        return str(row.output)
+        if (found := json.loads(row.downloads).get(kind)) is None:
+            raise ConflictError(
+                row.note if kind == "model" else "Submit it with an op_debug_level."
+            )
+        return found[0], found[1]
 
     def answered(self, submission: Submission, max_queue: int) -> str | None:
         """The job that this submission already has. Raises if a new one would be refused."""
@@ -132,8 +134,8 @@ class Jobs:
             self._delete(connection, jobs.c.state.not_in(OPEN) & (jobs.c.ended_at < before))
 
     def _delete(self, connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> None:
-        outputs = connection.execute(sa.delete(jobs).where(chosen).returning(jobs.c.output))
-        for output in filter(None, set(outputs.scalars())):
+        outputs = connection.execute(sa.delete(jobs).where(chosen).returning(jobs.c.downloads))
+        for output in {id for text in outputs.scalars() for id, _ in json.loads(text).values()}:
             self._files.forget(connection, files.c.id == output, ~files.c.is_upload)
 
 
@@ -153,8 +155,9 @@ def _find(connection: sa.Connection, id: str, *, to_change: bool = False) -> Row
 
 def _require_success(row: Row) -> Row:
     if row.state != "succeeded":
-        fix = "Wait for it" if row.state in OPEN else "Reload it"
-        raise ConflictError(f"Job {row.id} has no result, as its state is {row.state}. {fix}.")
+        fix = "Wait for it." if row.state in OPEN else "Reload it."
+        fix = _NO_WORKERS if row.lacks_workers else fix
+        raise ConflictError(f"Job {row.id} has no result, as its state is {row.state}. {fix}")
     return row
 
 
@@ -196,10 +199,10 @@ def _continue_match(connection: sa.Connection, submission: Submission) -> str | 
 
 def _create(connection: sa.Connection, submission: Submission, name: str) -> str:
     id, now = secrets.token_hex(6), time.time()
-    used = {submission.model, *named_files(submission.options).values()}
+    used = {*filter(None, [submission.model]), *named_files(submission.options).values()}
     touch = sa.update(files).where(files.c.id.in_(used)).values(used_at=now)
     if connection.execute(touch).rowcount != len(used):
-        raise InputError("A file of this job has just been deleted. Upload it again.")
+        raise option_error("model", "A file of this job has just been deleted. Upload it again.")
     connection.execute(
         sa.insert(jobs).values(
             id=id,
@@ -250,7 +253,7 @@ def _job_of(row: Row) -> Job:
         error=row.error,
         note=_NO_WORKERS if row.lacks_workers else row.note,
         summary=row.summary and json.loads(row.summary),
-        has_model=row.output is not None,
+        has_model="model" in json.loads(row.downloads),
         created_at=moment(row.created_at),
         started_at=moment(row.started_at),
         ended_at=moment(row.ended_at),

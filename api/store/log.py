@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from aoe.api.store.database import Database
 from aoe.api.store.schema import log
-from aoe.cli.common import printable
+from aoe.files import printable
 
 _LONGEST = 4000
 

@@ -54,7 +54,7 @@ jobs = sa.Table(
     _serial(),
     sa.Column("id", sa.Text, nullable=False, unique=True),
     sa.Column("kind", sa.Text, nullable=False),
-    sa.Column("model", sa.Text, nullable=False),
+    sa.Column("model", sa.Text),
     sa.Column("name", sa.Text, nullable=False),
     sa.Column("options", sa.Text, nullable=False),
     sa.Column("identity", sa.Text, nullable=False, index=True),
@@ -71,8 +71,8 @@ jobs = sa.Table(
     sa.Column("done_before_stage", sa.Integer, nullable=False, default=0),
     sa.Column("error", sa.Text),
     sa.Column("summary", sa.Text),
+    sa.Column("downloads", sa.Text, nullable=False, default="{}"),  # By kind: a file's id and name.
     sa.Column("result", sa.Text),
-    sa.Column("output", sa.Text),
     sa.Column("note", sa.Text),
     sqlite_autoincrement=True,
 )
@@ -99,6 +99,8 @@ tasks = sa.Table(
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("about", sa.Text, nullable=False),
     sa.Column("search", sa.Text),  # None for a search that the planner makes itself.
+    sa.Column("rank", sa.Integer, nullable=False),
+    sa.Column("deadline", sa.Double),  # None once it has begun, or if the job has no time budget.
     sa.Column("outcome", sa.Text),
     sa.Column("is_finished", sa.Boolean, nullable=False, default=False),
 )

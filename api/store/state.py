@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from functools import cache
+from pathlib import Path
 
 from aoe import environment
 from aoe.api.settings import WorkerSettings
@@ -14,30 +16,45 @@ from aoe.api.store.storage import DatabaseStorage, DiskStorage
 from aoe.api.store.tasks import TaskStore
 from aoe.api.store.turns import Turns
 from aoe.bank import as_bank_errors
+from aoe.errors import InputError
 from aoe.knowledge_bank.postgres import PostgresBank
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.knowledge_bank.store import Bank
 
 
 class Store:
-    def __init__(self, settings: WorkerSettings) -> None:
+    def __init__(self, settings: WorkerSettings, scratch: Path | None = None) -> None:
+        """Only a store with a `scratch` folder may put files on disk."""
+        self._bank_note = settings.data / "bank_path"
         database = self.database = Database(settings)
         self.bank: Bank
         if database.is_postgres:
             self.bank = PostgresBank(database.lend)
-            self.files = Files(database, DatabaseStorage(database))
+            self.files = Files(database, DatabaseStorage(database, scratch or Path(os.devnull)))
         else:
             self.bank = SqliteBank.under(environment.bank_folder())
             self.files = Files(database, DiskStorage(settings.data / "files"))
         self.jobs, self.turns = Jobs(database, self.files), Turns(database)
         self.tasks, self.fleet = TaskStore(database), Fleet(database)
 
-    def prepare(self) -> None:
+    def prepare(self, *, is_service: bool) -> None:
         self.database.prepare()
+        if isinstance(self.bank, SqliteBank):
+            self._agree_on_the_bank(self.bank, is_service)
         with as_bank_errors():
             if isinstance(self.bank, PostgresBank):
                 self.bank.prepare()
             self.bank.check_whole()
+
+    def _agree_on_the_bank(self, bank: SqliteBank, is_service: bool) -> None:
+        own = os.fsencode(bank.path.resolve())
+        if is_service:
+            self._bank_note.write_bytes(own)
+        elif self._bank_note.exists() and (theirs := self._bank_note.read_bytes()) != own:
+            raise InputError(
+                f"The service's tune bank is {os.fsdecode(theirs)}, and this worker's would be "
+                f"{bank.path}. Set TUNE_BANK_PATH as it is set for the service."
+            )
 
 
 store_of = cache(Store)

@@ -8,19 +8,23 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Protocol
 
 import sqlalchemy as sa
 
+from aoe.api.errors import OutageError
 from aoe.api.store.database import Database
-from aoe.api.store.schema import chunks
+from aoe.api.store.local_copies import LocalCopies
+from aoe.api.store.schema import POSTGRES_SCHEMA, chunks
 
 _CHUNK_BYTES = 1 << 21
+_READ_CHUNK = (
+    f"SELECT data FROM {POSTGRES_SCHEMA}.chunks WHERE (location, member, number) = (%s, %s, %s)"
+)
 
 
 class Storage(Protocol):
@@ -29,11 +33,11 @@ class Storage(Protocol):
 
     def read(self, location: str, member: str) -> Iterator[bytes]: ...
 
-    def on_disk(
-        self, location: str, members: Sequence[str], scratch: Path
-    ) -> AbstractContextManager[Path]: ...
+    def on_disk(self, location: str, members: Sequence[str]) -> AbstractContextManager[Path]: ...
 
     def remove(self, location: str) -> None: ...
+
+    def tidy(self) -> None: ...
 
 
 class DiskStorage:
@@ -51,18 +55,19 @@ class DiskStorage:
         with (self._root / location / member).open("rb") as file:
             yield from iter(partial(file.read, _CHUNK_BYTES), b"")
 
-    def on_disk(
-        self, location: str, members: Sequence[str], scratch: Path
-    ) -> AbstractContextManager[Path]:
+    def on_disk(self, location: str, members: Sequence[str]) -> AbstractContextManager[Path]:
         return nullcontext(self._root / location)
 
     def remove(self, location: str) -> None:
         shutil.rmtree(self._root / location, ignore_errors=True)
 
+    def tidy(self) -> None:
+        pass
+
 
 class DatabaseStorage:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, scratch: Path) -> None:
+        self._database, self._copies = database, LocalCopies(scratch)
 
     def keep(self, location: str, folder: Path, members: Sequence[str]) -> None:
         for member in members:
@@ -70,26 +75,38 @@ class DatabaseStorage:
                 for number, data in enumerate(iter(partial(file.read, _CHUNK_BYTES), b"")):
                     row = {"location": location, "member": member, "number": number, "data": data}
                     with self._database.writing() as connection:
+                        # The commit that gives these to a file waits for them too.
+                        connection.exec_driver_sql("SET LOCAL synchronous_commit TO off")
                         connection.execute(sa.insert(chunks), row)
+        with self._database.reading() as connection:
+            stored = sa.select(sa.func.sum(sa.func.length(chunks.c.data))).filter(
+                chunks.c.location == location
+            )
+            size = connection.execute(stored).scalar() or 0
+        if size != sum((folder / member).stat().st_size for member in members):
+            raise OutageError("The database restarted while it stored the file. Send it again.")
+        with self._copies.borrow(location, folder.rename):
+            pass
 
     def read(self, location: str, member: str) -> Iterator[bytes]:
-        mine = sa.select(chunks.c.data).filter_by(location=location, member=member)
         for number in count():
-            with self._database.reading() as connection:
-                data = connection.execute(mine.filter_by(number=number)).scalar()
+            data = self._database.read_bytes(_READ_CHUNK, (location, member, number))
             if data is None:
                 return
             yield data
 
-    @contextmanager
-    def on_disk(self, location: str, members: Sequence[str], scratch: Path) -> Iterator[Path]:
-        with TemporaryDirectory(dir=scratch) as folder:
+    def on_disk(self, location: str, members: Sequence[str]) -> AbstractContextManager[Path]:
+        def fetch(folder: Path) -> None:
+            folder.mkdir()
             for member in members:
-                path = Path(folder, member)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with path.open("wb") as file:
+                (folder / member).parent.mkdir(parents=True, exist_ok=True)
+                with (folder / member).open("wb") as file:
                     file.writelines(self.read(location, member))
-            yield Path(folder)
+
+        return self._copies.borrow(location, fetch)
+
+    def tidy(self) -> None:
+        self._copies.drop_idle()
 
     def remove(self, location: str) -> None:
         with self._database.writing() as connection:

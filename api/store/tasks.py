@@ -6,6 +6,7 @@ import json
 import time
 from collections.abc import Mapping
 from dataclasses import asdict
+from math import isfinite
 from typing import Any
 
 import sqlalchemy as sa
@@ -27,19 +28,20 @@ class TaskStore:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, turn: Turn, searches: Mapping[str, Search | str]) -> int:
+    def add(self, turn: Turn, searches: Mapping[str, Search | str]) -> dict[str, int]:
         """By key. A description stands for a search that the planner makes itself.
 
-        Gives how many tasks the job has done so far.
+        Gives each one's rank: how many of the job's searches come before it.
         """
         rows = [_row_of(turn.job, key, search) for key, search in searches.items()]
         with self._database.writing() as connection:
             job = hold(connection, turn)
+            rows = [row | {"rank": rank} for rank, row in enumerate(rows, job.done)]
             connection.execute(self._database.insert(tasks).on_conflict_do_nothing(), rows)
             total = sa.select(sa.func.count()).where(tasks.c.job == turn.job).scalar_subquery()
             stage = {"stage_at": time.time(), "done_before_stage": job.done}
             change(connection, turn.job, total=total, **stage)
-            return int(job.done)
+        return {row["key"]: row["rank"] for row in rows}
 
     def start(self, turn: Turn, key: str, worker: str) -> Search | None:
         """None if it needs no running."""
@@ -48,6 +50,10 @@ class TaskStore:
             query = sa.select(tasks).filter_by(job=turn.job, key=key).where(_IS_WAITING)
             if (task := connection.execute(query).first()) is None:
                 return None
+            if task.deadline is not None:
+                connection.execute(
+                    sa.update(tasks).filter_by(job=turn.job, key=key).values(deadline=None)
+                )
             write_line(connection, turn.job, f"Task {key} began on worker {worker}: {task.about}")
         return _search_of(task.search)
 
@@ -78,12 +84,15 @@ class TaskStore:
         with self._database.reading() as connection:
             return {key: _outcome_of(text) for key, text in connection.execute(query)}
 
-    def waiting(self) -> list[tuple[Turn, str]]:
-        """The open jobs' searches that are for workers, and have no outcome."""
-        query = sa.select(jobs.c.id, jobs.c.turn, tasks.c.key).join_from(jobs, tasks)
+    def waiting(self, *, overdue: bool = False) -> list[tuple[Turn, str, int]]:
+        """The open jobs' searches that are for workers and have no outcome, with their ranks."""
+        query = sa.select(jobs.c.id, jobs.c.turn, tasks.c.key, tasks.c.rank).join_from(jobs, tasks)
         query = query.where(jobs.c.state.in_(OPEN), _IS_WAITING, tasks.c.search.is_not(None))
+        query = query.where(tasks.c.deadline < time.time()) if overdue else query
         with self._database.reading() as connection:
-            return [(Turn(id, number), key) for id, number, key in connection.execute(query)]
+            return [
+                (Turn(id, turn), key, rank) for id, turn, key, rank in connection.execute(query)
+            ]
 
     def count_waiting(self) -> int:
         query = sa.select(sa.func.sum(jobs.c.total - jobs.c.done)).where(jobs.c.state == "running")
@@ -104,7 +113,7 @@ class TaskStore:
 
 def _row_of(job: str, key: str, search: Search | str) -> dict[str, Any]:
     if isinstance(search, str):
-        return {"job": job, "key": key, "about": search, "search": None}
+        return {"job": job, "key": key, "about": search, "search": None, "deadline": None}
     fields = {
         "workload": search.workload.to_json(),
         "target_description": search.target_description,
@@ -114,7 +123,14 @@ def _row_of(job: str, key: str, search: Search | str) -> dict[str, Any]:
         "random_seed": search.random_seed,
     }
     about = storable(search.workload.describe())
-    return {"job": job, "key": key, "about": about, "search": json.dumps(fields)}
+    deadline = search.deadline if isfinite(search.deadline) else None
+    return {
+        "job": job,
+        "key": key,
+        "about": about,
+        "search": json.dumps(fields),
+        "deadline": deadline,
+    }
 
 
 def _search_of(text: str) -> Search:

@@ -36,7 +36,7 @@ class Order:
     """What a planner needs to know of its job."""
 
     kind: Kind
-    model: str
+    model: str | None
     name: str
     options: dict[str, Any]
     started_at: float
@@ -46,7 +46,7 @@ class Order:
 class Product:
     result: dict[str, Any]
     summary: Summary
-    output_error: str | None = None
+    note: str | None = None
 
 
 def is_now(turn: Turn) -> sa.ColumnElement[bool]:
@@ -123,16 +123,19 @@ class Turns:
                     change(connection, id, turn=number + 1, is_parked=False, ready_at=time.time())
                 then(Turn(id, number + 1))
 
-    def succeed(self, turn: Turn, product: Product, output: str | None) -> bool:
-        """False if the output's file has just been deleted."""
+    def succeed(self, turn: Turn, product: Product, downloads: dict[str, tuple[str, str]]) -> bool:
+        """False if a download's file has just been deleted."""
+        ids = {id for id, _ in downloads.values()}
         with self._database.exclusive() as connection:
             row, now = hold(connection, turn), time.time()
-            if output and not connection.execute(sa.select(files).filter_by(id=output)).first():
+            if len(
+                connection.execute(sa.select(files.c.id).where(files.c.id.in_(ids))).all()
+            ) < len(ids):
                 return False
             for table in (tasks, notes, uses):
                 connection.execute(sa.delete(table).filter_by(job=turn.job))
-            if output:
-                connection.execute(sa.insert(uses), {"job": turn.job, "file": output})
+            for id in ids:
+                connection.execute(sa.insert(uses), {"job": turn.job, "file": id})
             change(
                 connection,
                 turn.job,
@@ -141,8 +144,8 @@ class Turns:
                 total=row.done,
                 result=json.dumps(product.result),
                 summary=product.summary.model_dump_json(),
-                output=output,
-                note=storable(product.output_error) if product.output_error else row.note,
+                downloads=json.dumps(downloads),
+                note=storable(product.note) if product.note else row.note,
             )
             write_line(connection, turn.job, "Succeeded.")
         return True

@@ -92,7 +92,9 @@ _AN_EXPORT = multipart_of(BINARY) | {"application/octet-stream": {"schema": BINA
 
 
 @router.post(
-    "/import", responses=problems(413, 422), openapi_extra={"requestBody": {"content": _AN_EXPORT}}
+    "/import",
+    responses=problems(413, 422, 429),
+    openapi_extra={"requestBody": {"content": _AN_EXPORT}},
 )
 async def import_bank(request: Request, service: TheService) -> Imported:
     """Take in an export, as the body or as the multipart field `file`. Each record is priced again,
@@ -102,7 +104,7 @@ async def import_bank(request: Request, service: TheService) -> Imported:
     async with received_files(request, service) as parts:
         if len(parts) > 1:
             raise option_error("file", "There are several files. Join them, or send one at a time.")
-        call = "the export", settings.step_seconds, import_export, settings, parts[0].path
+        call = "the export", import_export, settings, parts[0].path
         read, stored = await run_in_threadpool(service.read_in_child, *call)
     return Imported(read=read, stored=stored)
 

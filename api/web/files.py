@@ -45,7 +45,7 @@ _SOME_FILES = multipart_of({"type": "array", "items": BINARY, "minItems": 1})
 @router.post(
     "",
     status_code=201,
-    responses=problems(413, 415, 422),
+    responses=problems(413, 415, 422, 429),
     openapi_extra={"requestBody": {"required": True, "content": _SOME_FILES}},
 )
 async def upload_file(request: Request, service: TheService) -> File:
@@ -89,9 +89,7 @@ def _keep(service: Service, parts: list[Part]) -> StoredFile:
         if len(parts) > 1:
             file = gather(parts, folder, settings)
         elif is_archive(first.path):
-            file = service.read_in_child(
-                name, settings.step_seconds, unpack, first, folder, settings
-            )
+            file = service.read_in_child(name, unpack, first, folder, settings)
         else:
             file = single_file(first.path.rename(folder / "file"), name, first.sha256)
     service.store.files.add(file, folder, is_upload=True)

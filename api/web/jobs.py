@@ -7,7 +7,6 @@ import json
 import time
 from collections.abc import AsyncIterator
 from itertools import chain
-from pathlib import PurePosixPath
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -18,6 +17,7 @@ from starlette.concurrency import run_in_threadpool
 
 from aoe.api.errors import ConflictError, NotFoundError, OutageError
 from aoe.api.store.log import read_log
+from aoe.api.store.state import Store
 from aoe.api.web.files import BINARY
 from aoe.api.web.paging import DEFAULT_LIMIT, Limit
 from aoe.api.web.problems import problems
@@ -52,6 +52,10 @@ class CompileResult(BaseModel, extra="allow"):
     latency_us: float
     bank: dict[str, int]
     host_operators: list[dict[str, Any]]
+
+
+class CompileResults(BaseModel):
+    models: list[CompileResult]
 
 
 def _answering(media_type: str, schema: dict[str, str]) -> dict[int | str, dict[str, Any]]:
@@ -140,7 +144,11 @@ def get_log(service: TheService, id: str) -> Response:
     return PlainTextResponse(read_log(service.store.database, service.store.jobs.get(id).id))
 
 
-@router.get("/{id}/result", response_model=TuneResult | CompileResult, responses=_OF_ITS_RESULT)
+@router.get(
+    "/{id}/result",
+    response_model=TuneResult | CompileResult | CompileResults,
+    responses=_OF_ITS_RESULT,
+)
 def get_result(service: TheService, id: str) -> Response:
     """The JSON of `aoe tune`, or for a compilation, of `aoe compile`."""
     return Response(service.store.jobs.result(id), media_type="application/json")
@@ -152,14 +160,28 @@ def get_result(service: TheService, id: str) -> Response:
     responses=_OF_ITS_RESULT | _answering("application/octet-stream", BINARY),
 )
 def download_model(service: TheService, id: str) -> Response:
-    """The compiled model, a `.aoem` file."""
-    store = service.store
-    file, stem = store.files.get(store.jobs.output(id)), PurePosixPath(store.jobs.get(id).name).stem
+    """The compiled model, a `.aoem` file; for several models, a tar archive of them."""
+    return _download(service.store, id, "model")
+
+
+@router.get(
+    "/{id}/debug",
+    response_class=Response,
+    responses=_OF_ITS_RESULT | _answering("application/octet-stream", BINARY),
+)
+def download_debug_files(service: TheService, id: str) -> Response:
+    """What `op_debug_level` wrote, as a tar archive."""
+    return _download(service.store, id, "debug")
+
+
+def _download(store: Store, id: str, kind: str) -> Response:
+    file_id, name = store.jobs.download(id, kind)
+    file = store.files.get(file_id)
     contents = store.files.read(file)
     first = next(contents, b"")  # An error can still be answered until the first byte is sent.
     headers = {
         "Content-Length": str(file.size),
-        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(stem, safe='')}.aoem",
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
         "ETag": f'"{file.id}"',
     }
     return StreamingResponse(chain([first], contents), 200, headers, "application/octet-stream")
@@ -173,7 +195,7 @@ def download_model(service: TheService, id: str) -> Response:
 def get_report(service: TheService, id: str) -> Response:
     """A tune's report, as a page that needs nothing else."""
     result = json.loads(service.store.jobs.result(id))
-    if "models" not in result:
+    if service.store.jobs.get(id).kind != "tune":
         raise ConflictError("A compilation has no report. Fetch its result, or a tune's report.")
     page = report_page([report_from_json(report) for report in result["models"]])
     policy = f"{PAGE_POLICY}; frame-ancestors 'none'"

@@ -34,6 +34,7 @@ _MEANINGS = {
 class Problem(BaseModel):
     detail: str = Field(description="The cause and the fix.")
     field: str | None = Field(default=None, description="The field at fault, if there is one.")
+    code: str | None = Field(default=None, description="What Huawei's ATC calls this error.")
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
@@ -41,8 +42,12 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}
 
 
-def problem(status: int, detail: str, field: str | None = None) -> Response:
-    body = Problem(detail=storable(detail), field=field and storable(field)).model_dump_json()
+def problem(
+    status: int, detail: str, field: str | None = None, code: str | None = None
+) -> Response:
+    body = Problem(
+        detail=storable(detail), field=field and storable(field), code=code
+    ).model_dump_json()
     headers = {"Retry-After": "5"} if status in (429, 503) else {}
     return Response(body, status, headers, media_type="application/json")
 
@@ -63,7 +68,7 @@ def answer_errors(app: FastAPI) -> None:
 async def _answer(request: Request, error: Exception) -> Response:
     match error:
         case InputError():
-            return problem(422, str(error), error.field)
+            return problem(422, str(error), error.field, error.code)
         case RefusalError():
             return problem(error.status, str(error))
         case RequestValidationError():

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable
 from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from aoe.api.errors import QueueFullError
 from aoe.api.settings import ServiceSettings
 from aoe.api.work.children import CapError, Children, CrashError, LazyFunction
 from aoe.api.work.node import Node
@@ -15,28 +17,39 @@ from aoe.errors import InputError
 CHECK_SUBMISSION = LazyFunction("aoe.api.work.checking", "check_submission")
 
 _READERS = 3
+_MOST_WAITING = 128
 
 
 class Service:
     def __init__(self, settings: ServiceSettings) -> None:
         self.settings = settings
-        self._readers = Children(_READERS, settings.memory_mib, CHECK_SUBMISSION.module)
+        self._checkers = Children(_READERS, settings.memory_mib, CHECK_SUBMISSION.module)
+        # Archives and exports may take long, and must not keep submissions waiting.
+        self._readers = Children(_READERS, settings.memory_mib, "aoe.api.work.banking", ready=0)
+        self._room = threading.Semaphore(_MOST_WAITING)
         self.node = Node(settings)
         self.store = self.node.store
         self.is_stopping: Callable[[], bool] = lambda: False
 
-    def read_in_child(
-        self, name: str, seconds: float, function: Callable[..., Any], *arguments: Any
-    ) -> Any:
+    def read_in_child(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
         """For a function that reads a user's file, which is called `name`."""
+        is_check = function is CHECK_SUBMISSION
+        children = self._checkers if is_check else self._readers
+        seconds = self.settings.parse_seconds if is_check else self.settings.step_seconds
+        if not self._room.acquire(blocking=False):
+            raise QueueFullError(
+                f"{_MOST_WAITING} requests are waiting to be read. Try again later."
+            )
         try:
-            return self._readers.call(function, *arguments, seconds=seconds)
+            return children.call(function, *arguments, seconds=seconds)
         except CapError as error:
             fix = "Send a smaller one, or raise the service's limits."
             raise InputError(f"Cannot read {name}: {error}. {fix}") from None
         except CrashError as error:
             fix = "It may be damaged; export it again."
             raise InputError(f"Cannot read {name}: the reader crashed ({error}). {fix}") from None
+        finally:
+            self._room.release()
 
 
 async def _service(request: Request) -> Service:

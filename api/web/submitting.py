@@ -15,7 +15,7 @@ from aoe.api.web.service import CHECK_SUBMISSION, Service, TheService
 from aoe.api.work.sources import sources_of
 from aoe.errors import blaming_option, option_error
 from aoe.job_status import Job, Kind
-from aoe.options import SEARCH_OPTIONS, TuningOption, changed, parse_options
+from aoe.options import SEARCH_OPTIONS, TuningOption, changed, parse_options, require_one_source
 from aoe.validation import validated
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
@@ -31,7 +31,7 @@ class JobRequest(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    model: str = Field(description="The id of the model's upload.")
+    model: str | None = Field(None, description="Its upload's id, unless `options` name several.")
     job_type: SkipValidation[int | str | None] = Field(None, description="Or in `options`.")
     soc_version: SkipValidation[str | None] = Field(None, description="Or in `options`.")
     options: SkipValidation[TuningOption | None] = None
@@ -72,6 +72,7 @@ async def _submit(
 ) -> Job:
     body = validated(JobRequest, await read_json(request, service.settings), noun="field")
     options, unused = _options_of(body), []
+    require_one_source(body.model, options)
     if kind == "compile":
         # A job's body may be sent again as it is, so these get a remark and not a refusal.
         given = changed(options)
@@ -104,14 +105,10 @@ def _accept(service: Service, submission: Submission) -> Job:
     settings, store = service.settings, service.store
     if (id := store.jobs.answered(submission, settings.max_queue)) is None:
         with (
-            sources_of(
-                store.files, submission.model, submission.options, service.node.scratch
-            ) as sources,
+            sources_of(store.files, submission.model, submission.options) as sources,
             blaming_option("model"),
         ):
-            service.read_in_child(
-                sources.name, settings.parse_seconds, CHECK_SUBMISSION, submission.kind, sources
-            )
+            service.read_in_child(sources.name, CHECK_SUBMISSION, submission.kind, sources)
         id = store.jobs.submit(submission, sources.name, settings.max_queue)
         service.node.dispatch(id)
     return store.jobs.get(id)

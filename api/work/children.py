@@ -171,7 +171,7 @@ def _reporting(call: tuple[Callable[..., Any], tuple[Any, ...]]) -> tuple[str, A
     function, arguments = call
     try:
         return "gave", function(*arguments)
-    except (AoeError, TurnOverError) as error:
+    except (AoeError, TurnOverError, OSError) as error:
         return "raised", error.with_traceback(None)
     except MemoryError:
         return "raised", MemoryError()

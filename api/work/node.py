@@ -14,7 +14,7 @@ import sqlalchemy as sa
 
 from aoe import environment
 from aoe.api.errors import OutageError
-from aoe.api.settings import WorkerSettings
+from aoe.api.settings import ServiceSettings, WorkerSettings
 from aoe.api.store.state import Store
 from aoe.api.work.queues import Item, Queues
 from aoe.api.work.scratch import claim_scratch, clear_abandoned, starting_alone
@@ -26,13 +26,12 @@ from aoe.job.search import run_search
 class Node:
     def __init__(self, settings: WorkerSettings, search: RunSearch = run_search) -> None:
         environment.repeat_tune()  # A bad value is the operator's to mend, not each job's.
-        self.store = Store(settings)
         self._has_started = threading.Event()
         with starting_alone(settings.data):
-            self.store.prepare()
-            self.store.fleet.drop(clear_abandoned(settings.data))
             self.scratch = claim_scratch(settings.data)
-            self.id = self.scratch.name
+            self.id, self.store = self.scratch.name, Store(settings, self.scratch)
+            self.store.prepare(is_service=isinstance(settings, ServiceSettings))
+            self.store.fleet.drop(clear_abandoned(settings.data))
             self._worker = Worker(settings, self.store, self.scratch, self._enqueue, search)
             self.store.fleet.beat(self.id, settings.jobs)
             self._queues = Queues(settings, self.id, self._worker.run)

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, dataclass
 from math import inf
 from pathlib import Path
@@ -20,19 +20,18 @@ from aoe.api.settings import WorkerSettings
 from aoe.api.store.state import Store, store_of
 from aoe.api.store.turns import Order, Product, Turn
 from aoe.api.work.children import tell_parent
+from aoe.api.work.products import Products
 from aoe.api.work.sources import Sources
 from aoe.bank import Prices, as_bank_errors
-from aoe.compiled import summary_of
+from aoe.compiler import compile_model
 from aoe.errors import InputError
-from aoe.importer import ModelFile
 from aoe.job.search import Outcome, Search
 from aoe.job.tasks import Tally, Tasks
-from aoe.job.tuning import Job, ops_of
+from aoe.job.job import Job
 from aoe.job_status import Summary
 from aoe.knowledge_bank.record import Record
 from aoe.options import target_of
-from aoe.pipeline import compile_model
-from aoe.report import TuningReport
+from aoe.process_log import logging_to
 from aoe.tuners.estimates import OutOfTimeError
 from aoe.tuners.search import Tuned
 
@@ -46,65 +45,71 @@ class _ParkedError(Exception):
 
 
 def plan(
-    settings: WorkerSettings, turn: Turn, order: Order, sources: Sources, output: Path
+    settings: WorkerSettings, turn: Turn, order: Order, sources: Sources, folder: Path
 ) -> Product | None:
-    """Writes the compiled model to `output`, if it can be compiled. None if the job was parked."""
-    store = store_of(settings)
-    with sources.hiding_paths(), as_bank_errors(), _logging_warnings(store, turn, sources):
-        model = sources.read_model()
-        if order.kind == "compile":
-            return _compile(store, model, sources, output)
+    """Writes its downloads into `folder`. None if the job was parked."""
+    store, products = store_of(settings), Products(folder, sources.options, sources.name)
+    to_the_log = logging_to(_JobLog(store, turn, sources), sources.options.log or "warning")
+    with sources.hiding_paths(), as_bank_errors(), to_the_log:
         try:
-            report = _tune(store, turn, order, model, sources)
+            product = (_tune if order.kind == "tune" else _compile)(
+                store, turn, order, sources, products
+            )
         except _ParkedError:
             store.turns.park(turn)
             return None
+    products.close()
+    return product
+
+
+def _compile(
+    store: Store, turn: Turn, order: Order, sources: Sources, products: Products
+) -> Product:
+    results = []
+    for file, options in sources.models():
+        result = products.add(compile_model(file, options, store.bank), options, file.name)
+        results.append(result if sources.path else {"model": file.name} | result)
         tell_parent()
-        summary = Summary.model_validate(report, from_attributes=True)
-        try:
-            compile_model(model, sources.options, store.bank).save(output)
-        except InputError as error:
-            return Product(
-                {"models": [report.to_json()]}, summary, sources.in_users_words(str(error))
-            )
-        return Product({"models": [report.to_json()]}, summary)
-
-
-def _compile(store: Store, model: ModelFile, sources: Sources, output: Path) -> Product:
-    compiled = compile_model(model, sources.options, store.bank)
-    compiled.save(output)
+    first, total_us = results[0], sum(result["latency_us"] for result in results)
     summary = Summary(
-        target=compiled.build.target.name,
-        timing=compiled.timing,
-        default_us=None,
-        tuned_us=compiled.latency_us,
+        target=first["target"], timing=first["timing"], default_us=None, tuned_us=total_us
     )
-    return Product(summary_of(compiled, f"{Path(sources.name).stem}.aoem"), summary)
+    return Product(first if sources.path else {"models": results}, summary)
 
 
-def _tune(
-    store: Store, turn: Turn, order: Order, model: ModelFile, sources: Sources
-) -> TuningReport:
-    options, checkpoint = sources.options, _Checkpoint(store, turn)
+def _tune(store: Store, turn: Turn, order: Order, sources: Sources, products: Products) -> Product:
+    checkpoint, target = _Checkpoint(store, turn), target_of(sources.options)
+    deadline = order.started_at + (sources.options.time_budget or inf)
+    runner = _FleetRunner(store, turn)
     tasks = Tasks(
-        Prices(store.bank, target_of(options)),
-        checkpoint,
-        _FleetRunner(store, turn),
-        environment.repeat_tune(),
-        deadline=order.started_at + (options.time_budget or inf),
-        tally=checkpoint.earlier,
+        Prices(store.bank, target), checkpoint, runner, environment.repeat_tune(), deadline
     )
-    return Job(options, ops_of(options), tasks).tune(model, is_alone=True)
+    reports, trouble = [], None
+    for file, options in sources.models():
+        tasks.tally = Tally(earlier=checkpoint.earlier)
+        reports.append(Job(file, options, target).tune(tasks))
+        tell_parent()
+        try:
+            products.add(compile_model(file, options, store.bank), options, file.name)
+        except InputError as error:
+            trouble = trouble or sources.in_users_words(f"{file.name} cannot be compiled. {error}")
+    summary = Summary(
+        target=target.name,
+        timing=target.timing,
+        default_us=sum(report.default_us for report in reports),
+        tuned_us=sum(report.tuned_us for report in reports),
+    )
+    return Product({"models": [report.to_json() for report in reports]}, summary, trouble)
 
 
 class _Checkpoint:
     def __init__(self, store: Store, turn: Turn) -> None:
         self._store, self._turn = store, turn
         self.entries = store.tasks.notes(turn.job)
-        self.earlier = Tally()
+        self.earlier = Counter[str]()
         """The job's report counts the searches of all its turns."""
         for key, outcome in store.tasks.finished(turn.job).items():
-            self.earlier.add_run(Search.workload_key_in(key), outcome)
+            self.earlier[Search.workload_key_in(key)] += getattr(outcome, "evaluations", 0)
             if isinstance(outcome, Tuned):
                 self.entries[key] = asdict(outcome)
 
@@ -120,15 +125,15 @@ class _Checkpoint:
         """A deeper search that is cut short starts again, and takes the same steps."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class _FleetRunner:
     store: Store
     turn: Turn
+    _searched_here_seconds: float = 0
 
     def run(self, searches: Sequence[Search]) -> Generator[tuple[Search, Outcome], None, None]:
         waiting = {search.key: search for search in searches}
-        earlier = self.store.tasks.add(self.turn, waiting)
-        tell_parent([(key, earlier + place) for place, key in enumerate(waiting)])
+        tell_parent(self.store.tasks.add(self.turn, waiting))
         seen, next_look = 0, time.monotonic() + _SECONDS_BEFORE_PARKING
         while waiting:
             if (outcomes := self.store.tasks.outcomes(self.turn, seen)) is None:
@@ -143,7 +148,10 @@ class _FleetRunner:
                 next_look = time.monotonic() + _SECONDS_THAT_OTHERS_WAIT / 2
 
     def run_here(self, key: str, about: str, search: Callable[[], Record]) -> Record:
-        tasks = self.store.tasks
+        tasks, started = self.store.tasks, time.monotonic()
+        has_had_its_share = self._searched_here_seconds > _SECONDS_BEFORE_PARKING
+        if has_had_its_share and self.store.turns.others_wait(_SECONDS_THAT_OTHERS_WAIT):
+            raise _ParkedError
         tasks.add(self.turn, {key: about})
         tell_parent()
         try:
@@ -155,18 +163,15 @@ class _FleetRunner:
         tasks.note(self.turn, key, record.model_dump())
         tasks.end(self.turn, key, None, is_finished=True)
         tell_parent()
+        self._searched_here_seconds += time.monotonic() - started
         return record
 
 
-@contextmanager
-def _logging_warnings(store: Store, turn: Turn, sources: Sources) -> Iterator[None]:
-    class ToJobLog(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            store.turns.warn(turn, f"Warning: {sources.in_users_words(record.getMessage())}")
+class _JobLog(logging.Handler):
+    def __init__(self, store: Store, turn: Turn, sources: Sources) -> None:
+        super().__init__()
+        self._store, self._turn, self._sources = store, turn, sources
 
-    logger, handler = logging.getLogger("aoe"), ToJobLog(logging.WARNING)
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
+    def emit(self, record: logging.LogRecord) -> None:
+        message = self._sources.in_users_words(record.getMessage())
+        self._store.turns.warn(self._turn, f"{record.levelname.capitalize()}: {message}")

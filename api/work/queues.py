@@ -56,7 +56,7 @@ class Queues:
         if settings.database is None:
             engine = sqlite_engine(settings.data / "queues.sqlite", is_durable=False)
         else:
-            engine = postgres_engine(settings.database)
+            engine = postgres_engine(settings.database, settings.worker_timeout)
         config: DBOSConfig = {
             "name": "aoe",
             "system_database_url": engine.url.render_as_string(hide_password=False),

@@ -12,15 +12,18 @@ from aoe.api.errors import NotFoundError
 from aoe.api.store.files import Files, StoredFile
 from aoe.errors import AoeError, option_error
 from aoe.kernels.targets import preset_names
-from aoe.options import TuningOption, named_files
+from aoe.options import TuningOption, named_files, with_bypass_applied
 
 if TYPE_CHECKING:
     from aoe.importer import ModelFile
 
+_MODEL_SUFFIXES = (".onnx", ".pb", ".prototxt", ".air", ".mindir")
+
 
 @dataclass(frozen=True, slots=True)
 class Sources:
-    path: Path
+    path: Path | None
+    """None if the options name several models."""
     name: str
     options: TuningOption
     """With paths in place of ids."""
@@ -31,10 +34,17 @@ class Sources:
         """The same bytes may have been uploaded under another name since the job was accepted."""
         return replace(self, name=name)
 
-    def read_model(self) -> ModelFile:
-        from aoe.importer import read_model
+    def models(self) -> Iterator[tuple[ModelFile, TuningOption]]:
+        """Each with its own options. Only a child process may read them."""
+        from aoe.sources import SeveralSources, read_source
 
-        return replace(read_model(self.path), name=self.name)
+        options = with_bypass_applied(self.options)
+        if self.path is not None:
+            yield read_source(self.path, options, self.name), options
+            return
+        several = SeveralSources(options)
+        yield from map(several.read, several.names)
+        several.warn_of_unused_shapes()
 
     def in_users_words(self, message: str) -> str:
         for ours, theirs in self.users_words.items():
@@ -51,26 +61,32 @@ class Sources:
 
 
 @contextmanager
-def sources_of(files: Files, model: str, options: TuningOption, scratch: Path) -> Iterator[Sources]:
+def sources_of(files: Files, model: str | None, options: TuningOption) -> Iterator[Sources]:
     """No value is ever taken for a path on this machine."""
     words: dict[str, str] = {}
     with ExitStack() as stack:
 
         def place(file: StoredFile, member: str) -> Path:
-            folder = stack.enter_context(files.on_disk(file, scratch))
-            words.update({f"{folder}/": "", file.id: file.name})
+            folder = stack.enter_context(files.on_disk(file))
+            words.update({f"{folder}/": "", str(folder): file.name, file.id: file.name})
             return folder / member
 
-        paths = {}
-        for name, id in named_files(options).items():
-            file = _upload(files, name, id)
-            if not file.is_single:
-                raise option_error(name, f"{name} must be one file. Upload it by itself.")
-            paths[name] = str(place(file, file.id))
+        uploads = {
+            option: _upload(files, option, id) for option, id in named_files(options).items()
+        }
+        paths = {
+            option: str(place(file, _member_for(option, file))) for option, file in uploads.items()
+        }
+        options = options.model_copy(update=paths)
+        if model is None:
+            yield Sources(
+                None, (uploads.get("singleop") or uploads["model_path"]).name, options, words
+            )
+            return
         file = _upload(files, "model", model)
-        member = file.id if file.is_single else _model_among(file)
+        member = file.id if file.is_single else _only_model_in(file)
         name = file.name if file.is_single else PurePosixPath(member).name
-        yield Sources(place(file, member), name, options.model_copy(update=paths), words)
+        yield Sources(place(file, member), name, options, words)
 
 
 def _upload(files: Files, field: str, id: str) -> StoredFile:
@@ -85,14 +101,29 @@ def _upload(files: Files, field: str, id: str) -> StoredFile:
         raise option_error(field, f"{message}{presets}.") from None
 
 
-def _model_among(file: StoredFile) -> str:
+def _member_for(option: str, file: StoredFile) -> str:
+    if option != "model_path":
+        if not file.is_single:
+            raise option_error(option, f"{option} must be one file. Upload it by itself.")
+        return file.id
+    folders = {str(PurePosixPath(member).parent) for member in _models_in(file)}
+    if len(folders) != 1:
+        fix = "Upload several models as files or as an archive, all in one folder."
+        raise option_error(option, f"The upload {file.name} is not a folder of models. {fix}")
+    return folders.pop()
+
+
+def _models_in(file: StoredFile) -> list[str]:
     # Archives from macOS have a hidden twin of each file.
     visible = (m for m in file.members if not PurePosixPath(m).name.startswith("."))
-    models = [member for member in visible if member.lower().endswith(".onnx")]
+    return [member for member in visible if member.lower().endswith(_MODEL_SUFFIXES)]
+
+
+def _only_model_in(file: StoredFile) -> str:
+    models = _models_in(file)
+    # ONNX's external data and its test tensors may end in .pb.
+    models = [member for member in models if member.lower().endswith(".onnx")] or models
     if len(models) != 1:
-        raise option_error(
-            "model",
-            f"The upload {file.name} holds {len(models)} .onnx files. "
-            "Upload one model, with its external data.",
-        )
+        fix = "Upload one, with its external data, or give the upload as model_path."
+        raise option_error("model", f"The upload {file.name} holds {len(models)} models. {fix}")
     return models[0]

@@ -77,6 +77,10 @@ class Upkeep:
         # A worker joins the fleet before it takes an item, so this order blames none that lives.
         holders = self._queues.holders()
         self._queues.take_back_from(holders - self._store.fleet.members().keys())
+        # A time budget must hold even if every worker is busy with other jobs.
+        for turn, key, _ in self._store.tasks.waiting(overdue=True):
+            with suppress(TurnOverError):
+                self._store.tasks.end(turn, key, None, is_finished=False)
         self._store.turns.wake_parked(then=lambda turn: self._queues.enqueue([(Item(turn), 0)]))
 
     def _tidy(self) -> None:
@@ -101,6 +105,6 @@ class Upkeep:
         """A job and its items are written apart, and a process can die in between."""
         active, turns = self._queues.active(), self._store.turns.current()
         self._queues.forget(i for i, holder in active.items() if not holder and i.turn not in turns)
-        wanted = [Item(turn) for turn, is_parked in turns.items() if not is_parked]
-        wanted += [Item(turn, key) for turn, key in self._store.tasks.waiting()]
-        self._queues.enqueue((item, 0) for item in wanted if item not in active)
+        wanted = [(Item(turn), 0) for turn, is_parked in turns.items() if not is_parked]
+        wanted += [(Item(turn, key), rank) for turn, key, rank in self._store.tasks.waiting()]
+        self._queues.enqueue((item, rank) for item, rank in wanted if item not in active)

@@ -81,17 +81,15 @@ class Worker:
         files, turns = self._store.files, self._store.turns
         order = turns.begin(turn, self._id)
 
-        def enqueue(searches: list[tuple[str, int]] | None) -> None:
-            if searches:
-                self._enqueue((Item(turn, key), rank) for key, rank in searches)
+        def enqueue(ranks: dict[str, int] | None) -> None:
+            if ranks:
+                self._enqueue((Item(turn, key), rank) for key, rank in ranks.items())
 
         with (
-            sources_of(files, order.model, parse_options(order.options), self._scratch) as sources,
+            sources_of(files, order.model, parse_options(order.options)) as sources,
             TemporaryDirectory(dir=self._scratch) as folder,
         ):
-            output = Path(folder, "output", "model")
-            output.parent.mkdir()
-            arguments = self._settings, turn, order, sources.named(order.name), output
+            arguments = self._settings, turn, order, sources.named(order.name), Path(folder)
             try:
                 product: Product | None = self._call(
                     self._planners, turn, LazyFunction(_PLANNER, "plan"), arguments, enqueue
@@ -100,10 +98,13 @@ class Worker:
                 raise AoeError(f"Cannot {order.kind} {order.name}: {_reason(error)}.") from None
             if product is None:
                 return
-            file = None if product.output_error else single_file(output, "model.aoem")
-            if file:
-                files.add(file, output.parent, is_upload=False)
-            if not turns.succeed(turn, product, file.id if file else None):
+            downloads = {}
+            for path in [
+                path for kind in ("model", "debug") for path in Path(folder, kind).glob("*")
+            ]:
+                files.add(file := single_file(path, path.name), path.parent, is_upload=False)
+                downloads[path.parent.name] = file.id, file.name
+            if not turns.succeed(turn, product, downloads):
                 self._plan(turn)
 
     def _run_search(self, turn: Turn, key: str) -> None:
@@ -118,7 +119,7 @@ class Worker:
         end = partial(tasks.end, turn, key, outcome, is_finished=search.is_finished_by(outcome))
         if self._persist(end) and isinstance(outcome, Tuned):
             # Other jobs can use it at once. If this fails, the job's next planner banks it.
-            with suppress(AoeError, CrashError):
+            with suppress(AoeError, CrashError, OSError):
                 self._call(self._searchers, turn, bank_outcome, (self._settings, search, outcome))
 
     def _call(
@@ -154,7 +155,7 @@ class Worker:
 def _reason(error: CapError | CrashError) -> str:
     if isinstance(error, CapError):
         return f"{error}; use a smaller model or batch, or raise the service's limits"
-    return f"its process died {_ATTEMPTS} times ({error})"
+    return f"its process failed {_ATTEMPTS} times ({error})"
 
 
 def _explained(error: Exception) -> str:

@@ -15,6 +15,7 @@ from aoe.kernels.errors import ChipError
 Memory: TypeAlias = Literal["L0A", "L0B", "L0C", "L1", "UB", "L2"]
 
 _PRESETS = Path(__file__).parent / "presets"
+_OLD_NAMES = {"ascend910": "ascend910a", "ascend710": "ascend310p3"}
 _LARGEST_FILE = 1 << 16
 
 _Size = Annotated[float, Field(gt=0, le=1 << 20)]
@@ -153,6 +154,7 @@ def chip_from(data: Any) -> Chip:
 
 def _preset_path(name: str) -> Path | None:
     wanted = name.strip().lower()
+    wanted = _OLD_NAMES.get(wanted, wanted)
     return next((path for path in _PRESETS.glob("*.toml") if path.stem.lower() == wanted), None)
 
 

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
 from aoe.kernels.formats import Array
-from aoe.kernels.graph import Graph
+from aoe.kernels.graph import Graph, Node
 from aoe.kernels.npu import support
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.costs import MODEL_VERSION, Costs
 from aoe.kernels.npu.cube.space import CubeSpace
 from aoe.kernels.npu.executor import execute
 from aoe.kernels.npu.grouping import pack_groups
+from aoe.kernels.npu.halves import split_products
 from aoe.kernels.npu.hazards import check_program
+from aoe.kernels.npu.listing import listing
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.proof import prove
 from aoe.kernels.npu.simulator import simulate
@@ -91,8 +93,11 @@ class NpuTarget:
         streaming_us = moved_bytes / self.chip.rates.host_gb_per_s / 1e3
         return self.chip.overheads.host_operator_us + streaming_us
 
-    def prepare(self, graph: Graph) -> Graph:
-        return pack_groups(graph)
+    def listing(self, workload: Workload, schedule: Schedule) -> str:
+        return listing(self.lower(workload, schedule))
+
+    def prepare(self, graph: Graph, is_exact: Callable[[Node], bool]) -> Graph:
+        return pack_groups(split_products(graph, is_exact))
 
     def fuses(self, workload: Workload) -> bool:
         return self._fuses(workload, self.chip)

@@ -2,7 +2,11 @@ import { counted, element, gain, microseconds, table } from "./dom.js";
 
 const FIRST_ROWS = 12;
 
-export const resultView = (result) => (result.models ? result.models.flatMap(reportView) : compileView(result));
+export const resultView = (result) =>
+  (result.models ?? [result]).flatMap((each, _, all) => [
+    ...(all.length > 1 ? [element("h2", each.model)] : []),
+    ...(each.operators ? reportView(each) : compileView(each)),
+  ]);
 
 const figure = (name, value, remark, classes = "") =>
   element(`div.figure${classes}`, element("small", name), element("b", value), element("small", remark));
@@ -25,6 +29,7 @@ function reportView(report) {
   );
   const facts = [
     `${counted(tasks.total, "task")}: ${tasks.run} searched, ${tasks.reused} from the bank.`,
+    report.gears?.length && `These times are for the largest of ${counted(report.gears.length, "gear")}.`,
     groups.length && `${counted(groups.length, "group")} of kernels in pieces.`,
     left.length && `The time budget left ${left.length} unfinished.`,
   ];

@@ -3,7 +3,8 @@ import { ask, upload } from "./service.js";
 
 const form = byId("submit");
 const button = form.querySelector("button");
-const { model, chip_file: chipFile, options: otherOptions, soc_version: chip } = form.elements;
+const { model, chip_file: chipFile, insert_op_conf: aippFile, options: otherOptions, soc_version: chip } = form.elements;
+const invitation = byId("chosen").textContent;
 let uploaded = null;
 
 export function offerChips({ targets, default_target: usual }) {
@@ -14,7 +15,7 @@ export function onSubmitted(then) {
   model.onchange = () => {
     uploaded = null;
     const [first, ...others] = model.files;
-    if (first) byId("chosen").textContent = first.name + (others.length ? ` and ${others.length} more` : "");
+    byId("chosen").textContent = first ? first.name + (others.length ? ` and ${others.length} more` : "") : invitation;
   };
   model.ondragenter = () => model.parentNode.classList.add("over");
   model.ondragleave = model.ondrop = () => model.parentNode.classList.remove("over");
@@ -22,13 +23,17 @@ export function onSubmitted(then) {
   form.onsubmit = async (event) => {
     event.preventDefault();
     showRefusal(null);
-    button.disabled = true;
+    button.disabled = model.disabled = true;
     try {
       then(await submit());
+      // The same path may hold another export next time, and choosing it again fires no event.
+      model.value = "";
+      model.onchange();
     } catch (error) {
       if (error.field === "model") uploaded = null;
       showRefusal(error);
     } finally {
+      model.disabled = false;
       Object.assign(button, { disabled: false, textContent: "Tune" });
     }
   };
@@ -38,6 +43,7 @@ async function submit() {
   const filled = [...new FormData(form)].filter(([name, value]) => typeof value === "string" && value && name !== "options");
   const options = { ...Object.fromEntries(filled), ...readOtherOptions() };
   if (chipFile.files.length) options.soc_version = await upload(chipFile.files);
+  if (aippFile.files.length) options.insert_op_conf = await upload(aippFile.files);
   // Kept, so that mending a refused option does not send the model again.
   uploaded ??= await upload(model.files, (share) => (button.textContent = `Uploading ${Math.round(100 * share)}%`));
   button.textContent = "Checking the model…";

@@ -1,0 +1,1 @@
+"""AIPP: image preprocessing that is built into a compiled model."""

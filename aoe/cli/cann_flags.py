@@ -1,0 +1,92 @@
+"""Command lines as CANN's `aoe` and `atc` take them."""
+
+from __future__ import annotations
+
+import logging
+import re
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Sequence
+
+from aoe.errors import option_error
+
+_NO_DEVICE = "the chip is simulated here, and soc_version names it"
+_NO_CACHE = "no kernel cache is kept"
+_NOT_MODELLED = "the simulated chip has no such feature"
+IDLE_FLAGS = {
+    **dict.fromkeys(("device", "ip", "port", "virtual_type", "core_type"), _NO_DEVICE),
+    **dict.fromkeys(("op_compiler_cache_mode", "op_compiler_cache_dir"), _NO_CACHE),
+    **dict.fromkeys(
+        ("op_tune_mode", "op_tune_file", "op_tune_kernel_path"), "kernels are always static"
+    ),
+    **dict.fromkeys(
+        ("sparsity", "enable_compress_weight", "compress_weight_conf", "compression_optimize_conf"),
+        _NOT_MODELLED,
+    ),
+    **dict.fromkeys(
+        ("is_input_adjust_hw_layout", "is_output_adjust_hw_layout"),
+        "inputs and outputs are always plain arrays",
+    ),
+    "aicore_num": "set the count of cores in a chip file",
+    "auto_tune_mode": "tune with `aoe tune`, then compile",
+    "enable_scope_fusion_passes": "TensorFlow's scopes are not fused",
+    "enable_single_stream": "a model always runs as one stream",
+    "enable_small_channel": "a tune with --Fop_format takes that format where it is faster",
+    "save_original_model": "the source model is not copied",
+    "external_weight": "the weights are always in the compiled model",
+    "deterministic": "results are always the same",
+    "Finner_axis_cut": "subgraphs are cut along the batch, rows or sequence",
+}
+"""Real flags that have no meaning here, each with the reason."""
+
+_OTHER_NAMES = {"input_shape_range": "input_shape", "precision_mode_v2": "precision_mode"}
+_ABBREVIABLE = (
+    "model weight framework output soc_version mode om json check_report input_format input_shape "
+    "out_nodes output_type input_fp16_nodes insert_op_conf op_select_implmode optypelist_for_implmode "
+    "op_precision_mode keep_dtype customize_dtypes modify_mixlist op_name_map fusion_switch_file "
+    "buffer_optimize op_bank_path mdl_bank_path log op_debug_level debug_dir singleop host_env_os "
+    "host_env_cpu disable_reuse_memory precision_mode dynamic_batch_size dynamic_image_size dynamic_dims"
+).split()
+"""ATC takes any unique prefix. The list is fixed, so that a new flag of ours breaks none."""
+_QUOTES = "\u201c\u201d\u2018\u2019"
+
+
+def add_cann_flags(parser: ArgumentParser) -> None:
+    for name in (*IDLE_FLAGS, *_OTHER_NAMES):
+        parser.add_argument(f"--{name}", nargs="?", const="", help=SUPPRESS)
+
+
+def apply_cann_flags(arguments: Namespace) -> None:
+    warn = logging.getLogger("aoe").warning
+    for name, reason in IDLE_FLAGS.items():
+        if getattr(arguments, name, None) is not None:
+            warn("--%s has no meaning here: %s.", name, reason)
+    if getattr(arguments, "precision_mode_v2", None) and arguments.precision_mode:
+        raise option_error("precision_mode", "Give precision_mode or its _v2, not both.", "E10047")
+    if getattr(arguments, "input_shape_range", None) and arguments.input_shape:
+        warn("--input_shape_range takes the place of --input_shape.")
+    for other, ours in _OTHER_NAMES.items():
+        if value := getattr(arguments, other, None):
+            setattr(arguments, ours, value)
+
+
+def in_strict_syntax(words: Sequence[str], parser: ArgumentParser) -> list[str]:
+    """One dash for two, a prefix for a name, `--flag= value`, and a word processor's quotes."""
+    own = {flag[2:] for flag in parser._option_string_actions if flag.startswith("--")}
+    strict: list[str] = []
+    for word in words:
+        found = re.fullmatch(r"(?s)(--?)([A-Za-z][\w-]+)(=.*)?", word)
+        if found and (name := _flag_for(found[2].replace("-", "_"), own)):
+            value = "" if found[3] is None else f"={found[3][1:].strip(_QUOTES)}"
+            strict.append(f"--{name}{value}")
+        elif strict and re.fullmatch(r"--\w+=", strict[-1]) and not word.startswith("-"):
+            strict[-1] += word.strip(_QUOTES)
+        else:
+            strict.append(word.strip(_QUOTES))
+    return strict
+
+
+def _flag_for(written: str, own: set[str]) -> str | None:
+    if written in own:
+        return written
+    names = [n for n in (*_ABBREVIABLE, *IDLE_FLAGS) if n.startswith(written) and n in own]
+    return names[0] if len(names) == 1 else None

@@ -1,0 +1,147 @@
+"""ATC's modes that compile nothing: 1 writes a model as JSON, 3 checks one, 6 describes one."""
+
+from __future__ import annotations
+
+import json
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.json_format import MessageToDict
+
+from aoe import environment
+from aoe.cli import common
+from aoe.compiled import CompiledModel, summary_of
+from aoe.compiled_file import read_builds
+from aoe.dumps import WITHOUT_WEIGHTS, as_onnx
+from aoe.errors import blaming_option, option_error
+from aoe.files import make_folder, replacing
+from aoe.importer import ModelSource
+from aoe.importer.nodes import origins_of, stored_tensors
+from aoe.job.job import Job
+from aoe.options import TuningOption, target_of
+from aoe.pipeline import require_runnable
+from aoe.sources import read_source
+
+_KEPT_OF_A_WEIGHT = ("name", "dims", "data_type")
+
+
+def run(mode: int, arguments: Namespace, options: TuningOption) -> int:
+    needed = "model" if mode == 3 else "om"
+    if not getattr(arguments, needed):
+        raise option_error(needed, f"Mode {mode} needs --{needed}. Add it.", "E10007")
+    {1: _write_json, 3: _check, 6: _describe}[mode](arguments, options)
+    return 0
+
+
+def write_check_report(model: ModelSource, options: TuningOption, path: Path) -> dict[str, Any]:
+    """Raises, once it is written, if the model cannot be compiled."""
+    file = read_source(model, options)
+    plans = [each.plain.plan for each in Job(file, options, target_of(options)).gears.values()]
+    on_host = {step.name: step.program for plan in plans for step in plan.host_steps}
+    operators = [
+        {"name": node.name, "type": node.type, "result": "success"}
+        | (
+            {
+                "result": "success" if host.runnable else "failed",
+                "runs_on": "host",
+                "cause": host.reason,
+            }
+            if (host := on_host.get(node.name))
+            else {}
+        )
+        for node in origins_of(file.proto.graph.node)
+    ]
+    failed = sum(each["result"] == "failed" for each in operators)
+    report = {
+        "name": file.name,
+        "result": "failed" if failed else "success",
+        "total": len(operators),
+        "pass": len(operators) - failed,
+        "fail": failed,
+        "op": operators,
+    }
+    _save(path, report)
+    for plan in plans:
+        require_runnable(plan)
+    return report
+
+
+def _check(arguments: Namespace, options: TuningOption) -> None:
+    path = Path(arguments.check_report or environment.results_folder() / "check_result.json")
+    report = write_check_report(arguments.model, options, path)
+    if arguments.json:
+        common.print_json(report)
+    else:
+        common.print_text(f"All {report['total']} node(s) are supported. Wrote {path}.")
+
+
+def _write_json(arguments: Namespace, options: TuningOption) -> None:
+    if options.framework is None:
+        model = _compiled(arguments.om)
+        graphs = [
+            as_onnx(b.plan, b.interface.gear or "model", WITHOUT_WEIGHTS).graph
+            for b in model.builds
+        ]
+        document = _facts(model, arguments.om) | {"graph": [*map(_as_json, graphs)]}
+    else:
+        proto = read_source(arguments.om, options).proto
+        for tensor in stored_tensors(proto.graph):
+            for field, _ in tensor.ListFields():
+                if field.name not in _KEPT_OF_A_WEIGHT:
+                    tensor.ClearField(field.name)
+        document = _as_json(proto)
+    if isinstance(arguments.json, str):
+        _save(Path(arguments.json), document)
+        common.print_text(f"Wrote {arguments.json}.")
+    else:
+        common.print_json(document)
+
+
+def _describe(arguments: Namespace, options: TuningOption) -> None:
+    facts = _facts(_compiled(arguments.om), arguments.om)
+    if arguments.json:
+        common.print_json(facts)
+        return
+    tensors = {
+        kind: ", ".join(f"{n} {t['dtype']} {list(t['shape'])}" for n, t in facts[kind].items())
+        for kind in ("inputs", "outputs")
+    }
+    lines = tensors | {
+        "soc_version": facts["target"],
+        "host": facts["host"] or "any",
+        "precision": facts["precision_mode"],
+        "gears": "; ".join(gear["gear"] for gear in facts["gears"]) or "none",
+        "latency": f"{facts['latency_us']:,.1f} us ({facts['timing']})",
+        "weights": f"{facts['memory_bytes']['weights']:,} bytes",
+        "memory": f"{facts['memory_bytes']['peak']:,} bytes at the peak",
+        "tune bank": f"{facts['bank']['hits']} hit(s), {facts['bank']['misses']} miss(es)",
+    }
+    common.print_text("\n".join(f"{name:13}{value}" for name, value in lines.items()))
+
+
+def _compiled(path: str) -> CompiledModel:
+    """For any host, since it will not be run."""
+    with blaming_option("om", "E10041"):
+        return CompiledModel(*read_builds(path))
+
+
+def _facts(model: CompiledModel, path: str) -> dict[str, Any]:
+    recipe = model.build.recipe
+    return summary_of(model, path) | {
+        "inputs": {name: info._asdict() for name, info in model.inputs.items()},
+        "outputs": {name: info._asdict() for name, info in model.outputs.items()},
+        "host": recipe.host,
+        "precision_mode": recipe.precision.mode,
+    }
+
+
+def _as_json(message: Any) -> dict[str, Any]:
+    document: dict[str, Any] = MessageToDict(message, preserving_proto_field_name=True)
+    return document
+
+
+def _save(path: Path, document: object) -> None:
+    make_folder(path.parent)
+    with replacing(path) as file:
+        file.write(json.dumps(document, indent=2).encode())

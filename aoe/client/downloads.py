@@ -1,0 +1,45 @@
+"""Putting what a service's job made where a local tune would have written it."""
+
+from __future__ import annotations
+
+import shutil
+import tarfile
+from pathlib import Path, PurePosixPath
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING
+
+from aoe import environment
+from aoe.files import make_folder, replacing
+from aoe.job_status import Job
+from aoe.options import TuningOption, has_several_models
+from aoe.outputs import output_path
+
+if TYPE_CHECKING:
+    from aoe.client import Client
+
+
+def save_outputs(client: Client, job: Job, options: TuningOption) -> str | None:
+    """Gives the path of the compiled model, or of the folder of several."""
+    if options.op_debug_level:
+        _unpack(client, f"/v1/jobs/{job.id}/debug", environment.results_folder() / "kernel_meta")
+    if options.output and has_several_models(options):
+        _unpack(client, f"/v1/jobs/{job.id}/model", Path(options.output).expanduser())
+        return options.output
+    if path := output_path(options, job.name):
+        make_folder(Path(path).parent)
+        client.download(job, path)
+    return path
+
+
+def _unpack(client: Client, route: str, folder: Path) -> None:
+    """Only by their last names, so that no entry can leave the folder."""
+    with TemporaryFile() as archive:
+        with client._service.stream("GET", route) as response:
+            archive.writelines(response.iter_bytes())
+        archive.seek(0)
+        make_folder(folder)
+        with tarfile.open(fileobj=archive) as tar:
+            for entry in tar:
+                if entry.isfile() and (source := tar.extractfile(entry)):
+                    with replacing(folder / PurePosixPath(entry.name).name) as file:
+                        shutil.copyfileobj(source, file)

@@ -1,0 +1,36 @@
+"""Compiling on this machine with a service's bank."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+from aoe.bank import open_bank
+from aoe.compiled import CompiledModel
+from aoe.compiler import compile_model
+from aoe.errors import ServiceError
+from aoe.importer import ModelSource
+from aoe.knowledge_bank.errors import RecordError
+from aoe.knowledge_bank.exchange import read_lines
+from aoe.options import TuningOption, target_of
+
+if TYPE_CHECKING:
+    from aoe.client import Client
+
+
+def compile_with_service(
+    client: Client, model: ModelSource, options: TuningOption
+) -> CompiledModel:
+    query = {"target": target_of(options).name}
+    with client._service.stream("GET", "/v1/bank/export", params=query) as response:
+        export = io.BufferedReader(io.BytesIO(response.read()))
+    try:
+        # These come unchecked, so the compile checks and prices each one that it uses.
+        records = [record for _, record in read_lines(export)]
+    except RecordError as error:
+        raise ServiceError(f"Cannot read the bank of {client._service.url}: {error}.") from None
+    with TemporaryDirectory(prefix="aoe-bank-") as folder, open_bank(Path(folder)) as bank:
+        bank.offer(records, lambda record, rival: True)
+        return compile_model(model, options, bank)

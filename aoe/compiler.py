@@ -1,0 +1,139 @@
+"""From a model to a compiled model. Each choice is the bank's, or else the target's default."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from dataclasses import replace
+
+from aoe import environment
+from aoe.bank import Prices, open_bank
+from aoe.compiled import CompiledModel
+from aoe.compiled_file import Build, KernelChoice
+from aoe.dumps import Dumps
+from aoe.errors import InputError, blaming_option, option_error
+from aoe.fitting import interface_of
+from aoe.gears import blaming_gear, gears_of
+from aoe.importer import ModelFile, ModelSource
+from aoe.interface import Interface
+from aoe.kernels.elementwise import narrow
+from aoe.kernels.errors import ShapeError
+from aoe.kernels.formats import Array
+from aoe.kernels.plan import Plan
+from aoe.knowledge_bank.empty import EmptyBank
+from aoe.knowledge_bank.store import Bank
+from aoe.operator_names import Selection, listed
+from aoe.options import TuningOption, target_of
+from aoe.pipeline import require_runnable, variants_of, warn_of_host_steps
+from aoe.recipe import Recipe, recipe_of
+from aoe.sources import read_source
+from aoe.variants import best_of
+
+_UNOPTIMISED_LEVEL = 2
+
+_log = logging.getLogger("aoe")
+
+
+def compile_model(
+    model: ModelSource,
+    options: TuningOption,
+    bank: Bank | None = None,
+    graph_bank: Bank | None = None,
+) -> CompiledModel:
+    """By default with the user's bank. `graph_bank` may have the formats and cuts."""
+    target, recipe, gears = target_of(options), recipe_of(options), gears_of(options)
+    file, builds, weights, dumps = (
+        read_source(model, options),
+        [],
+        WeightPool(),
+        Dumps.from_environment(),
+    )
+    if options.op_debug_level == _UNOPTIMISED_LEVEL:
+        bank = graph_bank = EmptyBank()
+    with open_bank() as own_bank:
+        prices = Prices(bank or own_bank, target, graph_bank)
+        for gear in gears:
+            with blaming_gear(gear):
+                build = build_gear(
+                    file, recipe, interface_of(file, recipe, gear), prices, weights, dumps
+                )
+            builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
+    warn_of_host_steps(builds[-1].plan)
+    compiled = CompiledModel(*builds)
+    if shortage := compiled.memory_use().shortage(target):
+        raise option_error(None, shortage, "E10042")
+    _log.info("Compiled %s: %.1f us (%s).", file.name, compiled.latency_us, compiled.timing)
+    return compiled
+
+
+def build_gear(
+    file: ModelFile,
+    recipe: Recipe,
+    interface: Interface,
+    prices: Prices,
+    weights: WeightPool,
+    dumps: Dumps,
+) -> Build:
+    target = prices.target
+    variants = variants_of(file, recipe, interface, target, dumps)
+    require_runnable(variants.plain.plan)
+    best = best_of(variants.contenders(prices), prices)
+    if shortage := best.memory_use(prices).shortage(target):
+        raise option_error(None, shortage, "E10042")
+    plan, schedules, banked = best.plan, best.schedules(prices), prices.known
+    dumps.write("Build", plan)
+    choices = {k: KernelChoice(s, banked[k].cost_us, banked[k].miss) for k, s in schedules.items()}
+    for key, kernel in plan.distinct_kernels.items():
+        _log.debug("Node '%s' runs %s: %s.", kernel.name, key, choices[key].miss or "from the bank")
+    with blaming_option("model", "E10042"):
+        stored = {tensor: weights.shared(_stored_weight(plan, tensor)) for tensor in plan.constants}
+    return Build(plan, target, target.stamp, choices, stored, recipe, interface)
+
+
+class WeightPool:
+    """Equal weights are one array, so that gears share them."""
+
+    def __init__(self) -> None:
+        self._known: dict[object, list[Array]] = {}
+
+    def shared(self, weight: Array) -> Array:
+        data = weight.reshape(-1).view("uint8")
+        # A sample tells nearly all weights apart, at no cost.
+        sample = hashlib.sha256(data[:: max(data.size // 1021, 1)].tobytes()).digest()
+        alike = self._known.setdefault((weight.dtype, weight.shape, sample), [])
+        for other in alike:
+            if (other.reshape(-1).view("uint8") == data).all():
+                return other
+        alike.append(weight)
+        return weight
+
+
+def _with_own_memory(build: Build, *, everything: bool) -> Build:
+    """`OP_NO_REUSE_MEM` names the nodes and types whose results keep their memory to the end."""
+    plan, entries = build.plan, tuple(environment.nodes_with_own_memory())
+    chosen = Selection(names=entries, types=entries)
+    if unmatched := chosen.unmatched({origin for step in plan.steps for origin in step.origins}):
+        _log.warning("No node matches %s, in OP_NO_REUSE_MEM.", listed(unmatched))
+    steps = (step for step in plan.steps if everything or chosen.selects(step.origins))
+    kept = {tensor for step in steps for tensor in step.outputs}
+    kept.update(plan.inputs.values() if everything else ())
+    return replace(build, plan=replace(plan, kept_to_the_end=tuple(sorted(kept))))
+
+
+def _stored_weight(plan: Plan, tensor: int) -> Array:
+    if not plan.tensors[tensor].is_array:
+        name = plan.tensors[tensor].name
+        raise InputError(f"Output '{name}' is a constant that the chip cannot hold. Remove it.")
+    layout = plan.tensors[tensor].type.layout
+    try:
+        values = plan.constants[tensor].elements()
+    except FileNotFoundError as error:
+        raise InputError(
+            f"The model's weights are in {error.filename or error}, which is missing. "
+            "Put that file beside the model. Only tuning works without it."
+        ) from None
+    except ShapeError as error:
+        raise InputError(
+            f"A constant of the model is not valid: {error}. Export it again."
+        ) from None
+    return layout.pack(narrow(values.reshape(layout.shape), layout.dtype))

@@ -1,0 +1,124 @@
+"""Tuning one model. Each stage adds alternatives to the bank, and none takes any away.
+
+Operators come first, as they are what every other plan is judged against. Formats and cuts then
+propose other kernels, which are tuned in turn, and the deeper search works on the plan that wins.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from aoe.bank import Prices
+from aoe.dumps import Dumps
+from aoe.fitting import interface_of
+from aoe.gears import blaming_gear, gears_of
+from aoe.importer import ModelFile
+from aoe.job.deeper_stage import search_deeper
+from aoe.job.format_stage import search_formats
+from aoe.job.reporting import over_gears, report_on
+from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
+from aoe.job.tasks import Tasks
+from aoe.kernels.plan import Kernel
+from aoe.kernels.target import Target
+from aoe.options import (
+    TuningOption,
+    deeper_trials,
+    has_several_models,
+    tunes_operators,
+    tunes_subgraphs,
+)
+from aoe.pipeline import variants_of, warn_of_host_steps
+from aoe.recipe import recipe_of
+from aoe.report import TuningReport
+from aoe.side_files.tune_ops import check_tune_ops, read_tune_ops
+from aoe.tuners.estimates import Estimates
+from aoe.variants import Variants, best_of
+
+_CLOSE = 1.02
+
+_log = logging.getLogger("aoe")
+
+
+class Job:
+    """Making one reads the side files, and lays out every gear. So it checks all but the weights."""
+
+    def __init__(self, file: ModelFile, options: TuningOption, target: Target) -> None:
+        self._name, self._options, recipe = file.name, options, recipe_of(options)
+        self._ops = read_tune_ops(options.tune_ops_file) if options.tune_ops_file else None
+        self.gears: dict[str | None, Variants] = {}
+        dumps = Dumps.from_environment()
+        for gear in gears_of(options):
+            with blaming_gear(gear):
+                interface = interface_of(file, recipe, gear)
+                self.gears[gear.label] = variants_of(file, recipe, interface, target, dumps)
+        plans = [variants.plain.plan for variants in self.gears.values()]
+        warn_of_host_steps(plans[-1])
+        if self._ops:
+            kernels = (kernel for plan in plans for kernel in plan.kernels)
+            check_tune_ops(
+                self._ops, kernels, file.name, must_match=not has_several_models(options)
+            )
+        if options.seed and not deeper_trials(options):
+            _log.warning("Only the deeper search is random, so seed changes nothing.")
+
+    def tune(self, tasks: Tasks) -> TuningReport:
+        """The largest gear goes first, since a time budget is best spent there."""
+        estimates = Estimates(tasks.prices.target, tasks.is_out_of_time)
+        reports = {
+            label: self._tune_gear(self.gears[label], tasks, estimates)
+            for label in reversed(self.gears)
+        }
+        report = over_gears({label: reports[label] for label in self.gears}, tasks.tally)
+        _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, report.timing)
+        return report
+
+    def _tune_gear(self, variants: Variants, tasks: Tasks, estimates: Estimates) -> TuningReport:
+        options, prices, plain = self._options, tasks.prices, variants.plain.plan
+        if options.time_budget:
+            # The report needs these prices anyway, and they put the costliest operators first.
+            prices.total_us(plain.kernels)
+
+        if tunes_operators(options):
+            tasks.search_operators(self._selected(plain.kernels))
+        if options.Fop_format:
+            search_formats(variants.layouts, tasks, estimates)
+        self._tune_alternatives(variants, tasks, estimates)
+        if (trials := deeper_trials(options)) and tasks.tally.left:
+            tasks.tally.left["deeper"] = "the deeper search"  # Its plan is not known yet.
+        elif trials:
+            kernels = self._selected(_could_still_win(variants, prices))
+            search_deeper(kernels, variants.layouts.key, tasks, trials, options.seed)
+
+        contenders = variants.contenders(prices)
+        best = best_of(contenders, prices)
+        # Subgraph records come last, so that their costs are the same however the job got here.
+        if tunes_subgraphs(options):
+            bank_subgraphs(contenders, tasks)
+        if shortage := best.memory_use(prices).shortage(prices.target):
+            _log.warning("%s cannot be compiled. %s", self._name, shortage)
+        return report_on(self._name, plain, best, prices, tasks.tally)
+
+    def _tune_alternatives(self, variants: Variants, tasks: Tasks, estimates: Estimates) -> None:
+        """Tune the kernels of the other formats, and of each cut and what it would replace."""
+        options, bank = self._options, tasks.prices.bank
+        kernels: list[Kernel] = []
+        for groups in variants.uncut(bank):
+            if tunes_operators(options):
+                kernels += groups.plan.kernels
+            if tunes_subgraphs(options):
+                search_cuts(groups, tasks, estimates, unequal=options.Fnonhomo_split)
+            for cut in variants.cuts(groups, bank):
+                kernels += groups.kernels(cut) + groups.uncut_kernels(cut)
+        tasks.search_operators(self._selected(kernels))
+
+    def _selected(self, kernels: Sequence[Kernel]) -> list[Kernel]:
+        """A fused kernel is selected by any of its nodes."""
+        return [k for k in kernels if self._ops is None or self._ops.selects(k.origins)]
+
+
+def _could_still_win(variants: Variants, prices: Prices) -> list[Kernel]:
+    """The kernels of the plans that are close enough to win after more tuning."""
+    plans = [variant.plan.kernels for variant in variants.contenders(prices)]
+    limit_us = prices.total_us(plans[0]) * _CLOSE
+    return [kernel for plan in plans if prices.total_us(plan) <= limit_us for kernel in plan]

@@ -1,0 +1,64 @@
+"""What `aoe.tune` and `aoe.compile` do."""
+
+from __future__ import annotations
+
+from aoe import environment
+from aoe.compiled import CompiledModel
+from aoe.compiler import compile_model
+from aoe.errors import AoeError
+from aoe.importer import ModelSource
+from aoe.job.tuning import tune_model, tune_several
+from aoe.options import (
+    SEARCH_OPTIONS,
+    TuningOption,
+    merged,
+    require_one_source,
+    with_bypass_applied,
+)
+from aoe.outputs import write_outputs
+from aoe.process_log import process_log
+from aoe.report import TuningReport
+from aoe.sources import SeveralSources, read_source
+
+
+def tune(
+    model: ModelSource | None, options: TuningOption
+) -> TuningReport | dict[str, TuningReport]:
+    """Of several models, all are tuned before the first error is raised."""
+    require_one_source(model, options := with_bypass_applied(options))
+    with process_log(options.log):
+        if model is not None:
+            return tune_model(model, options)
+        reports = {}
+        for name, result in tune_several(options).items():
+            if isinstance(result, AoeError):
+                result.args = (f"{name}: {result}",)
+                raise result
+            reports[name] = result
+        return reports
+
+
+def compile(
+    model: ModelSource | None, options: TuningOption
+) -> CompiledModel | dict[str, CompiledModel]:
+    require_one_source(model, options := with_bypass_applied(options))
+    with process_log(options.log):
+        if model is not None:
+            return _compile_one(model, options)
+        sources = SeveralSources(options)
+        compiled = {name: _compile_one(*sources.read(name)) for name in sources.names}
+        sources.warn_of_unused_shapes()
+        return compiled
+
+
+def _compile_one(model: ModelSource, options: TuningOption) -> CompiledModel:
+    file = read_source(model, options)
+    if job_type := environment.tuning_mode():
+        unwanted = {*SEARCH_OPTIONS, "output", "op_debug_level", "host_env_os", "host_env_cpu"}
+        plain = options.model_dump(
+            exclude={*unwanted, "disable_reuse_memory", "singleop", "model_path"}
+        )
+        tune_model(file, merged(None, plain | {"job_type": job_type}))
+    compiled = compile_model(file, options)
+    write_outputs(compiled, options, file.name)
+    return compiled

@@ -1,0 +1,91 @@
+"""The options of tuning and compiling, and what follows from them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from aoe.errors import option_error
+from aoe.kernels.errors import ChipError
+from aoe.options.bypass import is_inline, with_bypass_applied
+from aoe.options.fields import FILE_OPTIONS, SEARCH_OPTIONS, TuningOption
+from aoe.options.rules import OPERATOR_JOB, SUBGRAPH_JOB
+from aoe.validation import validated
+
+if TYPE_CHECKING:
+    from aoe.kernels.target import Target
+
+__all__ = ["SEARCH_OPTIONS", "TuningOption", "with_bypass_applied"]
+
+NO_BEARING_ON_RESULTS = {"jobs", "time_budget", "reload", "log"}
+
+_DEEPER_TRIALS = (0, 60, 180)
+"""With none, one and both of `Fdeeper_opat` and level O1."""
+
+
+def parse_options(values: dict[str, Any]) -> TuningOption:
+    return validated(TuningOption, values)
+
+
+def merged(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:
+    """`fields` take precedence."""
+    return parse_options(dict(options or ()) | fields)
+
+
+def merged_for_compiling(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:
+    if misplaced := sorted(SEARCH_OPTIONS & fields.keys()):
+        message = f"Compiling never searches, so pass '{misplaced[0]}' to tune instead."
+        raise option_error(misplaced[0], message)
+    return merged(options, fields)
+
+
+def changed(options: TuningOption) -> dict[str, Any]:
+    """As JSON, those that differ from their defaults."""
+    return options.model_dump(mode="json", exclude_defaults=True)
+
+
+def named_files(options: TuningOption) -> dict[str, str]:
+    """The options whose values name what to read: paths, or over HTTP the ids of uploads."""
+    from aoe.kernels.targets import is_preset
+
+    named = {name: getattr(options, name) for name in FILE_OPTIONS}
+    if is_inline(options.build_bypass):
+        del named["build_bypass"]
+    if not is_preset(options.soc_version):
+        named["soc_version"] = options.soc_version
+    return {name: value for name, value in named.items() if value is not None}
+
+
+def has_several_models(options: TuningOption) -> bool:
+    return bool(options.model_path or options.singleop)
+
+
+def require_one_source(model: object, options: TuningOption) -> None:
+    if model is None and not has_several_models(options):
+        raise option_error(
+            "model", "There is no model. Give model, model_path or singleop.", "E10007"
+        )
+    if model is not None and has_several_models(options):
+        name = "singleop" if options.singleop else "model_path"
+        raise option_error(name, f"{name} stands for the model. Give only one of them.", "E10047")
+
+
+def tunes_subgraphs(options: TuningOption) -> bool:
+    is_limited = options.tune_ops_file or options.singleop or options.job_type == OPERATOR_JOB
+    return not is_limited and options.buffer_optimize != "off_optimize"
+
+
+def tunes_operators(options: TuningOption) -> bool:
+    return options.job_type != SUBGRAPH_JOB
+
+
+def deeper_trials(options: TuningOption) -> int:
+    return _DEEPER_TRIALS[options.Fdeeper_opat + (options.tune_optimization_level == "O1")]
+
+
+def target_of(options: TuningOption) -> Target:
+    from aoe.kernels.targets import find_target
+
+    try:
+        return find_target(options.soc_version)
+    except ChipError as error:
+        raise option_error("soc_version", str(error)) from None

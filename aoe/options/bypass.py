@@ -1,0 +1,61 @@
+"""`build_bypass`: options under the names that CANN's graph engine gives them."""
+
+from __future__ import annotations
+
+import json
+import logging
+from typing import Any
+
+from aoe.errors import option_error
+from aoe.options import syntax
+from aoe.options.fields import TuningOption
+from aoe.side_files.text import reading
+from aoe.validation import validated
+
+_OURS = {
+    "ge.exec.precision_mode": "precision_mode",
+    "ge.exec.precision_mode_v2": "precision_mode",
+    "ge.exec.disablereusememory": "disable_reuse_memory",
+    "ge.bufferoptimize": "buffer_optimize",
+    "ge.opselectimplmode": "op_select_implmode",
+    "ge.optypelistforimplmode": "optypelist_for_implmode",
+    "ge.opdebuglevel": "op_debug_level",
+    "ge.outputdatatype": "output_type",
+}
+"""None names a file, so a service need not look inside `build_bypass`."""
+_FIX = 'Write it like "ge.exec.disableReuseMemory=1", or as a JSON object in a file.'
+
+
+def is_inline(bypass: object) -> bool:
+    return not isinstance(bypass, str) or "=" in bypass
+
+
+def with_bypass_applied(options: TuningOption) -> TuningOption:
+    if options.build_bypass is None:
+        return options
+    values: dict[str, Any] = dict(options) | {"build_bypass": None}
+    for key, value in _pairs(options.build_bypass).items():
+        name = _OURS.get(key.lower())
+        if not key.lower().startswith("ge."):
+            raise option_error("build_bypass", f"'{key[:80]}' is not a graph-engine option. {_FIX}")
+        if name is None:
+            logging.getLogger("aoe").warning("build_bypass: %s has no meaning here.", key)
+        elif values[name] != TuningOption.model_fields[name].default:
+            message = f"build_bypass sets {name}, which is set already. Keep one of them."
+            raise option_error("build_bypass", message, "E10047")
+        else:
+            values[name] = str(value)
+    return validated(TuningOption, values)
+
+
+def _pairs(bypass: dict[str, str | int] | str) -> dict[str, Any]:
+    if isinstance(bypass, dict):
+        return bypass
+    if is_inline(bypass):
+        parts = (entry.partition("=") for entry in syntax.entries(bypass))
+        return {key.strip(): value.strip() for key, _, value in parts}
+    with reading("build_bypass", bypass, _FIX) as text:
+        match json.loads(text):
+            case dict(document):
+                return {key.strip(): value for key, value in document.items()}
+        raise ValueError("it is not a JSON object")

@@ -1,0 +1,74 @@
+"""Element types on the chip. By default: float16 in memory, float32 wherever numbers are summed."""
+
+from collections.abc import Mapping, Sequence
+
+from aoe.kernels.formats import is_float
+from aoe.kernels.graph import Graph, HostProgram, Node, Value
+from aoe.kernels.primitives import Conv, Map, MatMul, Reduce, Reshape, Window
+from aoe.passes.precision import Level, Origins
+
+
+class Dtypes:
+    def __init__(self, graph: Graph, levels: Mapping[Origins, Level]) -> None:
+        self._wide = {node for node in graph.nodes if levels.get(node.origins)}
+        self._given = set(graph.inputs.values())
+        """Values that come in the model's own type, whatever reads them."""
+        self._stored_wide: set[Value] = set()
+        readers, outputs = graph.readers(), set(graph.outputs.values())
+        for node in graph.nodes:
+            if isinstance(node.operation, HostProgram):
+                self._given.update(node.outputs)
+            elif isinstance(node.operation, Reshape):
+                for values in (self._given, self._stored_wide):
+                    values.update(node.outputs if node.inputs[0] in values else ())
+            elif node in self._wide:
+                # The cube would round it anyway.
+                if node.output in outputs or not all(map(_uses_cube, readers[node.output])):
+                    self._stored_wide.add(node.output)
+
+    def stored(self, value: Value) -> str:
+        """The type of a kernel's result."""
+        return value.dtype if value in self._stored_wide else _as("float16", value)
+
+    def operand(self, value: Value, reader: Node, kernel: Sequence[Node]) -> str:
+        if _uses_cube(reader):
+            return _as("float16", value)
+        is_free = value.is_constant or value in self._given
+        return value.dtype if is_free and self._is_wide(kernel) else self.stored(value)
+
+    def register(self, value: Value, kernel: Sequence[Node]) -> str:
+        is_double = value.dtype == "float64" and self._is_wide(kernel)
+        return value.dtype if is_double else _as("float32", value)
+
+    def steps(self, kernel: Sequence[Node]) -> list[str]:
+        """The type that each node of one kernel computes in."""
+        summing = _summing_steps(kernel)
+        return [self._step(node, position < summing) for position, node in enumerate(kernel)]
+
+    def _step(self, node: Node, is_summing: bool) -> str:
+        if node not in self._wide or _uses_cube(node):
+            return _as("float32" if is_summing else "float16", node.output)
+        is_own = node.output.dtype == "float64" or node.operation == Map("cast")
+        return node.output.dtype if is_own else _as("float32", node.output)
+
+    def _is_wide(self, kernel: Sequence[Node]) -> bool:
+        return not self._wide.isdisjoint(kernel)
+
+
+def _uses_cube(node: Node) -> bool:
+    return isinstance(node.operation, Conv | MatMul)
+
+
+def _summing_steps(nodes: Sequence[Node]) -> int:
+    """How many of the leading steps are float32 at any precision."""
+    operations = [node.operation for node in nodes]
+    if any(isinstance(op, Reduce | Window) and op.reducer == "sum" for op in operations):
+        return len(nodes)
+    if not _uses_cube(nodes[0]):
+        return 0
+    has_bias = operations[1:2] == [Map("add")] and any(v.is_constant for v in nodes[1].inputs)
+    return 2 if has_bias else 1
+
+
+def _as(float_dtype: str, value: Value) -> str:
+    return float_dtype if is_float(value.dtype) else value.dtype

@@ -1,0 +1,40 @@
+"""In a child process: a job's compiled models and debugging files, each as one download."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from aoe.compiled import CompiledModel, summary_of
+from aoe.options import TuningOption, has_several_models
+from aoe.outputs import write_outputs
+
+MODEL, DEBUG = "model", "debug"
+
+
+class Products:
+    """Fills `folder` with a subfolder for each kind of download, which holds its one file."""
+
+    def __init__(self, folder: Path, options: TuningOption, name: str) -> None:
+        self._folder, self._is_several = folder, has_several_models(options)
+        # `output` only names the download. It is never a path on this machine.
+        given = PureWindowsPath(options.output or "").name
+        self._stem = (
+            "".join(filter(str.isprintable, given or Path(name).stem))[:50].strip(". ") or MODEL
+        )
+
+    def add(self, compiled: CompiledModel, options: TuningOption, name: str) -> dict[str, Any]:
+        """Gives what `aoe compile --json` would print."""
+        output = self._folder / "several" if self._is_several else self._folder / MODEL / self._stem
+        placed = options.model_copy(update={"output": str(output)})
+        path = write_outputs(compiled, placed, name, debug_dir=self._folder / "kernels")
+        return summary_of(compiled, Path(path or "").name)
+
+    def close(self) -> None:
+        for loose, kind, stem in (
+            ("several", MODEL, self._stem),
+            ("kernels", DEBUG, "kernel_meta"),
+        ):
+            if (self._folder / loose).exists():
+                shutil.make_archive(str(self._folder / kind / stem), "tar", self._folder / loose)

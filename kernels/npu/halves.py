@@ -1,0 +1,52 @@
+"""float32 products on a cube that multiplies only float16.
+
+Each operand is scaled into range by a power of two, and split into a float16 and the float16 that
+is left over. Three products of those parts give about 21 bits of the 24.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from math import log
+
+from aoe.kernels.graph import Graph, Node, Value
+from aoe.kernels.language import Expr
+from aoe.kernels.primitives import Conv, MatMul
+
+_TOP_EXPONENT = 13
+
+
+def split_products(graph: Graph, is_exact: Callable[[Node], bool]) -> Graph:
+    return graph.rewritten(lambda new, node: _split_product(new, node) if is_exact(node) else None)
+
+
+def _split_product(graph: Graph, node: Node) -> Value | None:
+    product = node.operation
+    if not isinstance(product, Conv | MatMul) or {v.dtype for v in node.inputs} == {"float16"}:
+        return None
+    a, b = (Expr(graph, value).cast("float32") for value in node.inputs)
+    if isinstance(product, Conv):
+        a_scale, b_scale = _scale(a, range(1, a.rank)), _scale(b, range(1, b.rank))
+        factors = a_scale, b_scale.along(1, b.rank)
+    else:
+        a_scale = _scale(a, [-2 if product.transpose_a else -1])
+        b_scale = _scale(b, [-1 if product.transpose_b else -2])
+        factors = a_scale.reshape([*a.shape[:-2], -1, 1]), b_scale.reshape([*b.shape[:-2], 1, -1])
+    (a_high, a_low), (b_high, b_low) = _halves(a / a_scale), _halves(b / b_scale)
+
+    def times(left: Expr, right: Expr) -> Expr:
+        return Expr(graph, graph.add(product, [left.value, right.value], "float32"))
+
+    small = times(a_low, b_high) + times(a_high, b_low)
+    return ((times(a_high, b_high) + small) * factors[0] * factors[1]).cast(node.output.dtype).value
+
+
+def _scale(x: Expr, axes: Iterable[int]) -> Expr:
+    largest = x.map("abs").reduce("max", axes).clip(1e-30, 1e38)
+    exponent = (largest.map("log") / log(2)).map("ceil") - _TOP_EXPONENT
+    return x.constant(2).map("pow", exponent)
+
+
+def _halves(x: Expr) -> tuple[Expr, Expr]:
+    high = x.cast("float16")
+    return high, (x - high.cast("float32")).cast("float16")
