@@ -22,6 +22,7 @@ from aoe.kernels.errors import KernelError
 COMMANDS = {
     "demo": "Tune, compile and verify a built-in ResNet-50.",
     "inspect": "Show a model's inputs, host operators and weights, and how to tune it.",
+    "optimize": "Simplify an ONNX model, and write it as ONNX again.",
     "tune": "Find the best cuts, formats and tilings, and put them in the tune bank.",
     "compile": "Apply the tune bank to a model, and write a .aoem file.",
     "run": "Run a compiled model on the simulated chip.",

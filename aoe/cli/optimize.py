@@ -1,0 +1,96 @@
+"""`aoe optimize`."""
+
+import logging
+from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from aoe.cli import common
+from aoe.errors import InputError
+from aoe.options import parse_options
+from aoe.rewrites.catalogue import all_rules
+from aoe.rewrites.names import KNOWN_NAMES
+from aoe.rewrites.rule import Rule
+from aoe.side_files.fusion_switches import Switches, read_switches
+
+logger = logging.getLogger("aoe")
+
+_MODEL_FLAGS = ("model", "output", "input_shape", "opset", "check")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--model", "-m", metavar="FILE", help="the ONNX model")
+    parser.add_argument("--output", "-o", metavar="FILE", help="the ONNX file to write")
+    parser.add_argument(
+        "--input_shape", help='fixes the shapes of inputs, as in "image:1,3,224,224;mask:1,128"'
+    )
+    parser.add_argument("--fusion_switch_file", metavar="FILE", help="switches rules off")
+    parser.add_argument(
+        "--rules", action="append", default=[], metavar="FILE.py", help="adds your own rules"
+    )
+    parser.add_argument(
+        "--opset", type=int, metavar="N", help="the newest opset that recognised operators may need"
+    )
+    parser.add_argument(
+        "--check",
+        choices=("none", "end", "class", "rule"),
+        help="when to compare the outputs in ONNX Runtime (default: end)",
+    )
+    parser.add_argument("--list_rules", action="store_true", help="list the rules, and stop")
+    common.add_json_flag(parser)
+
+
+def run(arguments: Namespace) -> int:
+    rules = all_rules(arguments.rules)
+    allowed = _allowed(rules, arguments.fusion_switch_file)
+    if arguments.list_rules:
+        if given := [name for name in _MODEL_FLAGS if getattr(arguments, name) is not None]:
+            raise InputError(f"--list_rules optimizes nothing. Drop it, or drop --{given[0]}.")
+        _list(rules, allowed, as_json=arguments.json)
+        return 0
+    if not arguments.model or not arguments.output:
+        raise InputError("Give both --model and --output. See `aoe optimize --help`.")
+    if not Path(arguments.output).name or arguments.output.endswith("/"):
+        raise InputError(f"--output '{arguments.output}' names no file. Add one, such as new.onnx.")
+
+    from aoe.rewrites.optimizing import optimize
+
+    shapes = parse_options({"input_shape": arguments.input_shape or {}}).input_shape
+    paths = Path(arguments.model), Path(arguments.output)
+    result = optimize(*paths, allowed, shapes, arguments.opset, arguments.check or "end")
+    if arguments.json:
+        common.print_json({"output": arguments.output} | asdict(result))
+        return 0
+    if result.changes:
+        common.print_table(["rule", "changes"], result.changes.items())
+    raised = f" (was {result.opset_before})" * (result.opset_after != result.opset_before)
+    checked = f"agree in ONNX Runtime on {result.checked_inputs} input(s)"
+    common.print_text(
+        f"Wrote {arguments.output}: {result.nodes_after} nodes (was {result.nodes_before}), "
+        f"opset {result.opset_after}{raised}. "
+        f"The outputs {checked if result.checked_inputs else 'were not checked'}."
+    )
+    return 0
+
+
+def _allowed(rules: Sequence[Rule], switch_file: str | None) -> list[Rule]:
+    switches = Switches() if switch_file is None else read_switches(switch_file)
+    if unknown := switches.unknown([*KNOWN_NAMES, *(each.name for each in rules)]):
+        logger.warning(
+            "fusion_switch_file names no rule with: %s. See `aoe optimize --list_rules`.",
+            ", ".join(unknown),
+        )
+    return [each for each in rules if switches.allows_rule(*each.switches)]
+
+
+def _list(rules: Sequence[Rule], allowed: Sequence[Rule], *, as_json: bool) -> None:
+    headers = ("rule", "class", "state", "summary", "aliases")
+    rows = [
+        (r.name, r.class_, "on" if r in allowed else "off", r.summary, r.switches[1:-1])
+        for r in rules
+    ]
+    if as_json:
+        common.print_json([dict(zip(headers, row, strict=True)) for row in rows])
+    else:
+        common.print_table(headers, [(*row[:-1], " ".join(row[-1])) for row in rows], left=5)

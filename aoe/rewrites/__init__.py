@@ -1,0 +1,1 @@
+"""Named rules that rewrite ONNX nodes, for `aoe optimize` and for compiling."""

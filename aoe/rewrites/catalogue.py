@@ -1,0 +1,72 @@
+"""The rules that there are: built in, installed, and from users' files."""
+
+import runpy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import entry_points
+from os.path import isfile
+from typing import Any
+
+from aoe.errors import AoeError, InputError
+from aoe.rewrites.names import CLASSES, KNOWN_NAMES
+from aoe.rewrites.net import Net
+from aoe.rewrites.rule import Rule
+from aoe.rewrites.rules import constants, folding, moves, recognition
+
+_DEFINED = vars(constants) | vars(moves) | vars(folding) | vars(recognition)
+BUILT_IN: list[Rule] = [_DEFINED[name] for rules in CLASSES.values() for name in rules]
+
+
+def all_rules(files: Sequence[str] = ()) -> list[Rule]:
+    own = [*installed_rules(), *(each for path in files for each in _read(path))]
+    taken = {"all", *map(str.lower, KNOWN_NAMES)}
+    for each in own:
+        if each.name.lower() in taken:
+            raise InputError(f"The rule name '{each.name}' is taken. Rename your function.")
+        taken.add(each.name.lower())
+    return BUILT_IN + own
+
+
+@cache
+def installed_rules() -> list[Rule]:
+    rules = []
+    for entry in sorted(entry_points(group="aoe.rules"), key=lambda entry: entry.name):
+        with _blaming(f"The installed rule module {entry.value}"):
+            rules += _rules_in(vars(entry.load()), entry.value)
+    return rules
+
+
+def _read(path: str) -> list[Rule]:
+    if not isfile(path):
+        raise InputError(f"The rules file {path} does not exist. Check the path.")
+    with _blaming(f"The rules file {path}"):
+        return _rules_in(runpy.run_path(path), path)
+
+
+def _rules_in(namespace: Mapping[str, Any], source: str) -> list[Rule]:
+    rules = [each for each in namespace.values() if isinstance(each, Rule) and each not in BUILT_IN]
+    if not rules:
+        raise InputError(f'{source} defines no rule. Mark a function with @rule("OpType").')
+    return list(map(_guarded, rules))
+
+
+def _guarded(rule: Rule) -> Rule:
+    def apply(net: Net) -> int:
+        with _blaming(f"Rule '{rule.name}'"):
+            return rule.apply(net)
+
+    return replace(rule, apply=apply)
+
+
+@contextmanager
+def _blaming(culprit: str) -> Iterator[None]:
+    try:
+        yield
+    except AoeError:
+        raise
+    except Exception as error:  # noqa: BLE001 (it is the user's code)
+        raise InputError(
+            f"{culprit} failed with {type(error).__name__}: {error}. Correct it, or leave it out."
+        ) from None

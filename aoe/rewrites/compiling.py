@@ -1,0 +1,77 @@
+"""The rules in a compile: on fixed shapes, with no weights read."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import onnx
+
+from aoe.importer.model_file import ModelFile
+from aoe.importer.translation import Imported, Outline, translate
+from aoe.kernels.formats import Shape
+from aoe.kernels.graph import OPAQUE, Value
+from aoe.rewrites.catalogue import all_rules
+from aoe.rewrites.names import USER_CLASS
+from aoe.rewrites.net import Net
+from aoe.rewrites.nodes import Node, Tensor
+from aoe.rewrites.rule import applying
+from aoe.side_files.fusion_switches import Switches
+
+COMPILED_RULES = frozenset(
+    {"remove_idle_pools", "remove_idle_moves", "fold_pad"}
+    | {"merge_transposes", "merge_reshapes", "merge_slices", "merge_gathers"}
+    | {"recognise_layer_norm", "recognise_rms_norm", "recognise_gelu"}
+)
+"""The importer and the passes over primitives do the work of the others."""
+
+
+def rewritten_import(
+    file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape], switches: Switches
+) -> Imported:
+    imported = translate(file, outline, input_shapes)
+    rules = [
+        each
+        for each in all_rules()
+        if each.name in COMPILED_RULES or each.class_ == USER_CLASS
+        if switches.allows_rule(*each.switches)
+    ]
+    net = _net_of(outline, imported.values)
+    if not sum(changes for _, changes in applying(rules, net)):
+        return imported
+    return translate(file, _outline_of(net, file, outline), input_shapes)
+
+
+def _net_of(outline: Outline, values: Mapping[str, Value]) -> Net:
+    def described(tensor: Tensor) -> Tensor:
+        if (value := values.get(tensor.name)) and value.dtype != OPAQUE:
+            tensor.dtype, tensor.shape = value.dtype, value.shape
+            tensor.load = value.elements if value.is_constant else None
+        return tensor
+
+    def describe(node: Node) -> None:
+        for tensor in node.outputs:
+            described(tensor)
+
+    made = {name for node in outline.proto.graph.node for name in node.output}
+    sources = [described(Tensor(name)) for name in values if name not in made]
+    newest = onnx.defs.onnx_opset_version()
+    return Net(outline.proto, outline.origins, sources, describe, newest, skips_constants=True)
+
+
+def _outline_of(net: Net, file: ModelFile, old: Outline) -> Outline:
+    source = old.proto.graph
+    weights = {tensor.name for tensor in file.proto.graph.initializer}
+    added = [tensor for tensor in source.initializer if tensor.name not in weights]
+    stored = weights.union(tensor.name for tensor in added)
+    added += [
+        onnx.numpy_helper.from_array(tensor.array, tensor.name)
+        for tensor in net.constants()
+        if tensor.name not in stored
+    ]
+    nodes = [node.to_proto() for node in net.nodes]
+    graph = onnx.helper.make_graph(nodes, source.name, source.input, source.output, added)
+    return replace(
+        old,
+        proto=onnx.helper.make_model(graph, opset_imports=old.proto.opset_import),
+        origins=[node.origins for node in net.nodes],
+        newer_operators=net.newer_operators | dict(old.newer_operators),
+    )

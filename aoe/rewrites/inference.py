@@ -1,0 +1,203 @@
+"""What is known of a node's outputs before the model runs, when some dimensions are dynamic."""
+
+import warnings
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import count, zip_longest
+from math import prod
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from aoe.importer.tensors import dtype_name
+from aoe.kernels.formats import Array
+from aoe.rewrites.nodes import ABSENT, Dimension, Dimensions, Node, Tensor
+from aoe.rewrites.rules.constants import is_pure
+from aoe.rewrites.rules.matching import axes_of
+
+ELEMENT_TYPES = {dtype_name(code): code for code in helper.get_all_tensor_dtypes()}
+
+_LARGEST_GROWTH = 2**16
+"""Folding may add this many elements to a model for each node."""
+_MOST_SIZES = 64
+_MOVED_INPUTS = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
+    ("Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Identity", "Cast"), slice(1)
+)
+
+
+class Inference:
+    def __init__(self, opsets: Mapping[str, int]) -> None:
+        self._opset = opsets.get("", 1)
+        self._serials = count()
+
+    def new_symbol(self) -> str:
+        return f"?{next(self._serials)}"
+
+    def read_type(self, tensor: Tensor, type_: onnx.TypeProto) -> Tensor:
+        if type_.tensor_type.elem_type:
+            tensor.dtype = dtype_name(type_.tensor_type.elem_type)
+        if type_.tensor_type.HasField("shape"):
+            tensor.shape = tuple(map(self._dimension, type_.tensor_type.shape.dim))
+        return tensor
+
+    def describe(self, node: Node) -> None:
+        if not node.schema or any(tensor.dtype not in ELEMENT_TYPES for tensor in node.reads):
+            return
+        # ONNX's inference and evaluator raise anything at what they cannot handle.
+        with suppress(Exception):
+            self._infer_types(node, node.schema)
+            if not is_pure(node):
+                return
+            if node.op == "Identity":
+                node.output.load = node.input.load
+            if all(tensor.is_constant for tensor in node.reads):
+                self._fold(node)
+            else:
+                self._follow_sizes(node)
+
+    def _dimension(self, axis: onnx.TensorShapeProto.Dimension) -> Dimension:
+        if axis.HasField("dim_value") and axis.dim_value >= 0:
+            return axis.dim_value
+        return self.new_symbol() if axis.dim_param in ("", "?", "None", "-1") else axis.dim_param
+
+    def _infer_types(self, node: Node, schema: onnx.defs.OpSchema) -> None:
+        types = {
+            each.name: helper.make_tensor_type_proto(ELEMENT_TYPES[each.dtype or ""], each.shape)
+            for each in node.reads
+        }
+        arrays = ((each.name, each.short_array) for each in node.reads)
+        data = {name: numpy_helper.from_array(a, name) for name, a in arrays if a is not None}
+        imports = [helper.make_opsetid("", max(self._opset, schema.since_version))]
+        found = onnx.shape_inference.infer_node_outputs(
+            schema, node.to_proto(), types, data, opset_imports=imports
+        )
+        for tensor in node.outputs:
+            self.read_type(tensor, found.get(tensor.name, onnx.TypeProto()))
+            if node.captures or node.op == "If":
+                tensor.shape = None  # It would be what the subgraph declares, true or not.
+            elif tensor.shape and node.attributes.get("ceil_mode"):
+                # Runtimes drop a last window that starts in the padding; older opsets count it.
+                tensor.shape = (*tensor.shape[:2], *(self.new_symbol() for _ in tensor.shape[2:]))
+
+    def _fold(self, node: Node) -> None:
+        sizes = [tensor.size for tensor in node.outputs]
+        room = _LARGEST_GROWTH + sum(tensor.size or 0 for tensor in node.reads)
+        is_small = node.op == "Constant" or (None not in sizes and sum(filter(None, sizes)) <= room)
+        if not is_small or node.output.is_constant or node.op == "DequantizeLinear":
+            return
+        arrays = self._evaluate(node, [None if t is ABSENT else t.array for t in node.inputs])
+        for tensor, array in zip(node.outputs, arrays, strict=True):
+            if (array.shape, array.dtype.name) == (tensor.shape, tensor.dtype):
+                tensor.hold(array)
+
+    def _evaluate(self, node: Node, arrays: Sequence[Array | None]) -> list[Array]:
+        proto = node.to_proto()
+        proto.input[:] = ["" if a is None else f"input{i}" for i, a in enumerate(arrays)]
+        proto.output[:] = [f"output{index}" for index in range(len(node.outputs))]
+        feeds = {name: a for name, a in zip(proto.input, arrays, strict=True) if name}
+        inputs, outputs = (
+            [onnx.ValueInfoProto(name=n) for n in ns] for ns in (feeds, proto.output)
+        )
+        graph = helper.make_graph([proto], "fold", inputs, outputs)
+        with warnings.catch_warnings(action="ignore"):
+            results = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feeds)
+        return [np.asarray(result) for result in results]
+
+    def _follow_sizes(self, node: Node) -> None:
+        x, y = node.input, node.output
+        known = [_sizes(tensor) for tensor in node.inputs]
+        if node.op == "Shape" and x.shape is not None:
+            _hold_sizes(y, x.shape[node.get("start", 0) : node.get("end")])
+        elif node.op == "Size" and x.size is not None:
+            _hold_sizes(y, [x.size])
+        elif node.op in _MOVED_INPUTS and y.dtype == "int64" and y.size is not None:
+            self._move_sizes(node, known)
+        elif node.op in ("Add", "Mul", "Div", "Equal") and known[0] and known[1] and y.size:
+            a, b = (sizes * (y.size // len(sizes)) for sizes in (known[0], known[1]))
+            results = [_combined(node.op, *pair) for pair in zip(a, b, strict=True)]
+            if None not in results:
+                _hold_sizes(y, [each for each in results if each is not None])
+        if node.op == "Reshape" and known[1] is not None and y.sizes is None:
+            y.shape = self._reshaped(x.shape, known[1], node.get("allowzero", 0))
+        elif node.op == "Expand" and known[1] is not None and x.shape is not None:
+            pairs = zip_longest(x.shape[::-1], known[1][::-1], fillvalue=1)
+            y.shape = tuple(self._broadcast(*pair) for pair in pairs)[::-1]
+        elif node.op == "Slice" and x.shape and y.shape and (cut := axes_of(node, x.rank)):
+            # With bounds that are not constant, ONNX forgets even the axes that are not cut.
+            y.shape = tuple((y.shape if a in cut else x.shape)[a] for a in range(len(x.shape)))
+
+    def _move_sizes(self, node: Node, known: Sequence[Dimensions | None]) -> None:
+        """Run the node on the sizes' positions in one list, to see where each one goes."""
+        moved = range(len(node.inputs))[_MOVED_INPUTS[node.op]]
+        pool: list[Dimension] = []
+        arrays: list[Array | None] = []
+        for index, (tensor, sizes) in enumerate(zip(node.inputs, known, strict=True)):
+            if index in moved and sizes is not None:
+                positions = np.arange(len(pool), len(pool) + len(sizes))
+                arrays.append(positions if tensor.rank else positions.reshape(()))
+                pool += sizes
+            elif index not in moved and (tensor is ABSENT or tensor.short_array is not None):
+                arrays.append(tensor.short_array)
+            else:
+                return
+        _hold_sizes(node.output, [pool[at] for at in self._evaluate(node, arrays)[0].ravel()])
+
+    def _reshaped(
+        self, source: Dimensions | None, asked: Dimensions, allow_zero: int
+    ) -> Dimensions:
+        shape = [
+            size if size != 0 or allow_zero else source[axis] if source else self.new_symbol()
+            for axis, size in enumerate(asked)
+        ]
+        if -1 in shape:
+            others = [size for size in shape if size != -1]
+            rest = None if source is None else _quotient(source, others)
+            shape[shape.index(-1)] = self.new_symbol() if rest is None else rest
+        return tuple(shape)
+
+    def _broadcast(self, a: Dimension, b: Dimension) -> Dimension:
+        if a == b or 1 in (a, b):
+            return b if a == 1 else a
+        return next((size for size in (a, b) if isinstance(size, int)), self.new_symbol())
+
+
+def _sizes(tensor: Tensor) -> Dimensions | None:
+    if tensor.dtype != "int64" or tensor.rank not in (0, 1) or (tensor.size or 0) > _MOST_SIZES:
+        return None
+    return tuple(tensor.array.ravel().tolist()) if tensor.is_constant else tensor.sizes
+
+
+def _hold_sizes(tensor: Tensor, sizes: Sequence[Dimension]) -> None:
+    if tensor.shape is None:
+        return
+    if all(isinstance(size, int) for size in sizes):
+        tensor.hold(np.array(sizes, tensor.dtype).reshape([int(size) for size in tensor.shape]))
+    else:
+        tensor.sizes = tuple(sizes)
+
+
+def _combined(op: str, a: Dimension, b: Dimension) -> Dimension | None:
+    """A symbol never stands for a negative number, since Reshape gives those another meaning."""
+    has_negative = any(isinstance(size, int) and size < 0 for size in (a, b))
+    if op == "Equal":
+        return a == b if a == b or has_negative or type(a) is type(b) is int else None
+    if has_negative or (op == "Div" and b == 0):
+        return None
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b if op == "Add" else a * b if op == "Mul" else a // b
+    symbol = f"?{op}({a},{b})"
+    return symbol if len(symbol) < 200 else None
+
+
+def _quotient(whole: Sequence[Dimension], part: Sequence[Dimension]) -> Dimension | None:
+    above, below = (prod(s for s in sizes if isinstance(s, int)) for sizes in (whole, part))
+    symbols = Counter(size for size in whole if isinstance(size, str))
+    symbols.subtract(size for size in part if isinstance(size, str))
+    if -symbols or not below or above % below:
+        return None
+    if not (left := list(symbols.elements())):
+        return above // below
+    return left[0] if len(left) == 1 and above == below else None

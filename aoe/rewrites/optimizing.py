@@ -1,0 +1,126 @@
+"""`aoe optimize`: all the rules, from one ONNX file to another."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from aoe.errors import AoeError, InputError
+from aoe.importer.inputs import model_inputs
+from aoe.importer.model_file import read_model
+from aoe.kernels.formats import Shape
+from aoe.rewrites.checking import Reference
+from aoe.rewrites.names import USER_CLASS
+from aoe.rewrites.net import Net
+from aoe.rewrites.rule import Rule, applying
+from aoe.rewrites.source import Source, prepare
+from aoe.rewrites.writing import write_model
+
+logger = logging.getLogger("aoe")
+
+
+@dataclass(frozen=True, slots=True)
+class Optimized:
+    nodes_before: int
+    nodes_after: int
+    opset_before: int
+    opset_after: int
+    changes: dict[str, int]
+    """For each rule that fired."""
+    checked_inputs: int
+
+
+def optimize(
+    model: Path,
+    output: Path,
+    rules: Sequence[Rule],
+    input_shapes: Mapping[str, Shape],
+    newest_opset: int | None = None,
+    check: str = "end",
+) -> Optimized:
+    file = read_model(model)
+    source = plain = prepare(file, input_shapes)
+    known = onnx.defs.onnx_opset_version()
+    if newest_opset is not None and not plain.opset <= newest_opset <= known:
+        raise InputError(
+            f"--opset {newest_opset} is out of range: the model has {plain.opset}, which is never "
+            f"lowered, and the installed onnx knows up to {known}. Give a number between them."
+        )
+    # Which opset is needed shows only once the rules have run.
+    net, changes = _rewritten(plain, rules, newest_opset or known)
+    if net.newer_operators:
+        source = _raised(plain, max(net.newer_operators.values()))
+        net, changes = _rewritten(source, rules, source.opset)
+    samples = 0
+    if check != "none":
+        reference = Reference(model, model_inputs(file.proto.graph), input_shapes)
+        samples = len(reference.samples)
+        if check == "end":
+            difference = reference.difference(net, source)
+        else:
+            difference = _first_difference(reference, source, rules, by_class=check == "class")
+        if difference:
+            reference.require_repeatable()
+            raise AoeError(_blame(reference, plain, source, rules) or difference)
+    write_model(net, source, output)
+    nodes = len(file.proto.graph.node), len(net.nodes)
+    return Optimized(*nodes, plain.opset, source.opset, changes, samples)
+
+
+def _rewritten(source: Source, rules: Sequence[Rule], opset: int) -> tuple[Net, dict[str, int]]:
+    net, changes = source.net(opset), Counter[str]()
+    for rule, count in applying(rules, net):
+        changes[rule.name] += count
+    return net, dict(+changes)
+
+
+def _raised(source: Source, opset: int) -> Source:
+    try:
+        return source.in_opset(opset)
+    except Exception as error:  # noqa: BLE001 (its errors share no base class)
+        logger.warning(
+            "The model stays in opset %d and gets no newer operators, since ONNX cannot convert "
+            "it to %d: %s",
+            source.opset,
+            opset,
+            " ".join(str(error).split()),
+        )
+        return source
+
+
+def _first_difference(
+    reference: Reference, source: Source, rules: Sequence[Rule], *, by_class: bool = False
+) -> str | None:
+    """Run the rules again, and compare after each one, or each class, that changes the model."""
+    net, is_changed, is_checked = source.net(source.opset), False, False
+    last_of_class = {rule.class_: rule for rule in rules}
+    for rule, count in applying(rules, net):
+        is_changed |= count > 0
+        if is_changed and (not by_class or rule is last_of_class[rule.class_]):
+            if difference := reference.difference(net, source):
+                fix = "Correct it, or switch" if rule.class_ == USER_CLASS else "Switch"
+                return (
+                    f"Rule '{rule.name}' changed the outputs: {difference}. Nothing was written. "
+                    f"{fix} it off with the line {rule.name}:off in --fusion_switch_file."
+                )
+            is_changed, is_checked = False, True
+    return None if is_checked else reference.difference(net, source)
+
+
+def _blame(
+    reference: Reference, plain: Source, source: Source, rules: Sequence[Rule]
+) -> str | None:
+    if difference := reference.difference(plain.net(plain.opset), plain):
+        return (
+            f"The outputs changed before any rule ran: {difference}. Nothing was written. "
+            "Export the model again, without functions."
+        )
+    if source is not plain and (difference := reference.difference(source.net(0), source)):
+        return (
+            f"Raising the opset to {source.opset} changed the outputs: {difference}. "
+            f"Nothing was written. Keep the model's own with --opset {plain.opset}."
+        )
+    return _first_difference(reference, source, rules)

@@ -1,0 +1,115 @@
+"""Fold padding, scales and biases into the product beside them."""
+
+from typing import Any
+
+import numpy as np
+
+from aoe.kernels.formats import Array
+from aoe.rewrites.net import Net
+from aoe.rewrites.nodes import ABSENT, Node, Tensor
+from aoe.rewrites.rule import rule
+from aoe.rewrites.rules.matching import axes_of, operands
+
+
+@rule("Conv")
+def fold_pad(net: Net, node: Node) -> Tensor | None:
+    """Let a Conv do the zero padding before it."""
+    pad, rank = node.input.only_from("Pad"), node.inputs[1].rank
+    if not pad or not rank or node.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
+        return None
+    amounts, axes = pad.get("pads"), axes_of(pad, rank, range(rank))
+    is_zero = pad.get("constant_value", [pad.get("value", 0)]) == [0]
+    if not (amounts and axes and is_zero) or pad.get("mode", "constant") != "constant":
+        return None
+    sides = np.zeros((2, rank), int)
+    sides[:, axes] = np.reshape(amounts, (2, -1))
+    if sides[:, :2].any() or sides.min() < 0:
+        return None
+    attributes = node.attributes | {"pads": (sides[:, 2:].ravel() + node.get("pads", 0)).tolist()}
+    attributes.pop("auto_pad", None)
+    return net.add("Conv", pad.input, *node.inputs[1:], **attributes)
+
+
+@rule("BatchNormalization")
+def fold_batch_norm(net: Net, node: Node) -> Tensor | None:
+    """Fold BatchNormalization into the Conv before it."""
+    conv, statistics = _constant_conv(node.input), node.inputs[1:]
+    if not conv or len(node.outputs) > 1 or node.get("training_mode") or not node.get("spatial", 1):
+        return None
+    if not all(each.is_constant and each.shape == _filters(conv) for each in statistics):
+        return None
+    gamma, beta, mean, variance = map(_wide, statistics)
+    with np.errstate(all="ignore"):
+        scale = gamma / np.sqrt(variance + node.get("epsilon", 1e-5))
+        return _mapped(net, conv, scale, beta - mean * scale)
+
+
+@rule("Mul", "Div")
+def fold_scale(net: Net, node: Node) -> Tensor | None:
+    """Fold a factor for each channel into the Conv before it."""
+    if not (found := _conv_and_vector(node)):
+        return None
+    conv, vector = found
+    with np.errstate(all="ignore"):
+        return _mapped(net, conv, vector if node.op == "Mul" else 1 / vector, None)
+
+
+@rule("Add", "Sub")
+def fold_bias(net: Net, node: Node) -> Tensor | None:
+    """Fold a shift for each channel into the Conv before it."""
+    if not (found := _conv_and_vector(node)):
+        return None
+    conv, vector = found
+    with np.errstate(all="ignore"):
+        return _mapped(net, conv, None, vector if node.op == "Add" else -vector)
+
+
+@rule("Add")
+def make_gemm(net: Net, node: Node) -> Tensor | None:
+    """Make a Gemm of a MatMul of two matrices and its bias."""
+    for x, bias in operands(node):
+        product = x.only_from("MatMul")
+        if not product or x is bias or x.dtype not in ("float16", "float32", "float64"):
+            continue
+        if [each.rank for each in product.inputs] == [2, 2] and bias.shape is not None:
+            pairs = zip(bias.shape[::-1], (x.shape or ())[::-1], strict=False)
+            if x.shape and len(bias.shape) <= 2 and all(own in (1, full) for own, full in pairs):
+                return net.add("Gemm", *product.inputs, bias)
+    return None
+
+
+def _constant_conv(x: Tensor) -> Node | None:
+    conv = x.only_from("Conv")
+    return conv if conv and all(t.is_constant or t is ABSENT for t in conv.inputs[1:]) else None
+
+
+def _filters(conv: Node) -> tuple[Any, ...]:
+    return (conv.inputs[1].shape or ())[:1]
+
+
+def _conv_and_vector(node: Node) -> tuple[Node, Array] | None:
+    for x, other in operands(node):
+        if (conv := _constant_conv(x)) and other.is_constant and other.shape is not None:
+            rank = conv.inputs[1].rank or 0
+            shape = (1,) * (rank - len(other.shape)) + other.shape
+            if shape in ((1,) * rank, (1, *_filters(conv), *[1] * (rank - 2))):
+                return conv, np.broadcast_to(_wide(other).ravel(), _filters(conv))
+    return None
+
+
+def _mapped(net: Net, conv: Node, scale: Array | None, shift: Array | None) -> Tensor | None:
+    """conv * scale + shift, unless the new weights overflow."""
+    x, weights, bias = (*conv.inputs, ABSENT)[:3]
+    offsets = shift
+    if bias is not ABSENT:
+        offsets = _wide(bias) * (1 if scale is None else scale) + (0 if shift is None else shift)
+    new = [] if offsets is None else [net.constant(offsets, weights.dtype)]
+    if scale is not None:
+        new.insert(0, net.constant((_wide(weights).T * scale).T, weights.dtype))
+    if not all(np.isfinite(each.array).all() for each in new):
+        return None
+    return net.add("Conv", x, *([weights] if scale is None else []), *new, **conv.attributes)
+
+
+def _wide(tensor: Tensor) -> Array:
+    return tensor.array.astype(np.float64)

@@ -1,0 +1,141 @@
+"""A model made ready for the rules: checked, with no functions, and with its weights set aside."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import onnx
+import onnx.version_converter
+import onnx_ir
+from onnx import helper, numpy_helper
+from onnx_ir.passes import common as passes
+
+from aoe.errors import InputError, blaming_option
+from aoe.importer.inputs import check_shapes, model_inputs
+from aoe.importer.model_file import ModelFile
+from aoe.importer.nodes import names_read, node_tensors, opsets_of, origins_of, schema_of
+from aoe.importer.tensors import Tensors, dtype_name, external_file
+from aoe.kernels.formats import Array, Shape
+from aoe.rewrites.inference import Inference
+from aoe.rewrites.net import Net
+from aoe.rewrites.nodes import SHORT, Tensor
+
+_IR_VERSION_OF_PLAIN_WEIGHTS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    file: ModelFile
+    skeleton: onnx.ModelProto
+    """Has the large weights as inputs, so that ONNX's tools neither copy nor refuse them."""
+
+    @property
+    def opset(self) -> int:
+        return opsets_of(self.skeleton).get("", 1)
+
+    def net(self, newest_opset: int) -> Net:
+        graph, inference = self.skeleton.graph, Inference(opsets_of(self.skeleton))
+        sources = {i.name: inference.read_type(Tensor(i.name), i.type) for i in graph.input}
+        for stored in (*self.file.proto.graph.initializer, *graph.initializer):
+            dtype, load = dtype_name(stored.data_type), partial(_elements, stored, self.file)
+            sources[stored.name] = Tensor(stored.name, dtype, tuple(stored.dims), load)
+        origins = [(origin,) for origin in origins_of(graph.node)]
+        return Net(self.skeleton, origins, sources.values(), inference.describe, newest_opset)
+
+    def in_opset(self, opset: int) -> Source:
+        """Raises what ONNX's converter does, for an operator that it cannot convert."""
+        skeleton = onnx.version_converter.convert_version(self.skeleton, opset)
+        needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
+        skeleton.ir_version = max(skeleton.ir_version, needed)
+        return replace(self, skeleton=skeleton)
+
+
+def prepare(file: ModelFile, input_shapes: Mapping[str, Shape]) -> Source:
+    model, graph = file.proto, file.proto.graph
+    if graph.sparse_initializer:
+        raise InputError(f"Model {file.name} has sparse weights. Export it with dense ones.")
+    given = model_inputs(graph)
+    with blaming_option("input_shape"):
+        check_shapes(given, input_shapes)
+    skeleton = onnx.ModelProto(
+        ir_version=max(model.ir_version, _IR_VERSION_OF_PLAIN_WEIGHTS),
+        opset_import=model.opset_import,
+        functions=model.functions,
+        graph=helper.make_graph(graph.node, graph.name or "model", [], graph.output),
+    )
+    for each in given:
+        type_ = each.type
+        if each.name in input_shapes:
+            element = type_.tensor_type.elem_type
+            type_ = helper.make_tensor_type_proto(element, input_shapes[each.name])
+        skeleton.graph.input.add(name=each.name, type=type_)
+    for stored in graph.initializer:
+        _require_present(stored, file)
+        if (Tensor("", shape=tuple(stored.dims)).size or 0) > SHORT:
+            info = helper.make_tensor_value_info(stored.name, stored.data_type, stored.dims)
+            skeleton.graph.input.append(info)
+        else:
+            skeleton.graph.initializer.append(stored)
+    inner = [tensor for node in skeleton.graph.node for tensor in node_tensors(node)]
+    _embed([*skeleton.graph.initializer, *inner], file)
+    try:
+        skeleton = _inlined_and_sorted(skeleton)
+        _check_nodes(skeleton)
+    except Exception as error:  # noqa: BLE001 (onnx-ir's errors share no base class)
+        cause = " ".join(str(error.__cause__ or error).split()).rstrip(".")
+        raise InputError(f"Model {file.name} is invalid: {cause}. Export it again.") from None
+    return Source(file, skeleton)
+
+
+def _inlined_and_sorted(skeleton: onnx.ModelProto) -> onnx.ModelProto:
+    _check_definitions(skeleton.graph)
+    model = onnx_ir.from_proto(skeleton)
+    for step in (
+        passes.InlinePass(),
+        passes.TopologicalSortPass(),
+        passes.RemoveUnusedOpsetsPass(),
+    ):
+        model = step(model).model
+    return onnx_ir.to_proto(model)
+
+
+def _check_definitions(graph: onnx.GraphProto) -> None:
+    defined = {each.name for each in (*graph.input, *graph.initializer)}
+    defined.update(name for node in graph.node for name in node.output)
+    read = [name for node in graph.node for name in names_read(node)]
+    for name in (*read, *(info.name for info in graph.output)):
+        if name not in defined:
+            raise ValueError(f"no input, weight or node gives {name!r}")
+
+
+def _check_nodes(model: onnx.ModelProto) -> None:
+    """Rules rely on the number of a node's inputs, and on the types of its attributes."""
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version, context.opset_imports = model.ir_version, opsets_of(model)
+    for node in model.graph.node:
+        has_subgraph = any(each.HasField("g") for each in node.attribute)
+        if not node.domain and not has_subgraph and schema_of(node, context.opset_imports):
+            onnx.checker.check_node(node, context)
+
+
+def _require_present(stored: onnx.TensorProto, file: ModelFile) -> None:
+    if (path := external_file(stored, file.folder)) and not path.exists():
+        raise InputError(
+            f"The model's weights are in {path}, which is missing. Put that file beside the model."
+        )
+
+
+def _embed(tensors: Iterable[onnx.TensorProto], file: ModelFile) -> None:
+    for stored in tensors:
+        if stored.data_location == onnx.TensorProto.EXTERNAL:
+            _require_present(stored, file)
+            stored.CopyFrom(numpy_helper.from_array(_elements(stored, file), stored.name))
+
+
+def _elements(stored: onnx.TensorProto, file: ModelFile) -> Array:
+    if stored.data_location == onnx.TensorProto.EXTERNAL:
+        # Reading leaves the bytes in the proto, where they would stay in memory.
+        stored = onnx.TensorProto.FromString(stored.SerializeToString())
+    return Tensors(file.folder).constant(stored).elements()
