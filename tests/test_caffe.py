@@ -87,7 +87,7 @@ CASES = {
     "average": [pool("pool: AVE kernel_size: 3 stride: 2")],
     "average padded": [pool("pool: AVE kernel_size: 3 stride: 2 pad: 1")],
     "average clipped": [pool("pool: AVE kernel_size: 2 stride: 3 pad: 1")],
-    "global": [pool("global_pooling: true")],
+    "global": [pool("pool: MAX global_pooling: true")],
     "dense": [layer("InnerProduct", "inner_product_param { num_output: 5 }", (5, 320), (5,))],
     "dense axis": [
         layer("InnerProduct", "inner_product_param { num_output: 5 axis: 2 }", (5, 80), (5,))
@@ -108,7 +108,9 @@ CASES = {
         layer("Scale", "scale_param { axis: 0 }", bottoms="x f"),
     ],
     "lrn": [layer("LRN", "lrn_param { local_size: 3 alpha: 0.5 beta: 0.6 }")],
-    "lrn within": [layer("LRN", "lrn_param { local_size: 3 norm_region: WITHIN_CHANNEL }")],
+    "lrn within": [
+        layer("LRN", "lrn_param { local_size: 3 alpha: 2 norm_region: WITHIN_CHANNEL }")
+    ],
     "sum": [OTHER, layer("Eltwise", "eltwise_param { coeff: 1 coeff: -2 }", bottoms="x t")],
     "product": [OTHER, layer("Eltwise", "eltwise_param { operation: PROD }", bottoms="x t t")],
     "largest": [OTHER, layer("Eltwise", "eltwise_param { operation: MAX }", bottoms="x t")],
@@ -333,3 +335,23 @@ def test_any_op_name_map_is_read_or_refused(tmp_path_factory, content):
         assert all(source and target for source, target in read_op_name_map(str(path)).items())
     except aoe.InputError as error:
         assert error.field == "op_name_map"
+
+
+def test_the_layers_after_a_detectors_own_can_be_imported(tmp_path):
+    layers = [
+        pool("kernel_size: 2 stride: 2", name="small", tops="s"),
+        layer("PriorBox", name="fine", tops="a"),
+        layer("PriorBox", name="coarse", bottoms="s x", tops="b"),
+        SWAP,
+        layer("ROIPooling", "roi_pooling_param { pooled_h: 2 pooled_w: 3 }", name="roi", tops="r"),
+        layer(
+            "InnerProduct",
+            "inner_product_param { num_output: 5 }",
+            (5, 24),
+            (5,),
+            bottoms="r",
+            tops="z",
+        ),
+    ]
+    file = read_caffe(*write(tmp_path, layers), {})
+    assert import_model(file, file.usual_shapes).outputs["z"].shape == (2, 5)

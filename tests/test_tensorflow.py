@@ -94,7 +94,7 @@ def frozen(tmp_path_factory, require_tool):
         x = tf.nn.relu6(x, "stem/relu")
         x = tf.nn.depthwise_conv2d(x, weights(3, 3, 8, 2), [1] * 4, "SAME", name="depthwise")
         x = tf.nn.conv2d(x, weights(1, 1, 16, 4), 1, "VALID", name="point")
-        x = tf.nn.bias_add(x, weights(4), name="point_bias")
+        x = tf.nn.bias_add(x * weights(4), weights(4), name="point_bias")
         x = tf.nn.avg_pool(tf.nn.max_pool(x, 2, 2, "VALID", name="max"), 2, 1, "SAME", name="mean")
         x = tf.matmul(tf.reshape(x, [-1, 36]), weights(36, 5), name="dense")
         tf.nn.softmax(tf.nn.bias_add(x, weights(5), name="logits"), name="scores")

@@ -87,7 +87,7 @@ class Fields:
     def _all(self, name: str, kind: type[_T], described: str) -> list[_T]:
         self._read.add(name)
         values = self.values.get(name, [])
-        found = [value for value in values if isinstance(value, kind)]
+        found: list[_T] = [value for value in values if isinstance(value, kind)]
         if len(found) < len(values):
             raise ValueError(f"{name} is not {described}")
         return found

@@ -1,5 +1,6 @@
 """Entries that name one of ONNX's own operators."""
 
+from collections.abc import Callable
 from typing import Any
 
 from onnx import TensorProto, defs, helper
@@ -8,7 +9,7 @@ from aoe.frameworks.builder import GraphBuilder
 from aoe.frameworks.fields import Fields
 from aoe.frameworks.singleop.entries import TYPE_NUMBERS, Entry, EntryError
 
-_OPSETS = (*range(21, 6, -1), *range(22, defs.onnx_opset_version() + 1))
+_OPSETS: tuple[int, ...] = (*range(21, 6, -1), *range(22, defs.onnx_opset_version() + 1))
 _CHANNELS_FIRST = ("Conv", "Pool", "BatchNorm", "InstanceNorm", "GroupNorm", "LRN", "Space")
 _Kind = defs.OpSchema.AttrType
 
@@ -42,7 +43,7 @@ def _value(attributes: Fields, name: str, kind: Any) -> Any:
         return getattr(TensorProto, text)
     if kind == _Kind.INT and text.lower() in ("true", "false"):
         return int(attributes.flag(name, False))
-    readers = {
+    readers: dict[Any, Callable[[str], Any]] = {
         _Kind.INT: attributes.integer,
         _Kind.INTS: attributes.integers,
         _Kind.FLOAT: attributes.number,

@@ -13,13 +13,13 @@ from pathlib import Path
 import onnx
 
 from aoe.errors import option_error
+from aoe.frameworks.tensorflow import converter
 from aoe.frameworks.tensorflow.cutting import cut, output_tensors
 from aoe.frameworks.tensorflow.graph_file import read_graph
 from aoe.frameworks.tensorflow.screening import refuse_outside_access, refuse_unknown_operators
 from aoe.importer import ModelFile
 
 _LONGEST_SECONDS = 1800
-_UNKNOWN_OUTPUT_STATUS = 3
 
 
 def read_frozen_graph(
@@ -46,7 +46,7 @@ def read_frozen_graph(
 
 def _run_converter(folder: Path, path: Path) -> None:
     # -P keeps the script's own folder off the module path.
-    command = [sys.executable, "-P", str(Path(__file__).with_name("converter.py")), str(folder)]
+    command = [sys.executable, "-P", converter.__file__, str(folder)]
     try:
         done = subprocess.run(
             command,
@@ -64,7 +64,7 @@ def _run_converter(folder: Path, path: Path) -> None:
             return
         report = folder / "failure.txt"
         cause = report.read_text() if report.exists() else f"it ended with status {done.returncode}"
-        if done.returncode == _UNKNOWN_OUTPUT_STATUS:
+        if done.returncode == converter.UNKNOWN_OUTPUT_STATUS:
             message = f"out_nodes names '{cause}', but that node has fewer outputs. Count from 0."
             raise option_error("out_nodes", message, "E11017")
     message = f"TensorFlow cannot convert {path}: {cause}."

@@ -4,9 +4,10 @@ import json
 import sys
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 _OPSET = 18
-_UNKNOWN_OUTPUT_STATUS = 3
+UNKNOWN_OUTPUT_STATUS = 3
 
 
 def _convert(folder: Path) -> int:
@@ -19,7 +20,7 @@ def _convert(folder: Path) -> int:
         name, _, index = output.partition(":")
         if int(index) >= len(graph.get_operation_by_name(name).outputs):
             (folder / "failure.txt").write_text(output)
-            return _UNKNOWN_OUTPUT_STATUS
+            return UNKNOWN_OUTPUT_STATUS
     model, _ = tf2onnx.convert.from_graph_def(
         definition,
         input_names=list(ends["inputs"]),
@@ -27,8 +28,22 @@ def _convert(folder: Path) -> int:
         tensors_to_rename=ends["inputs"],
         opset=_OPSET,
     )
+    _restore_names(model, definition)
     (folder / "model.onnx").write_bytes(model.SerializeToString())
     return 0
+
+
+def _restore_names(model: Any, definition: Any) -> None:
+    """A convolution comes out named after the last scale or bias that was merged into it."""
+    sources = {node.name: node for node in definition.node}
+    taken = {node.name for node in model.graph.node}
+    for node in model.graph.node:
+        source = sources.get(node.name) if node.op_type.startswith("Conv") else None
+        while source and source.op in ("BiasAdd", "Mul", "Add", "AddV2"):
+            source = sources.get(source.input[0].partition(":")[0])
+        if source and "Conv" in source.op and source.name not in taken:
+            node.name = source.name
+            taken.add(source.name)
 
 
 def main(folder: Path) -> int:
