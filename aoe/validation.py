@@ -13,7 +13,7 @@ from aoe.errors import option_error
 Model = TypeVar("Model", bound=BaseModel)
 
 
-class Fault(ValueError):  # noqa: N818
+class Fault(ValueError):
     """Raised by a validator that knows ATC's code for the fault, and perhaps a field to blame."""
 
     def __init__(self, code: str, cause: str, field: str | None = None) -> None:

@@ -7,12 +7,12 @@ from tempfile import TemporaryDirectory
 from aoe.cli import common
 from aoe.cli.tune import print_report, tune_with_progress
 from aoe.cli.verify import describe_pass
+from aoe.compiler import compile_model
 from aoe.demo_model import resnet50
 from aoe.errors import AoeError
+from aoe.files import printable
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import target_of
-from aoe.compiler import compile_model
-from aoe.files import printable
 from aoe.verify import verify_model
 
 

@@ -19,8 +19,25 @@ Origins: TypeAlias = tuple[Origin, ...]
 Colour: TypeAlias = Literal["white", "black", "gray"]
 
 _BLACK_TYPES = frozenset(
-    "cumsum exp log logsoftmax pow reciprocal reducel1 reducel2 reducelogsum reducelogsumexp "
-    "reducemean reduceprod reducesum reducesumsquare softmax softplus sqrt".split()
+    [
+        "cumsum",
+        "exp",
+        "log",
+        "logsoftmax",
+        "pow",
+        "reciprocal",
+        "reducel1",
+        "reducel2",
+        "reducelogsum",
+        "reducelogsumexp",
+        "reducemean",
+        "reduceprod",
+        "reducesum",
+        "reducesumsquare",
+        "softmax",
+        "softplus",
+        "sqrt",
+    ]
 )
 """Under mixed precision. Convolutions and matrix products are white, and all others gray."""
 

@@ -25,9 +25,9 @@ from aoe.api.work.sources import Sources
 from aoe.bank import Prices, as_bank_errors
 from aoe.compiler import compile_model
 from aoe.errors import InputError
+from aoe.job.job import Job
 from aoe.job.search import Outcome, Search
 from aoe.job.tasks import Tally, Tasks
-from aoe.job.job import Job
 from aoe.job_status import Summary
 from aoe.knowledge_bank.record import Record
 from aoe.options import target_of
