@@ -29,6 +29,7 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 acceptance: tools $(PRETRAINED)/exported
+	$(BIN)/pip install --quiet --editable '.[dev,tensorflow]'
 	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
 	$(MAKE) benchmarks
 

@@ -99,9 +99,9 @@ def as_onnx(subject: Graph | Plan, name: str, detail: int) -> onnx.ModelProto:
     graph.value_info.extend(map(info, tensors))
     for step in steps:
         facts = step.facts | {"origins": ", ".join(origin.name for origin in step.origins)}
-        ends = ([names[key] for key in keys] for keys in (step.inputs, step.outputs))
+        inputs, outputs = ([names[key] for key in keys] for keys in (step.inputs, step.outputs))
         graph.node.append(
-            node := helper.make_node(step.type, *ends, step.origins[0].name, domain="aoe")
+            node := helper.make_node(step.type, inputs, outputs, step.origins[0].name, domain="aoe")
         )
         if detail != _ONLY_NODES:
             node.attribute.extend(

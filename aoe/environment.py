@@ -1,4 +1,4 @@
-"""Every environment variable that `aoe` reads. Those that CANN has keep its names and their order."""
+"""Every environment variable that `aoe` reads. CANN's keep their names and their order."""
 
 import os
 from collections.abc import Sequence

@@ -68,8 +68,9 @@ def _require_fixed(options: TuningOption, shapes: Mapping[str, Shape]) -> None:
         if -1 in shape:
             raise option_error(
                 "input_shape",
-                f"input_shape leaves a size of '{name}' open, and kernels are built for exact sizes. "
-                "Give a positive number, or add dynamic_batch_size, dynamic_image_size or dynamic_dims.",
+                f"input_shape leaves a size of '{name}' open, and kernels are built for exact "
+                "sizes. Give a positive number, or add dynamic_batch_size, dynamic_image_size or "
+                "dynamic_dims.",
                 "E10011",
             )
         if shape != options.input_shape[name]:

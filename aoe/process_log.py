@@ -1,4 +1,4 @@
-"""The log that the option `log` and CANN's variables ask for. Warnings reach the terminal anyway."""
+"""The log that the option `log` and CANN's variables ask for. Terminals get warnings anyway."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ def verify_model(
     aipp: AippSettings | None = None,
     reading: TuningOption | None = None,
 ) -> Verification:
-    """Without `inputs`, each gear runs two seeded sets. `reading` has a Caffe model's other files."""
+    """Without `inputs`, each gear runs two seeded sets. `reading` names Caffe's other files."""
     from aoe.sources import read_source
 
     builds, recipe = compiled.builds, compiled.build.recipe

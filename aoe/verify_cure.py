@@ -1,4 +1,4 @@
-"""The `keep_dtype` lines that cure a model which fails to verify. Each guess is compiled and run."""
+"""The `keep_dtype` lines that cure a model that fails to verify. Each guess is tried."""
 
 from __future__ import annotations
 

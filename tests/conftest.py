@@ -26,7 +26,7 @@ def require_tool(request):
     def require(name, found):
         if not found:
             stop = pytest.fail if request.config.getoption("--require-tools") else pytest.skip
-            stop(f"needs {name}, which `make tools` installs")
+            stop(f"needs {name}, which `make test` or `make acceptance` installs")
         return found
 
     return require

@@ -35,8 +35,8 @@ def dynamic_inputs(
     """The images' bytes, padded to `room`, and the parameters. `shape` is the model's, as NCHW."""
     if len(blocks) not in (1, shape[0]):
         raise InputError(
-            f"Input '{name}' has dynamic AIPP and a batch of {shape[0]}, but {len(blocks)} block(s) "
-            "of settings were given. Give one for all, or one for each image, with aipp or --aipp."
+            f"Input '{name}' has dynamic AIPP and a batch of {shape[0]}, but {len(blocks)} "
+            "block(s) of settings were given. Give aipp one for all, or one for each image."
         )
     parameters, needed = run_parameters(list(blocks) * (shape[0] // len(blocks)), shape)
     is_listed = isinstance(images, list | tuple)

@@ -148,9 +148,10 @@ def _misses(model: CompiledModel) -> list[dict[str, str]]:
 
 def _print_summary(summary: dict[str, Any]) -> None:
     timing, bank, gears = summary["timing"], summary["bank"], summary["gears"]
+    in_gear = " in its largest gear" * bool(gears)
     common.print_text(
         f"Wrote {summary['output']} for {summary['target']}: "
-        f"{summary['latency_us']:,.1f} us an inference ({timing}){' in its largest gear' * bool(gears)}."
+        f"{summary['latency_us']:,.1f} us an inference ({timing}){in_gear}."
     )
     if gears:
         common.print_table(

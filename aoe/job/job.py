@@ -41,7 +41,7 @@ _log = logging.getLogger("aoe")
 
 
 class Job:
-    """Making one reads the side files, and lays out every gear. So it checks all but the weights."""
+    """Making one reads the side files and lays out every gear, so it checks the options."""
 
     def __init__(self, file: ModelFile, options: TuningOption, target: Target) -> None:
         self._name, self._options, recipe = file.name, options, recipe_of(options)

@@ -139,7 +139,7 @@ class Tasks:
         for kernel in kernels:
             held = records.get(kernel.workload.key)
             self.tally.found.setdefault(
-                kernel.workload.key, (kernel.origins[0], held and held.cost_us)
+                kernel.workload.key, (kernel.origins[0], held.cost_us if held else None)
             )
         pending = []
         for workload in workloads:

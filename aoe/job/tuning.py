@@ -42,7 +42,7 @@ class Setting:
     started: float | None = None
     """When the time budget began, by the wall clock. By default, now."""
     on_model: Callable[[str, Tasks, TuningReport | None], None] = lambda name, tasks, report: None
-    """Is told of each model before its searches and after them; it has a report if they went well."""
+    """Told of each model before its searches and after; with a report if they went well."""
     debug_dir: Path | None = None
 
 

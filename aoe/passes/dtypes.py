@@ -22,9 +22,9 @@ class Dtypes:
                 for values in (self._given, self._stored_wide):
                     values.update(node.outputs if node.inputs[0] in values else ())
             elif node in self._wide:
-                # The cube would round it anyway.
-                if node.output in outputs or not all(map(_uses_cube, readers[node.output])):
-                    self._stored_wide.add(node.output)
+                # What only the cube reads would be rounded anyway.
+                is_seen = node.output in outputs or not all(map(_uses_cube, readers[node.output]))
+                self._stored_wide.update(node.outputs if is_seen else ())
 
     def stored(self, value: Value) -> str:
         """The type of a kernel's result."""

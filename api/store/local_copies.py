@@ -1,4 +1,4 @@
-"""Copies of stored folders on this machine's disk, kept a while since a job reads its files again."""
+"""Copies of stored folders on this machine, kept a while since a job reads its files again."""
 
 from __future__ import annotations
 

@@ -96,5 +96,5 @@ def _methods_of(request: Request) -> list[str]:
         method
         for method in ("GET", "POST", "DELETE")
         for route in request.app.routes
-        if route.matches(request.scope | {"method": method})[0] is Match.FULL
+        if route.matches({**request.scope, "method": method})[0] is Match.FULL
     ] or ["GET"]

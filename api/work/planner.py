@@ -65,7 +65,7 @@ def plan(
 def _compile(
     store: Store, turn: Turn, order: Order, sources: Sources, products: Products
 ) -> Product:
-    results = []
+    results: list[dict[str, Any]] = []
     for file, options in sources.models():
         result = products.add(compile_model(file, options, store.bank), options, file.name)
         results.append(result if sources.path else {"model": file.name} | result)

@@ -28,7 +28,8 @@ def listing(program: Program) -> str:
 def _lines(body: Body, indent: str) -> Iterator[str]:
     for item in body:
         if isinstance(item, Loop):
-            yield f"{indent}for {item.count} tile(s) of {item.step} on axis {item.axis}, from {item.start}:"
+            tiles = f"{item.count} tile(s) of {item.step}"
+            yield f"{indent}for {tiles} on axis {item.axis}, from {item.start}:"
             yield from _lines(item.body, f"{indent}  ")
         else:
             yield f"{indent}{item.pipe.name:5}{_instruction(item)}"
