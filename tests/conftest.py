@@ -3,6 +3,7 @@ import os
 from dataclasses import dataclass
 
 import pytest
+from fronts import CommandLine, Http, Python
 from postgres_server import Postgres, postgres_programs
 from services import Fleet
 
@@ -72,9 +73,10 @@ def _keep_away_from_the_users_bank(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNE_BANK_PATH", str(tmp_path_factory.mktemp("bank")))
         patch.setenv("ASCEND_WORK_PATH", str(tmp_path_factory.mktemp("work")))
-        for name in ("REPEAT_TUNE", *(n for n in os.environ if n.startswith("AOE_"))):
-            if name != "AOE_PRETRAINED":
-                patch.delenv(name, raising=False)
+        ours = "REPEAT_TUNE AOE_ ASCEND_ DUMP_G TE_PARALLEL_ MAX_COMPILE_ OP_NO_REUSE_"
+        for name in set(os.environ) - {"AOE_PRETRAINED", "ASCEND_WORK_PATH"}:
+            if name.startswith(tuple(ours.split())):
+                patch.delenv(name)
         yield
 
 
@@ -104,6 +106,12 @@ class Outcome:
     def json(self):
         assert self.status == 0, self.stderr
         return json.loads(self.stdout)
+
+
+@pytest.fixture(params=[CommandLine, Python, Http], ids=lambda kind: kind.__name__)
+def front(request, tmp_path):
+    """Each way of giving options, in turn."""
+    return request.param(request, tmp_path)
 
 
 @pytest.fixture

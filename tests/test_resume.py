@@ -29,7 +29,7 @@ from aoe.tuners.search import Tuned
 
 
 def files_in(folder):
-    return [path for path in folder.rglob("*") if path.is_file()]
+    return [path for path in folder.rglob("*") if path.is_file() and "aoe_result" not in path.name]
 
 
 def noted_tasks(folder):

@@ -89,6 +89,7 @@ def test_string_forms_and_json_are_the_same_job(service):
         ({"options": {"input_shape": "x:1,3"}}, "input_shape", "it has 4 dimensions, not 2"),
         ({"options": {"reload": "perhaps"}}, "reload", "valid boolean"),
         ({"options": {"seed": True}}, "seed", "not a switch"),
+        ({"model": None}, "model", "There is no model"),
         ({"options": {"jobs": 2}}, "jobs", "aoe worker --jobs"),
         ({"options": []}, "options", "write an object"),
         ({"job_type": 3}, "job_type", "use 1 (subgraphs) or 2"),

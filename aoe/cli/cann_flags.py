@@ -39,45 +39,14 @@ IDLE_FLAGS = {
 """Real flags that have no meaning here, each with the reason."""
 
 _OTHER_NAMES = {"input_shape_range": "input_shape", "precision_mode_v2": "precision_mode"}
-_ABBREVIABLE = [
-    "model",
-    "weight",
-    "framework",
-    "output",
-    "soc_version",
-    "mode",
-    "om",
-    "json",
-    "check_report",
-    "input_format",
-    "input_shape",
-    "out_nodes",
-    "output_type",
-    "input_fp16_nodes",
-    "insert_op_conf",
-    "op_select_implmode",
-    "optypelist_for_implmode",
-    "op_precision_mode",
-    "keep_dtype",
-    "customize_dtypes",
-    "modify_mixlist",
-    "op_name_map",
-    "fusion_switch_file",
-    "buffer_optimize",
-    "op_bank_path",
-    "mdl_bank_path",
-    "log",
-    "op_debug_level",
-    "debug_dir",
-    "singleop",
-    "host_env_os",
-    "host_env_cpu",
-    "disable_reuse_memory",
-    "precision_mode",
-    "dynamic_batch_size",
-    "dynamic_image_size",
-    "dynamic_dims",
-]
+_ABBREVIABLE = (
+    "model weight framework output soc_version mode om json check_report input_format "
+    "input_shape out_nodes output_type input_fp16_nodes insert_op_conf op_select_implmode "
+    "optypelist_for_implmode op_precision_mode keep_dtype customize_dtypes modify_mixlist "
+    "op_name_map fusion_switch_file buffer_optimize op_bank_path mdl_bank_path log "
+    "op_debug_level debug_dir singleop host_env_os host_env_cpu disable_reuse_memory "
+    "precision_mode dynamic_batch_size dynamic_image_size dynamic_dims"
+)
 """ATC takes any unique prefix. The list is fixed, so that a new flag of ours breaks none."""
 _QUOTES = "\u201c\u201d\u2018\u2019"
 
@@ -120,5 +89,5 @@ def in_strict_syntax(words: Sequence[str], parser: ArgumentParser) -> list[str]:
 def _flag_for(written: str, own: set[str]) -> str | None:
     if written in own:
         return written
-    names = [n for n in (*_ABBREVIABLE, *IDLE_FLAGS) if n.startswith(written) and n in own]
+    names = [n for n in (*_ABBREVIABLE.split(), *IDLE_FLAGS) if n.startswith(written) and n in own]
     return names[0] if len(names) == 1 else None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from aoe.cli import common
 from aoe.errors import InputError
+from aoe.gears import gears_of
 from aoe.options import parse_options
 from aoe.rewrites.catalogue import all_rules
 from aoe.rewrites.names import KNOWN_NAMES
@@ -56,7 +57,7 @@ def run(arguments: Namespace) -> int:
 
     from aoe.rewrites.optimizing import optimize
 
-    shapes = parse_options({"input_shape": arguments.input_shape or {}}).input_shape
+    shapes = gears_of(parse_options({"input_shape": arguments.input_shape or {}}))[0].shapes
     paths = Path(arguments.model), Path(arguments.output)
     result = optimize(*paths, allowed, shapes, arguments.opset, arguments.check or "end")
     if arguments.json:

@@ -18,26 +18,9 @@ from aoe.options.fields import PrecisionMode
 Origins: TypeAlias = tuple[Origin, ...]
 Colour: TypeAlias = Literal["white", "black", "gray"]
 
-_BLACK_TYPES = frozenset(
-    [
-        "cumsum",
-        "exp",
-        "log",
-        "logsoftmax",
-        "pow",
-        "reciprocal",
-        "reducel1",
-        "reducel2",
-        "reducelogsum",
-        "reducelogsumexp",
-        "reducemean",
-        "reduceprod",
-        "reducesum",
-        "reducesumsquare",
-        "softmax",
-        "softplus",
-        "sqrt",
-    ]
+_BLACK_TYPES = (
+    "cumsum exp log logsoftmax pow reciprocal reducel1 reducel2 reducelogsum reducelogsumexp "
+    "reducemean reduceprod reducesum reducesumsquare softmax softplus sqrt"
 )
 """Under mixed precision. Convolutions and matrix products are white, and all others gray."""
 
@@ -136,7 +119,7 @@ def _level(origins: Origins, nodes: list[Node], before: Level, precision: Precis
 
 
 def _colour(type: str, usual: Colour | None, precision: Precision) -> Colour:
-    colour = usual or ("black" if type in _BLACK_TYPES else "gray")
+    colour = usual or ("black" if type in _BLACK_TYPES.split() else "gray")
     for written, listed, is_added in precision.mixlist:
         if type in onnx_types(written):
             colour = listed if is_added else "gray" if colour == listed else colour
