@@ -10,11 +10,12 @@ from os.path import isfile
 from typing import Any
 
 from aoe.errors import AoeError, InputError
-from aoe.rewrites.names import CLASSES, KNOWN_NAMES
+from aoe.rewrites.names import CLASSES, KNOWN_NAMES, USER_CLASS
 from aoe.rewrites.net import Net
 from aoe.rewrites.rule import Rule
 from aoe.rewrites.rules import constants, folding, moves, recognition
 
+_CORRECT = "Correct it, or leave it out"
 _DEFINED = vars(constants) | vars(moves) | vars(folding) | vars(recognition)
 BUILT_IN: list[Rule] = [_DEFINED[name] for rules in CLASSES.values() for name in rules]
 
@@ -26,7 +27,7 @@ def all_rules(files: Sequence[str] = ()) -> list[Rule]:
         if each.name.lower() in taken:
             raise InputError(f"The rule name '{each.name}' is taken. Rename your function.")
         taken.add(each.name.lower())
-    return BUILT_IN + own
+    return [_guarded(each) for each in (*BUILT_IN, *own)]
 
 
 @cache
@@ -49,24 +50,24 @@ def _rules_in(namespace: Mapping[str, Any], source: str) -> list[Rule]:
     rules = [each for each in namespace.values() if isinstance(each, Rule) and each not in BUILT_IN]
     if not rules:
         raise InputError(f'{source} defines no rule. Mark a function with @rule("OpType").')
-    return list(map(_guarded, rules))
+    return rules
 
 
 def _guarded(rule: Rule) -> Rule:
+    fix = _CORRECT if rule.class_ == USER_CLASS else "Check the model, or switch the rule off"
+
     def apply(net: Net) -> int:
-        with _blaming(f"Rule '{rule.name}'"):
+        with _blaming(f"Rule '{rule.name}'", fix):
             return rule.apply(net)
 
     return replace(rule, apply=apply)
 
 
 @contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
+def _blaming(culprit: str, fix: str = _CORRECT) -> Iterator[None]:
     try:
         yield
-    except AoeError:
+    except (AoeError, MemoryError):
         raise
-    except Exception as error:  # noqa: BLE001 (it is the user's code)
-        raise InputError(
-            f"{culprit} failed with {type(error).__name__}: {error}. Correct it, or leave it out."
-        ) from None
+    except Exception as error:  # noqa: BLE001 (users' code, or an invalid model)
+        raise InputError(f"{culprit} failed with {type(error).__name__}: {error}. {fix}.") from None
