@@ -36,7 +36,9 @@ def run_on_host(program: HostProgram, inputs: Sequence[Any]) -> list[Any]:
 def _evaluator(model: bytes) -> "ReferenceEvaluator":
     from onnx.reference import ReferenceEvaluator  # Slow to import, and tuning does without it.
 
-    return ReferenceEvaluator(onnx.ModelProto.FromString(model))
+    from aoe.host_loops import Loop, Scan
+
+    return ReferenceEvaluator(onnx.ModelProto.FromString(model), new_ops=[Loop, Scan])
 
 
 def _as_declared(item: Any, type_: onnx.TypeProto) -> Any:

@@ -8,6 +8,7 @@ def softmax(x: Expr, axis: int) -> Expr:
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import prod
 from typing import Any, TypeAlias
@@ -53,6 +54,20 @@ class Expr:
         if dtype not in DTYPES:
             raise UnsupportedError("only the host has this element type")
         return Expr(self.graph, Value(shape, dtype, load=lambda: np.asarray(compute(), dtype)))
+
+    def settled(self) -> Expr:
+        """A constant is computed now, since a long lazy chain would overflow the stack later."""
+        if self.value.is_constant:
+            with suppress(FileNotFoundError):
+                elements = self.value.elements()
+                self.value.load = lambda: elements
+        return self
+
+    def positions(self, axis: int, dtype: str = "int64") -> Expr:
+        """0, 1, 2 and so on along one axis, shaped to broadcast with this value."""
+        axis = self.axis(axis)
+        extent = self.shape[axis]
+        return self.deferred((extent,), lambda: np.arange(extent), dtype).along(axis, self.rank)
 
     def axis(self, axis: int) -> int:
         if not -self.rank <= axis < self.rank:
@@ -150,6 +165,12 @@ class Expr:
         steps = tuple(r.step if len(r) > 1 else 1 for r in picked)
         return self._apply(primitives.Slice(starts, steps, tuple(map(len, picked))))
 
+    def unstack(self, axis: int) -> list[Expr]:
+        """One value for each position of `axis`, without that axis."""
+        axis = self.axis(axis)
+        rest = self.shape[:axis] + self.shape[axis + 1 :]
+        return [self.slice({axis: range(i, i + 1)}).reshape(rest) for i in range(self.shape[axis])]
+
     def broadcast(self, shape: Sequence[int]) -> Expr:
         result = primitives.broadcast_shapes([self.shape, tuple(shape)])
         source = self.with_rank(len(result))
@@ -191,3 +212,13 @@ class Expr:
     def _require_float(self) -> None:
         if not is_float(self.dtype):
             raise UnsupportedError(f"the cube does not multiply {self.dtype}")
+
+
+def stack(parts: Sequence[Expr], axis: int) -> Expr:
+    """Join values of one shape along a new axis."""
+    shape, rank = parts[0].shape, parts[0].rank + 1
+    if not -rank <= axis < rank or any(part.shape != shape for part in parts):
+        raise ShapeError(f"tensors like {list(shape)} cannot all be stacked along axis {axis}")
+    axis %= rank
+    first, *rest = (part.reshape([*shape[:axis], 1, *shape[axis:]]) for part in parts)
+    return first.concat(rest, axis)

@@ -10,11 +10,16 @@ import onnx
 from onnx import helper, numpy_helper
 
 from aoe.host import run_on_host
-from aoe.importer.nodes import domain_of, is_standard, node_tensors, schema_of, subgraphs
+from aoe.importer.nodes import all_nodes, domain_of, is_standard, node_tensors, schema_of, subgraphs
 from aoe.importer.tensors import Tensors, check_size, static_shape
 from aoe.kernels.graph import OPAQUE, Graph, HostProgram, Node, Value
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+_USUAL_ACTIVATIONS = {
+    "RNN": [b"Tanh"],
+    "GRU": [b"Sigmoid", b"Tanh"],
+    "LSTM": [b"Sigmoid", b"Tanh", b"Tanh"],
+}
 _LONGEST_HINT = 64
 """Shape inference is shown the constants that are short enough to be sizes, axes or scales."""
 
@@ -27,14 +32,23 @@ class HostFallback:
     declared: Mapping[str, onnx.TypeProto]
     """The types that the model states for its tensors."""
 
-    def add(self, node: onnx.NodeProto, inputs: Mapping[str, Value], reason: str) -> list[Value]:
-        """Add a host node, or fold it. Gives a value for each output that has a name."""
+    def add(
+        self,
+        node: onnx.NodeProto,
+        inputs: Mapping[str, Value],
+        reason: str,
+        known: Mapping[str, onnx.TypeProto],
+    ) -> list[Value]:
+        """Add a host node, or fold it. Gives a value for each output that has a name.
+
+        `known` has the types of outputs about which ONNX would infer less.
+        """
         names = [name for name in node.output if name]
         schema = schema_of(node, self.opsets)
         if schema is None:
             types = {name: self._assumed_type(name, inputs) for name in names}
         else:
-            inferred = self._infer(schema, node, inputs)
+            inferred = {**self._infer(schema, node, inputs), **known}
             types = {name: inferred.get(name, onnx.TypeProto()) for name in names}
         runnable = is_standard(node, self.opsets)
         if fault := self._interpreter_fault(node, inputs):
@@ -51,6 +65,8 @@ class HostFallback:
         """Where ONNX's reference implementation is known to give wrong numbers."""
         if domain_of(node.domain):
             return None
+        if fault := next(filter(None, map(_recurrence_fault, all_nodes([node]))), None):
+            return fault
         given = {attribute.name: attribute for attribute in node.attribute}
         if node.op_type == "MaxPool" and any(node.output[1:]):
             steps = [
@@ -152,6 +168,22 @@ class HostFallback:
 
     def _opset_imports(self) -> list[onnx.OperatorSetIdProto]:
         return [helper.make_opsetid(*pair) for pair in self.opsets.items()]
+
+
+def _recurrence_fault(node: onnx.NodeProto) -> str | None:
+    """The reference implementation ignores these settings of a recurrent layer."""
+    usual = _USUAL_ACTIVATIONS.get(node.op_type)
+    if usual is None:
+        return None
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    uses = {
+        "sequence_lens": any(node.input[4:5]),
+        "clip": "clip" in given,
+        "input_forget": given.get("input_forget"),
+        "other activations": given.get("activations", usual) not in (usual, usual * 2),
+    }
+    setting = next((name for name, is_used in uses.items() if is_used), None)
+    return setting and f"it cannot be unrolled, and the host has no {node.op_type} with {setting}"
 
 
 def _folds(

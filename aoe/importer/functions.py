@@ -1,10 +1,13 @@
-"""Inlining of the functions that a model defines for itself."""
+"""Functions: those that a model defines for itself, and those that define ONNX's operators."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import onnx
 import onnx.inliner
 
 from aoe.importer.nodes import all_nodes
-from aoe.kernels.errors import ShapeError
+from aoe.kernels.errors import ShapeError, UnsupportedError
 
 
 def inlined_outline(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -38,3 +41,51 @@ def inlined_outline(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _callee(node: onnx.NodeProto) -> tuple[str, str, str]:
     return node.domain, node.op_type, node.overload
+
+
+def standard_body(
+    node: onnx.NodeProto, schema: onnx.defs.OpSchema, opset: int, types: Sequence[onnx.TypeProto]
+) -> onnx.ModelProto:
+    """ONNX's definition of a node in other operators. It takes the inputs that the node names."""
+    function = _standard_function(node, schema, opset, types)
+    attributes = {name: each.default_value for name, each in schema.attributes.items()}
+    attributes |= {attribute.name: attribute for attribute in node.attribute}
+    taken = [formal for formal, actual in zip(function.input, node.input, strict=False) if actual]
+    omitted = set(function.input) - set(taken)
+    for inner in all_nodes(function.node):
+        inner.input[:] = ["" if name in omitted else name for name in inner.input]
+        for attribute in list(inner.attribute):
+            if reference := attribute.ref_attr_name:
+                name = attribute.name
+                attribute.CopyFrom(attributes[reference])
+                attribute.name = name
+                if attribute.type == onnx.AttributeProto.UNDEFINED:
+                    inner.attribute.remove(attribute)
+    made = {name for inner in function.node for name in inner.output}
+    outputs = list(function.output[: len(node.output)])
+    # A function may leave out a result that the node has no name for. Any tensor can stand there.
+    outputs = [
+        formal if actual or formal in made else min(made)
+        for formal, actual in zip(outputs, node.output, strict=False)
+    ]
+    ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (taken, outputs))
+    graph = onnx.helper.make_graph(function.node, function.name, *ends)
+    return onnx.helper.make_model(graph, opset_imports=function.opset_import)
+
+
+def _standard_function(
+    node: onnx.NodeProto, schema: Any, opset: int, types: Sequence[onnx.TypeProto]
+) -> onnx.FunctionProto:
+    fixed, built = schema.function_opset_versions, schema.context_dependent_function_opset_versions
+    versions = sorted({*fixed, *built})
+    # A body that is written in a later opset than the model's still means the same.
+    version = max((each for each in versions if each <= opset), default=versions[0])
+    if version in fixed:
+        data = schema.get_function_with_opset_version(version)
+    else:
+        data = schema.get_context_dependent_function_with_opset_version(
+            version, node.SerializeToString(), [type_.SerializeToString() for type_ in types]
+        )
+    if not data:
+        raise UnsupportedError("ONNX has no function for this form of it")
+    return onnx.FunctionProto.FromString(data)

@@ -11,7 +11,7 @@ def domain_of(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def opsets_of(model: onnx.ModelProto) -> dict[str, int]:
+def opsets_of(model: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {domain_of(entry.domain): entry.version for entry in model.opset_import}
 
 

@@ -9,7 +9,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.graph import Graph
@@ -19,6 +19,16 @@ Integers: TypeAlias = Expr | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Expr | Sequence[Expr]])
 
 _LONGEST_LIST = 2**16
+
+
+class Body(Protocol):
+    """How an attribute that is a graph reaches a lowering. Each call adds its nodes once more."""
+
+    def inlined(self, inputs: Sequence[Expr]) -> list[Expr]:
+        """Those that have no lowering go to the host."""
+
+    def lowered(self, inputs: Sequence[Expr]) -> list[Expr]:
+        """Raises `UnsupportedError` unless all of them lower."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,11 +72,9 @@ def lowers(
     return register
 
 
-def find_lowering(op_type: str, opset: int) -> Lowering:
+def find_lowering(op_type: str, opset: int) -> Lowering | None:
     candidates = [each for each in LOWERINGS.get(op_type, ()) if each.since <= opset]
-    if not candidates:
-        raise UnsupportedError("it has no lowering")
-    return max(candidates, key=lambda each: each.since)
+    return max(candidates, key=lambda each: each.since, default=None)
 
 
 def numbers(source: Expr | Sequence[float] | float | None) -> list[Any]:

@@ -7,11 +7,14 @@ from math import inf
 
 from aoe.importer.registry import lowers, number
 from aoe.importer.tensors import dtype_name
-from aoe.kernels.errors import UnsupportedError
+from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.formats import is_float
 from aoe.kernels.language import Expr
 
-_UNARY = "Abs Ceil Cos Erf Exp Floor Log Neg Not Reciprocal Relu Round Sigmoid Sign Sin Sqrt Tanh"
+_UNARY = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Neg Not "
+    "Reciprocal Relu Round Sigmoid Sign Sin Sinh Sqrt Tan Tanh"
+)
 _BINARY = "Add And Div Equal Less Max Min Mul Or Sub Xor"
 _FLOAT8_OPTIONS = ("saturate", "round_mode")
 
@@ -29,6 +32,16 @@ for _op_type in _UNARY.split():
 for _op_type in _BINARY.split():
     lowers(_op_type)(_chained(_op_type.lower()))
 lowers("LessOrEqual")(_chained("less_equal"))
+lowers("BitwiseNot")(_unary("bitwise_not"))
+for _op_type in ("And", "Or", "Xor"):
+    lowers(f"Bitwise{_op_type}")(_chained(f"bitwise_{_op_type.lower()}"))
+
+
+@lowers("BitShift")
+def bit_shift(x: Expr, distance: Expr, *, direction: str) -> Expr:
+    if direction not in ("LEFT", "RIGHT"):
+        raise ShapeError(f"direction is {direction!r}, not 'LEFT' or 'RIGHT'")
+    return x.map(f"shift_{direction.lower()}", distance)
 
 
 @lowers("Greater")

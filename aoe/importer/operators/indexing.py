@@ -1,5 +1,6 @@
 """Operators that pick, cut or pad."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from math import prod
@@ -84,9 +85,19 @@ def _require_constant(indices: Expr) -> None:
         raise UnsupportedError("its indices are not known until the model runs")
 
 
+def _computed_positions(coordinates: Sequence[Expr], shape: tuple[int, ...]) -> Expr:
+    """`_flat_positions` on the chip. A bad index gives one past the end, which Gather refuses."""
+    flat = coordinates[0].constant(0, "int64")
+    end = flat.constant(prod(shape))
+    for axis, (given, extent) in enumerate(zip(coordinates, shape, strict=True)):
+        index = given.cast("int64")
+        offset = (index + extent).where(index < 0, index) * prod(shape[axis + 1 :])
+        flat = offset.where(index.clip(-extent, extent - 1).map("equal", index), end) + flat
+    return flat
+
+
 @lowers("GatherND")
 def gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
-    _require_constant(indices)
     outer, depth = indices.shape[:-1], batch_dims + indices.shape[indices.axis(-1)]
     if not 0 <= batch_dims < depth <= x.rank or outer[:batch_dims] != x.shape[:batch_dims]:
         raise ShapeError(f"indices {list(indices.shape)} do not suit {list(x.shape)}")
@@ -97,12 +108,15 @@ def gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
         return _flat_positions([*batches, *given], x.shape[:depth])
 
     rows = x.reshape([prod(x.shape[:depth]), *x.shape[depth:]])
-    return rows.gather(indices.deferred(outer, positions, "int64"), 0)
+    if indices.value.is_constant:
+        return rows.gather(indices.deferred(outer, positions, "int64"), 0)
+    given = indices.unstack(-1)
+    coordinates = [*(given[0].positions(axis) for axis in range(batch_dims)), *given]
+    return rows.gather(_computed_positions(coordinates, x.shape[:depth]), 0)
 
 
 @lowers("GatherElements")
 def gather_elements(x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
-    _require_constant(indices)
     axis = x.axis(axis)
     if indices.rank != x.rank:
         raise ShapeError(f"indices {list(indices.shape)} do not suit {list(x.shape)}")
@@ -112,12 +126,41 @@ def gather_elements(x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
         coordinates[axis] = indices.value.elements()
         return _flat_positions(coordinates, x.shape)
 
-    return x.reshape([x.value.size]).gather(indices.deferred(indices.shape, positions, "int64"), 0)
+    flat = x.reshape([x.value.size])
+    if indices.value.is_constant:
+        return flat.gather(indices.deferred(indices.shape, positions, "int64"), 0)
+    places = [indices if each == axis else indices.positions(each) for each in range(x.rank)]
+    return flat.gather(_computed_positions(places, x.shape), 0)
+
+
+@lowers("ScatterND")
+def scatter_nd(x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none") -> Expr:
+    """What exporters write for `x[..., :2] = y`. Each row comes from `x` or the updates."""
+    _require_constant(indices)
+    if reduction != "none":
+        raise UnsupportedError(f"reduction {reduction!r} is not supported")
+    depth = indices.shape[indices.axis(-1)]
+    if not 0 < depth <= x.rank or updates.shape != indices.shape[:-1] + x.shape[depth:]:
+        raise ShapeError(f"indices {list(indices.shape)} do not suit its data and updates")
+    old, new, width = prod(x.shape[:depth]), prod(indices.shape[:-1]), prod(x.shape[depth:])
+
+    def sources() -> Array:
+        given = np.moveaxis(indices.value.elements(), -1, 0)
+        picks = np.arange(old)
+        picks[_flat_positions(list(given), x.shape[:depth]).ravel()] = old + np.arange(new)
+        return picks
+
+    row = [width] if width != 1 else []
+    rows = x.reshape([old, *row]).concat([updates.reshape([new, *row])], 0)
+    return rows.gather(x.deferred((old,), sources, "int64"), 0).reshape(x.shape)
 
 
 @lowers("Trilu")
 def triangle(x: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
     rows, columns = x.shape[x.axis(-2) :]
+    if k is not None and not k.value.is_constant:
+        offsets, k = x.positions(-1) - x.positions(-2), k.reshape([])
+        return x.where(k.map("less_equal", offsets) if upper else offsets.map("less_equal", k), 0)
     diagonal = 0 if k is None else min(max(number(k), -rows), columns)
 
     def kept() -> Array:
@@ -143,6 +186,9 @@ def pad(
     before, after = [0] * x.rank, [0] * x.rank
     for index, axis in enumerate(chosen):
         before[axis], after[axis] = amounts[index], amounts[index + len(chosen)]
+    if mode == "constant" and isinstance(value, Expr) and not value.value.is_constant:
+        inside = x.deferred(x.shape, lambda: np.ones(x.shape), "bool").pad(before, after)
+        return x.pad(before, after).where(inside, value.reshape([]))
     if mode == "constant":
         return x.pad(before, after, 0 if value is None else number(value))
     if mode not in _COPYING_PADS or min(amounts, default=0) < 0:

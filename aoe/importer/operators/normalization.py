@@ -1,6 +1,6 @@
 """Normalisation layers. Statistics are taken in float32 at least."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import sqrt
 
 from aoe.importer.registry import lowers
@@ -74,6 +74,35 @@ def group_normalization(
         raise ShapeError(f"the channels of {list(x.shape)} cannot form {num_groups} groups")
     standard, _, _ = _standardised(x.reshape([x.shape[0], num_groups, -1]), [2], epsilon)
     return standard.reshape(x.shape) * per_channel(scale, x) + per_channel(bias, x)
+
+
+@lowers("GroupNormalization")
+def group_normalization_by_group(
+    x: Expr, scale: Expr, bias: Expr, *, num_groups: int, epsilon: float = 1e-5
+) -> Expr:
+    """Before opset 21, scale and bias had one number for each group."""
+    if num_groups < 1 or x.shape[x.axis(1)] % num_groups:
+        raise ShapeError(f"the channels of {list(x.shape)} cannot form {num_groups} groups")
+    groups = x.reshape([x.shape[0], num_groups, -1])
+    return instance_normalization(groups, scale, bias, epsilon=epsilon).reshape(x.shape)
+
+
+def lp_norm(x: Expr, p: int, total: Callable[[Expr], Expr]) -> Expr:
+    """In float32 at least. `total` sums the powers."""
+    if p < 1:
+        raise ShapeError(f"p is {p}, and must be at least 1")
+    wide = x.widened()
+    if p == 1:
+        return total(wide.map("abs"))
+    if p == 2:
+        return total(wide * wide).map("sqrt")
+    return total(wide.map("abs").map("pow", p)).map("pow", 1 / p)
+
+
+@lowers("LpNormalization")
+def lp_normalization(x: Expr, *, axis: int = -1, p: int = 2) -> Expr:
+    norm = lp_norm(x, p, lambda powers: powers.reduce("sum", [axis]))
+    return (x.widened() / norm.constant(1).where(norm.map("equal", 0), norm)).cast(x.dtype)
 
 
 @lowers("LRN")

@@ -7,10 +7,10 @@ from math import prod
 
 import numpy as np
 
-from aoe.importer.operators.normalization import per_channel
+from aoe.importer.operators.normalization import lp_norm, per_channel
 from aoe.importer.registry import lowers
 from aoe.kernels.counting import ceil_div
-from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.errors import ShapeError
 from aoe.kernels.formats import Array
 from aoe.kernels.language import Expr
 from aoe.kernels.primitives import Slide
@@ -87,15 +87,21 @@ def conv_transpose(
     auto_pad: str = "NOTSET",
     group: int = 1,
     output_padding: Sequence[int] = (),
+    output_shape: Sequence[int] = (),
 ) -> Expr:
     """A convolution, by the mirrored weights, of the input with zeros between its elements."""
-    if auto_pad.startswith("SAME"):
-        raise UnsupportedError(f"auto_pad {auto_pad} is not supported")
     slides = _slides(x, _window_of(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    extras = output_padding or [0] * len(slides)
+    if not output_shape and auto_pad.startswith("SAME"):
+        output_shape = [n * s.stride for n, s in zip(x.shape[2:], slides, strict=True)]
+    if output_shape:
+        rows = zip(slides, x.shape[2:], extras, output_shape[-len(slides) :], strict=True)
+        slides = [
+            _cropped_by(s, (n - 1) * s.stride + s.reach + extra - wanted, auto_pad)
+            for s, n, extra, wanted in rows
+        ]
     before, after = [0, 0], [0, 0]
-    for axis, (s, extra) in enumerate(
-        zip(slides, output_padding or [0] * len(slides), strict=True)
-    ):
+    for axis, (s, extra) in enumerate(zip(slides, extras, strict=True)):
         x = _spread(x, axis + 2, s.stride)
         before.append(s.reach - 1 - s.before)
         after.append(s.reach - s.stride - s.after + extra)
@@ -111,6 +117,13 @@ def conv_transpose(
         pads=[max(amount, 0) for amount in before[2:] + after[2:]],
         group=group,
     )
+
+
+def _cropped_by(slide: Slide, excess: int, auto_pad: str) -> Slide:
+    """A result that is too short grows at its end."""
+    if excess < 0:
+        return replace(slide, before=0, after=excess)
+    return _padded_by(slide, excess, auto_pad)
 
 
 def _spread(x: Expr, axis: int, stride: int) -> Expr:
@@ -148,6 +161,27 @@ def max_pool(
     ceil_mode: int = 0,
 ) -> Expr:
     return _pool(x, "max", _slides(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
+
+
+@lowers("LpPool")
+def lp_pool(
+    x: Expr,
+    *,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] = (),
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    p: int = 2,
+) -> Expr:
+    slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    return lp_norm(x, p, lambda powers: _pool(powers, "sum", slides, ceil_mode)).cast(x.dtype)
+
+
+@lowers("GlobalLpPool")
+def global_lp_pool(x: Expr, *, p: int = 2) -> Expr:
+    return lp_norm(x, p, lambda powers: powers.reduce("sum", range(2, x.rank))).cast(x.dtype)
 
 
 @lowers("AveragePool")

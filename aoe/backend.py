@@ -1,0 +1,188 @@
+"""ONNX's standard backend interface, which `onnx.backend.test.BackendTest` takes as it is.
+
+    outputs = aoe.backend.prepare(model, soc_version="Ascend910B1").run([x])
+
+Keyword arguments are fields of `TuningOption`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.version_converter
+from onnx import helper, numpy_helper
+from onnx.backend.base import BackendRep, namedtupledict
+
+import aoe
+from aoe.compiled import CompiledModel
+from aoe.errors import InputError
+from aoe.importer import ModelFile, ModelSource, read_model
+from aoe.importer.inputs import ModelInput, check_shapes, model_inputs
+from aoe.importer.model_file import OLDEST_OPSET
+from aoe.importer.nodes import domain_of, opsets_of
+from aoe.importer.shape_inputs import shape_inputs
+from aoe.importer.tensors import MOST_AXES
+from aoe.kernels.errors import ShapeError
+from aoe.kernels.formats import Array
+from aoe.options import merged_for_compiling
+
+__all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+_KEPT_COMPILATIONS = 8
+_TEST_SETTINGS = ("rtol", "atol")
+"""`BackendTest` hands a case's tolerances to `prepare` along with its options."""
+
+
+class PreparedModel(BackendRep):
+    """Compiles at the first run, and again for other shapes or other shape-like inputs."""
+
+    def __init__(self, file: ModelFile, options: Mapping[str, Any]) -> None:
+        self._file, self._options = file, merged_for_compiling(None, dict(options))
+        self._inputs = {each.name: each for each in model_inputs(file.proto.graph)}
+        try:
+            self._shape_inputs = shape_inputs(file.proto)
+        except (ShapeError, onnx.checker.ValidationError) as error:
+            raise InputError(
+                f"A function of {file.name} is invalid: {error}. Export the model again."
+            ) from None
+        self._compilations: dict[Hashable, CompiledModel] = {}
+        self.compiled: CompiledModel | None = None
+        """What the latest run executed."""
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Inputs come as a list in the model's order, as a dict, or as one array."""
+        if kwargs:
+            raise InputError(f"run takes no option {min(kwargs)!r}. Give options to prepare.")
+        given = self._by_name(inputs)
+        arrays = {name: given[name] for name, each in self._inputs.items() if each.is_tensor}
+        bound = {name: array for name, array in arrays.items() if self._binds(name, array)}
+        key = (
+            tuple(array.shape for array in arrays.values()),
+            tuple((array.dtype, array.tobytes()) for array in bound.values()),
+        )
+        self.compiled = self._compilations.pop(key, None) or self._compile(arrays, bound)
+        self._compilations[key] = self.compiled
+        if len(self._compilations) > _KEPT_COMPILATIONS:
+            del self._compilations[next(iter(self._compilations))]
+        results = self.compiled.run({name: x for name, x in given.items() if name not in bound})
+        names = [info.name for info in self._file.proto.graph.output]
+        names = names if set(names) == set(results) else list(results)  # Options can change them.
+        return namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+    def _by_name(self, inputs: Any) -> dict[str, Any]:
+        names = list(self._inputs)
+        if not isinstance(inputs, Mapping):
+            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(listed) != len(names):
+                raise InputError(f"{len(listed)} input(s) were given. Give each of: {names}.")
+            inputs = dict(zip(names, listed, strict=True))
+        if set(inputs) != set(names):
+            raise InputError(f"The inputs {list(inputs)} were given. Give each of: {names}.")
+        return {
+            name: _as_array(name, inputs[name]) if each.is_tensor else inputs[name]
+            for name, each in self._inputs.items()
+        }
+
+    def _binds(self, name: str, array: Array) -> bool:
+        """An empty tensor is nothing but its shape."""
+        is_short = array.ndim <= 1 and array.size <= 2 * MOST_AXES
+        return array.size == 0 or (name in self._shape_inputs and is_short)
+
+    def _compile(self, arrays: Mapping[str, Array], bound: Mapping[str, Array]) -> CompiledModel:
+        check_shapes(list(self._inputs.values()), {name: x.shape for name, x in arrays.items()})
+        model = onnx.ModelProto()
+        model.CopyFrom(self._file.proto)
+        for info in model.graph.input:
+            if info.name in arrays:
+                element, shape = info.type.tensor_type.elem_type, arrays[info.name].shape
+                info.type.CopyFrom(helper.make_tensor_type_proto(element, shape))
+        model.graph.initializer.extend(_constant(self._inputs[n], x) for n, x in bound.items())
+        return aoe.compile(replace(self._file, proto=model), self._options)
+
+
+def supports_device(device: str) -> bool:
+    """The simulated chip runs on the CPU, and answers to either name."""
+    return device.partition(":")[0] in ("CPU", "NPU")
+
+
+def is_compatible(model: ModelSource, device: str = "CPU", **options: Any) -> bool:
+    try:
+        prepare(model, device, **options)
+    except InputError:
+        return False
+    return True
+
+
+def prepare(model: ModelSource, device: str = "CPU", **options: Any) -> PreparedModel:
+    if not supports_device(device):
+        raise InputError(f"aoe cannot run on device {device!r}. Give 'CPU' or 'NPU'.")
+    fields = {name: value for name, value in options.items() if name not in _TEST_SETTINGS}
+    if isinstance(model, onnx.ModelProto):
+        model = _upgraded(model)
+    return PreparedModel(read_model(model), {"precision_mode": "must_keep_origin_dtype"} | fields)
+
+
+def run_model(
+    model: ModelSource, inputs: Any, device: str = "CPU", **options: Any
+) -> tuple[Any, ...]:
+    return prepare(model, device, **options).run(inputs)
+
+
+def run_node(
+    node: onnx.NodeProto,
+    inputs: Sequence[Any],
+    device: str = "CPU",
+    outputs_info: Any = None,
+    opset_version: int | None = None,
+    **options: Any,
+) -> tuple[Any, ...]:
+    """One array for each input that the node names. `outputs_info` is not needed."""
+    names = [name for name in node.input if name]
+    if len(inputs) != len(names):
+        raise InputError(f"{len(inputs)} input(s) were given. Give each of: {names}.")
+    arrays = {name: _as_array(name, item) for name, item in zip(names, inputs, strict=True)}
+    described = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in arrays.items()
+    ]
+    outputs = [onnx.ValueInfoProto(name=name) for name in node.output if name]
+    newest = {"": onnx.defs.onnx_opset_version(), "ai.onnx.ml": onnx.defs.onnx_ml_opset_version()}
+    domain = domain_of(node.domain)
+    opsets = newest | {domain: opset_version or newest.get(domain, 1)}
+    model = helper.make_model(
+        helper.make_graph([node], node.op_type, described, outputs),
+        opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
+    )
+    return run_model(model, arrays, device, **options)
+
+
+def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX's cases keep the opset that an operator last changed in, however old that is."""
+    if opsets_of(model).get("", OLDEST_OPSET) >= OLDEST_OPSET:
+        return model
+    try:
+        return onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        return model  # Reading it will say that it is too old.
+
+
+def _as_array(name: str, item: Any) -> Array:
+    try:
+        return (
+            numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else np.asarray(item)
+        )
+    except ValueError:
+        raise InputError(f"Input {name!r} is ragged. Give an array.") from None
+
+
+def _constant(declared: ModelInput, array: Array) -> onnx.TensorProto:
+    dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
+    if array.size and not np.can_cast(array.dtype, dtype, "same_kind"):
+        raise InputError(
+            f"Input {declared.name!r} is {array.dtype}, but the model takes {dtype}. Convert it."
+        )
+    return numpy_helper.from_array(array.astype(dtype), declared.name)
