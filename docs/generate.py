@@ -1,6 +1,7 @@
 """Writes the tables that come from the code. Run it after changing an option or a setting."""
 
 import re
+import runpy
 from pathlib import Path
 
 from aoe.api.settings import ServiceSettings
@@ -31,6 +32,7 @@ def tables():
         "model options": fields(
             TuningOption, TuningOption.model_fields.keys() - SEARCH_OPTIONS, "option"
         ),
+        "operators": runpy.run_path(DOCS / "operator_table.py")["operator_table"](),
         "search options": fields(TuningOption, SEARCH_OPTIONS, "option"),
     }
 

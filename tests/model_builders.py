@@ -72,6 +72,10 @@ class ModelBuilder:
         bias = self.weight(filters, scale=0.1)
         return self.node("Conv", x, weights, bias, group=group, **attributes)
 
+    def on_host(self, x):
+        """A host operator that leaves ordinary values as they are."""
+        return self.node("Mod", x, self.constant(60_000, "float32"), fmod=1)
+
     def batch_norm(self, x, channels):
         scale, variance = (
             self.constant(self.random.uniform(0.5, 1.5, channels), "float32") for _ in range(2)

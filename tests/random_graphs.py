@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from model_builders import ModelBuilder
 
 SEEDED = settings(derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
-UNARY = ["Relu", "Tanh", "Sigmoid", "Neg", "Softplus", "Atan"]
+UNARY = ["Relu", "Tanh", "Sigmoid", "Neg", "Softplus", "on the host"]
 
 
 def grow(draw, b, tensors):
@@ -21,7 +21,8 @@ def grow(draw, b, tensors):
         case 2:
             return b.batch_norm(x, c), shape
         case 3:
-            return b.node(draw(st.sampled_from(UNARY)), x), shape
+            operator = draw(st.sampled_from(UNARY))
+            return b.on_host(x) if operator == "on the host" else b.node(operator, x), shape
         case 4 | 5:
             fitting = [
                 t for t, s in tensors if all(a in (1, z) for a, z in zip(s, shape, strict=True))

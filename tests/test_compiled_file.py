@@ -15,7 +15,7 @@ import aoe
 def every_kind_of_step():
     b = ModelBuilder()
     x = b.node("Relu", b.conv(b.input("x", [1, 3, 6, 6]), 3, 4))
-    x = b.node("Atan", b.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]))
+    x = b.on_host(b.node("Atan", b.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2])))
     x = b.node("Gemm", b.node("Flatten", x), b.weight(36, 5, scale=0.2), b.weight(5))
     return b.model(b.node("Softmax", b.node("Mul", x, b.node("Clip", x, b.weight()))))
 

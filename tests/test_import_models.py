@@ -159,12 +159,11 @@ class TestHost:
         assert host_nodes(graph)[0].output.shape == (1, 4, 5, 6)
 
     def test_an_unsupported_attribute_is_not_ignored(self):
-        model = one_node(
-            "ConvTranspose", [1, 1, 3, 3], [1, 2, 3, 3], strides=[3, 2], output_shape=[10, 8]
-        )
+        model = parse("""g (float[4] x) => (float[] y) <float[1] scales = {0.5}> {
+            y = Resize<mode = "linear", antialias = 1>(x, "", scales) }""")
         (node,) = host_nodes(import_model(model, {}))
-        assert "output_shape" in node.operation.reason
-        assert node.output.shape == (1, 2, 10, 8)
+        assert "sampling" in node.operation.reason
+        assert node.output.shape == (2,)
 
     @pytest.mark.parametrize(("wanted", "on_host"), [(1, []), (2, ["MaxPool"])])
     def test_an_extra_output_matters_only_if_it_is_used(self, wanted, on_host):
@@ -173,11 +172,13 @@ class TestHost:
         pooled = b.node("MaxPool", x, outputs=2, kernel_shape=[2, 2], strides=[2, 2])
         assert_matches(b.model(*pooled[:wanted]), on_host)
 
-    @pytest.mark.parametrize("body", ["p, y = MaxPool<kernel_shape = [2]>(x)", "y = Hardmax(x)"])
+    @pytest.mark.parametrize(
+        "body",
+        ["p, y = MaxPool<kernel_shape = [2]>(x)", "p = Compress<axis = 1>(x, c)  y = Hardmax(p)"],
+    )
     def test_what_it_would_get_wrong_is_not_runnable(self, body):
-        model = parse(f"g (float[1, 3, 4] x) => (float[] y) {{ {body} }}", '"": 11')
-        (node,) = import_model(model, {}).nodes
-        assert not node.operation.runnable
+        model = parse(f"g (float[1, 3, 4] x, bool[3] c) => (float[] y) {{ {body} }}", '"": 11')
+        assert not import_model(model, {}).nodes[-1].operation.runnable
 
     def test_shapes_that_depend_on_data_stay_there_until_they_are_fixed_again(self):
         model = parse("""g (float[4, 5] x) => (float[1, 1] y) {
@@ -201,9 +202,9 @@ class TestHost:
 
     def test_constant_operators_fold(self):
         model = parse("""g (float[3] x) => (float[1, 2] y)
-            <float[3] w = {1, 0, 2}, bfloat16[1] half = {16128}> {
+            <float[3] w = {1, 0, 2}, bfloat16[1] half = {16128}, float w0 = {0.3}> {
             places = NonZero(w)  picked = Gather(x, places)  scale = Cast<to = 1>(half)
-            bent = Atan(scale)  y = Mul(picked, bent) }""")
+            bent = Mod<fmod = 1>(scale, w0)  y = Mul(picked, bent) }""")
         assert_matches(model)
 
     def test_random_numbers_do_not_fold(self):
@@ -224,9 +225,9 @@ class TestHost:
         assert graph.nodes[-1].output.shape == (2, 5, 4, 4)
 
     def test_it_takes_the_chips_float16(self):
-        (node,) = import_model(one_node("Atan", [3]), {}).nodes
-        (result,) = run_on_host(node.operation, [np.array([0, 1, 2], "float16")])
-        np.testing.assert_allclose(result, np.arctan([0, 1, 2], dtype="float32"), strict=True)
+        (node,) = import_model(one_node("Det", [1, 2, 2]), {}).nodes
+        (result,) = run_on_host(node.operation, [np.array([[[1, 2], [3, 4]]], "float16")])
+        np.testing.assert_allclose(result, np.array([-2], "float32"), strict=True)
 
     def test_a_failure_names_the_node(self):
         model = parse("g (float[6] x, int64[2] s) => (float[A, B] y) { [fold] y = Reshape(x, s) }")

@@ -32,11 +32,11 @@ def test_its_command_tunes_a_model_whose_weights_are_absent(cli, tmp_path):
 
 def test_it_lists_host_operators_as_plain_text(cli, tmp_path):
     b = ModelBuilder()
-    x = b.node("Foo", b.node("Atan", b.input("x", [4])), domain="my", name="[red]\x1b[2J")
+    x = b.node("Foo", b.on_host(b.input("x", [4])), domain="my", name="[red]\x1b[2J")
     path = save(b.model(x), tmp_path)
     found = cli("inspect", path, "--json").json["host_operators"]
     assert [(op["type"], op["domain"], op["runnable"]) for op in found] == [
-        ("Atan", "ai.onnx", True),
+        ("Mod", "ai.onnx", True),
         ("Foo", "my", False),
     ]
     assert "[red]\\x1b[2J" in cli("inspect", path).stdout

@@ -34,7 +34,7 @@ MOST_UNROLLED_NODES = 20_000
 
 @dataclass(slots=True)
 class Allowance:
-    nodes: int = MOST_UNROLLED_NODES
+    nodes: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,7 +108,7 @@ class Scope:
             raise UnsupportedError("it has no lowering")
         if any(inputs[name].dtype == OPAQUE for name in node.input if name):
             raise UnsupportedError("only the host has an input's type or shape")
-        if any(subgraphs(node)):
+        if schema.deprecated or any(subgraphs(node)):
             _check_signature(node, schema)
         else:
             # ONNX checks the attributes and types. A lowering checks the shapes itself, since bad
@@ -189,7 +189,7 @@ class _Body:
         self._outer, self._source = outer, source
         declared = {info.name: info.type for info in (*source.value_info, *source.output)}
         self._context = replace(context, declared=declared)
-        self._allowance = context.allowance or Allowance()
+        self._allowance = context.allowance or Allowance(MOST_UNROLLED_NODES)
         # Made once, so that all the turns of a loop share its weights.
         self._weights = {each.name: context.tensors.constant(each) for each in source.initializer}
         self._literals: dict[str, Value] = {}
@@ -228,7 +228,7 @@ class _Body:
 
 
 def _check_signature(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
-    """Part of ONNX's own check, which would also refuse a branch that is never taken."""
+    """Part of ONNX's own check, which refuses deprecated operators and faults in dead branches."""
     if not schema.min_input <= len(node.input) <= schema.max_input:
         raise ShapeError(f"it cannot take {len(node.input)} inputs")
     for name, formal in zip(node.input, schema.inputs, strict=False):

@@ -6,7 +6,9 @@ from functools import cache
 
 import numpy as np
 import onnx
+from model_builders import run_onnxruntime
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 import aoe.backend
 from aoe.importer.nodes import all_nodes
@@ -70,3 +72,12 @@ def run_through_backend(case):
     if difference(case, outputs):
         return Outcome.WRONG, outputs
     return Outcome.PASSES if prepared.compiled.build.plan.host_steps else Outcome.ON_CHIP, outputs
+
+
+def run_reference(case):
+    with np.errstate(all="ignore"):
+        return ReferenceEvaluator(case.model).run(None, inputs_of(case))
+
+
+def run_peer(case):
+    return list(run_onnxruntime(case.model, inputs_of(case)).values())

@@ -1,0 +1,22 @@
+"""Where each of ONNX's operators runs, from the table of lowerings and ONNX's schemas."""
+
+from collections import defaultdict
+
+import onnx
+
+import aoe.importer.operators  # noqa: F401  (fills the registry)
+from aoe.importer.registry import LOWERINGS
+
+
+def operator_table() -> str:
+    families = defaultdict(list)
+    for op_type, lowerings in LOWERINGS.items():
+        families[f"chip: {lowerings[0].function.__module__.rpartition('.')[2]}"].append(op_type)
+    rows = dict(sorted(families.items()))
+    standard = (each for each in onnx.defs.get_all_schemas() if not each.domain)
+    others = [schema for schema in standard if schema.name not in LOWERINGS]
+    functions = {s.name for s in others if s.has_function or s.has_context_dependent_function}
+    rows["by ONNX's function"] = functions
+    rows["host"] = {schema.name for schema in others} - functions
+    lines = (f"| {where} | {', '.join(sorted(names))} |\n" for where, names in rows.items())
+    return "".join(["| where | operators |\n|---|---|\n", *lines])
