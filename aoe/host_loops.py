@@ -39,7 +39,7 @@ class _Repeating(OpRun):
 
 
 class Loop(_Repeating):
-    def _run(  # type: ignore[override]
+    def _run(
         self, count: Any, condition: Any, *state: Any, context: Mapping[str, Any], **_: Any
     ) -> tuple[Any, ...]:
         if count is None and condition is None:
@@ -54,7 +54,7 @@ class Loop(_Repeating):
 
 
 class Scan(_Repeating):
-    def _run(  # type: ignore[override]
+    def _run(
         self, *operands: Any, context: Mapping[str, Any], num_scan_inputs: int, **attributes: Any
     ) -> tuple[Any, ...]:
         def setting(name: str, index: int) -> int:

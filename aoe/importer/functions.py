@@ -68,8 +68,8 @@ def standard_body(
         formal if actual or formal in made else min(made)
         for formal, actual in zip(outputs, node.output, strict=False)
     ]
-    ends = ([onnx.ValueInfoProto(name=name) for name in names] for names in (taken, outputs))
-    graph = onnx.helper.make_graph(function.node, function.name, *ends)
+    starts, ends = ([onnx.ValueInfoProto(name=n) for n in names] for names in (taken, outputs))
+    graph = onnx.helper.make_graph(function.node, function.name, starts, ends)
     return onnx.helper.make_model(graph, opset_imports=function.opset_import)
 
 
@@ -88,4 +88,5 @@ def _standard_function(
         )
     if not data:
         raise UnsupportedError("ONNX has no function for this form of it")
-    return onnx.FunctionProto.FromString(data)
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(data)
+    return function

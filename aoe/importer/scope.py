@@ -11,6 +11,7 @@ from typing import Any
 import onnx
 
 import aoe.importer.operators  # noqa: F401  (fills the registry)
+from aoe.errors import AoeError
 from aoe.importer.fallback import HostFallback
 from aoe.importer.functions import standard_body
 from aoe.importer.nodes import domain_of, names_read, opsets_of, origins_of, schema_of, subgraphs
@@ -159,7 +160,7 @@ class Scope:
         """ONNX infers no shape for what a loop carries, which would keep the rest on the host."""
         if domain_of(node.domain) or node.op_type not in ("If", "Loop"):
             return {}
-        with suppress(UnsupportedError, *INVALID):
+        with suppress(UnsupportedError, FileNotFoundError, AoeError, *INVALID):
             found = steady_results(self._operands(node), self._attributes(node))
             pairs = zip(node.output, found, strict=False)
             return {name: self.context.tensors.type_of(x.value) for name, x in pairs if x}
@@ -236,5 +237,5 @@ def _check_signature(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
             raise ShapeError(f"its input {formal.name} is missing")
     given = {attribute.name: attribute.type for attribute in node.attribute}
     for name, wanted in schema.attributes.items():
-        if (wanted.required or name in given) and given.get(name) != int(wanted.type):
+        if (wanted.required or name in given) and given.get(name) != wanted.type.value:
             raise ShapeError(f"its attribute {name} is missing or has the wrong type")

@@ -18,6 +18,15 @@ Activation: TypeAlias = Callable[[Expr], Expr]
 Cell: TypeAlias = Callable[[Expr, Sequence[Expr]], list[Expr]]
 """From a step's projected input and the state, hidden state first, to the next state."""
 
+
+def _affine(x: Expr, alpha: float = 1.0, beta: float = 0.0) -> Expr:
+    return x * alpha + beta
+
+
+def _scaled_tanh(x: Expr, alpha: float = 1.0, beta: float = 1.0) -> Expr:
+    return (x * beta).map("tanh") * alpha
+
+
 _IS_BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
     "relu": (lambda x: x.map("relu"), ()),
@@ -29,11 +38,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
     "thresholdedrelu": (curves.thresholded_relu, ("alpha",)),
     "elu": (curves.elu, ("alpha",)),
     "hardsigmoid": (curves.hard_sigmoid, ("alpha", "beta")),
-    "affine": (lambda x, alpha=1.0, beta=0.0: x * alpha + beta, ("alpha", "beta")),
-    "scaledtanh": (
-        lambda x, alpha=1.0, beta=1.0: (x * beta).map("tanh") * alpha,
-        ("alpha", "beta"),
-    ),
+    "affine": (_affine, ("alpha", "beta")),
+    "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
 }
 
 
