@@ -28,6 +28,7 @@ from aoe.importer.shape_inputs import shape_inputs
 from aoe.importer.tensors import MOST_AXES
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.formats import Array
+from aoe.kernels.graph import DTYPES
 from aoe.options import merged_for_compiling
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -90,7 +91,8 @@ class PreparedModel(BackendRep):
     def _binds(self, name: str, array: Array) -> bool:
         """An empty tensor is nothing but its shape."""
         is_short = array.ndim <= 1 and array.size <= 2 * MOST_AXES
-        return array.size == 0 or (name in self._shape_inputs and is_short)
+        is_shape = array.size == 0 or (name in self._shape_inputs and is_short)
+        return is_shape and array.dtype.name in DTYPES
 
     def _compile(self, arrays: Mapping[str, Array], bound: Mapping[str, Array]) -> CompiledModel:
         check_shapes(list(self._inputs.values()), {name: x.shape for name, x in arrays.items()})

@@ -7,6 +7,9 @@ import onnx
 import aoe.importer.operators  # noqa: F401  (fills the registry)
 from aoe.importer.registry import LOWERINGS
 
+NEVER_LOWERED = {"Bernoulli", "DynamicQuantizeLinear", "SequenceMap"}
+"""Their functions always hold a host operator."""
+
 
 def operator_table() -> str:
     families = defaultdict(list)
@@ -16,6 +19,7 @@ def operator_table() -> str:
     standard = (each for each in onnx.defs.get_all_schemas() if not each.domain)
     others = [schema for schema in standard if schema.name not in LOWERINGS]
     functions = {s.name for s in others if s.has_function or s.has_context_dependent_function}
+    functions -= NEVER_LOWERED
     rows["by ONNX's function"] = functions
     rows["host"] = {schema.name for schema in others} - functions
     lines = (f"| {where} | {', '.join(sorted(names))} |\n" for where, names in rows.items())

@@ -180,6 +180,10 @@ class TestHost:
         model = parse(f"g (float[1, 3, 4] x, bool[3] c) => (float[] y) {{ {body} }}", '"": 11')
         assert not import_model(model, {}).nodes[-1].operation.runnable
 
+    def test_it_would_take_an_optional_for_a_sequence(self):
+        (node,) = import_model(one_node("Optional", [3]), {}).nodes
+        assert not node.operation.runnable
+
     def test_shapes_that_depend_on_data_stay_there_until_they_are_fixed_again(self):
         model = parse("""g (float[4, 5] x) => (float[1, 1] y) {
             positive = Relu(x)  places = NonZero(positive)  floats = Cast<to = 1>(places)

@@ -67,6 +67,8 @@ class HostFallback:
             return None
         if fault := next(filter(None, map(_recurrence_fault, all_nodes([node]))), None):
             return fault
+        if any(each.op_type == "Optional" for each in all_nodes([node])):
+            return "the host cannot make an optional value"
         given = {attribute.name: attribute for attribute in node.attribute}
         if node.op_type == "MaxPool" and any(node.output[1:]):
             steps = [

@@ -237,5 +237,5 @@ def _check_signature(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
             raise ShapeError(f"its input {formal.name} is missing")
     given = {attribute.name: attribute.type for attribute in node.attribute}
     for name, wanted in schema.attributes.items():
-        if (wanted.required or name in given) and given.get(name) != wanted.type.value:
+        if (wanted.required or name in given) and given.get(name) != int(wanted.type):  # type: ignore[call-overload]
             raise ShapeError(f"its attribute {name} is missing or has the wrong type")
