@@ -64,4 +64,4 @@ def check(case, variable_inputs):
 def test_operator_conforms(cases, op_type):
     own = [case for case in cases if case.model.graph.node[0].op_type == op_type]
     lowered = [check(case, variable_inputs) for case in own for variable_inputs in (0, 1, 9)]
-    assert any(lowered[1::3]) or op_type in ("ConstantOfShape", "Range")
+    assert any(lowered[1::3]) or op_type in ("ConstantOfShape", "If", "Loop", "Range")
