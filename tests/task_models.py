@@ -30,7 +30,7 @@ def unet(side=16, width=4, depth=2):
     return b.model(b.conv(x, width, 3, kernel=1))
 
 
-def detector(side=32, width=4, classes=3, threshold=0.5):
+def detector(side=32, width=4, classes=3, threshold=0.5, most_per_class=100):
     """YOLO's shape: a backbone, a pyramid, decoded boxes, and suppression.
 
     Its outputs are all boxes, all scores, the selected rows, and their boxes.
@@ -69,7 +69,7 @@ def detector(side=32, width=4, classes=3, threshold=0.5):
     heads = head(fine, 4 * width, 8), head(coarse, 4 * width, 16)
     boxes, scores = (b.node("Concat", *parts, axis=2) for parts in zip(*heads, strict=True))
     boxes = b.node("Transpose", boxes, perm=[0, 2, 1])
-    limits = ints(100), b.constant([0.45], "float32"), b.constant([threshold], "float32")
+    limits = ints(most_per_class), b.constant([0.45], "float32"), b.constant([threshold], "float32")
     rows = b.node("NonMaxSuppression", boxes, scores, *limits, center_point_box=1)
     chosen = b.node("Gather", boxes, b.node("Gather", rows, b.constant(2), axis=1), axis=1)
     return b.model(boxes, scores, rows, chosen)

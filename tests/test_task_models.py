@@ -52,7 +52,7 @@ def test_a_model_matches_onnx_runtime(build, on_host, tmp_path, cli):
     "size",
     [
         pytest.param({}, id="small"),
-        FULL_SIZE({"side": 640, "width": 16, "classes": 20, "threshold": 0.8}, id="full"),
+        FULL_SIZE({"side": 416, "width": 16, "classes": 20, "most_per_class": 5}, id="full"),
     ],
 )
 def test_a_detector_selects_what_onnx_runtime_does(size, tmp_path, cli):
