@@ -57,6 +57,8 @@ def detector(side=32, width=4, classes=3, threshold=0.5, most_per_class=100):
         grid = b.constant(np.indices((cells, cells)).reshape(1, 2, -1), "float32")
         centres = b.node("Add", b.node("Sigmoid", centres), grid)
         boxes = b.node("Concat", centres, b.node("Softplus", sizes), axis=1)
+        # Scores that saturate would tie, and then rounding decides which box is kept.
+        logits = b.node("Mul", logits, b.constant(0.1, "float32"))
         return b.node("Mul", boxes, b.constant(stride, "float32")), b.node("Sigmoid", logits)
 
     x = unit(b.input("image", [1, 3, side, side]), 3, width, strides=[2, 2])
