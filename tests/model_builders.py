@@ -72,6 +72,10 @@ class ModelBuilder:
         bias = self.weight(filters, scale=0.1)
         return self.node("Conv", x, weights, bias, group=group, **attributes)
 
+    def on_host(self, x):
+        """A host operator that leaves ordinary values as they are."""
+        return self.node("Mod", x, self.constant(60_000, "float32"), fmod=1)
+
     def batch_norm(self, x, channels):
         scale, variance = (
             self.constant(self.random.uniform(0.5, 1.5, channels), "float32") for _ in range(2)
@@ -149,7 +153,7 @@ def structured_inputs(model, seed=0, shapes=None):
 def run_onnxruntime(model, inputs):
     """The model's outputs, by name."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
     session = onnxruntime.InferenceSession(source, options)
