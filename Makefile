@@ -6,6 +6,7 @@ PEERS ?= .venv-peers
 PRETRAINED ?= .cache/pretrained
 TOOLS ?= $(CURDIR)/.cache/tools
 BIN := $(VENV)/bin
+FETCH_MINILM := import huggingface_hub as hub; print(hub.hf_hub_download('Xenova/all-MiniLM-L6-v2', 'onnx/model.onnx'))
 PYTEST = PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q -n auto --require-tools
 
 .PHONY: demo test tools lint acceptance benchmarks
@@ -36,6 +37,7 @@ acceptance: tools $(PRETRAINED)/exported
 benchmarks: tools $(PEERS)/installed
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/speed.py --zigzag-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/conformance.py
 	$(BIN)/python benchmarks/published.py
 	$(BIN)/python benchmarks/deeper.py
 	$(BIN)/python benchmarks/gains.py
@@ -53,4 +55,5 @@ $(PEERS)/installed:
 
 $(PRETRAINED)/exported: | $(PEERS)/installed
 	$(PEERS)/bin/python ../shared/peers/export_models.py $(PRETRAINED) resnet50 bert_base
+	cp "$$($(PEERS)/bin/python -c "$(FETCH_MINILM)")" $(PRETRAINED)/minilm_open.onnx
 	touch $@

@@ -71,10 +71,13 @@ def _switches_of(options: TuningOption) -> Switches:
     if options.fusion_switch_file is None:
         return Switches()
     from aoe.passes.fusion import FUSION_NAMES
+    from aoe.rewrites.catalogue import installed_rules
     from aoe.rewrites.names import KNOWN_NAMES
 
     switches = read_switches(options.fusion_switch_file)
-    if unknown := switches.unknown([*KNOWN_NAMES, *FUSION_NAMES]):
+    if unknown := switches.unknown(
+        [*KNOWN_NAMES, *FUSION_NAMES, *(rule.name for rule in installed_rules())]
+    ):
         _log.warning("fusion_switch_file: no pass here is called %s.", ", ".join(unknown))
     return switches
 

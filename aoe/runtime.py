@@ -18,8 +18,8 @@ from aoe.kernels.target import Executable
 from aoe.kernels.workload import TensorType
 from aoe.memory import plan_arena
 
-Observer: TypeAlias = Callable[[PlanStep, int, Any], None]
-"""Is shown a step, one of its output tensors, and that tensor in its stored format."""
+Observer: TypeAlias = Callable[[PlanStep, int, Any], Any]
+"""Is shown a step and one of its output tensors, as stored. It gives the value to go on with."""
 
 
 class ShapeMisfitError(InputError):
@@ -43,9 +43,7 @@ class Runner:
             with np.errstate(all="ignore"):
                 results = self._run_step(step, [live[tensor] for tensor in step.inputs], homes)
             for tensor, result in zip(step.outputs, results, strict=True):
-                live[tensor] = result
-                if observe is not None:
-                    observe(step, tensor, result)
+                live[tensor] = result if observe is None else observe(step, tensor, result)
             for tensor in {*step.inputs, *step.outputs} - kept:
                 if last_use[tensor] is step:
                     del live[tensor]

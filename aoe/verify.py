@@ -15,7 +15,7 @@ from aoe.compiled_file import Build
 from aoe.feeding import gear_and_inputs
 from aoe.kernels.errors import KernelError
 from aoe.kernels.formats import slices_of
-from aoe.kernels.plan import Part, Plan, PlanStep
+from aoe.kernels.plan import HostStep, Part, Plan, PlanStep
 from aoe.options import TuningOption, merged
 from aoe.runtime import Runner
 from aoe.verify_compare import Agreement, compare, rank
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from aoe.importer import ModelFile, ModelSource
 
 _SEEDS = (0, 1)
+_CHOOSERS = ("NonMaxSuppression", "TopK", "NonZero", "Unique", "Compress")
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,14 +181,17 @@ def _compare_layers(
 ) -> list[Layer]:
     plan, gear, layers = build.plan, build.interface.gear, []
 
-    def observe(step: PlanStep, number: int, stored: Any) -> None:
+    def observe(step: PlanStep, number: int, stored: Any) -> Any:
         tensor = plan.tensors[number]
+        if isinstance(step, HostStep) and step.type in _CHOOSERS:
+            stored = _chosen_from_reference(build, step, number, {**inputs, **expected}, stored)
         if tensor.name in expected and not isinstance(step, Part):
             values = tensor.type.layout.unpack(stored) if tensor.is_array else stored
             wanted = expected[tensor.name]
             if tensor.strip is not None:
                 wanted = wanted[slices_of(tensor.strip.box(wanted.shape))]
             layers.append(Layer(step.name, step.type, tensor.name, compare(values, wanted), gear))
+        return stored
 
     for name, values in runner.run(inputs, observe).items():
         wanted = build.interface.as_output(name, expected[name])
@@ -196,6 +200,19 @@ def _compare_layers(
             values = np.where(np.abs(values - wanted.astype(float)) <= 1, wanted, values)
         layers.append(Layer(name, "output", name, compare(values, wanted), gear))
     return layers
+
+
+def _chosen_from_reference(
+    build: Build, step: HostStep, output: int, known: Mapping[str, Any], own: Any
+) -> Any:
+    """Rounding can turn a near tie either way. So the step is given the reference's operands."""
+    from aoe.host import run_on_host
+
+    names = {tensor: build.plan.tensors[tensor].name for tensor in step.inputs}
+    if any(tensor not in build.weights and name not in known for tensor, name in names.items()):
+        return own
+    operands = [build.weights[t] if t in build.weights else known[names[t]] for t in step.inputs]
+    return run_on_host(step.program, operands)[step.outputs.index(output)]
 
 
 def _count_compared(plan: Plan, layers: Sequence[Layer]) -> int:

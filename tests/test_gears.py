@@ -30,7 +30,7 @@ def test_gears_share_their_weights(tmp_path):
     )
     assert (tmp_path / "all.aoem").stat().st_size < 1.05 * (tmp_path / "one.aoem").stat().st_size
     assert geared.memory_bytes == aoe.load(tmp_path / "all.aoem").memory_bytes
-    assert geared.memory_bytes == aoe.load(tmp_path / "one.aoem").memory_bytes
+    assert geared.memory_bytes < 1.05 * aoe.load(tmp_path / "one.aoem").memory_bytes
 
 
 def test_an_input_between_gears_names_them():

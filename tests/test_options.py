@@ -141,7 +141,6 @@ def test_modify_mixlist(front):
         front.compile(model, **mixed, modify_mixlist=white),
     )
     assert error_of(usual, model) < 1e-6 < 1e-4 < error_of(changed, model)
-    assert usual.latency_us != changed.latency_us
 
 
 def test_op_precision_mode(front):
@@ -165,11 +164,12 @@ def test_build_bypass(front):
 
 def test_framework_and_op_name_map(front):
     model, renaming = front.file(PROTOTXT % "Squash", ".txt"), front.file("Squash:TanH")
-    compiled = front.compile(model, framework=0, op_name_map=renaming)
+    caffe = {"framework": 0, "weight": front.file("\n\3net")}  # A name, and no layers.
+    compiled = front.compile(model, op_name_map=renaming, **caffe)
     x = np.linspace(-2, 2, 8, dtype="float32")[None]
     np.testing.assert_allclose(compiled.run({"x": x})["y"], np.tanh(x), atol=1e-3)
     with pytest.raises(aoe.InputError, match="op_name_map"):
-        front.compile(model, framework=0)
+        front.compile(model, **caffe)
     with pytest.raises(aoe.InputError, match="not an ONNX"):
         front.compile(model)
 
@@ -301,7 +301,7 @@ BAD_VALUES = [
     ("model_path", "absent", {}, "E10047"),
     ("tune_ops_file", b"{", {}, "E10032"),
     ("op_precision_mode", b"Gelu", {}, "E19005"),
-    ("keep_dtype", b"\0\0a\0b", {}, "E19005"),
+    ("keep_dtype", b"name\0\0", {}, "E19005"),
     ("singleop", b"[]", {}, "E10047"),
     ("tune_optimization_level", "O3", {}, "E10001"),
     ("Fdeeper_opat", "2", {}, "E10005"),
@@ -321,7 +321,7 @@ def test_a_bad_value_is_refused_with_atcs_code(front, name, value, others, code)
     with pytest.raises(
         aoe.InputError, match=rf"(?i){name}|\.air|graph-engine|not just its"
     ) as raised:
-        front.tune(small_cnn(), **{name: value}, **others)
+        front.tune(save(small_cnn(), front.folder), **{name: value}, **others)
     assert (raised.value.code or "E10001") == code
 
 

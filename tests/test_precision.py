@@ -14,7 +14,7 @@ from model_builders import (
     small_cnn,
     structured_inputs,
 )
-from random_graphs import random_models
+from random_graphs import models
 
 import aoe
 from aoe.verify import verify_model
@@ -47,7 +47,7 @@ def test_each_mode_is_right_and_the_widest_is_nearly_exact(chip):
 
 @settings(max_examples=12, derandomize=True, deadline=None)
 @given(
-    model=random_models(),
+    model=models(),
     mode=st.sampled_from(MODES[1:]),
     chip=st.sampled_from(["Ascend310P3", "Ascend910B4"]),
 )

@@ -115,9 +115,10 @@ def test_switches_turn_fusions_and_rewrites_off(tmp_path, caplog):
     assert "no pass here is called nosuchpass" in caplog.text
     unfused = kernels(model, '{"Switch": {"UBFusion": {"ALL": "off"}}}')
     assert usual < kernels(model, "ConvFusion:off") <= unfused < kernels(model, "ALL:off")
-    assert kernels(model, "ConvFusion:off") < kernels(
-        model, "ConvFusion:off\nConvBatchnormFusionPass:off"
-    )
+    for text, scalings in (("", 0), ("ConvBatchnormFusionPass:off", 1)):
+        (tmp_path / "switches").write_text(text)
+        plan = aoe.compile(model, fusion_switch_file=tmp_path / "switches").build.plan
+        assert sum("Conv+add+mul" in k.workload.describe() for k in plan.kernels) == scalings
 
 
 WORDS = (

@@ -1,8 +1,9 @@
 """From a model to a graph, with each error blamed on an input, a weight or a node."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 
 import onnx
 
@@ -76,10 +77,15 @@ def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shap
     for tensor in (*source.initializer, *added):
         with _blaming(f"Weight {tensor.name!r}"):
             scope.define(tensor.name, tensors.constant(tensor))
+    made_by: dict[str, str] = {}
     for node, origins in zip(outline.proto.graph.node, outline.origins, strict=True):
         graph.origins = origins
-        with _blaming(f"Node {origins[0].name!r} ({origins[0].type})"):
+        label = f"{origins[0].name!r} ({origins[0].type})"
+        # A wrong size often comes from the node before, such as a Slice that was cut short.
+        feeders = dict.fromkeys(made_by[name] for name in node.input if name in made_by)
+        with _blaming(f"Node {label}", feeders):
             scope.add_node(node)
+        made_by.update((name, label) for name in node.output if name and node.input)
     for output in outline.proto.graph.output:
         with _blaming(f"Output {output.name!r}"):
             graph.outputs[output.name] = scope.look_up(output.name)
@@ -87,11 +93,13 @@ def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shap
 
 
 @contextmanager
-def _blaming(culprit: str) -> Iterator[None]:
+def _blaming(culprit: str, feeders: Iterable[str] = ()) -> Iterator[None]:
     try:
         yield
     except INVALID as error:
         cause = " ".join(str(error).split()).rstrip(".")
+        if sources := " and ".join(islice(feeders, 3)):
+            cause += f". It reads {sources}"
         raise InputError(
             f"{culprit} is invalid: {cause}. Check the input shapes, or export the model again."
         ) from None

@@ -71,7 +71,12 @@ def _softmax(x: Expr, axes: Sequence[int]) -> Expr:
 
 def _log_softmax(x: Expr, axes: Sequence[int]) -> Expr:
     shifted = x - x.reduce("max", axes)
-    return shifted - shifted.map("exp").reduce("sum", axes).map("log")
+    # One peak's 1 stays out of the sum, where it would swallow a confident row's small terms.
+    is_lower = shifted < 0
+    exponentials = shifted.map("exp")
+    lower = exponentials.where(is_lower, 0).reduce("sum", axes)
+    peaks = x.constant(0).where(is_lower, exponentials).reduce("sum", axes)
+    return shifted - (lower + (peaks - 1)).map("log1p")
 
 
 def _register_softmax(op_type: str, normalise: Callable[[Expr, Sequence[int]], Expr]) -> None:

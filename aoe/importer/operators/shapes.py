@@ -70,6 +70,8 @@ def tile(x: Expr, repeats: Expr) -> Expr:
 
 @lowers("Concat")
 def concat(first: Expr, *others: Expr, axis: int) -> Expr:
+    if not all(isinstance(part, Expr) for part in (first, *others)):
+        raise ShapeError("an operand has no name")
     return first.concat(others, axis)
 
 
