@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 from aoe.api.settings import ServiceSettings
+from aoe.cli.cann_flags import IDLE_FLAGS
 from aoe.options import SEARCH_OPTIONS, TuningOption
 
 DOCS = Path(__file__).parent
@@ -26,8 +27,16 @@ def fields(model, names, heading):
     return table([heading, "default", "meaning"], rows)
 
 
+def idle_flags():
+    by_reason = {}
+    for name, reason in IDLE_FLAGS.items():
+        by_reason.setdefault(reason, []).append(f"`{name}`")
+    return table(["flags", "why"], ([", ".join(names), why] for why, names in by_reason.items()))
+
+
 def tables():
     return {
+        "idle flags": idle_flags(),
         "settings": fields(ServiceSettings, ServiceSettings.model_fields, "setting"),
         "model options": fields(
             TuningOption, TuningOption.model_fields.keys() - SEARCH_OPTIONS, "option"

@@ -292,7 +292,17 @@ def test_the_log(cli, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["AOE_MODE", "ASCEND_GLOBAL_LOG_LEVEL", "ASCEND_SLOG_PRINT_TO_STDOUT", "ASCEND_DEVICE_ID", "TE_PARALLEL_COMPILER", "MAX_COMPILE_CORE_NUMBER", "DUMP_GE_GRAPH", "DUMP_GRAPH_LEVEL", "DUMP_GRAPH_FORMAT"],
+    [
+        "AOE_MODE",
+        "ASCEND_GLOBAL_LOG_LEVEL",
+        "ASCEND_SLOG_PRINT_TO_STDOUT",
+        "ASCEND_DEVICE_ID",
+        "TE_PARALLEL_COMPILER",
+        "MAX_COMPILE_CORE_NUMBER",
+        "DUMP_GE_GRAPH",
+        "DUMP_GRAPH_LEVEL",
+        "DUMP_GRAPH_FORMAT",
+    ],
 )
 def test_a_bad_variable_is_named(monkeypatch, name):
     for variable, value in {"AOE_MODE": "2", "DUMP_GE_GRAPH": "2", name: "-7"}.items():

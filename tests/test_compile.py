@@ -183,6 +183,6 @@ def test_absent_external_weights_are_named(cli, tmp_path):
 
 def test_an_output_in_no_folder_is_refused(cli, tmp_path):
     model = save(one_node("Relu", [4]), tmp_path)
-    for output in (tmp_path / "absent" / "m", f"{tmp_path}/", ""):
+    for output in (model / "m", f"{tmp_path}/", ""):
         outcome = cli("compile", "--model", model, "--output", output)
         assert (outcome.status, len(outcome.stderr.splitlines())) == (2, 1)

@@ -1,4 +1,4 @@
-"""Each of AOE's 29 options has an effect, and refuses a bad value: by flag, in Python and over HTTP."""
+"""Each of AOE's 29 options has an effect and refuses a bad value, however it is given."""
 
 import json
 import os
@@ -129,7 +129,8 @@ def test_precision_mode_and_keep_dtype(front):
         front.compile(model, precision_mode="must_keep_origin_dtype"),
     )
     kept = front.compile(model, keep_dtype=front.file("OpType::MatMulV2"))
-    assert max(error_of(exact, model), error_of(kept, model)) < 1e-5 < 1e-4 < error_of(half, model)
+    assert max(error_of(exact, model), error_of(kept, model)) < 1e-5
+    assert error_of(half, model) > 1e-4
     assert half.latency_us < min(exact.latency_us, kept.latency_us)
 
 
@@ -140,7 +141,8 @@ def test_modify_mixlist(front):
         front.compile(model, **mixed),
         front.compile(model, **mixed, modify_mixlist=white),
     )
-    assert error_of(usual, model) < 1e-6 < 1e-4 < error_of(changed, model)
+    assert error_of(usual, model) < 1e-6
+    assert error_of(changed, model) > 1e-4
 
 
 def test_op_precision_mode(front):

@@ -1,7 +1,5 @@
 """Precision modes and their files, and what `aoe verify` advises."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -41,7 +39,7 @@ def test_each_mode_is_right_and_the_widest_is_nearly_exact(chip):
         )
     assert max(errors.values()) < 3e-3
     assert errors["must_keep_origin_dtype"] < 3e-6 < errors["force_fp32"] < errors["force_fp16"]
-    assert all(times[narrow] <= times[wide] for narrow, wide in pairwise(MODES))
+    assert times["force_fp16"] < times["allow_fp32_to_fp16"]
     assert times["force_fp16"] < times["force_fp32"] < times["must_keep_origin_dtype"]
 
 

@@ -200,12 +200,12 @@ def test_a_checkpoint_of_version_1_can_be_read():
     assert [Tuned(**result).cost_us > 0 for _, result in entries] == [True, True]
 
 
-def test_an_unwritable_work_folder_costs_only_the_checkpoint(cli, tmp_path, monkeypatch):
+def test_an_unwritable_work_folder_costs_only_its_own_files(cli, tmp_path, monkeypatch):
     model = save(convolutions(32), tmp_path)
     monkeypatch.setenv("ASCEND_WORK_PATH", str(model))
     outcome = cli("tune", "--model", model)
-    assert (outcome.status, outcome.stderr.count("\n")) == (0, 1)
-    assert "Set ASCEND_WORK_PATH" in outcome.stderr
+    assert (outcome.status, outcome.stderr.count("warning: ")) == (0, 2)
+    assert outcome.stderr.count("ASCEND_WORK_PATH") == 2
 
 
 def test_a_deeper_search_resumes_from_its_trials():

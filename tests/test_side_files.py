@@ -122,10 +122,11 @@ def test_switches_turn_fusions_and_rewrites_off(tmp_path, caplog):
 
 
 WORDS = (
-    '{ } [ ] " : :: , = ; # \n \r \0 \\ - . ~ 0 1 -1 9e999 99999999999999999999 nan on off true null aipp_op '
-    "aipp_mode static dynamic input_format RGB888_U8 crop mean_chn_0 related_input_name OpType InputDtype "
-    'OutputDtype float16 [ByNodeName] high_precision "Switch" "UBFusion" "black-list" "to-add" '
-    '"tune_ops_name" ge.opDebugLevel "ge.exec.precision_mode" FP16 x é \ufeff'
+    '{ } [ ] " : :: , = ; # \n \r \0 \\ - . ~ 0 1 -1 9e999 99999999999999999999 nan on off true '
+    "null aipp_op aipp_mode static dynamic input_format RGB888_U8 crop mean_chn_0 "
+    "related_input_name OpType InputDtype OutputDtype float16 [ByNodeName] high_precision "
+    '"Switch" "UBFusion" "black-list" "to-add" "tune_ops_name" ge.opDebugLevel '
+    '"ge.exec.precision_mode" FP16 x é \ufeff'
 )
 TEXTS = st.lists(st.sampled_from([*WORDS.split(" "), " "]), max_size=14).map("".join)
 

@@ -110,6 +110,7 @@ def _session(
     with open_bank(setting.bank_folder) as bank:
 
         def describe() -> dict[str, str]:
+            chip = digest([target.structure, target.stamp])
             chosen = options.model_dump(exclude=_NOT_IN_THE_CHECKPOINT)
             shapes = (
                 f"{n}:{','.join(map(str, s))}" for n, s in sorted(options.input_shape.items())
@@ -123,7 +124,7 @@ def _session(
                 | {
                     "the model": _fingerprint(models),
                     "input_shape": ";".join(shapes),
-                    "soc_version": f"{target.name} ({digest([target.structure, target.stamp])[:6]})",
+                    "soc_version": f"{target.name} ({chip[:6]})",
                     "REPEAT_TUNE": str(repeat),
                     "the tune bank": str(bank.path),
                 }

@@ -117,4 +117,4 @@ def _one(subject: str, *, is_type: bool) -> Selection:
 
 def _names_first(rules: list[Rule]) -> list[Rule]:
     """The first rule that matches decides: a name beats a type, and a later line an earlier one."""
-    return sorted(rules[::-1], key=lambda rule: not rule.nodes.names)
+    return sorted(rules, key=lambda rule: bool(rule.nodes.names))[::-1]

@@ -81,13 +81,13 @@ class Children:
             deadline, next_check = time.monotonic() + seconds, time.monotonic() + _CHECK_SECONDS
             while True:
                 kind, value = self._receive(child)
-                if kind == "told":
-                    on_message(value)
-                    deadline = time.monotonic() + seconds
-                elif kind is not None and kind != "ready":
+                if kind in ("gave", "raised"):
                     break
                 if time.monotonic() > deadline:
                     raise CapError(f"it took over {seconds:g} seconds")
+                if kind == "told":
+                    on_message(value)
+                    deadline = time.monotonic() + seconds
                 if time.monotonic() > next_check:
                     check()
                     next_check = time.monotonic() + _CHECK_SECONDS
