@@ -66,6 +66,7 @@ def check_against_graph(graph: Graph, recipe: Recipe, interface: Interface) -> N
     origins, precision = {o for node in graph.nodes for o in node.origins}, recipe.precision
     chosen: dict[str, Sequence[Selection]] = {
         "keep_dtype": [precision.kept],
+        "modify_mixlist": [Selection(types=tuple(type for type, *_ in precision.mixlist))],
         "customize_dtypes": [rule.nodes for rule in precision.custom],
         "the operators' precision modes": [rule.nodes for rule in precision.by_operator],
     }

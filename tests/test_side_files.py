@@ -61,6 +61,19 @@ def test_a_real_file_however_it_is_saved(path, tmp_path):
         assert read(str(tmp_path / "saved")) == meaning
 
 
+def test_comments_and_quotes(tmp_path):
+    def read(reader, text):
+        (tmp_path / "f").write_text(f"# 注释\n{text}", encoding="utf-8")
+        return reader(str(tmp_path / "f"))
+
+    assert read(precision.read_keep_dtype, "a#1;b # overflows").names == ("a#1;b",)
+    assert read(precision.read_op_precision_mode, 'Exp="keep_fp16" ; x') == by_type(
+        "Exp", Level.HALF
+    )
+    assert read(read_switches, 'A: "off" # x').graph == {"a": False}
+    assert read(read_switches, '{"Switch": {"GraphFusion": {"A": "off"}}}').graph == {"a": False}
+
+
 def test_a_comment_in_a_legacy_code_page_and_any_letter_case(tmp_path):
     (tmp_path / "f").write_bytes(
         "AIPP_OP { # 图像\n Input_Format: rgb888_u8 crop: TRUE }".encode("gbk")

@@ -19,7 +19,7 @@ from aoe.files import make_folder, replacing
 from aoe.importer import ModelSource
 from aoe.importer.nodes import origins_of, stored_tensors
 from aoe.job.job import Job
-from aoe.options import TuningOption, target_of
+from aoe.options import TuningOption, changed, target_of
 from aoe.pipeline import require_runnable
 from aoe.sources import read_source
 
@@ -30,6 +30,9 @@ def run(mode: int, arguments: Namespace, options: TuningOption) -> int:
     needed = "model" if mode == 3 else "om"
     if not getattr(arguments, needed):
         raise option_error(needed, f"Mode {mode} needs --{needed}. Add it.", "E10007")
+    used = {1: {"framework", "weight", "op_name_map", "out_nodes"}, 6: set()}.get(mode)
+    if used is not None and (unused := sorted(changed(options).keys() - used - {"log"})):
+        common.print_error(f"warning: Mode {mode} does not use {', '.join(unused)}.")
     {1: _write_json, 3: _check, 6: _describe}[mode](arguments, options)
     return 0
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from aoe.side_files.text import json_object, numbered_lines, reading
+from aoe.side_files.text import json_object, numbered_lines, reading, unquoted
 
 _FIX = 'Write lines of NAME:off, or {"Switch": {"GraphFusion": {"NAME": "off"}}}.'
 _ALL = "all"
@@ -39,11 +40,11 @@ def _allows(states: dict[str, bool], names: Iterable[str]) -> bool:
 
 def read_switches(path: str) -> Switches:
     with reading("fusion_switch_file", path, _FIX) as text:
-        if not text.lstrip().startswith("{"):
-            lines = (line for _, line in numbered_lines(text) if not line.startswith("#"))
+        lines = [line for _, line in numbered_lines(text)]
+        if not "".join(lines).startswith("{"):
             states = _states(line.partition(":")[::2] for line in lines)
             return Switches(graph=states, kernels=states)
-        document = json_object(json.loads(text), "it")
+        document = json_object(json.loads(re.sub(r"(?m)^[ \t]*#.*", "", text)), "it")
         groups = json_object(document.pop("switch", {}), "Switch")
         graph, kernels = (
             _states(json_object(groups.pop(name.lower(), {}), name).items())
@@ -57,7 +58,7 @@ def read_switches(path: str) -> Switches:
 def _states(pairs: Iterable[tuple[str, Any]]) -> dict[str, bool]:
     states = {}
     for name, state in pairs:
-        if (word := str(state).strip().lower()) not in ("on", "off"):
+        if (word := unquoted(str(state)).lower()) not in ("on", "off"):
             raise ValueError(f"'{name}' is neither on nor off")
         states[name.strip().lower()] = word == "on"
     return states

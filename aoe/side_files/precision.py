@@ -8,7 +8,7 @@ import re
 
 from aoe.operator_names import Selection
 from aoe.passes.precision import Colour, Level, Rule
-from aoe.side_files.text import json_object, numbered_lines, reading
+from aoe.side_files.text import json_object, numbered_lines, reading, unquoted
 
 _BY_TYPE = re.compile(r"(?i)optype\s*::\s*")
 _CUSTOM_LINE = re.compile(
@@ -77,11 +77,9 @@ def read_op_precision_mode(path: str) -> list[Rule]:
     rules, is_type = [], True
     with reading("op_precision_mode", path, fix) as text:
         for number, line in numbered_lines(text):
-            subject, _, mode = map(str.strip, line.rpartition("="))
+            subject, _, mode = map(unquoted, line.rpartition("="))
             if (section := re.sub(r"\s", "", line).lower()) in ("[byoptype]", "[bynodename]"):
                 is_type = section == "[byoptype]"
-            elif line.startswith(("#", ";")):
-                continue
             elif not subject or not mode:
                 raise ValueError(f"line {number} is not NAME=MODE, nor a known section")
             elif known := _MODES.get(mode.lower()):

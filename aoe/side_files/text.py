@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -34,9 +35,15 @@ def reading(option: str, path: str, fix: str, code: str = "E19005") -> Iterator[
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Those that are not blank, trimmed."""
-    lines = enumerate(map(str.strip, text.split("\n")), 1)
+    """Those that are not blank, without comments. Names may hold `#` and `;`, so a comment's mark
+    must start its line or follow a space.
+    """
+    lines = enumerate((re.split(r"(?:^|\s)[#;]", line)[0].strip() for line in text.split("\n")), 1)
     return ((number, line) for number, line in lines if line)
+
+
+def unquoted(word: str) -> str:
+    return word.strip().strip("\"'")
 
 
 def json_object(value: Any, what: str) -> dict[str, Any]:
