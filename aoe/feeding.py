@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
 
-from aoe.aipp.running import AippSettings, dynamic_inputs, settings_from
+from aoe.aipp.running import AippSettings, dynamic_inputs, is_plain_bytes, settings_from
 from aoe.aipp.settings import Aipp
 from aoe.compiled_file import Build
 from aoe.errors import InputError
@@ -25,7 +24,9 @@ def gear_and_inputs(
     blocks, fitting, misfits = [] if aipp is None else settings_from(aipp), [], []
     for number, build in enumerate(builds):
         try:
-            accepted = accepted_inputs(build.plan, _with_images(build, inputs, blocks))
+            accepted = accepted_inputs(
+                build.plan, _with_images(build, inputs, blocks, len(builds) == 1)
+            )
             fitting.append((number, {n: accepted[t] for n, t in build.plan.inputs.items()}))
         except InputError as error:
             misfits.append(error)
@@ -51,7 +52,10 @@ def gear_and_inputs(
     )
 
 
-def _with_images(build: Build, inputs: Mapping[str, Any], blocks: Sequence[Aipp]) -> Any:
+def _with_images(
+    build: Build, inputs: Mapping[str, Any], blocks: Sequence[Aipp], is_only_gear: bool
+) -> Any:
+    """With several gears, it is the size of an image's bytes that tells them apart."""
     inlets = {name: inlet for name, inlet in build.interface.inlets.items() if inlet.aipp}
     if not inlets or not isinstance(inputs, Mapping):
         return inputs
@@ -65,10 +69,10 @@ def _with_images(build: Build, inputs: Mapping[str, Any], blocks: Sequence[Aipp]
         if inlet.is_dynamic:
             own = [b for b in blocks if not several_are_dynamic or _is_for(b, name, names)]
             adapted[name], parameters = dynamic_inputs(
-                name, inputs[name], own, shape[0], inlet.given_shape
+                name, inputs[name], own, shape[0], inlet.given_shape, may_be_padded=is_only_gear
             )
             adapted |= {parameter_name(name, part): array for part, array in parameters.items()}
-        elif _is_plain_bytes(inputs[name], shape):
+        elif is_plain_bytes(inputs[name], shape):
             adapted[name] = inputs[name].reshape(shape)
     return adapted
 
@@ -76,11 +80,3 @@ def _with_images(build: Build, inputs: Mapping[str, Any], blocks: Sequence[Aipp]
 def _is_for(block: Aipp, name: str, names: Sequence[str]) -> bool:
     written = block.related_input_name
     return written == name if written else block.related_input_rank == names.index(name)
-
-
-def _is_plain_bytes(given: Any, shape: tuple[int, ...]) -> bool:
-    """Flat, or the right shape but for axes of 1. Planar images of the right size are refused."""
-    if not isinstance(given, np.ndarray) or given.size != prod(shape):
-        return False
-    long_axes = [size for size in given.shape if size > 1]
-    return long_axes in ([given.size], [shape[0], prod(shape[1:])], [s for s in shape if s > 1])

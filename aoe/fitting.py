@@ -9,7 +9,7 @@ from aoe.aipp.settings import Aipp, fault
 from aoe.errors import blaming_option, option_error
 from aoe.gears import Gear
 from aoe.importer import ModelFile
-from aoe.importer.inputs import ModelInput, fixed_types, model_inputs
+from aoe.importer.inputs import ModelInput, fixed_types, input_name, model_inputs
 from aoe.importer.outputs import tensor_for
 from aoe.importer.tensors import static_shape
 from aoe.interface import Inlet, Interface
@@ -23,18 +23,28 @@ _CHANNELS_LAST = ("NHWC", "NDHWC")
 _CHANNELS_FIRST = ("NCHW", "NCDHW")
 _MOST_COLOURS = 4
 
+_log = logging.getLogger("aoe")
+
 
 def interface_of(file: ModelFile, recipe: Recipe, gear: Gear) -> Interface:
     inputs = {each.name: each for each in model_inputs(file.proto.graph)}
-    given = {_input_name(name, inputs): shape for name, shape in gear.shapes.items()}
+    names = list(file.inputs_before_the_cut or inputs)
+    dropped = set(names) - inputs.keys()
     turns = {name: _permutation(each, file, recipe) for name, each in inputs.items()}
-    shapes = dict(file.usual_shapes) | {
-        name: _in_models_order(shape, turns.get(name), inputs.get(name))
-        for name, shape in given.items()
-    }
+    shapes = {name: shape for name, shape in file.usual_shapes.items() if name in inputs}
+    for written, shape in gear.shapes.items():
+        name = input_name(written, names)
+        if (turn := turns.get(name)) and len(turn) == len(shape):
+            if _fits(inputs[name], turned := tuple(shape[axis] for axis in turn)):
+                shape = turned
+            elif _fits(inputs[name], shape):
+                turns[name] = None
+                _log.warning("input_shape has '%s' in the model's order, so it keeps that.", name)
+        if name not in dropped:
+            shapes[name] = shape
     with blaming_option("input_shape"):
         types = fixed_types(list(inputs.values()), shapes)
-    aipp, halves = _aipp_by_input(recipe.aipp, inputs), _half_inputs(recipe, inputs)
+    aipp, halves = _aipp_by_input(recipe.aipp, names), _half_inputs(recipe, inputs, dropped)
     if both := sorted(aipp.keys() & halves):
         message = f"Input '{both[0]}' has AIPP, and so takes bytes. Drop it from input_fp16_nodes."
         raise option_error("input_fp16_nodes", message, "E10034")
@@ -72,15 +82,7 @@ def check_against_graph(graph: Graph, recipe: Recipe, interface: Interface) -> N
     }
     for option, selections in chosen.items():
         if unmatched := [entry for each in selections for entry in each.unmatched(origins)]:
-            logging.getLogger("aoe").warning(
-                "No node matches %s, in %s.", listed(unmatched), option
-            )
-
-
-def _input_name(written: str, inputs: Mapping[str, ModelInput]) -> str:
-    """TensorFlow's users write a placeholder with or without its `:0`."""
-    spellings = (written, written.removesuffix(":0"), f"{written}:0")
-    return next((name for name in spellings if name in inputs), written)
+            _log.warning("No node matches %s, in %s.", listed(unmatched), option)
 
 
 def _evident_order(each: ModelInput, file: ModelFile) -> bool | None:
@@ -108,15 +110,9 @@ def _permutation(each: ModelInput, file: ModelFile, recipe: Recipe) -> tuple[int
     return None
 
 
-def _in_models_order(
-    shape: Shape, permutation: tuple[int, ...] | None, each: ModelInput | None
-) -> Shape:
-    """A shape that fits the model only as it stands is taken so."""
-    if each is None or permutation is None or len(shape) != len(permutation):
-        return shape
-    turned = tuple(shape[axis] for axis in permutation)
-    pairs = zip(each.dimensions or (), turned, strict=True)
-    return turned if all(isinstance(own, str) or own == size for own, size in pairs) else shape
+def _fits(each: ModelInput, shape: Shape) -> bool:
+    pairs = zip(each.dimensions or (), shape, strict=True)
+    return all(isinstance(own, str) or own == size for own, size in pairs)
 
 
 def _has_channels_last(each: ModelInput, shape: Shape, file: ModelFile, recipe: Recipe) -> bool:
@@ -130,12 +126,12 @@ def _has_channels_last(each: ModelInput, shape: Shape, file: ModelFile, recipe: 
     return recipe.input_format == "NHWC" if recipe.input_format else file.framework == TENSORFLOW
 
 
-def _aipp_by_input(blocks: Sequence[Aipp], inputs: Mapping[str, ModelInput]) -> dict[str, Aipp]:
-    found, names = {}, list(inputs)
+def _aipp_by_input(blocks: Sequence[Aipp], names: list[str]) -> dict[str, Aipp]:
+    found = {}
     for block in blocks:
         rank, written = block.related_input_rank, block.related_input_name
-        name = _input_name(written, inputs) if written else (names[rank:] or [""])[0]
-        if name not in inputs:
+        name = input_name(written, names) if written else (names[rank:] or [""])[0]
+        if name not in names:
             field = f"related_input_name '{written}'" if written else f"related_input_rank {rank}"
             raise fault(f"{field} is not an input", f"The inputs are {listed(names)}")
         if name in found:
@@ -146,8 +142,8 @@ def _aipp_by_input(blocks: Sequence[Aipp], inputs: Mapping[str, ModelInput]) -> 
     return found
 
 
-def _half_inputs(recipe: Recipe, inputs: Mapping[str, ModelInput]) -> set[str]:
-    names = {_input_name(written, inputs) for written in recipe.half_inputs}
+def _half_inputs(recipe: Recipe, inputs: Mapping[str, ModelInput], dropped: set[str]) -> set[str]:
+    names = {input_name(written, {*inputs, *dropped}) for written in recipe.half_inputs} - dropped
     floats = [name for name, each in inputs.items() if is_float(each.dtype)]
     if wrong := sorted(names.difference(floats)):
         raise option_error(

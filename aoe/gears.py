@@ -50,7 +50,8 @@ def for_inputs(options: TuningOption, names: Container[str]) -> TuningOption:
     ]
     own_dims = dict.fromkeys(tuple(compress(gear, is_own)) for gear in options.dynamic_dims)
     gears = {"dynamic_dims": tuple(own_dims)} if any(is_own) else dict.fromkeys(GEAR_OPTIONS, ())
-    return options.model_copy(update={"input_shape": shapes, **gears})
+    halves = tuple(name for name in options.input_fp16_nodes if name in names)
+    return options.model_copy(update={"input_shape": shapes, "input_fp16_nodes": halves, **gears})
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from aoe.aipp.steps import dynamic_aipp, static_aipp
 from aoe.kernels.formats import Shape, is_float
 from aoe.kernels.graph import Graph, Node, Origin, Value, constant
 from aoe.kernels.language import Expr
+from aoe.passes.precision import INPUT_FORMAT, OUTPUT_TYPE
 
 _PARAMETER = "/aipp/"
 _ANY_IMAGE = Aipp(input_format="XRGB8888_U8")
@@ -81,7 +82,7 @@ class Interface(BaseModel):
             inlet = self.inlets.get(name)
             graph.inputs |= (own := inlet.inputs(name) if inlet else {name: value})
             if inlet:
-                graph.origins = (Origin(name, "Aipp" if inlet.aipp else "Transpose"),)
+                graph.origins = (Origin(name, "Aipp" if inlet.aipp else INPUT_FORMAT),)
                 replaced[value] = inlet.convert(
                     name, {n: Expr(graph, v) for n, v in own.items()}
                 ).value
@@ -89,7 +90,7 @@ class Interface(BaseModel):
             inputs = [replaced.get(value, value) for value in node.inputs]
             graph.nodes.append(Node(node.operation, inputs, node.outputs, node.origins))
         for name, value in source.outputs.items():
-            graph.origins = (Origin(name, "Cast"),)
+            graph.origins = (Origin(name, OUTPUT_TYPE),)
             result = Expr(graph, replaced.get(value, value))
             graph.outputs[name] = _converted(
                 result, self.output_dtypes.get(name, value.dtype)
@@ -122,9 +123,10 @@ def parameter_name(input_name: str, part: str) -> str:
 
 def _converted(x: Expr, dtype: str) -> Expr:
     """To an integer type: toward zero, and no further than its range."""
-    if x.dtype not in (dtype, "bool") and not is_float(dtype):
-        own = np.finfo(x.dtype) if is_float(x.dtype) else np.iinfo(x.dtype)
-        low, high = max(np.iinfo(dtype).min, int(own.min)), min(np.iinfo(dtype).max, int(own.max))
-        # A float must not round up past the top.
-        x = x.clip(low, high - (high >> 10) * is_float(x.dtype))
-    return x.cast(dtype)
+    if x.dtype in (dtype, "bool") or is_float(dtype):
+        return x.cast(dtype)
+    x, low, high = x.widened(), np.iinfo(dtype).min, np.iinfo(dtype).max
+    if not is_float(x.dtype):
+        return x.clip(max(low, np.iinfo(x.dtype).min), min(high, np.iinfo(x.dtype).max)).cast(dtype)
+    top = np.array(high, x.dtype)
+    return x.clip(low, float(np.nextafter(top, 0 * top) if int(top) > high else top)).cast(dtype)

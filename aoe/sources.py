@@ -11,7 +11,7 @@ from pathlib import Path
 from aoe.errors import InputError, blaming_option, option_error
 from aoe.gears import for_inputs
 from aoe.importer import ModelFile, ModelSource, read_model
-from aoe.importer.inputs import model_inputs
+from aoe.importer.inputs import input_name, model_inputs
 from aoe.importer.outputs import cut_down
 from aoe.options import TuningOption, syntax
 from aoe.options.fields import CAFFE, MINDSPORE, ONNX, TENSORFLOW
@@ -34,6 +34,7 @@ class SeveralSources:
 
     def __init__(self, options: TuningOption) -> None:
         self._options, self._inputs_seen = options, set[str]()
+        self._written = {*options.input_shape, *options.input_fp16_nodes}
         self._models: dict[str, ModelSource]
         if options.singleop:
             from aoe.frameworks.singleop import read_single_operators
@@ -47,16 +48,16 @@ class SeveralSources:
         self.names = list(self._models)
 
     def read(self, name: str) -> tuple[ModelFile, TuningOption]:
-        """Each model takes the entries of `input_shape` that name its inputs."""
+        """Each model takes those entries of the options that name its inputs."""
         file = read_source(self._models[name], self._options.model_copy(update={"input_shape": {}}))
-        self._inputs_seen |= (own := {each.name for each in model_inputs(file.proto.graph)})
+        names = file.inputs_before_the_cut or [each.name for each in model_inputs(file.proto.graph)]
+        own = {written for written in self._written if input_name(written, names) in names}
+        self._inputs_seen |= own
         return file, for_inputs(self._options, own)
 
     def warn_of_unused_shapes(self) -> None:
-        if unused := sorted(self._options.input_shape.keys() - self._inputs_seen):
-            logging.getLogger("aoe").warning(
-                "No model has the input '%s' of input_shape.", unused[0]
-            )
+        if unused := sorted(self._written - self._inputs_seen):
+            logging.getLogger("aoe").warning("No model has the input '%s'.", unused[0])
 
 
 def models_in(options: TuningOption) -> list[Path]:
@@ -105,6 +106,8 @@ def _read_onnx(model: ModelSource, options: TuningOption, *, is_ours: bool) -> M
     file = read_model(model)
     if options.out_nodes:
         file = file if is_ours else replace(file, proto=deepcopy(file.proto))
+        names = tuple(each.name for each in model_inputs(file.proto.graph))
+        file = replace(file, inputs_before_the_cut=names)
         cut_down(file.proto.graph, options.out_nodes)
     return file
 

@@ -228,3 +228,36 @@ def test_a_dynamic_run_checks_its_settings(tmp_path):
             compiled.run({"x0": image}, aipp=aipp)
     with pytest.raises(aoe.InputError, match="no dynamic AIPP"):
         aoe.compile(model).run({"x0": image}, aipp={})
+
+
+def test_dynamic_aipp_picks_its_gear_and_refuses_other_layouts(tmp_path):
+    path, rgb = (
+        conf(tmp_path, aipp_mode="dynamic", max_src_image_size=384),
+        {"input_format": "RGB888_U8"},
+    )
+    gears = {"input_shape": "x0:-1,3,8,8", "dynamic_batch_size": "1,2"}
+    compiled = aoe.compile(one_node("Relu", ["N", 3, 8, 8]), insert_op_conf=path, **gears)
+    images = np.random.default_rng(0).integers(0, 256, (2, 8, 8, 3), "uint8")
+    for given_images, count in (
+        (images, 2),
+        (list(images), 2),
+        (images.ravel(), 2),
+        (images[0], 1),
+    ):
+        [planes] = compiled.run({"x0": given_images}, aipp=rgb).values()
+        np.testing.assert_array_equal(planes, images[:count].transpose(0, 3, 1, 2))
+    for wrong in (images.transpose(0, 3, 1, 2), images.reshape(8, 16, 3)):
+        with pytest.raises(aoe.InputError, match=r"like \[8, 8, 3\]"):
+            compiled.run({"x0": wrong}, aipp=rgb)
+
+
+def test_an_input_that_out_nodes_drops_keeps_its_rank_and_may_be_named(tmp_path):
+    b = ModelBuilder()
+    model = b.model(
+        *(b.node("Neg", b.input(name, ["N", 3, 8, 8]), name=f"n{name}") for name in "ab")
+    )
+    options = {"out_nodes": "nb:0", "input_shape": "a:1,3,8,8;b:1,3,8,8"}
+    for rank, dtype in ((0, "float32"), (1, "uint8")):
+        path = conf(tmp_path, input_format="RGB888_U8", related_input_rank=rank)
+        assert aoe.compile(model, insert_op_conf=path, **options).inputs["b"].dtype == dtype
+    assert list(aoe.compile(model, input_fp16_nodes="a;b", **options).inputs) == ["b"]

@@ -164,6 +164,23 @@ def test_build_bypass(front):
     assert error_of(unshared, model) < 2e-3
 
 
+def test_build_bypass_as_json_beside_other_options(tmp_path):
+    mixed = json.dumps({"ge.exec.precision_mode": "allow_mix_precision"})
+    (tmp_path / "list").write_text('{"black-list": {"to-add": ["Relu"]}}')
+    assert (
+        error_of(aoe.compile(RELU, build_bypass=mixed, modify_mixlist=tmp_path / "list"), RELU) == 0
+    )
+    with pytest.raises(aoe.InputError, match="set already"):
+        aoe.compile(RELU, build_bypass=mixed, precision_mode="force_fp16")
+
+
+def test_a_shape_in_the_models_own_order_is_not_turned(caplog):
+    compiled = aoe.compile(
+        open_convolution(1, 3, "H", "W"), input_format="NHWC", input_shape="x:1,3,6,8"
+    )
+    assert (compiled.inputs["x"].shape, "keeps that" in caplog.text) == ((1, 3, 6, 8), True)
+
+
 def test_framework_and_op_name_map(front):
     model, renaming = front.file(PROTOTXT % "Squash", ".txt"), front.file("Squash:TanH")
     caffe = {"framework": 0, "weight": front.file("\n\3net")}  # A name, and no layers.
@@ -179,7 +196,7 @@ def test_framework_and_op_name_map(front):
 def test_model_path(front, tmp_path):
     (folder := tmp_path / "models").mkdir()
     save(open_convolution("N", 3, 8, 8), folder, "a.onnx"), save(RELU, folder, "b.onnx")
-    gears = {"input_shape": "x:-1,3,8,8", "dynamic_batch_size": "1,2"}
+    gears = {"input_shape": "x:0:-1,3,8,8", "dynamic_batch_size": "1,2", "input_fp16_nodes": "x"}
     reports = front.tune(model_path=folder, output=tmp_path / "out", **gears)
     assert [(r["model"], len(r["gears"])) for r in reports] == [("a.onnx", 2), ("b.onnx", 0)]
     assert [aoe.load(path).bank_misses for path in (tmp_path / "out").iterdir()] == [0, 0]

@@ -171,3 +171,35 @@ def test_a_layer_norm_in_pieces_is_one_type(tmp_path):
         for plan in plans
     ]
     assert weights == [{"float16"}, {"float32"}]
+
+
+def test_the_nodes_that_options_add_round_nothing(tmp_path):
+    b = ModelBuilder()
+    choice = b.model(b.node("ArgMax", b.input("x", [1, 5000]), axis=1))
+    scores = np.eye(1, 5000, 4097, "float32")
+    assert list(aoe.compile(choice, output_type="FP32").run({"x": scores}).values()) == [4097]
+
+    x = np.array([32750, 32767, 3e9, -3e9], "float32")
+    for name, expected in {
+        "INT16": [32750, 32767, 32767, -32768],
+        "INT32": [32750, 32767, 2**31 - 128, -(2**31)],
+    }.items():
+        [cast] = aoe.compile(one_node("Identity", [4]), output_type=name).run({"x0": x}).values()
+        assert cast.tolist() == expected
+
+    b = ModelBuilder()
+    model = b.model(
+        b.node(
+            "Conv",
+            b.input("x", [1, 3, 2, 5]),
+            b.constant(np.ones((1, 3, 1, 1)), "float32"),
+            name="c",
+        )
+    )
+    (tmp_path / "keep.cfg").write_text("c")
+    compiled = aoe.compile(
+        model, input_format="NHWC", keep_dtype=tmp_path / "keep.cfg", output_type="DOUBLE"
+    )
+    np.testing.assert_allclose(
+        *compiled.run({"x": np.full((1, 2, 5, 3), 1e5, "float32")}).values(), 3e5, 1e-6
+    )

@@ -9,6 +9,7 @@ from model_builders import ModelBuilder, centred_cosine, run_onnxruntime, save, 
 from task_models import detector, refiner, tagger, unet
 
 import aoe
+from aoe.verify import verify_model
 
 FULL_SIZE = partial(pytest.param, marks=pytest.mark.acceptance)
 
@@ -74,6 +75,16 @@ def test_in_float16_a_detector_selects_nearly_the_same():
     np.testing.assert_allclose(boxes, wanted_boxes, atol=0.1)
     ours, theirs = ({tuple(row) for row in rows} for rows in (ours, theirs))
     assert len(ours & theirs) >= 0.9 * len(ours | theirs) > 0
+
+
+def test_verify_takes_no_near_tie_for_a_fault():
+    b = ModelBuilder()
+    model = b.model(*b.node("TopK", b.node("Neg", b.input("x", [64])), b.constant([8]), outputs=2))
+    near_ties = {"x": np.linspace(1, 1.0001, 64, dtype="float32")[::-1].copy()}
+    compiled = aoe.compile(model)
+    chosen = list(compiled.run(near_ties).values())[1]
+    assert chosen.tolist() != list(run_onnxruntime(model, near_ties).values())[1].tolist()
+    assert verify_model(compiled, model, near_ties).failure is None
 
 
 def test_a_detector_may_find_nothing():

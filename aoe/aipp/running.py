@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from aoe.aipp.parameters import run_parameters
-from aoe.aipp.settings import Aipp
+from aoe.aipp.settings import Aipp, extents_for, source_shape
 from aoe.errors import InputError
 from aoe.kernels.formats import Array, Shape
 from aoe.validation import validated
@@ -30,7 +31,7 @@ def settings_from(given: AippSettings) -> list[Aipp]:
 
 
 def dynamic_inputs(
-    name: str, images: Any, blocks: Sequence[Aipp], room: int, shape: Shape
+    name: str, images: Any, blocks: Sequence[Aipp], room: int, shape: Shape, *, may_be_padded: bool
 ) -> tuple[Array, dict[str, Array]]:
     """The images' bytes, padded to `room`, and the parameters. `shape` is the model's, as NCHW."""
     if len(blocks) not in (1, shape[0]):
@@ -38,20 +39,38 @@ def dynamic_inputs(
             f"Input '{name}' has dynamic AIPP and a batch of {shape[0]}, but {len(blocks)} "
             "block(s) of settings were given. Give aipp one for all, or one for each image."
         )
-    parameters, needed = run_parameters(list(blocks) * (shape[0] // len(blocks)), shape)
+    blocks = list(blocks) * (shape[0] // len(blocks))
+    parameters, needed = run_parameters(blocks, shape)
     is_listed = isinstance(images, list | tuple)
-    parts = [np.asarray(image).ravel() for image in (images if is_listed else [images])]
+    parts = [np.asarray(image) for image in (images if is_listed else [images])]
     if any(part.dtype != np.uint8 for part in parts):
         raise InputError(f"Input '{name}' takes the images' bytes. Give it uint8.")
-    size = sum(part.size for part in parts)
     if needed > room:
         raise InputError(
             f"The AIPP settings need {needed:,} bytes, but max_src_image_size was {room:,}. "
             "Use smaller images, or compile with a larger one."
         )
-    if size not in (needed, room):
+    each = [source_shape(block, *extents_for(block, *shape[1:])) for block in blocks]
+    if is_listed:
+        fits = len(parts) == len(each) and all(map(is_plain_bytes, parts, each))
+    elif parts[0].ndim == 1:
+        fits = parts[0].size == needed or (may_be_padded and parts[0].size == room)
+    else:
+        fits = len(set(each)) == 1 and is_plain_bytes(parts[0], (len(each), *each[0]))
+    if not fits:
+        given = ", ".join(str(list(part.shape)) for part in parts[:4])
         raise InputError(
-            f"Input '{name}' has {size:,} bytes, but its AIPP settings describe {needed:,}. "
+            f"Input '{name}' is {given}, but its AIPP "
+            f"settings describe {needed:,} bytes, in {len(each)} image(s) like {list(each[0])}. "
             "Check input_format and src_image_size_w and _h."
         )
-    return np.concatenate([*parts, np.zeros(room - size, np.uint8)]), parameters
+    flat = np.concatenate([part.ravel() for part in parts])
+    return np.pad(flat, (0, room - flat.size)), parameters
+
+
+def is_plain_bytes(given: Any, shape: Shape) -> bool:
+    """Flat, or the right shape but for axes of 1. Planar images of the right size are refused."""
+    if not isinstance(given, np.ndarray) or given.size != prod(shape):
+        return False
+    long_axes = [size for size in given.shape if size > 1]
+    return long_axes in ([given.size], [shape[0], prod(shape[1:])], [s for s in shape if s > 1])

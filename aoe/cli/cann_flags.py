@@ -34,6 +34,8 @@ IDLE_FLAGS = {
     "save_original_model": "the source model is not copied",
     "external_weight": "the weights are always in the compiled model",
     "deterministic": "results are always the same",
+    "display_model_info": "`aoe compile --mode 6` describes a compiled model",
+    "dump_mode": "mode 1 always writes the shapes that it knows",
     "Finner_axis_cut": "subgraphs are cut along the batch, rows or sequence",
 }
 """Real flags that have no meaning here, each with the reason."""

@@ -87,6 +87,8 @@ def _compile_all(arguments: Namespace, options: TuningOption) -> int:
         raise option_error("output", "--output is required. Name the file to write.", "E10007")
     if arguments.debug_dir and not options.op_debug_level:
         common.print_error("warning: Without --op_debug_level, nothing is written to --debug_dir.")
+    if arguments.check_report and has_several_models(options):
+        raise option_error("check_report", "--check_report is for one model. Drop it.", "E10047")
     if not has_several_models(options):
         summary = _compile(arguments.model, Path(arguments.model).name, options, arguments)
         (common.print_json if arguments.json else _print_summary)(summary)

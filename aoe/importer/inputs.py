@@ -2,7 +2,7 @@
 
 import difflib
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -49,6 +49,12 @@ def model_inputs(graph: onnx.GraphProto) -> list[ModelInput]:
     # Old exporters list the weights among the inputs.
     weights = {tensor.name for tensor in graph.initializer}
     return [ModelInput(info.name, info.type) for info in graph.input if info.name not in weights]
+
+
+def input_name(written: str, names: Container[str]) -> str:
+    """TensorFlow's users write a placeholder with or without its `:0`."""
+    spellings = (written, written.removesuffix(":0"), f"{written}:0")
+    return next((name for name in spellings if name in names), written)
 
 
 def fixed_types(

@@ -32,6 +32,8 @@ class ModelFile:
     """For inputs whose sizes are open, those to take if the user gives none."""
     framework: int | None = None
     """What it was read from, once `sources.read_source` has applied the options to it."""
+    inputs_before_the_cut: tuple[str, ...] = ()
+    """In order, with those that `out_nodes` has made needless."""
 
     @property
     def opsets(self) -> dict[str, int]:

@@ -28,7 +28,7 @@ def parse_options(values: dict[str, Any]) -> TuningOption:
 
 def merged(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:
     """`fields` take precedence."""
-    return parse_options(dict(options or ()) | fields)
+    return parse_options((options.model_dump(exclude_unset=True) if options else {}) | fields)
 
 
 def merged_for_compiling(options: TuningOption | None, fields: dict[str, Any]) -> TuningOption:

@@ -23,11 +23,11 @@ _OURS = {
     "ge.outputdatatype": "output_type",
 }
 """None names a file, so a service need not look inside `build_bypass`."""
-_FIX = 'Write it like "ge.exec.disableReuseMemory=1", or as a JSON object in a file.'
+_FIX = 'Write it like "ge.exec.disableReuseMemory=1", or as a JSON object.'
 
 
 def is_inline(bypass: object) -> bool:
-    return not isinstance(bypass, str) or "=" in bypass
+    return not isinstance(bypass, str) or "=" in bypass or bypass.lstrip().startswith("{")
 
 
 def with_bypass_applied(options: TuningOption) -> TuningOption:
@@ -40,7 +40,7 @@ def with_bypass_applied(options: TuningOption) -> TuningOption:
             raise option_error("build_bypass", f"'{key[:80]}' is not a graph-engine option. {_FIX}")
         if name is None:
             logging.getLogger("aoe").warning("build_bypass: %s has no meaning here.", key)
-        elif values[name] != TuningOption.model_fields[name].default:
+        elif name in options.model_fields_set:
             message = f"build_bypass sets {name}, which is set already. Keep one of them."
             raise option_error("build_bypass", message, "E10047")
         else:
@@ -51,6 +51,13 @@ def with_bypass_applied(options: TuningOption) -> TuningOption:
 def _pairs(bypass: dict[str, str | int] | str) -> dict[str, Any]:
     if isinstance(bypass, dict):
         return bypass
+    if bypass.lstrip().startswith("{"):
+        try:
+            return dict(json.loads(bypass))
+        except (ValueError, RecursionError):
+            raise option_error(
+                "build_bypass", f"build_bypass is not valid JSON. {_FIX}", "E10032"
+            ) from None
     if is_inline(bypass):
         parts = (entry.partition("=") for entry in syntax.entries(bypass))
         return {key.strip(): value.strip() for key, _, value in parts}

@@ -209,10 +209,9 @@ class TuningOption(BaseModel):
         """Scripts pass `--input_fp16_nodes=""` for none."""
         if not isinstance(values, dict):
             return values
-        optional = {n for n, field in cls.model_fields.items() if field.default in (None, (), {})}
-        return {
-            n: v for n, v in values.items() if not (isinstance(v, str) and not v and n in optional)
-        }
+        optional = cls.model_fields.keys() - {"soc_version"}  # Another chip would be a surprise.
+        empty = {name for name, value in values.items() if isinstance(value, str) and not value}
+        return {name: value for name, value in values.items() if name not in empty & optional}
 
     @field_validator("*", mode="before")
     @classmethod

@@ -22,7 +22,9 @@ def check(options: TuningOption) -> None:
     for name in _NOT_FOR_SINGLE_OPERATORS:
         if options.singleop and getattr(options, name) not in (None, ()):
             raise Fault("E10047", f"singleop stands for the model; drop {name}", name)
-    if options.modify_mixlist and options.precision_mode != "allow_mix_precision":
+    # `build_bypass` may yet set the mode, and the options are checked again once it has.
+    may_mix = options.precision_mode == "allow_mix_precision" or options.build_bypass
+    if options.modify_mixlist and not may_mix:
         fix = "add precision_mode allow_mix_precision"
         raise Fault("E10057", f"it is for mixed precision; {fix}", "modify_mixlist")
 

@@ -18,6 +18,9 @@ from aoe.options.fields import PrecisionMode
 Origins: TypeAlias = tuple[Origin, ...]
 Colour: TypeAlias = Literal["white", "black", "gray"]
 
+INPUT_FORMAT, OUTPUT_TYPE = "InputFormat", "OutputType"
+"""The types of the nodes that those options add. They must round nothing."""
+
 _BLACK_TYPES = (
     "cumsum exp log logsoftmax pow reciprocal reducel1 reducel2 reducelogsum reducelogsumexp "
     "reducemean reduceprod reducesum reducesumsquare softmax softplus sqrt"
@@ -100,6 +103,8 @@ def _first_rule(origins: Origins, precision: Precision) -> Rule | None:
 def _level(origins: Origins, nodes: list[Node], before: Level, precision: Precision) -> Level:
     if rule := _first_rule(origins, precision):
         return rule.level
+    if origins[0].type in (INPUT_FORMAT, OUTPUT_TYPE):
+        return Level.WIDE
     operations = [node.operation for node in nodes]
     uses_cube = any(isinstance(operation, Conv | MatMul) for operation in operations)
     has_curve = any(isinstance(op, Map) and FUNCTIONS[op.function].slow_steps for op in operations)
