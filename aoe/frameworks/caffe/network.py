@@ -70,7 +70,8 @@ def read_caffe(
         helper.make_tensor_value_info(name, TensorProto.FLOAT, network.assumed_shapes.get(name))
         for name in results
     )
-    return ModelFile(model, prototxt.name, None, network.usual_shapes)
+    inputs = tuple(name for step in wiring.steps if not step.inputs for name in step.outputs)
+    return ModelFile(model, prototxt.name, None, network.usual_shapes, None, inputs)
 
 
 class _Network:
