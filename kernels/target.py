@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Protocol, TypeAlias
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +24,24 @@ Executable: TypeAlias = Callable[[Sequence[Array]], Array]
 """Takes and gives arrays in their stored formats."""
 FormatChoice: TypeAlias = tuple[tuple[tuple[Format, ...], ...], Format]
 """The formats that each input may have, preferred first, and the output's format."""
+
+
+class Usage(NamedTuple):
+    """What one kernel keeps busy."""
+
+    busy_us: dict[str, float]
+    """For each unit of its busiest core; also "DRAM" and "launch"."""
+    dram_bytes: float
+
+
+class Span(NamedTuple):
+    """Something that one unit does, timed from its kernel's start. No core means the whole chip."""
+
+    core: int | None
+    unit: str
+    name: str
+    start_us: float
+    us: float
 
 
 class Space(Protocol):
@@ -116,6 +134,14 @@ class Target(Protocol):
 
     def host_cost(self, moved_bytes: int) -> float:
         """Microseconds for a host operator that reads and writes this much."""
+
+    def transfer_us(self, nbytes: int) -> float:
+        """For one tensor to cross between the host and the target."""
+
+    def usage(self, workload: Workload, schedule: Schedule) -> Usage: ...
+
+    def spans(self, workload: Workload, schedule: Schedule, most_each: int) -> Iterable[Span]:
+        """They end with the kernel's cost. A loop of over `most_each` spans is shown briefly."""
 
     def listing(self, workload: Workload, schedule: Schedule) -> str:
         """What `build` makes, as text for people."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import codecs
+import json
 import tomllib
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -75,6 +77,13 @@ class Overheads(_Section):
     issue_cycles: _Delay
 
 
+class Link(_Section):
+    """To the host, in each direction. Only `aoe perf` counts it."""
+
+    gb_per_s: _Rate = 12
+    start_us: _Delay = 10
+
+
 class Chip(_Section):
     format: Literal[1]
     name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
@@ -82,6 +91,7 @@ class Chip(_Section):
     memory: Capacities
     rates: Rates
     overheads: Overheads
+    link: Link = Link()
 
     @property
     def is_separated(self) -> bool:
@@ -132,12 +142,49 @@ def load_chip(name_or_path: str) -> Chip:
     except OSError as error:
         raise ChipError(f"cannot read chip file '{path}': {error.strerror}") from None
     try:
-        return chip_from(_lowercase_keys(tomllib.loads(_decode(content))))
+        return chip_from_file_data(tomllib.loads(_decode(content)))
     except (ChipError, ValueError, RecursionError) as error:
         raise ChipError(
             f"chip file '{path}' is not valid: {error}. "
             "`aoe targets Ascend310P3` prints a valid one to start from."
         ) from None
+
+
+def chip_from_file_data(data: dict[str, Any]) -> Chip:
+    """With `inherits = "PRESET"`, the file need only give what differs."""
+    own = _lowercase_keys(data)
+    if "inherits" not in own:
+        return chip_from(own)
+    if not isinstance(name := own.pop("inherits"), str) or not is_preset(name):
+        raise ChipError(f"inherits must name a preset: {', '.join(preset_names())}")
+    if "name" not in own:
+        raise ChipError(
+            "it needs a name of its own, so that its records stay apart from the preset's"
+        )
+    merged = load_chip(name).model_dump()
+    for key, value in own.items():
+        is_section = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merged[key] | value if is_section else value
+    return chip_from(merged)
+
+
+def with_figures(chip: Chip, figures: Mapping[str, str]) -> Chip:
+    """Each is a key of any section, with a value as a chip file would have it."""
+    data = chip.model_dump()
+    sections = {
+        key: values for values in data.values() if isinstance(values, dict) for key in values
+    }
+    for key, text in figures.items():
+        if key not in sections:
+            raise ChipError(f"A chip has no figure '{key}'. It has: {', '.join(sections)}.")
+        try:
+            sections[key][key] = json.loads(text.lower())
+        except (ValueError, RecursionError):
+            raise ChipError(f"'{text[:40]}' is no value for {key}. Give a number.") from None
+    try:
+        return chip_from(data)
+    except ChipError as error:
+        raise ChipError(f"{chip.name} is not valid with those figures: {error}.") from None
 
 
 def chip_from(data: Any) -> Chip:

@@ -41,11 +41,11 @@ def _instruction(instruction: Instruction) -> str:
         for flag in _FLAGS
         if (buffers := getattr(instruction, flag))
     ]
-    work = [_operation(instruction.operation)] if instruction.operation else []
+    work = [describe_operation(instruction.operation)] if instruction.operation else []
     return " ".join([*work, *flags])
 
 
-def _operation(operation: Operation) -> str:
+def describe_operation(operation: Operation) -> str:
     if isinstance(operation, Mmad):
         return f"Mmad {operation.rows} x {operation.depth} x {operation.columns}"
     chain = getattr(operation, "chain", None)

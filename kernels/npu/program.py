@@ -12,7 +12,7 @@ from enum import IntEnum
 from typing import TypeAlias
 
 from aoe.kernels.counting import Count
-from aoe.kernels.formats import Shape
+from aoe.kernels.formats import BLOCK_BYTES, FRACTAL_ROWS, Shape
 from aoe.kernels.npu.access import Access
 from aoe.kernels.npu.chain import Chain
 from aoe.kernels.npu.chip import Memory
@@ -85,6 +85,11 @@ class Matrix:
     dilations: Shape = ()
     """A convolution's input is unfolded (im2col) on the way."""
 
+    @property
+    def lanes(self) -> int:
+        """The depth of one fractal, which is 32 bytes."""
+        return BLOCK_BYTES // self.access.layout.itemsize
+
 
 @dataclass(eq=False, slots=True)
 class Unfold:
@@ -118,6 +123,8 @@ class Mmad:
     rows: int
     columns: int
     depth: int
+    lanes: int = FRACTAL_ROWS
+    """The depth that the cube takes in a cycle."""
 
 
 @dataclass(eq=False, slots=True)

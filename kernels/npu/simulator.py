@@ -38,7 +38,7 @@ from aoe.kernels.npu.program import (
     operations,
 )
 
-_Clocks: TypeAlias = list[Any]
+Clocks: TypeAlias = list[Any]
 """When each pipe is idle and each flag is set: numbers, or the rows of a (max, +) matrix."""
 
 _INSTRUCTIONS_WORTH_A_MATRIX = 200
@@ -51,15 +51,15 @@ def simulate(program: Program, costs: Costs, *, in_full: bool = False) -> float:
         total += costs.workspace_us(program.workspace.layout.nbytes)
     for phase in program.phases:
         cores = phase.sharing.cores
-        durations = _Durations(phase, costs)
-        timeline = _Timeline(phase, durations, costs.overheads.issue_cycles, in_full)
+        durations = Durations(phase, costs)
+        timeline = Timeline(phase, durations, costs.overheads.issue_cycles, in_full)
         timed = range(cores) if in_full else phase.busiest
         cycles = max(timeline.end(phase.body_of(core)) for core in timed)
         total += costs.kernel_us(cycles, durations.dram_bytes, cores)
     return float(total)
 
 
-class _Durations:
+class Durations:
     """Cycles for each operation, while all the phase's cores share DRAM evenly."""
 
     def __init__(self, phase: Phase, costs: Costs) -> None:
@@ -79,11 +79,11 @@ class _Durations:
         costs, overheads = self._costs, self._costs.overheads
         match operation:
             case Unfold(_, target, matrix, extents, rows):
-                fractals = rows // FRACTAL_ROWS * (extents[matrix.depth_axis] // FRACTAL_ROWS)
+                fractals = rows // FRACTAL_ROWS * (extents[matrix.depth_axis] // matrix.lanes)
                 each = costs.unfold_per_fractal(matrix, extents, target.memory == "L0A")
                 cycles = overheads.unfold_cycles + fractals * each
-            case Mmad(_, _, _, rows, columns, depth):
-                cycles = overheads.mmad_cycles + rows * columns * depth // FRACTAL_ROWS**3
+            case Mmad(_, _, _, rows, columns, depth, lanes):
+                cycles = overheads.mmad_cycles + rows * columns * depth // (FRACTAL_ROWS**2 * lanes)
             case Load(source, _, extents, stored_as, indices):
                 port = costs.load_port(source, stored_as)
                 cycles = overheads.load_cycles + self._streaming(operation, source, port)
@@ -112,8 +112,8 @@ class _Durations:
         return self._costs.streaming(nbytes, run, port, self._misses[access] * self._cores)
 
 
-class _Timeline:
-    def __init__(self, phase: Phase, durations: _Durations, issue: float, in_full: bool) -> None:
+class Timeline:
+    def __init__(self, phase: Phase, durations: Durations, issue: float, in_full: bool) -> None:
         self._durations, self._issue, self._in_full = durations, issue, in_full
         self._cycles: dict[Instruction, float] = {}
         self._sizes: dict[Loop, int] = {}
@@ -126,11 +126,16 @@ class _Timeline:
             self._count += 1 + buffer.slots
 
     def end(self, body: Body) -> float:
-        clocks = [0.0] * self._count
-        self._run(body, clocks, max)
-        return max(clocks)
+        self.advance(body, clocks := self.start())
+        return float(max(clocks))
 
-    def _run(self, body: Body, clocks: _Clocks, later: Callable[[Any, Any], Any]) -> None:
+    def start(self) -> Clocks:
+        return [0.0] * self._count
+
+    def advance(self, body: Body, clocks: Clocks) -> None:
+        self._run(body, clocks, max)
+
+    def _run(self, body: Body, clocks: Clocks, later: Callable[[Any, Any], Any]) -> None:
         filled = self._filled
         for item in body:
             if isinstance(item, Loop):
@@ -153,7 +158,7 @@ class _Timeline:
                 first, last = filled[buffer] + 1, filled[buffer] + buffer.slots
                 clocks[first], clocks[last] = clocks[last], time
 
-    def _loop(self, loop: Loop, clocks: _Clocks, later: Callable[[Any, Any], Any]) -> None:
+    def _loop(self, loop: Loop, clocks: Clocks, later: Callable[[Any, Any], Any]) -> None:
         # A step on a matrix's rows costs several times what a step on numbers does.
         limit = _INSTRUCTIONS_WORTH_A_MATRIX // (1 if later is max else 8)
         if self._in_full or loop.count == 1 or self._size(loop) <= limit:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -20,8 +20,9 @@ from aoe.kernels.npu.listing import listing
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.proof import prove
 from aoe.kernels.npu.simulator import simulate
+from aoe.kernels.npu.tracing import spans_of, usage_of
 from aoe.kernels.npu.vector.space import VectorSpace
-from aoe.kernels.target import Executable, FormatChoice, Schedule, Timing
+from aoe.kernels.target import Executable, FormatChoice, Schedule, Span, Timing, Usage
 from aoe.kernels.workload import Workload, digest
 
 _REMEMBERED = 256
@@ -92,6 +93,15 @@ class NpuTarget:
     def host_cost(self, moved_bytes: int) -> float:
         streaming_us = moved_bytes / self.chip.rates.host_gb_per_s / 1e3
         return self.chip.overheads.host_operator_us + streaming_us
+
+    def transfer_us(self, nbytes: int) -> float:
+        return self.chip.link.start_us + nbytes / self.chip.link.gb_per_s / 1e3
+
+    def usage(self, workload: Workload, schedule: Schedule) -> Usage:
+        return usage_of(self.lower(workload, schedule), self.costs)
+
+    def spans(self, workload: Workload, schedule: Schedule, most_each: int) -> Iterable[Span]:
+        return spans_of(self.lower(workload, schedule), self.costs, most_each)
 
     def listing(self, workload: Workload, schedule: Schedule) -> str:
         return listing(self.lower(workload, schedule))

@@ -62,6 +62,7 @@ class _Estimate:
         self._last_rows = problem.rows(self._last)
         self._rows = (tiling.row_tiles - short) * tiling.rows + short * self._last_rows
         self._columns = problem.columns(share)
+        self._deep_fractals = tiling.repeats * tiling.depth / problem.left.matrix.lanes
         self._row_tiles = self._part(share, tile, problem.row_axes)
         self._last_part = self._part(self._last, tile, problem.row_axes)
 
@@ -149,12 +150,12 @@ class _Estimate:
             tiling.column_tiles * self._rows * left + tiling.row_tiles * self._columns * right
         )
         starts = 2 * tiling.tiles * tiling.steps * costs.overheads.unfold_cycles
-        return starts + tiling.repeats * tiling.depth * per_depth / FRACTAL_ROWS**2
+        return starts + self._deep_fractals * per_depth / FRACTAL_ROWS
 
     def _multiplying(self) -> Count:
         tiling = self._tiling
         starts = tiling.tiles * tiling.steps * self._costs.overheads.mmad_cycles
-        return starts + tiling.repeats * tiling.depth * self._rows * self._columns / FRACTAL_ROWS**3
+        return starts + self._deep_fractals * self._rows * self._columns / FRACTAL_ROWS**2
 
     def _draining(self, drain: Drain) -> _Draining:
         tiling, costs, axis = self._tiling, self._costs, self._problem.column_axis

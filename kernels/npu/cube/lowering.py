@@ -49,7 +49,8 @@ def lower_cube(tiling: CubeTiling, drain: Drain) -> Phase:
     def multiply(extents: Shape, _: Body) -> Body:
         rows, columns = problem.rows(extents), problem.columns(extents)
         left, right = operands = buffers["l0a"], buffers["l0b"]
-        mmad = Mmad(left, right, sums, rows, columns, extents[problem.depth_axis])
+        depth, lanes = extents[problem.depth_axis], problem.left.matrix.lanes
+        mmad = Mmad(left, right, sums, rows, columns, depth, lanes)
         unfold_left = Unfold(buffers["a"], left, problem.left.matrix, extents, rows)
         unfold_right = Unfold(buffers["b"], right, problem.right.matrix, extents, columns)
         return (

@@ -1,0 +1,86 @@
+"""CANN's platform `.ini` files, as the text of a chip file that inherits what they do not say."""
+
+from __future__ import annotations
+
+import json
+import re
+import tomllib
+
+from aoe.kernels.errors import ChipError
+from aoe.kernels.npu.chip import chip_from_file_data, preset_names
+
+_KIB = 1024
+_FIGURES = {
+    "memory": {
+        "l0a_kib": ("aicorespec", "l0_a_size", _KIB),
+        "l0b_kib": ("aicorespec", "l0_b_size", _KIB),
+        "l0c_kib": ("aicorespec", "l0_c_size", _KIB),
+        "l1_kib": ("aicorespec", "l1_size", _KIB),
+        "ub_kib": ("aicorespec", "ub_size", _KIB),
+        "l2_mib": ("socinfo", "l2_size", _KIB**2),
+        "dram_gib": ("socinfo", "memory_size", _KIB**3),
+    },
+    "rates": {
+        "clock_mhz": ("aicorespec", "cube_freq", 1),
+        "load": ("aicorememoryrates", "l2_rate", 1),
+        "store": ("aicorememoryrates", "l2_write_rate", 1),
+        "l1_to_l0a": ("aicorememoryrates", "l1_to_l0_a_rate", 1),
+        "l1_to_l0b": ("aicorememoryrates", "l1_to_l0_b_rate", 1),
+        "l0c_drain": ("aicorememoryrates", "l0_c_to_ub_rate", 1),
+        "vector": ("aicorespec", "vec_calc_size", 0.5),
+    },
+}
+
+
+def chip_text_from_platform(text: str) -> str:
+    """Raises `ChipError`."""
+    keys = _keys(text)
+
+    def number(section: str, key: str) -> int:
+        if not re.fullmatch(r"\d{0,18}", value := keys.get((section, key), "")):
+            raise ChipError(f"{key} is '{value[:40]}', not a whole number")
+        return int(value or 0)
+
+    name, cores = keys.get(("version", "soc_version")), number("socinfo", "ai_core_cnt")
+    if not name or not cores:
+        raise ChipError("it lacks SoC_version under [version], or ai_core_cnt under [SoCInfo]")
+    if any(number("aicorespec", f"cube_{axis}_size") not in (0, 16) for axis in "mnk"):
+        raise ChipError("its cube is not 16 by 16 by 16, the only size that is simulated")
+    is_split = keys.get(("socinfo", "cube_vector_combine"), "").lower() == "split"
+    sections: dict[str, dict[str, object]] = {
+        "cores": {
+            "count": cores,
+            "vector_cores_each": number("socinfo", "vector_core_cnt") // cores * is_split,
+            "fixpipe": is_split or bool(number("aicorespec", "support_fixpipe")),
+        }
+    }
+    for section, figures in _FIGURES.items():
+        found = {ours: number(part, key) / unit for ours, (part, key, unit) in figures.items()}
+        sections[section] = {ours: value for ours, value in found.items() if value}
+    base = max(preset_names(), key=lambda preset: _shared_start(preset.lower(), name.lower()))
+    lines = [
+        f"# From a platform file. It has no DRAM rate and no overheads, so those are {base}'s.",
+        f"inherits = {json.dumps(base)}\nformat = 1\nname = {json.dumps(name)}",
+    ]
+    for section, values in sections.items():
+        lines += [f"\n[{section}]", *(f"{key} = {json.dumps(v)}" for key, v in values.items())]
+    try:
+        chip_from_file_data(tomllib.loads(result := "\n".join(lines) + "\n"))
+    except tomllib.TOMLDecodeError:
+        raise ChipError("its SoC_version is not a plain name") from None
+    return result
+
+
+def _keys(text: str) -> dict[tuple[str, str], str]:
+    keys, section = {}, ""
+    for line in (line.partition("#")[0].strip() for line in text.splitlines()):
+        if line.startswith("["):
+            section = line.strip("[] ").lower()
+        elif "=" in line:
+            key, _, value = line.partition("=")
+            keys[section, key.strip().lower()] = value.strip().strip('"')
+    return keys
+
+
+def _shared_start(a: str, b: str) -> int:
+    return sum(a[:length] == b[:length] for length in range(1, len(a) + 1))

@@ -1,0 +1,121 @@
+"""Where a tile program's time goes: each pipe's busy share, and each instruction's span.
+
+Both come from the simulator's own timeline, so they agree with the time that it reports.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.listing import describe_operation
+from aoe.kernels.npu.program import Body, Instruction, Loop, Phase, Pipe, Program
+from aoe.kernels.npu.simulator import Clocks, Durations, Timeline
+from aoe.kernels.target import Span, Usage
+
+_UNITS = {
+    Pipe.MTE2: "load",
+    Pipe.VECTOR_MTE2: "vector load",
+    Pipe.MTE1: "unfold",
+    Pipe.M: "cube",
+    Pipe.V: "vector",
+    Pipe.MTE3: "store",
+    Pipe.FIX: "fixpipe",
+}
+_SHOWN_OF_A_LONG_LOOP = 2
+
+
+def usage_of(program: Program, costs: Costs) -> Usage:
+    busy: dict[str, float] = defaultdict(float)
+    dram_bytes, mhz = 0.0, costs.rates.clock_mhz
+    for phase in program.phases:
+        durations, timeline = _timed(phase, costs)
+        body = max(map(phase.body_of, phase.busiest), key=timeline.end)
+        for instruction, repeats in _instructions(body):
+            if instruction.operation is not None:
+                busy[_UNITS[instruction.pipe]] += (
+                    repeats * durations.of(instruction.operation) / mhz
+                )
+                busy["scalar"] += repeats * costs.overheads.issue_cycles / mhz
+        dram_bytes += durations.dram_bytes
+    busy["DRAM"] = dram_bytes / costs.dram_rate / mhz
+    busy["launch"] = _starting_us(program, costs) + sum(
+        _waking_us(p, costs) for p in program.phases
+    )
+    return Usage(dict(busy), float(dram_bytes))
+
+
+def spans_of(program: Program, costs: Costs, most_each: int) -> Iterator[Span]:
+    """The rest of a loop of over `most_each` instructions is one span on each pipe that it uses."""
+    now, mhz = _starting_us(program, costs), costs.rates.clock_mhz
+    yield Span(None, "launch", "launch", 0, now)
+    for phase in program.phases:
+        durations, timeline = _timed(phase, costs)
+        yield Span(None, "launch", "start the cores", now, waking := _waking_us(phase, costs))
+        now += waking
+        for core in range(phase.sharing.cores):
+            recorder = _Recorder(timeline, durations, most_each)
+            for pipe, name, start, end in recorder.run(phase.body_of(core)):
+                yield Span(
+                    core,
+                    f"{_UNITS[pipe]} ({pipe.name})",
+                    name,
+                    now + start / mhz,
+                    (end - start) / mhz,
+                )
+        if streaming := durations.dram_bytes / costs.dram_rate / mhz:
+            yield Span(None, "DRAM", f"{durations.dram_bytes:,.0f} bytes", now, float(streaming))
+        cycles = max(timeline.end(phase.body_of(core)) for core in phase.busiest)
+        now += float(max(cycles / mhz, streaming))
+
+
+def _timed(phase: Phase, costs: Costs) -> tuple[Durations, Timeline]:
+    durations = Durations(phase, costs)
+    return durations, Timeline(phase, durations, costs.overheads.issue_cycles, in_full=False)
+
+
+def _starting_us(program: Program, costs: Costs) -> float:
+    clearing = costs.workspace_us(program.workspace.layout.nbytes) if program.workspace else 0
+    return costs.overheads.launch_us + clearing
+
+
+def _waking_us(phase: Phase, costs: Costs) -> float:
+    return float(phase.sharing.cores * costs.overheads.launch_per_core_us)
+
+
+def _instructions(body: Body, repeats: int = 1) -> Iterator[tuple[Instruction, int]]:
+    for item in body:
+        if isinstance(item, Loop):
+            yield from _instructions(item.body, repeats * item.count)
+        else:
+            yield item, repeats
+
+
+class _Recorder:
+    def __init__(self, timeline: Timeline, durations: Durations, most: int) -> None:
+        self._timeline, self._durations, self._most = timeline, durations, most
+        self._clocks: Clocks = timeline.start()
+
+    def run(self, body: Body) -> Iterator[tuple[Pipe, str, float, float]]:
+        for item in body:
+            if isinstance(item, Loop):
+                yield from self._loop(item)
+                continue
+            self._timeline.advance((item,), self._clocks)
+            if item.operation is not None and (cycles := self._durations.of(item.operation)):
+                end = self._clocks[item.pipe]
+                yield item.pipe, describe_operation(item.operation), end - cycles, end
+
+    def _loop(self, loop: Loop) -> Iterator[tuple[Pipe, str, float, float]]:
+        inside = list(_instructions(loop.body))
+        is_long = loop.count * sum(repeats for _, repeats in inside) > self._most
+        shown = min(loop.count, _SHOWN_OF_A_LONG_LOOP) if is_long else loop.count
+        for _ in range(shown):
+            yield from self.run(loop.body)
+        if rest := loop.count - shown:
+            before = list(self._clocks)
+            self._timeline.advance((replace(loop, count=rest),), self._clocks)
+            for pipe in sorted({each.pipe for each, _ in inside if each.operation is not None}):
+                yield pipe, f"{rest} more tile(s), waits included", before[pipe], self._clocks[pipe]
