@@ -8,6 +8,7 @@ from dataclasses import asdict
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from aoe import environment
 from aoe.aipp.running import AippSettings
 from aoe.compiled_file import Build, read_builds, write_builds
 from aoe.errors import option_error
@@ -101,12 +102,20 @@ class CompiledModel:
             )
             for b in self.builds
         ]
-        weights = {id(array): array.nbytes for b in self.builds for array in b.weights.values()}
+        weights = {
+            id(b.weights[tensor]) if b.weights else (number, tensor): b.plan.tensors[tensor].nbytes
+            for number, b in enumerate(self.builds)
+            for tensor in b.plan.constants
+        }
         tensors, workspace = max(u.tensors for u in uses), max(u.workspace for u in uses)
         return MemoryUse(sum(weights.values()), tensors, workspace)
 
     @cached_property
     def _runner(self) -> Runner:
+        if environment.is_profiling():  # Once, as every run of a gear takes the same time.
+            from aoe.profiling.automatic import write_profile_folder
+
+            write_profile_folder(self.build)
         return Runner(self.build)
 
     def _described(self, tensors: Mapping[str, int]) -> dict[str, TensorInfo]:

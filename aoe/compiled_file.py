@@ -51,7 +51,7 @@ class Build:
     choices: Mapping[str, KernelChoice]
     """By workload key."""
     weights: Mapping[int, Array]
-    """By tensor, in stored formats. Gears share those that are equal."""
+    """By tensor, in stored formats. Gears share equal ones. Empty in a plan that is not built."""
     recipe: Recipe = field(default_factory=Recipe)
     interface: Interface = field(default_factory=Interface)
 

@@ -27,7 +27,7 @@ from aoe.options import TuningOption, target_of
 from aoe.pipeline import require_runnable, variants_of, warn_of_host_steps
 from aoe.recipe import Recipe, recipe_of
 from aoe.sources import read_source
-from aoe.variants import best_of
+from aoe.variants import Variant, best_of
 
 _UNOPTIMISED_LEVEL = 2
 
@@ -80,14 +80,18 @@ def build_gear(
     best = best_of(variants.contenders(prices), prices)
     if shortage := best.memory_use(prices).shortage(target):
         raise option_error(None, shortage, "E10042")
-    plan, schedules, banked = best.plan, best.schedules(prices), prices.known
+    plan, choices = best.plan, choices_of(best, prices)
     dumps.write("Build", plan)
-    choices = {k: KernelChoice(s, banked[k].cost_us, banked[k].miss) for k, s in schedules.items()}
     for key, kernel in plan.distinct_kernels.items():
         _log.debug("Node '%s' runs %s: %s.", kernel.name, key, choices[key].miss or "from the bank")
     with blaming_option("model", "E10042"):
         stored = {tensor: weights.shared(_stored_weight(plan, tensor)) for tensor in plan.constants}
     return Build(plan, target, target.stamp, choices, stored, recipe, interface)
+
+
+def choices_of(variant: Variant, prices: Prices) -> dict[str, KernelChoice]:
+    schedules, banked = variant.schedules(prices), prices.known
+    return {k: KernelChoice(s, banked[k].cost_us, banked[k].miss) for k, s in schedules.items()}
 
 
 class WeightPool:

@@ -42,6 +42,10 @@ def repeat_tune() -> bool:
     return _switch("REPEAT_TUNE")
 
 
+def is_profiling() -> bool:
+    return _switch("PROFILING_MODE")
+
+
 def tuning_mode() -> int | None:
     """The job type with which `aoe.compile` tunes first."""
     return _number("AOE_MODE", 0, 2) or None

@@ -36,6 +36,13 @@ def make_folder(path: Path) -> None:
         ) from None
 
 
+def write_file(path: Path, content: bytes) -> None:
+    """Whole or not at all, in a folder that is made if need be."""
+    make_folder(path.parent)
+    with replacing(path) as file:
+        file.write(content)
+
+
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` only if the block ends without an error."""

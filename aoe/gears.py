@@ -10,6 +10,8 @@ from math import prod
 from typing import NamedTuple
 
 from aoe.errors import InputError, option_error
+from aoe.importer import ModelFile
+from aoe.importer.inputs import input_name, model_inputs
 from aoe.kernels.formats import Shape
 from aoe.options import TuningOption, syntax
 from aoe.options.rules import GEAR_OPTIONS, gears_in
@@ -52,6 +54,35 @@ def for_inputs(options: TuningOption, names: Container[str]) -> TuningOption:
     gears = {"dynamic_dims": tuple(own_dims)} if any(is_own) else dict.fromkeys(GEAR_OPTIONS, ())
     halves = tuple(name for name in options.input_fp16_nodes if name in names)
     return options.model_copy(update={"input_shape": shapes, "input_fp16_nodes": halves, **gears})
+
+
+def at_batch(options: TuningOption, file: ModelFile, batch: int) -> TuningOption:
+    """The batch replaces each input's first size, unless the model fixes that."""
+    if gears_in(options):
+        return options
+    shapes = {}
+    for each in model_inputs(file.proto.graph):
+        given = (
+            s
+            for written, s in options.input_shape.items()
+            if input_name(written, [each.name]) == each.name
+        )
+        axes = each.dimensions
+        shape = next(given, None) or file.usual_shapes.get(each.name) or axes
+        if shape and (axes is None or isinstance(axes[0], str) or axes[0] == batch):
+            shapes[each.name] = (
+                batch,
+                *(
+                    -1 if size in (axes or ()) and isinstance(size, str) else size
+                    for size in shape[1:]
+                ),
+            )
+    if not shapes:
+        raise InputError(
+            f"{file.name} fixes its batch, so it cannot be {batch}. Export it with an open one."
+        )
+    others = {w: s for w, s in options.input_shape.items() if input_name(w, shapes) not in shapes}
+    return options.model_copy(update={"input_shape": others | shapes})
 
 
 @contextmanager

@@ -95,9 +95,7 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
     arrays = {name: _storable(name, value) for name, value in outputs.items()}
     suffix = path.suffix.lower()
     if suffix not in _SUFFIXES:
-        make_folder(path)
-        for stem, (name, array) in zip(_stems(arrays), arrays.items(), strict=True):
-            write_outputs(path / f"{stem}.npy", {name: array})
+        write_folder(path, arrays)
         return
     with replacing(path) as file:
         if suffix == ".npz":
@@ -110,6 +108,21 @@ def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
             np.save(file, next(iter(arrays.values())), allow_pickle=False)
         else:
             file.write(next(iter(arrays.values())).tobytes())
+
+
+def write_folder(folder: Path, outputs: Mapping[str, Any]) -> None:
+    make_folder(folder)
+    for stem, (name, array) in zip(_stems(outputs), outputs.items(), strict=True):
+        write_outputs(folder / f"{stem}.npy", {name: array})
+
+
+def read_present(folder: Path, tensors: Mapping[str, TensorInfo]) -> dict[str, Array]:
+    """Those of the tensors that have a file in the folder."""
+    files = {file.stem: file for file in _tensor_files(folder) if file.suffix.lower() in _ONE_ARRAY}
+    found = {
+        n: files.get(n) or files.get(stem) for n, stem in zip(tensors, _stems(tensors), strict=True)
+    }
+    return {name: _read_array(file, tensors[name]) for name, file in found.items() if file}
 
 
 def _storable(name: str, value: Any) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +29,9 @@ def add_json_flag(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
 
 
-def add_option_flags(parser: ArgumentParser, names: Collection[str] | None = None) -> None:
+def add_option_flags(
+    parser: ArgumentParser, names: Collection[str] | None = None, *, short: bool = True
+) -> None:
     """A flag for each named field of `TuningOption`; by default, for those that a compile takes."""
     from aoe.options import SEARCH_OPTIONS, TuningOption
 
@@ -39,10 +41,22 @@ def add_option_flags(parser: ArgumentParser, names: Collection[str] | None = Non
         default = f" (default: {field.default})" if field.default else ""
         switch: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "BOOL"}
         settings = switch if field.annotation is bool else {}
-        flags = [f"--{name}", *([_SHORT_FLAGS[name]] if name in _SHORT_FLAGS else [])]
+        flags = [f"--{name}", *([_SHORT_FLAGS[name]] if short and name in _SHORT_FLAGS else [])]
         parser.add_argument(
             *flags, help=f"{field.description}{default}".replace("`", ""), **settings
         )
+
+
+def whole(text: str) -> int:
+    if not text.strip().isdecimal() or len(text) > 18:
+        raise ArgumentTypeError(f"'{text}' is not a whole number")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    if not (number := whole(text)):
+        raise ArgumentTypeError("it must be at least 1")
+    return number
 
 
 def options_from(arguments: Namespace) -> TuningOption:

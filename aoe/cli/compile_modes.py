@@ -15,7 +15,7 @@ from aoe.compiled import CompiledModel, summary_of
 from aoe.compiled_file import read_builds
 from aoe.dumps import WITHOUT_WEIGHTS, as_onnx
 from aoe.errors import blaming_option, option_error
-from aoe.files import make_folder, replacing
+from aoe.files import write_file
 from aoe.importer import ModelSource
 from aoe.importer.nodes import origins_of, stored_tensors
 from aoe.job.job import Job
@@ -145,6 +145,4 @@ def _as_json(message: Any) -> dict[str, Any]:
 
 
 def _save(path: Path, document: object) -> None:
-    make_folder(path.parent)
-    with replacing(path) as file:
-        file.write(json.dumps(document, indent=2).encode())
+    write_file(path, json.dumps(document, indent=2).encode())

@@ -7,7 +7,7 @@ import sys
 import time
 from argparse import ArgumentParser, Namespace
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -16,11 +16,13 @@ from typing import TYPE_CHECKING
 from aoe.cli import common
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import AoeError
+from aoe.files import write_file
 from aoe.options import TuningOption, require_one_source, with_bypass_applied
 from aoe.process_log import process_log
 from aoe.report import TuningReport
 
 if TYPE_CHECKING:
+    from aoe.compiled_file import Build
     from aoe.importer import ModelSource
     from aoe.job.tasks import OnProgress
 
@@ -33,6 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--debug_dir", type=Path, metavar="FOLDER", help="where op_debug_level writes"
     )
+    parser.add_argument("--report", type=Path, metavar="FILE", help="also write an HTML report")
     add_progress_flag(parser)
     common.add_json_flag(parser)
     add_cann_flags(parser)
@@ -111,10 +114,25 @@ def _tune(
             started=started,
             on_model=ResultFiles(options).record,
             debug_dir=arguments.debug_dir,
+            on_plan=_report_writer(arguments.report) if arguments.report else None,
         )
         if arguments.model is None:
             return tune_several(options, setting)
         return {arguments.model: tune_model(arguments.model, options, setting)}
+
+
+def _report_writer(path: Path) -> Callable[[TuningReport, Build], None]:
+    """The page grows by each model that is tuned."""
+    from aoe.profiling.page import Section, report_page
+    from aoe.profiling.profile import profile_of
+
+    sections = []
+
+    def add(report: TuningReport, build: Build) -> None:
+        sections.append(Section(report, profile_of(build)))
+        write_file(path, report_page(sections).encode())
+
+    return add
 
 
 def tune_with_progress(model: ModelSource, options: TuningOption, folder: Path) -> TuningReport:

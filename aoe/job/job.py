@@ -10,6 +10,8 @@ import logging
 from collections.abc import Sequence
 
 from aoe.bank import Prices
+from aoe.compiled_file import Build
+from aoe.compiler import choices_of
 from aoe.dumps import Dumps
 from aoe.fitting import interface_of
 from aoe.gears import blaming_gear, gears_of
@@ -72,6 +74,11 @@ class Job:
         report = over_gears({label: reports[label] for label in self.gears}, tasks.tally)
         _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, report.timing)
         return report
+
+    def tuned_plan(self, prices: Prices) -> Build:
+        """The largest gear as it now compiles, with no weights."""
+        best = best_of(list(self.gears.values())[-1].contenders(prices), prices)
+        return Build(best.plan, prices.target, prices.target.stamp, choices_of(best, prices), {})
 
     def _tune_gear(self, variants: Variants, tasks: Tasks, estimates: Estimates) -> TuningReport:
         options, prices, plain = self._options, tasks.prices, variants.plain.plan

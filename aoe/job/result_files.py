@@ -12,7 +12,7 @@ from typing import Any
 
 from aoe import environment
 from aoe.errors import AoeError
-from aoe.files import make_folder, replacing
+from aoe.files import write_file
 from aoe.job.tasks import Tasks
 from aoe.options import TuningOption, tunes_operators, tunes_subgraphs
 from aoe.report import TuningReport
@@ -43,9 +43,7 @@ class ResultFiles:
                 f"aoe_result_{kind.lower()}_{self._stamp}_pid{os.getpid()}.json"
             )
             try:
-                make_folder(path.parent)
-                with replacing(path) as file:
-                    file.write(json.dumps(document, indent=2).encode())
+                write_file(path, json.dumps(document, indent=2).encode())
             except AoeError as error:
                 logging.getLogger("aoe").warning("%s ASCEND_WORK_PATH names its folder.", error)
 

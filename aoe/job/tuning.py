@@ -14,6 +14,7 @@ from pathlib import Path
 
 from aoe import environment
 from aoe.bank import Prices, open_bank
+from aoe.compiled_file import Build
 from aoe.compiler import compile_model
 from aoe.errors import InputError, TuningError
 from aoe.importer import ModelFile, ModelSource, read_model
@@ -44,6 +45,8 @@ class Setting:
     on_model: Callable[[str, Tasks, TuningReport | None], None] = lambda name, tasks, report: None
     """Told of each model before its searches and after; with a report if they went well."""
     debug_dir: Path | None = None
+    on_plan: Callable[[TuningReport, Build], None] | None = None
+    """Is shown each model's tuned plan."""
 
 
 def tune_model(
@@ -87,6 +90,8 @@ class _Session:
         finally:
             self._setting.on_model(file.name, tasks, report)
         self.has_work_left |= bool(report.left)
+        if self._setting.on_plan:
+            self._setting.on_plan(report, job.tuned_plan(tasks.prices))
         if options.output or options.op_debug_level:
             compiled = compile_model(file, options, tasks.prices.bank)
             return replace(

@@ -22,9 +22,10 @@ from aoe.api.web.files import BINARY
 from aoe.api.web.paging import DEFAULT_LIMIT, Limit
 from aoe.api.web.problems import problems
 from aoe.api.web.service import Service, TheService
+from aoe.api.work.reporting import page_for
 from aoe.job_status import Job, State
-from aoe.report import TuningReport, report_from_json
-from aoe.report_page import PAGE_POLICY, report_page
+from aoe.profiling.page import PAGE_POLICY
+from aoe.report import TuningReport
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
 
@@ -190,13 +191,18 @@ def _download(store: Store, id: str, kind: str) -> Response:
 @router.get(
     "/{id}/report",
     response_class=Response,
-    responses=_OF_ITS_RESULT | _answering("text/html", {"type": "string"}),
+    responses=_OF_ITS_RESULT | problems(429) | _answering("text/html", {"type": "string"}),
 )
 def get_report(service: TheService, id: str) -> Response:
     """A tune's report, as a page that needs nothing else."""
     result = json.loads(service.store.jobs.result(id))
-    if service.store.jobs.get(id).kind != "tune":
+    if (job := service.store.jobs.get(id)).kind != "tune":
         raise ConflictError("A compilation has no report. Fetch its result, or a tune's report.")
-    page = report_page([report_from_json(report) for report in result["models"]])
+    if job.has_model and job.model is not None:
+        file = service.store.files.get(service.store.jobs.download(id, "model")[0])
+        with service.store.files.on_disk(file) as folder:
+            page = service.read_in_child("the compiled model", page_for, result, folder / file.id)
+    else:
+        page = page_for(result, None)
     policy = f"{PAGE_POLICY}; frame-ancestors 'none'"
     return HTMLResponse(page, headers={"Content-Security-Policy": policy})

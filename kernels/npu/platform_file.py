@@ -10,7 +10,7 @@ from aoe.kernels.errors import ChipError
 from aoe.kernels.npu.chip import chip_from_file_data, preset_names
 
 _KIB = 1024
-_FIGURES = {
+_FIGURES: dict[str, dict[str, tuple[str, str, float]]] = {
     "memory": {
         "l0a_kib": ("aicorespec", "l0_a_size", _KIB),
         "l0b_kib": ("aicorespec", "l0_b_size", _KIB),

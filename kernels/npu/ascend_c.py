@@ -1,0 +1,45 @@
+"""A matmul's schedule in the fields of Ascend C's `TCubeTiling`."""
+
+from __future__ import annotations
+
+from aoe.kernels.counting import ceil_div
+from aoe.kernels.errors import UnsupportedError
+from aoe.kernels.npu.cube.tiling import CubeTiling
+from aoe.kernels.primitives import MatMul
+
+
+def ascend_c_fields(tiling: CubeTiling) -> dict[str, int]:
+    """Batches that share the right operand count as further rows. Sizes are in elements."""
+    problem, workload = tiling.problem, tiling.problem.workload
+    if not isinstance(product := workload.head.primitive, MatMul):
+        raise UnsupportedError("only a matrix product has such a tiling")
+    shape, columns = workload.output.shape, problem.column_axis
+    depth = product.depth(workload.argument_shapes(workload.head))
+    step_m = ceil_div(problem.rows(tiling.block), tiling.rows)
+    step_n = ceil_div(tiling.block[columns], tiling.tile[columns])
+    step_ka = ceil_div(tiling.ka, tiling.k0)
+    step_kb = ceil_div(tiling.b_extents[problem.depth_axis], tiling.k0)
+    fields = {
+        "usedCoreNum": tiling.sharing.cores,
+        "M": problem.images(shape) * problem.plane(shape),
+        "N": shape[columns],
+        "Ka": depth,
+        "Kb": depth,
+        "singleCoreM": problem.images(tiling.share) * problem.plane(tiling.share),
+        "singleCoreN": tiling.share[columns],
+        "singleCoreK": min(int(tiling.depth), depth),
+        "baseM": tiling.rows,
+        "baseN": tiling.columns,
+        "baseK": tiling.k0,
+        "stepM": step_m,
+        "stepN": step_n,
+        "stepKa": step_ka,
+        "stepKb": step_kb,
+        "depthA1": step_m * step_ka * tiling.a_slots,
+        "depthB1": step_n * step_kb * tiling.b_slots,
+        "dbL0A": tiling.l0_slots,
+        "dbL0B": tiling.l0_slots,
+        "dbL0C": tiling.c_slots,
+        "iterateOrder": 0 if tiling.n_outer else 1,
+    }
+    return {name: int(value) for name, value in fields.items()}
