@@ -26,6 +26,22 @@ FormatChoice: TypeAlias = tuple[tuple[tuple[Format, ...], ...], Format]
 """The formats that each input may have, preferred first, and the output's format."""
 
 
+class Timed(Protocol):
+    """A target, or anything that holds its times."""
+
+    @property
+    def timing(self) -> Timing: ...
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether the times are measured, or fitted to whole models on the real chip."""
+
+
+def timing_label(timed: Timed) -> str:
+    """What stands beside a time, wherever people read it."""
+    return timed.timing if timed.calibrated else f"{timed.timing}, uncalibrated"
+
+
 class Usage(NamedTuple):
     """What one kernel keeps busy."""
 
@@ -80,14 +96,11 @@ class Space(Protocol):
         """Microseconds for each row, in closed form."""
 
 
-class Target(Protocol):
+class Target(Timed, Protocol):
     """A machine that kernels run on."""
 
     @property
     def name(self) -> str: ...
-
-    @property
-    def timing(self) -> Timing: ...
 
     @property
     def structure(self) -> str:

@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from aoe.kernels.errors import ChipError
+from aoe.kernels.workload import digest
 
 Memory: TypeAlias = Literal["L0A", "L0B", "L0C", "L1", "UB", "L2"]
 
@@ -84,6 +85,17 @@ class Link(_Section):
     start_us: _Delay = 10
 
 
+class Calibration(_Section):
+    """What `aoe targets calibrate` fitted, and to how much."""
+
+    fitted: Annotated[list[Annotated[str, Field(max_length=64)]], Field(max_length=8)]
+    rows: Annotated[int, Field(ge=1)]
+    models: Annotated[int, Field(ge=1)]
+    median_error: Annotated[float, Field(ge=0)]
+    figures: Annotated[str, Field(max_length=64)]
+    """The chip's fingerprint. One that is edited afterwards is no longer the one measured."""
+
+
 class Chip(_Section):
     format: Literal[1]
     name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
@@ -92,6 +104,17 @@ class Chip(_Section):
     rates: Rates
     overheads: Overheads
     link: Link = Link()
+    calibration: Calibration | None = None
+
+    @property
+    def fingerprint(self) -> str:
+        """Of every figure that a kernel's time depends on."""
+        sections = {"cores", "memory", "rates", "overheads"}
+        return digest(self.model_dump(include=sections, exclude={"memory": {"dram_gib"}}))[:12]
+
+    @property
+    def is_calibrated(self) -> bool:
+        return self.calibration is not None and self.calibration.figures == self.fingerprint
 
     @property
     def is_separated(self) -> bool:
@@ -170,7 +193,7 @@ def chip_from_file_data(data: dict[str, Any]) -> Chip:
 
 def with_figures(chip: Chip, figures: Mapping[str, str]) -> Chip:
     """Each is a key of any section, with a value as a chip file would have it."""
-    data = chip.model_dump()
+    data = chip.model_dump(exclude={"calibration"})
     sections = {
         key: values for values in data.values() if isinstance(values, dict) for key in values
     }
@@ -182,7 +205,7 @@ def with_figures(chip: Chip, figures: Mapping[str, str]) -> Chip:
         except (ValueError, RecursionError):
             raise ChipError(f"'{text[:40]}' is no value for {key}. Give a number.") from None
     try:
-        return chip_from(data)
+        return chip_from(data | {"calibration": chip.calibration})
     except ChipError as error:
         raise ChipError(f"{chip.name} is not valid with those figures: {error}.") from None
 

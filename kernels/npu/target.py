@@ -33,6 +33,7 @@ class NpuTarget:
 
     def __init__(self, chip: Chip) -> None:
         self.chip, self.name, self.costs = chip, chip.name, Costs(chip)
+        self.calibrated = chip.is_calibrated
         self.cache_bytes = chip.capacity("L2") - chip.streaming_bytes
         self.memory_bytes = int(chip.memory.dram_gib * (1 << 30))
         self.inference_us = chip.overheads.inference_us
