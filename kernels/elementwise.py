@@ -19,6 +19,8 @@ class Function:
     slow_steps: int = 0
     """Exponentials, logarithms, roots and divisions."""
     is_predicate: bool = False
+    rescales: bool = False
+    """It computes in float32 whatever it is given, and rounds and saturates an integer result."""
 
 
 def _erf(x: Array) -> Any:
@@ -92,6 +94,10 @@ FUNCTIONS: dict[str, Function] = {
     "bitwise_xor": Function(np.bitwise_xor),
     "shift_left": Function(np.left_shift),
     "shift_right": Function(np.right_shift),
+    "quantize": Function(lambda x, scale, zero: np.rint(x / scale) + zero, 2, rescales=True),
+    "dequantize": Function(lambda q, scale, zero: (q - zero) * scale, 2, rescales=True),
+    "scale_shift": Function(lambda x, a, c: x * a + c, 2, rescales=True),
+    "scaled_sum": Function(lambda x, a, y, b, c: x * a + c + y * b, 3, rescales=True),
     "where": Function(np.where),
     "equal": Function(np.equal, is_predicate=True),
     "less": Function(np.less, is_predicate=True),
@@ -136,6 +142,8 @@ def apply(function: str, arguments: Sequence[Array], dtype: str) -> Array:
 
     Arguments of rank 0 are scalars, which follow the type of the tensors beside them.
     """
+    if FUNCTIONS[function].rescales:
+        return _rescaled(FUNCTIONS[function], arguments, dtype)
     working = dtype if is_float(dtype) else None
     if working is None:
         working = next((a.dtype.name for a in arguments if a.ndim and a.dtype.kind == "f"), None)
@@ -143,6 +151,14 @@ def apply(function: str, arguments: Sequence[Array], dtype: str) -> Array:
         if working is not None:
             arguments = [_as_working_type(argument, working) for argument in arguments]
         return np.asarray(FUNCTIONS[function].compute(*arguments)).astype(dtype, copy=False)
+
+
+def _rescaled(function: Function, arguments: Sequence[Array], dtype: str) -> Array:
+    with np.errstate(all="ignore"):
+        result = function.compute(*(each.astype(np.float32, copy=False) for each in arguments))
+        if not is_float(dtype):
+            result = np.rint(result).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return np.asarray(result).astype(dtype, copy=False)
 
 
 def _as_working_type(argument: Array, working: str) -> Array:

@@ -74,7 +74,7 @@ class Store:
 
 @dataclass(frozen=True, slots=True)
 class Matrix:
-    """How a cube operand's tile in L1 is read as fractals of 16 by 16."""
+    """How a cube operand's tile in L1 is read as fractals of 16 rows by 32 bytes."""
 
     access: Access
     depth_axis: int
@@ -84,6 +84,8 @@ class Matrix:
     window: Shape = ()
     dilations: Shape = ()
     """A convolution's input is unfolded (im2col) on the way."""
+    padding: int | None = None
+    """The tensor of one element that stands around that input, if zero does not."""
 
     @property
     def lanes(self) -> int:
