@@ -70,7 +70,8 @@ def fuse_graph(
     graph = approximate(graph, recipe.precision)
     graph = target.prepare(graph, lambda node: levels[node.origins] == Level.EXACT)
     dumps.write("Prepared", graph)
-    return Layouts(graph, fuse(graph, target, Dtypes(graph, levels), recipe.switches), target)
+    stages = fuse(graph, target, Dtypes(graph, levels), recipe.switches)
+    return Layouts(graph, stages, target, "NC1HWC0_C04" if recipe.small_channel else None)
 
 
 def _require_fit(plan: Plan, target: Target) -> None:

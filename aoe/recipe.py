@@ -30,6 +30,7 @@ class Recipe(BaseModel):
     precision: Precision = Precision()
     switches: Switches = Switches()
     allows_cuts: bool = True
+    small_channel: bool = False
     host: str | None = None
     """Such as `linux_x86_64`. None runs anywhere."""
 
@@ -50,6 +51,7 @@ def recipe_of(options: TuningOption) -> Recipe:
         precision=_precision_of(options),
         switches=_switches_of(options),
         allows_cuts=options.buffer_optimize != "off_optimize",
+        small_channel=options.enable_small_channel,
         host=host_of(options),
     )
 

@@ -289,3 +289,11 @@ def test_densenet_slows_down_at_batch_64_and_cuts_win_most_of_it_back(tmp_path):
     print(f"us an image: {at_8:.0f} at batch 8, {untuned:.0f} at 64, {tuned:.0f} with cuts")
     assert untuned > 1.3 * at_8
     assert untuned - tuned > 0.75 * (untuned - at_8)
+
+
+def test_enable_small_channel_needs_no_tune():
+    model = residual_network(0, batch=1, side=96)
+    plain, small = (aoe.compile(model, enable_small_channel=flag) for flag in (False, True))
+    assert "NC1HWC0_C04" not in {tensor.type.format for tensor in plain.build.plan.tensors}
+    assert "NC1HWC0_C04" in {tensor.type.format for tensor in small.build.plan.tensors}
+    assert small.latency_us < plain.latency_us

@@ -30,7 +30,6 @@ IDLE_FLAGS = {
     "auto_tune_mode": "tune with `aoe tune`, then compile",
     "enable_scope_fusion_passes": "TensorFlow's scopes are not fused",
     "enable_single_stream": "a model always runs as one stream",
-    "enable_small_channel": "a tune with --Fop_format takes that format where it is faster",
     "save_original_model": "the source model is not copied",
     "external_weight": "the weights are always in the compiled model",
     "deterministic": "results are always the same",

@@ -17,6 +17,7 @@ _OURS = {
     "ge.exec.precision_mode_v2": "precision_mode",
     "ge.exec.disablereusememory": "disable_reuse_memory",
     "ge.bufferoptimize": "buffer_optimize",
+    "ge.enablesmallchannel": "enable_small_channel",
     "ge.opselectimplmode": "op_select_implmode",
     "ge.optypelistforimplmode": "optypelist_for_implmode",
     "ge.opdebuglevel": "op_debug_level",

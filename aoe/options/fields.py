@@ -158,6 +158,9 @@ class TuningOption(BaseModel):
     buffer_optimize: Annotated[_Buffering, _one_of(_Buffering, {"l1_optimize": "off_optimize"})] = (
         Field(default="l2_optimize", description="off_optimize cuts no subgraph into pieces")
     )
+    enable_small_channel: bool = Field(
+        default=False, description="convolutions of at most 4 channels take them in blocks of 4"
+    )
     disable_reuse_memory: bool = Field(default=False, description="give each tensor its own memory")
     build_bypass: Annotated[dict[str, str | int] | str | None, _NAMES_A_FILE] = Field(
         default=None, description='graph-engine options, as `"ge.KEY=VALUE;..."` or a JSON file'

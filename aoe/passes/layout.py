@@ -17,15 +17,22 @@ from aoe.passes.fusion import Group
 class Layouts:
     """The plans that one fused graph can have. They differ in the formats that kernels take."""
 
-    def __init__(self, graph: Graph, stages: Sequence[Group | Node], target: Target) -> None:
-        self.graph, self.stages, self.target = graph, stages, target
+    def __init__(
+        self,
+        graph: Graph,
+        stages: Sequence[Group | Node],
+        target: Target,
+        preferred: Format | None = None,
+    ) -> None:
+        """By default, every kernel that can read its first input as `preferred` does."""
+        self.graph, self.stages, self.target, self._preferred = graph, stages, target, preferred
         self.groups = [stage for stage in stages if isinstance(stage, Group)]
         self.exported = _seen_by_the_host(graph)
 
     def plan(self, choices: Sequence[FormatChoice] | None = None) -> Plan:
         """By default, each kernel in turn takes the formats that convert the fewest bytes."""
         graph, builder = self.graph, PlanBuilder(self.exported)
-        usual = {group.output: self.target.format_choices(group.workload) for group in self.groups}
+        usual = {group.output: self._usual_choices(group) for group in self.groups}
         readable = _readable_formats(graph, self.stages, usual)
         given = iter(choices or ())
         inputs = {name: builder.declare(v, own_type(v)) for name, v in graph.inputs.items()}
@@ -41,6 +48,11 @@ class Layouts:
         return Plan(
             tuple(builder.tensors), tuple(builder.steps), inputs, outputs, builder.constants
         )
+
+    def _usual_choices(self, group: Group) -> list[FormatChoice]:
+        wide = self.choices(group) if self._preferred else []
+        preferred = [(inputs, output) for inputs, output in wide if self._preferred in inputs[0]]
+        return preferred[:1] or self.target.format_choices(group.workload)
 
     def choices(self, group: Group) -> list[FormatChoice]:
         """All that a search may pick for a kernel."""

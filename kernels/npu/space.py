@@ -52,7 +52,8 @@ class TiledSpace(ABC, Generic[T]):
         """Raises `IllegalScheduleError`."""
 
     @abstractmethod
-    def _estimate(self, tiling: T) -> Count: ...
+    def estimate_with(self, costs: Costs, tiling: T) -> Count:
+        """The tiling may be a table, or the chip's figures may be columns."""
 
     @abstractmethod
     def _options(self, knob: str, parents: Table, share: Extents) -> Array:
@@ -129,7 +130,7 @@ class TiledSpace(ABC, Generic[T]):
         return None
 
     def estimate(self, table: Table) -> Column:
-        return np.broadcast_to(self._estimate(self.settle(table)), tables.length(table))
+        return np.broadcast_to(self.estimate_with(self._costs, self.settle(table)), tables.length(table))
 
     def expand(self, level: int, parents: Table) -> Table:
         if not self.levels[level]:
@@ -171,7 +172,7 @@ class TiledSpace(ABC, Generic[T]):
         for _, needed, available in self._limits(tiling):
             too_large |= needed > available
         rows = np.flatnonzero(~too_large)
-        columns = tiling.knobs | {ESTIMATE: self._estimate(tiling)}
+        columns = tiling.knobs | {ESTIMATE: self.estimate_with(self._costs, tiling)}
         return {
             name: value[rows] if np.ndim(value) else np.full(len(rows), float(value))
             for name, value in columns.items()

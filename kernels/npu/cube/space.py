@@ -81,8 +81,8 @@ class CubeSpace(TiledSpace[CubeTiling]):
         phases = (lower_cube(tiling, partial), *self._second_phase.phases)
         return Program(tensors, phases, partial.sums.type)
 
-    def _estimate(self, tiling: CubeTiling) -> Count:
-        us = estimate_cube(tiling, self._costs) + self._costs.overheads.launch_us
+    def estimate_with(self, costs: Costs, tiling: CubeTiling) -> Count:
+        us = estimate_cube(tiling, costs) + costs.overheads.launch_us
         if np.any(tiling.shares_depth):
             us = us + choose(tiling.shares_depth, self._second_phase_us, 0)
         return us

@@ -36,8 +36,8 @@ class VectorSpace(TiledSpace[VectorTiling]):
             (*workload.inputs, workload.output), (lower_vector(self._checked(schedule)),)
         )
 
-    def _estimate(self, tiling: VectorTiling) -> Count:
-        return estimate_vector(tiling, self._costs) + self._costs.overheads.launch_us
+    def estimate_with(self, costs: Costs, tiling: VectorTiling) -> Count:
+        return estimate_vector(tiling, costs) + costs.overheads.launch_us
 
     def _options(self, knob: str, parents: Table, share: Extents) -> Array:
         if knob == "buffers":
