@@ -1,7 +1,7 @@
 """An auto-tuner for neural networks on a simulated Ascend-style NPU.
 
-What `__all__` lists is public, and so is `aoe.backend`. Every other submodule is internal, and may
-change in any release.
+What `__all__` lists is public, and so are `aoe.backend` and `aoe.dsl`. Every other submodule is
+internal, and may change in any release.
 """
 
 from __future__ import annotations
@@ -89,8 +89,8 @@ if not TYPE_CHECKING:  # Type checkers would take it to mean that every name exi
     def __getattr__(name: str) -> Any:
         from importlib import import_module
 
-        if name == "backend":
-            return import_module("aoe.backend")
+        if name in ("backend", "dsl"):
+            return import_module(f"aoe.{name}")
         if module := {"Client": "aoe.client", "TuningOption": "aoe.options"}.get(name):
             return getattr(import_module(module), name)
         raise AttributeError(f"module 'aoe' has no attribute '{name}'")

@@ -65,6 +65,10 @@ def nodes_with_own_memory() -> list[str]:
     return _words("OP_NO_REUSE_MEM", ",")
 
 
+def custom_operator_places() -> list[Path]:
+    return [Path(os.path.expanduser(word)) for word in _words("ASCEND_CUSTOM_OPP_PATH", ":")]
+
+
 def dump_detail() -> int:
     """0 for no dumps; 1 with weights, 2 without, and 3 with only the nodes."""
     return _number("DUMP_GE_GRAPH", 0, 3) or 0

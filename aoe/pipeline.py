@@ -87,7 +87,8 @@ def require_runnable(plan: Plan) -> None:
     if missing := [step for step in plan.host_steps if not step.program.runnable]:
         is_caffe = any(step.program.domain == "caffe" for step in missing)
         fix = (
-            "Supply each one as an ONNX function in the model, or export it as standard operators."
+            "Write each one with aoe.dsl, in a folder that ASCEND_CUSTOM_OPP_PATH names; or supply "
+            "it as an ONNX function in the model; or export it as standard operators."
         )
         fix = (
             "Name a known layer for each in op_name_map, or end before it with out_nodes."

@@ -32,6 +32,8 @@ class Origin:
 
     name: str
     type: str
+    revision: str = field(default="", compare=False)
+    """Of a custom operator's code."""
 
 
 @dataclass(eq=False, slots=True)
@@ -89,6 +91,10 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def revision(self) -> str:
+        return "".join(origin.revision for origin in self.origins)
 
 
 @dataclass(slots=True)

@@ -76,17 +76,17 @@ class Expr:
 
     def map(self, function: str, *others: Operand) -> Expr:
         dtype = "bool" if FUNCTIONS[function].is_predicate else self.dtype
-        return self._map(function, [self, *map(self._lift, others)], dtype)
+        return combine(function, [self, *map(self._lift, others)], dtype)
 
     def cast(self, dtype: str) -> Expr:
-        return self if dtype == self.dtype else self._map("cast", [self], dtype)
+        return self if dtype == self.dtype else combine("cast", [self], dtype)
 
     def widened(self) -> Expr:
         """In a type that sums do not overflow."""
         return self.cast("float32") if self.dtype == "float16" else self
 
     def where(self, condition: Expr, otherwise: Operand) -> Expr:
-        return self._map("where", [condition, self, self._lift(otherwise)], self.dtype)
+        return combine("where", [condition, self, self._lift(otherwise)], self.dtype)
 
     def __add__(self, other: Operand) -> Expr:
         return self.map("add", other)
@@ -199,11 +199,6 @@ class Expr:
         values = [self.value, *(other.value for other in others)]
         return Expr(self.graph, self.graph.add(primitive, values, self.dtype))
 
-    def _map(self, function: str, operands: Sequence[Expr], dtype: str) -> Expr:
-        rank = max(operand.rank for operand in operands)
-        values = [operand.with_rank(rank).value for operand in operands]
-        return Expr(self.graph, self.graph.add(primitives.Map(function), values, dtype))
-
     def _lift(self, operand: Operand) -> Expr:
         if isinstance(operand, Expr):
             return operand
@@ -212,6 +207,13 @@ class Expr:
     def _require_float(self) -> None:
         if not is_float(self.dtype):
             raise UnsupportedError(f"the cube does not multiply {self.dtype}")
+
+
+def combine(function: str, operands: Sequence[Expr], dtype: str) -> Expr:
+    """An element-wise function, whose result has the type `dtype`."""
+    graph, rank = operands[0].graph, max(operand.rank for operand in operands)
+    values = [operand.with_rank(rank).value for operand in operands]
+    return Expr(graph, graph.add(primitives.Map(function), values, dtype))
 
 
 def stack(parts: Sequence[Expr], axis: int) -> Expr:

@@ -42,6 +42,8 @@ class Step:
     primitive: Primitive
     arguments: tuple[int, ...]
     dtype: str
+    revision: str = ""
+    """Of the custom operator that it comes from, so that an edit changes the workload's key."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +135,7 @@ class Workload:
         steps = [
             {"primitive": type(step.primitive).__name__, **asdict(step)["primitive"]}
             | {"arguments": step.arguments, "dtype": step.dtype}
+            | ({"revision": step.revision} if step.revision else {})
             for step in self.steps
         ]
         inputs = [asdict(operand) for operand in self.inputs]
@@ -167,10 +170,11 @@ def placed(workload: Workload, places: tuple[Place, ...]) -> Workload:
 def _step_from_json(fields: dict[str, Any]) -> Step:
     kind = PRIMITIVES[fields.pop("primitive")]
     arguments, dtype = tuple(fields.pop("arguments")), fields.pop("dtype")
+    revision = str(fields.pop("revision", ""))
     for name, value in fields.items():
         if isinstance(value, list | tuple):
             fields[name] = tuple(Slide(**item) if name == "slides" else item for item in value)
-    return Step(kind(**fields), arguments, np.dtype(dtype).name)
+    return Step(kind(**fields), arguments, np.dtype(dtype).name, revision)
 
 
 def digest(data: Any) -> str:

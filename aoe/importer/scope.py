@@ -12,6 +12,8 @@ import onnx
 
 import aoe.importer.operators  # noqa: F401  (fills the registry)
 from aoe.errors import AoeError
+from aoe.importer.custom import CustomOperator, find_custom
+from aoe.importer.custom_nodes import lower_custom, plain_attributes
 from aoe.importer.fallback import HostFallback
 from aoe.importer.functions import standard_body
 from aoe.importer.nodes import domain_of, names_read, opsets_of, origins_of, schema_of, subgraphs
@@ -102,9 +104,12 @@ class Scope:
         if node.op_type in self.context.newer_operators:
             opsets[""] = self.context.newer_operators[node.op_type]
         schema = schema_of(node, opsets)
+        domain = domain_of(node.domain)
+        lowering = find_lowering(node.op_type, opsets[""]) if schema and not domain else None
+        if not lowering and (operator := find_custom(domain, node.op_type)):
+            return self._lower_custom(node, operator)
         if schema is None:
             raise UnsupportedError("ONNX does not define it")
-        lowering = None if domain_of(node.domain) else find_lowering(node.op_type, opsets[""])
         if not (lowering or schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
             raise UnsupportedError("it has no lowering")
         if any(inputs[name].dtype == OPAQUE for name in node.input if name):
@@ -118,13 +123,23 @@ class Scope:
             onnx.shape_inference.infer_node_outputs(schema, node, types)
         operands = self._operands(node)
         if lowering is None:
-            results = self._expand(node, schema, opsets[domain_of(node.domain)], operands)
+            results = self._expand(node, schema, opsets[domain], operands)
         else:
             attributes = self._attributes(node)
             results = lowering.apply(self.context.graph, operands, attributes, len(node.output))
         if missing := self._wanted.intersection(node.output[len(results) :]):
             raise UnsupportedError(f"output {min(missing)!r} is not supported")
         return [(name, x.value) for name, x in zip(node.output, results, strict=False) if name]
+
+    def _lower_custom(
+        self, node: onnx.NodeProto, operator: CustomOperator
+    ) -> list[tuple[str, Value]]:
+        context, operands = self.context, [x.value if x else None for x in self._operands(node)]
+        if any(value and value.dtype == OPAQUE for value in operands):
+            raise UnsupportedError("only the host has an input's type or shape")
+        attributes = plain_attributes(node, context.tensors)
+        values = lower_custom(operator, node, context.graph, operands, attributes, context.declared)
+        return [(name, value) for name, value in zip(node.output, values, strict=False) if name]
 
     def _expand(
         self,

@@ -121,7 +121,8 @@ def _group_of(nodes: Sequence[Node], dtypes: Dtypes) -> Group:
     steps = []
     for node, arguments, dtype in zip(nodes, keys, dtypes.steps(nodes), strict=True):
         assert isinstance(node.operation, Primitive)
-        steps.append(Step(node.operation, tuple(number[key] for key in arguments), dtype))
+        numbers = tuple(number[key] for key in arguments)
+        steps.append(Step(node.operation, numbers, dtype, node.revision))
     values, types = zip(*inputs.values(), strict=True)
     result = TensorType(nodes[-1].output.shape, dtypes.stored(nodes[-1].output))
     return Group(tuple(nodes), values, Workload(types, tuple(steps), result))

@@ -145,7 +145,7 @@ def _types(profile: Profile) -> str:
 def _shares(shares: Iterable[tuple[float, str]]) -> str:
     rows = (
         f'<tr><td>{escape(name)}<td class=n>{share:.0%}<td class=bars style="width:55%">'
-        f'{_bar("after", share)}'
+        f"{_bar('after', share)}"
         for share, name in shares
     )
     return f"<table>{''.join(rows)}</table>"

@@ -89,7 +89,7 @@ class Plot:
             f'<svg xmlns="http://www.w3.org/2000/svg" '
             f'viewBox="0 0 {_WIDTH + 10} {_HEIGHT + 16 * len(legend) + 4}" '
             f'role="img" font-family="sans-serif" font-size="11">'
-            f'{"".join([*parts, *self._marks])}</svg>'
+            f"{''.join([*parts, *self._marks])}</svg>"
         )
 
     def _at(self, x: float, y: float) -> tuple[float, float]:

@@ -1,0 +1,70 @@
+"""The language of custom operators, after Huawei's TBE and TIK.
+
+    @dsl.operator("com.example", "Swish")
+    def swish(x, *, beta=1.0):
+        return x * dsl.sigmoid(beta * x)
+
+What `__all__` lists is public. The submodules are internal.
+"""
+
+from aoe.dsl.building import Schedule, auto_schedule, build
+from aoe.dsl.operations import (
+    broadcast,
+    cast,
+    ceil,
+    concat,
+    constant,
+    conv,
+    cos,
+    erf,
+    exp,
+    floor,
+    gather,
+    log,
+    matmul,
+    maximum,
+    minimum,
+    placeholder,
+    relu,
+    round,
+    segment,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+    where,
+)
+from aoe.dsl.operators import operator
+from aoe.dsl.tensor import Tensor
+
+__all__ = [
+    "Schedule",
+    "Tensor",
+    "auto_schedule",
+    "broadcast",
+    "build",
+    "cast",
+    "ceil",
+    "concat",
+    "constant",
+    "conv",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "gather",
+    "log",
+    "matmul",
+    "maximum",
+    "minimum",
+    "operator",
+    "placeholder",
+    "relu",
+    "round",
+    "segment",
+    "sigmoid",
+    "sin",
+    "sqrt",
+    "tanh",
+    "where",
+]

@@ -1,0 +1,142 @@
+"""An operator on its own. It becomes a model of one node, which is tuned and compiled as any is."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from math import fsum
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from onnx import ValueInfoProto, helper
+
+from aoe.dsl.tensor import Tensor, graph_of, tensor_of
+from aoe.errors import InputError
+from aoe.files import make_folder, replacing
+from aoe.importer.custom import CustomOperator, lending
+from aoe.kernels.graph import Graph, Value
+from aoe.kernels.target import timing_label
+from aoe.kernels.targets import DEFAULT_TARGET
+
+if TYPE_CHECKING:
+    from aoe.compiled import CompiledModel
+
+DESCRIPTION_FORMAT = 1
+
+
+class Schedule:
+    """The kernels of an operator on one chip, each with its knobs. Times are simulated."""
+
+    def __init__(self, model: CompiledModel) -> None:
+        """Internal. Make one with `auto_schedule`."""
+        self._model, self._build = model, model.build
+
+    @property
+    def us(self) -> float:
+        """The time of its kernels, without what the host takes to start an inference."""
+        return fsum(self._build.choices[k.workload.key].us for k in self._build.plan.kernels)
+
+    @property
+    def default_us(self) -> float:
+        """The same, with no tuning."""
+        target, workloads = self._build.target, (k.workload for k in self._build.plan.kernels)
+        return fsum(target.cost(each, target.space(each).default()) for each in workloads)
+
+    @property
+    def kernels(self) -> list[dict[str, Any]]:
+        """In running order: what each `computes`, its `knobs` and its time in `us`."""
+        workloads = (kernel.workload for kernel in self._build.plan.kernels)
+        pairs = ((workload, self._build.choices[workload.key]) for workload in workloads)
+        return [{"computes": w.describe(), "knobs": dict(c.schedule), "us": c.us} for w, c in pairs]
+
+    def __repr__(self) -> str:
+        target = self._build.target
+        kernels = f"{len(self._build.plan.kernels)} kernel(s) on {target.name}"
+        return f"Schedule({kernels}, {self.us:,.1f} us {timing_label(target)})"
+
+
+def auto_schedule(
+    outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor],
+    *,
+    soc_version: str = DEFAULT_TARGET,
+    search: bool = True,
+) -> Schedule:
+    """Fuse what leads to these tensors into kernels, tune those that the bank lacks, and bank them.
+
+    Without `search`, those take their defaults. Outputs with no name are called y0, y1 and so on.
+    """
+    if not isinstance(outputs, Mapping):
+        listed = outputs if isinstance(outputs, Sequence) else [outputs]
+        outputs = {f"y{number}": tensor for number, tensor in enumerate(listed)}
+    leaves, nodes, results = graph_of(map(tensor_of, outputs.values()))
+    if not leaves:
+        raise InputError("There is nothing to schedule, as no output depends on a placeholder.")
+    names = [value.name or f"x{number}" for number, value in enumerate(leaves)]
+    if len({*names, *outputs}) < len(names) + len(outputs):
+        raise InputError(f"The names {[*names, *outputs]} are not all different. Change one.")
+    inputs = dict(zip(names, leaves, strict=True))
+    graph = Graph(inputs, dict(zip(outputs, results, strict=True)), nodes)
+    operator = CustomOperator("aoe.dsl", "Operator", lambda types, attributes: graph)
+    return Schedule(compile_alone(operator, graph, soc_version, search=search))
+
+
+def build(schedule: Schedule, path: str | os.PathLike[str] | None = None) -> CompiledModel:
+    """Give a model to `run`. With a path, write it as PATH.aoem and describe it in PATH.json."""
+    from aoe.outputs import compiled_path
+
+    if not isinstance(schedule, Schedule):
+        raise InputError(f"build takes what auto_schedule gives, not {type(schedule).__name__}.")
+    if path is not None:
+        file = Path(compiled_path(os.fspath(path))).expanduser()
+        make_folder(file.parent)
+        schedule._model.save(file)
+        with replacing(file.with_suffix(".json")) as description:
+            description.write(json.dumps(_description(schedule, file), indent=2).encode() + b"\n")
+    return schedule._model
+
+
+def compile_alone(
+    operator: CustomOperator, traced: Graph, soc_version: str, *, search: bool
+) -> CompiledModel:
+    """`traced` is what the operator computes, with names. It keeps the types that it states."""
+    from aoe.compiler import compile_model
+    from aoe.job.tuning import tune_model
+    from aoe.options import merged
+
+    node = helper.make_node(
+        operator.type, [*traced.inputs], [*traced.outputs], operator.type, domain=operator.domain
+    )
+    inputs = [_declaration(*named) for named in traced.inputs.items()]
+    outputs = [ValueInfoProto(name=name) for name in traced.outputs]
+    model = helper.make_model(helper.make_graph([node], operator.type, inputs, outputs))
+    values = (*traced.inputs.values(), *(each.output for each in traced.nodes))
+    is_wide = any(value.dtype in ("float32", "float64") for value in values)
+    mode = "must_keep_origin_dtype" if is_wide else "force_fp16"
+    options = merged(None, {"soc_version": soc_version, "precision_mode": mode})
+    alone = CustomOperator(operator.domain, operator.type, lambda *_: traced, operator.revision)
+    with lending(alone):
+        if search:
+            tune_model(model, merged(options, {"job_type": 2}))
+        return compile_model(model, options)
+
+
+def _declaration(name: str, value: Value) -> ValueInfoProto:
+    element = helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
+    return helper.make_tensor_value_info(name, element, value.shape)
+
+
+def _description(schedule: Schedule, file: Path) -> dict[str, Any]:
+    model = schedule._model
+    return {
+        "format": DESCRIPTION_FORMAT,
+        "file": file.name,
+        "target": model.build.target.name,
+        "timing": model.timing,
+        "us": schedule.us,
+        "default_us": schedule.default_us,
+        "inputs": [{"name": name, **info._asdict()} for name, info in model.inputs.items()],
+        "outputs": [{"name": name, **info._asdict()} for name, info in model.outputs.items()],
+        "kernels": schedule.kernels,
+    }

@@ -1,0 +1,180 @@
+"""The operations that Python has no operator for. They mean what numpy's do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from aoe.dsl.tensor import (
+    ANY,
+    FLOATS,
+    NUMBERS,
+    Operand,
+    Tensor,
+    common_dtype,
+    derive,
+    dtype_of,
+    elementwise,
+    lift,
+    tensor_of,
+    whole_numbers,
+)
+from aoe.errors import InputError
+from aoe.importer.operators import matrices, windows
+from aoe.kernels import graph
+from aoe.kernels.elementwise import REDUCERS, neutral_element
+from aoe.kernels.language import Expr, combine
+
+
+def placeholder(shape: Sequence[int], dtype: Any = "float16", name: str | None = None) -> Tensor:
+    """An input of a kernel. Those with no name are called x0, x1 and so on."""
+    sizes = whole_numbers(shape, "A shape")
+    if min(sizes, default=1) < 1:
+        raise InputError(f"Shape {list(sizes)} has a size below 1. Shapes are fixed.")
+    return derive(lambda x: x, Tensor(graph.Value(sizes, dtype_of(dtype), name or "")))
+
+
+def constant(values: Any, dtype: Any) -> Tensor:
+    """A number or an array, which is stored with the kernel."""
+    try:
+        return Tensor(graph.constant(np.array(values, dtype_of(dtype))))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"These values make no {dtype_of(dtype)} constant: {error}.") from None
+
+
+def cast(x: Tensor, dtype: Any) -> Tensor:
+    """Floats become integers by dropping the fraction."""
+    return derive(lambda x: x.cast(dtype_of(dtype)), x)
+
+
+def broadcast(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """Element-wise operations broadcast without it."""
+    sizes = whole_numbers(shape, "A shape")
+    result = derive(lambda x: x.broadcast(sizes), x)
+    if result.shape != sizes:
+        raise InputError(f"Shape {list(x.shape)} does not broadcast to {list(sizes)}.")
+    return result
+
+
+def _of_floats(function: str) -> Callable[[Tensor], Tensor]:
+    def apply(x: Tensor) -> Tensor:
+        return elementwise(function, FLOATS, x)
+
+    apply.__name__ = apply.__qualname__ = function
+    apply.__doc__ = f"The {function} of each element."
+    return apply
+
+
+exp, log, sqrt = _of_floats("exp"), _of_floats("log"), _of_floats("sqrt")
+sin, cos, tanh = _of_floats("sin"), _of_floats("cos"), _of_floats("tanh")
+sigmoid, erf = _of_floats("sigmoid"), _of_floats("erf")
+floor, ceil, round = _of_floats("floor"), _of_floats("ceil"), _of_floats("round")
+
+
+def relu(x: Tensor) -> Tensor:
+    return elementwise("relu", NUMBERS, x)
+
+
+def maximum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("max", NUMBERS, a, b)
+
+
+def minimum(a: Operand, b: Operand) -> Tensor:
+    return elementwise("min", NUMBERS, a, b)
+
+
+def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
+    """`a` where the condition holds, and `b` elsewhere. One of them must be a tensor."""
+    if tensor_of(condition).dtype != "bool":
+        raise InputError(f"A condition is bool, not {condition.dtype}. Compare it with 0.")
+    dtype = common_dtype("where", ANY, a, b)
+    operands = condition, lift(a, dtype), lift(b, dtype)
+    return derive(lambda *xs: combine("where", xs, dtype), *operands)
+
+
+def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    common_dtype("concat", ANY, *tensors)
+    return derive(lambda first, *rest: first.concat(rest, axis), *tensors)
+
+
+def gather(x: Tensor, indices: Tensor | Sequence[int], axis: int = 0) -> Tensor:
+    """numpy's `take`."""
+    return derive(lambda x, at: x.gather(at, axis), x, _integers(indices, "Indices"))
+
+
+def segment(x: Tensor, ids: Tensor | Sequence[int], count: int, reducer: str = "sum") -> Tensor:
+    """Row `i` of the result reduces the rows of `x` whose id is `i`, in any order.
+
+    The reducer is sum, mean, prod, max or min. Ids outside the result are left out. An empty
+    segment gives 0, 1 for prod, and the type's lowest or highest value for max or min.
+    """
+    if reducer not in (*REDUCERS, "mean"):
+        raise InputError(f"There is no reducer {reducer!r}. Use sum, mean, prod, max or min.")
+    dtype = common_dtype(f"A segment {reducer}", FLOATS if reducer == "mean" else NUMBERS, x)
+    ids = _integers(ids, "Segment ids")
+    if not x.shape or ids.shape != x.shape[:1] or min(whole_numbers(count, "A count")) < 1:
+        raise InputError(
+            f"A segment {reducer} of {list(x.shape)} needs an id for each row and a count of at "
+            f"least 1, not ids of shape {list(ids.shape)} and a count of {count}."
+        )
+    inner = (1,) * (len(x.shape) - 1)
+    ids = ids if ids.dtype == "int64" else cast(ids, "int32")
+    is_member = constant(np.arange(count), ids.dtype).reshape(count, 1, *inner) == ids.reshape(
+        1, -1, *inner
+    )
+    if reducer == "mean":
+        members = maximum(cast(is_member, "float32").sum(1), 1)
+        return cast(segment(cast(x, "float32"), ids, count) / members, dtype)
+    terms = where(is_member, x, neutral_element(reducer, dtype))
+    result: Tensor = getattr(terms, reducer)(1)
+    return result
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    """The same as `a @ b`. A transposed operand costs nothing."""
+    common_dtype("matmul", FLOATS, a, b)
+    return derive(matrices.matmul, a, b)
+
+
+def conv(
+    x: Tensor,
+    weights: Tensor,
+    *,
+    strides: int | Sequence[int] = 1,
+    pads: int | Sequence[int] = 0,
+    dilations: int | Sequence[int] = 1,
+    groups: int = 1,
+) -> Tensor:
+    """ONNX's Conv of [N, C, *space] by [O, C / groups, *window].
+
+    `pads` has a number for each axis of the space, or those before it and then those after it.
+    """
+    common_dtype("conv", FLOATS, x, weights)
+    rank = len(tensor_of(x).shape) - 2
+
+    def for_each_axis(given: int | Sequence[int], what: str) -> tuple[int, ...]:
+        numbers = whole_numbers(given, what)
+        return numbers * rank if len(numbers) == 1 else numbers
+
+    sides = for_each_axis(pads, "Pads")
+
+    def build(x: Expr, weights: Expr) -> Expr:
+        return windows.conv(
+            x,
+            weights,
+            strides=for_each_axis(strides, "Strides"),
+            dilations=for_each_axis(dilations, "Dilations"),
+            pads=sides * 2 if len(sides) == rank else sides,
+            group=groups,
+        )
+
+    return derive(build, x, weights)
+
+
+def _integers(given: Tensor | Sequence[int], what: str) -> Tensor:
+    tensor = given if isinstance(given, Tensor) else constant(whole_numbers(given, what), "int32")
+    if np.dtype(tensor.dtype).kind not in "iu":
+        raise InputError(f"{what} are integers, not {tensor.dtype}. Use dsl.cast.")
+    return tensor

@@ -1,0 +1,108 @@
+"""Functions of tensors as ONNX operators."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from types import CodeType
+from typing import Any, TypeVar
+
+from aoe.dsl.tensor import Tensor, graph_of
+from aoe.errors import InputError
+from aoe.importer.custom import CustomOperator, register
+from aoe.importer.nodes import domain_of
+from aoe.importer.registry import LOWERINGS
+from aoe.kernels.graph import Graph, Value
+from aoe.kernels.workload import digest
+from aoe.user_code import LocatedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def operator(
+    domain: str, type: str, *, reference: Callable[..., Any] | None = None
+) -> Callable[[Function], Function]:
+    """Make a function the meaning of a model's nodes of this domain and type.
+
+    It takes a node's inputs by position and its attributes by name, and gives a tensor, or a tuple
+    of them. `reference` does the same in numpy, for `aoe op test` and `aoe verify`.
+    """
+    if not (isinstance(domain, str) and isinstance(type, str) and type):
+        raise InputError('Name a domain and a type, as in @dsl.operator("com.example", "Snake").')
+    if not domain_of(domain) and type in LOWERINGS:
+        raise InputError(f"ONNX's {type} is built in. Give the operator a domain of your own.")
+
+    def decorate(function: Function) -> Function:
+        register(as_operator(function, domain_of(domain), type, reference))
+        return function
+
+    return decorate
+
+
+def as_operator(
+    function: Callable[..., Any],
+    domain: str,
+    type: str,
+    reference: Callable[..., Any] | None = None,
+) -> CustomOperator:
+    revision = digest(list(_sources(function, set())))[:12]
+    return CustomOperator(domain, type, partial(_trace, function), revision, reference, function)
+
+
+def _trace(
+    function: Callable[..., Any], types: Sequence[Value | None], attributes: Mapping[str, Any]
+) -> Graph:
+    values = [like and Value(like.shape, like.dtype) for like in types]
+    inputs = [value and Tensor(value) for value in values]
+    try:
+        inspect.signature(function).bind(*inputs, **attributes)
+    except TypeError as error:
+        given = f"{len(inputs)} input(s) and the attributes {sorted(attributes)}"
+        raise _fault(function, f"it cannot take {given}: {error}") from None
+    returned = function(*inputs, **attributes)
+    outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not outputs or not all(isinstance(output, Tensor) for output in outputs):
+        raise _fault(function, f"it gives {returned!r:.80}. Return a tensor for each output")
+    leaves, nodes, results = graph_of(outputs)
+    if not set(leaves) <= set(values):
+        raise _fault(function, "it uses a placeholder that is not among its inputs")
+    return Graph(_numbered([value for value in values if value]), _numbered(results), nodes)
+
+
+def _numbered(values: Sequence[Value]) -> dict[str, Value]:
+    return {str(number): value for number, value in enumerate(values)}
+
+
+def _fault(function: Callable[..., Any], cause: str) -> InputError:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        return InputError(cause)
+    return LocatedError(f"{code.co_filename}:{code.co_firstlineno}: {cause}.")
+
+
+def _sources(function: Any, seen: set[CodeType]) -> Iterator[str]:
+    """Its code, and the functions and numbers of its own file that it names; without comments."""
+    function = inspect.unwrap(function)
+    if not inspect.isfunction(function) or function.__code__ in seen:
+        return
+    seen.add(code := function.__code__)
+    try:
+        yield ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
+    except (OSError, SyntaxError):  # It was typed at a prompt.
+        yield repr([code.co_code, [x for x in code.co_consts if not isinstance(x, CodeType)]])
+    for name in _names(code):
+        named = function.__globals__.get(name)
+        if isinstance(named, int | float | str):
+            yield f"{name} = {named!r}"
+        elif inspect.isfunction(named) and inspect.unwrap(named).__module__ == function.__module__:
+            yield from _sources(named, seen)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _names(inner)

@@ -1,0 +1,288 @@
+"""The language's values. Each remembers the primitives that made it, and those of its operands."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+from numbers import Real
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+from aoe.errors import InputError
+from aoe.importer.tensors import check_size
+from aoe.kernels.elementwise import FUNCTIONS
+from aoe.kernels.errors import KernelError
+from aoe.kernels.formats import Shape, is_float
+from aoe.kernels.graph import Graph, Node, Value, constant
+from aoe.kernels.language import Expr, combine
+
+Operand: TypeAlias = "Tensor | float"
+Axes: TypeAlias = int | Sequence[int] | None
+
+DTYPES = ("float16", "float32", "int8", "uint8", "int16", "uint16", "int32", "int64", "bool")
+FLOATS, NUMBERS, WHOLE, ANY = "f", "fiu", "iub", "fiub"
+"""The kinds of element that an operation may take, by numpy's letters."""
+
+_KIND_NAMES = {FLOATS: "floats", NUMBERS: "numbers", WHOLE: "integers or bools"}
+_serial_numbers = count()
+
+
+class Tensor:
+    """A shape and an element type, whose elements are not known until a kernel runs."""
+
+    __slots__ = ("_nodes", "_operands", "_serial", "_value")
+    __array_ufunc__ = None  # So that `numpy.float32(2) * x` comes to `__rmul__`.
+
+    def __init__(
+        self, value: Value, nodes: Sequence[Node] = (), operands: Sequence[Tensor] = ()
+    ) -> None:
+        """Internal. Make one with `placeholder` or `constant`."""
+        self._value, self._nodes, self._operands = value, nodes, operands
+        self._serial = next(_serial_numbers)
+
+    @property
+    def shape(self) -> Shape:
+        return self._value.shape
+
+    @property
+    def dtype(self) -> str:
+        return self._value.dtype
+
+    def __repr__(self) -> str:
+        return f"Tensor({self.dtype} {list(self.shape)})"
+
+    def __bool__(self) -> NoReturn:
+        raise InputError("A tensor is neither true nor false until it runs. Use dsl.where.")
+
+    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _reduced("sum", NUMBERS, self, axis, keepdims)
+
+    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _reduced("mean", FLOATS, self, axis, keepdims)
+
+    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _reduced("prod", NUMBERS, self, axis, keepdims)
+
+    def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _reduced("max", ANY, self, axis, keepdims)
+
+    def min(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        return _reduced("min", ANY, self, axis, keepdims)
+
+    def reshape(self, *shape: int | Sequence[int]) -> Tensor:
+        """One size may be -1, for whatever is left."""
+        return derive(lambda x: x.reshape(_spread(shape, "A shape")), self)
+
+    def transpose(self, *axes: int | Sequence[int]) -> Tensor:
+        """With no axes, it reverses them."""
+        order = _spread(axes, "The axes") or range(len(self.shape))[::-1]
+        return derive(lambda x: x.transpose(map(x.axis, order)), self)
+
+    def __getitem__(self, index: Any) -> Tensor:
+        """Whole numbers, slices, `...` and None, as in numpy."""
+        items = list(index) if isinstance(index, tuple) else [index]
+        if not all(x is None or x is ... or isinstance(x, slice | int | np.integer) for x in items):
+            raise InputError("An index holds numbers, slices, ... and None. Use dsl.gather.")
+        # numpy checks the index, and gives the shape, without any elements.
+        shape = np.broadcast_to(0, self.shape)[index].shape
+        items = [item for item in items if item is not None]
+        at = items.index(...) if ... in items else len(items)
+        rest = [item for item in items[at:] if item is not ...]
+        items[at:] = [*[slice(None)] * (len(self.shape) - at - len(rest)), *rest]
+        picked = (range(size)[item] for size, item in zip(self.shape, items, strict=True))
+        ranges = {a: r if isinstance(r, range) else range(r, r + 1) for a, r in enumerate(picked)}
+        return derive(lambda x: x.slice(ranges).reshape(shape), self)
+
+    def __add__(self, other: Operand) -> Tensor:
+        return elementwise("add", NUMBERS, self, other)
+
+    def __radd__(self, other: float) -> Tensor:
+        return elementwise("add", NUMBERS, self, other)
+
+    def __sub__(self, other: Operand) -> Tensor:
+        return elementwise("sub", NUMBERS, self, other)
+
+    def __rsub__(self, other: float) -> Tensor:
+        return elementwise("sub", NUMBERS, other, self)
+
+    def __mul__(self, other: Operand) -> Tensor:
+        return elementwise("mul", NUMBERS, self, other)
+
+    def __rmul__(self, other: float) -> Tensor:
+        return elementwise("mul", NUMBERS, self, other)
+
+    def __truediv__(self, other: Operand) -> Tensor:
+        return elementwise("div", FLOATS, self, other)
+
+    def __rtruediv__(self, other: float) -> Tensor:
+        return elementwise("div", FLOATS, other, self)
+
+    def __floordiv__(self, other: Operand) -> Tensor:
+        if is_float(self.dtype):
+            return elementwise("floor", FLOATS, self / other)
+        # The chip's division rounds toward zero.
+        quotient = elementwise("div", NUMBERS, self, other)
+        rest = self - quotient * other
+        is_above = (rest != 0) & ((rest < 0) ^ (other < 0))
+        return quotient - derive(lambda x: x.cast(self.dtype), is_above)
+
+    def __mod__(self, other: Operand) -> Tensor:
+        return self - self // other * other
+
+    def __pow__(self, other: Operand) -> Tensor:
+        if isinstance(other, Real) and other == 2:
+            return self * self
+        return elementwise("pow", FLOATS, self, other)
+
+    def __rpow__(self, other: float) -> Tensor:
+        return elementwise("pow", FLOATS, other, self)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        from aoe.dsl.operations import matmul
+
+        return matmul(self, other)
+
+    def __neg__(self) -> Tensor:
+        return elementwise("neg", NUMBERS, self)
+
+    def __abs__(self) -> Tensor:
+        return elementwise("abs", NUMBERS, self)
+
+    def __lt__(self, other: Operand) -> Tensor:
+        return elementwise("less", NUMBERS, self, other)
+
+    def __le__(self, other: Operand) -> Tensor:
+        return elementwise("less_equal", NUMBERS, self, other)
+
+    def __gt__(self, other: Operand) -> Tensor:
+        return elementwise("less", NUMBERS, other, self)
+
+    def __ge__(self, other: Operand) -> Tensor:
+        return elementwise("less_equal", NUMBERS, other, self)
+
+    def __eq__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return elementwise("equal", ANY, self, other)
+
+    def __ne__(self, other: Operand) -> Tensor:  # type: ignore[override]
+        return ~(self == other)
+
+    def __and__(self, other: Operand) -> Tensor:
+        return _bitwise("and", self, other)
+
+    def __or__(self, other: Operand) -> Tensor:
+        return _bitwise("or", self, other)
+
+    def __xor__(self, other: Operand) -> Tensor:
+        return _bitwise("xor", self, other)
+
+    def __invert__(self) -> Tensor:
+        return _bitwise("not", self)
+
+    def __hash__(self) -> int:
+        return self._serial
+
+
+def derive(build: Callable[..., Expr], *operands: Tensor) -> Tensor:
+    """The result of an expression in the language of the built-in lowerings."""
+    graph = Graph()
+    try:
+        result = build(*(Expr(graph, tensor_of(x)._value) for x in operands)).value
+        check_size(result)
+    except KernelError as error:
+        raise InputError(f"{str(error)[0].upper()}{str(error)[1:]}.") from None
+    return Tensor(result, graph.nodes, operands)
+
+
+def graph_of(outputs: Iterable[Tensor]) -> tuple[list[Value], list[Node], list[Value]]:
+    """The placeholders that these need, in the order of their making; the nodes; their values."""
+    waiting, reached = list(outputs), {}
+    results = [tensor._value for tensor in waiting]
+    while waiting:
+        if (tensor := waiting.pop())._serial not in reached:
+            reached[tensor._serial] = tensor
+            waiting += tensor._operands
+    ordered = [reached[serial] for serial in sorted(reached)]
+    leaves = [x._value for x in ordered if not x._operands and not x._value.is_constant]
+    return leaves, [node for x in ordered for node in x._nodes], results
+
+
+def elementwise(function: str, kinds: str, *operands: Operand) -> Tensor:
+    dtype = common_dtype(function, kinds, *operands)
+    result = "bool" if FUNCTIONS[function].is_predicate else dtype
+    return derive(lambda *xs: combine(function, xs, result), *(lift(x, dtype) for x in operands))
+
+
+def common_dtype(operation: str, kinds: str, *operands: Operand) -> str:
+    """Nothing is converted unasked, since each conversion costs the chip a pass."""
+    dtypes = list(dict.fromkeys(x.dtype for x in operands if isinstance(x, Tensor)))
+    if not dtypes:
+        raise InputError(f"{operation} needs a tensor. Make one with dsl.constant.")
+    if len(dtypes) > 1:
+        raise InputError(f"{operation} is given {' and '.join(dtypes)}. Use dsl.cast on one.")
+    if np.dtype(dtypes[0]).kind not in kinds:
+        raise InputError(f"{operation} takes {_KIND_NAMES[kinds]}, not {dtypes[0]}. Use dsl.cast.")
+    return dtypes[0]
+
+
+def lift(operand: Operand, dtype: str) -> Tensor:
+    """A number takes the type of the tensors beside it. Registers hold float16 as float32."""
+    if not isinstance(operand, Real | np.bool_):
+        return tensor_of(operand)
+    require_holdable(operand, dtype)
+    return Tensor(constant(operand, "float32" if dtype == "float16" else dtype))
+
+
+def require_holdable(number: Any, dtype: str) -> None:
+    if is_float(dtype):
+        return
+    low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    if not (low <= number <= high and number == int(number)):
+        raise InputError(f"{dtype} cannot hold {number}. Use dsl.cast on the tensor.")
+
+
+def tensor_of(operand: object) -> Tensor:
+    if not isinstance(operand, Tensor):
+        raise InputError(
+            f"A tensor is needed, not {type(operand).__name__}. Make one with dsl.constant."
+        )
+    return operand
+
+
+def dtype_of(given: Any) -> str:
+    """By name, or as numpy's type."""
+    name = given if isinstance(given, str) else getattr(given, "__name__", None) or str(given)
+    if (name := {"fp16": "float16", "fp32": "float32"}.get(name, name)) not in DTYPES:
+        raise InputError(f"There is no type {name!r}. Use one of: {', '.join(DTYPES)}.")
+    return name
+
+
+def whole_numbers(given: Any, what: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
+    except TypeError:
+        raise InputError(f"{what} must be whole numbers, not {given!r}.") from None
+
+
+def _spread(arguments: Sequence[Any], what: str) -> tuple[int, ...]:
+    return whole_numbers(arguments[0] if len(arguments) == 1 else arguments, what)
+
+
+def _bitwise(function: str, x: Tensor, *others: Operand) -> Tensor:
+    name = function if x.dtype == "bool" else f"bitwise_{function}"
+    return elementwise(name, WHOLE, x, *others)
+
+
+def _reduced(reducer: str, kinds: str, tensor: Tensor, axis: Axes, keepdims: bool) -> Tensor:
+    common_dtype(reducer, kinds, tensor)
+
+    def build(x: Expr) -> Expr:
+        axes = range(x.rank) if axis is None else set(map(x.axis, whole_numbers(axis, "The axes")))
+        result = (
+            x.widened().mean(axes).cast(x.dtype) if reducer == "mean" else x.reduce(reducer, axes)
+        )
+        kept = [size for position, size in enumerate(x.shape) if position not in axes]
+        return result if keepdims else result.reshape(kept)
+
+    return derive(build, tensor)

@@ -1,0 +1,18 @@
+"""The activation of audio vocoders, which ONNX lacks.
+
+aoe op test examples/operators/snake.py --cases examples/operators/snake.json
+ASCEND_CUSTOM_OPP_PATH=examples/operators aoe tune --model vocoder.onnx
+"""
+
+import numpy as np
+
+from aoe import dsl
+
+
+def reference(x, alpha, *, epsilon=1e-4):
+    return x + np.sin(alpha * x) ** 2 / (alpha + epsilon)
+
+
+@dsl.operator("com.example", "Snake", reference=reference)
+def snake(x, alpha, *, epsilon=1e-4):
+    return x + dsl.sin(alpha * x) ** 2 / (alpha + epsilon)
