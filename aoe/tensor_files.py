@@ -162,7 +162,7 @@ def _files_named_after(inputs: Mapping[str, TensorInfo], folder: Path) -> list[P
 
 
 def _read_archive(path: Path, inputs: Mapping[str, TensorInfo]) -> dict[str, Array]:
-    with _reading(path), open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+    with reading_arrays(path), open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
         if missing := [name for name in inputs if name not in archive]:
             raise InputError(
                 f"{path} has no array '{missing[0]}'; it has {_quoted(archive)}. "
@@ -174,7 +174,7 @@ def _read_archive(path: Path, inputs: Mapping[str, TensorInfo]) -> dict[str, Arr
 
 
 def _read_array(path: Path, info: TensorInfo) -> Array:
-    with _reading(path), open(path, "rb") as file:
+    with reading_arrays(path), open(path, "rb") as file:
         if path.suffix.lower() == ".npy":
             return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
         if path.suffix.lower() != ".bin" or info.dtype not in DTYPES:
@@ -190,7 +190,7 @@ def _read_array(path: Path, info: TensorInfo) -> Array:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading_arrays(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

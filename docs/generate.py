@@ -6,7 +6,9 @@ from pathlib import Path
 
 from aoe.api.settings import ServiceSettings
 from aoe.cli.cann_flags import IDLE_FLAGS
+from aoe.config import SECTIONS
 from aoe.options import SEARCH_OPTIONS, TuningOption
+from aoe.quantizing.settings import Preprocessing, QuantSettings
 
 DOCS = Path(__file__).parent
 
@@ -35,7 +37,17 @@ def idle_flags():
 
 
 def tables():
+    quant, pixels = QuantSettings.model_fields, Preprocessing.model_fields
+    keys = (
+        [f"`{f'{section}.{name}'.lstrip('.')}`", field.description]
+        for section, kind in SECTIONS.items()
+        for name, field in kind.model_fields.items()
+        if name not in quant | pixels
+    )
     return {
+        "config keys": table(["key", "meaning"], keys),
+        "quant flags": fields(QuantSettings, quant, "flag"),
+        "pixel flags": fields(Preprocessing, pixels, "flag"),
         "idle flags": idle_flags(),
         "settings": fields(ServiceSettings, ServiceSettings.model_fields, "setting"),
         "model options": fields(

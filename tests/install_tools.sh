@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the programs that the service's tests need, if they are missing.
+# Installs the programs and the data that the tests need, if they are missing.
 # Usage: install_tools.sh VENV_BIN TOOLS_FOLDER
 set -euo pipefail
 bin=$1 tools=$2
@@ -31,4 +31,6 @@ has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || instal
 has docker-compose || docker compose version &>/dev/null || install docker-compose
 has curl || install curl
 has jq || install jq
+[ -d /usr/share/datasets/fashion-mnist ] || from_debian dataset-fashion-mnist ||
+  echo "Cannot install Debian's dataset-fashion-mnist, which one test file needs." >&2
 has chromium || from_debian chromium || "$bin/playwright" install chromium

@@ -24,6 +24,7 @@ COMMANDS = {
     "demo": "Tune, compile and verify a built-in ResNet-50.",
     "inspect": "Show a model's inputs, host operators and weights, and how to tune it.",
     "optimize": "Simplify an ONNX model, and write it as ONNX again.",
+    "quantize": "Make an int8 model, keeping in float16 the layers that accuracy needs.",
     "tune": "Find the best cuts, formats and tilings, and put them in the tune bank.",
     "compile": "Apply the tune bank to a model, and write a .aoem file.",
     "run": "Run a compiled model on the simulated chip.",

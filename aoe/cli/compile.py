@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aoe import environment
-from aoe.cli import common
+from aoe.cli import common, configured
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import InputError, option_error
-from aoe.options import TuningOption, has_several_models, require_one_source, with_bypass_applied
+from aoe.options import TuningOption, has_several_models, require_one_source
 from aoe.outputs import output_path, write_outputs
 from aoe.process_log import process_log
 
@@ -25,12 +25,15 @@ _FLAGS_OF_MODES = {
     **dict.fromkeys(
         ("model", "explain", "service", "op_bank_path", "mdl_bank_path", "debug_dir"), (0, 3)
     ),
+    **dict.fromkeys(("config", "batch"), (0, 3)),
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", "-m", metavar="FILE", help="the model")
+    configured.add_config_flag(parser)
+    configured.add_batch_flag(parser)
     common.add_option_flags(parser)
     add("--explain", action="store_true", help="give the reason for each miss")
     add("--service", metavar="URL", help="use that service's tune bank; AOE_TOKEN is its token")
@@ -55,7 +58,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    mode, options = _mode(arguments), with_bypass_applied(common.options_from(arguments))
+    mode, config = _mode(arguments), configured.config_of(arguments)
+    configured.fill_in_files(arguments, config, "compile")
+    options = configured.options_of(arguments, config)
     with process_log(options.log, sys.stderr if arguments.json else None):
         if mode:
             from aoe.cli import compile_modes

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from aoe.cli import common
+from aoe.cli import common, configured
+from aoe.config import Config
+from aoe.config_chain import note_origin
 from aoe.errors import InputError
+from aoe.files import make_folder
 from aoe.gears import gears_of
 from aoe.options import parse_options
 from aoe.rewrites.catalogue import all_rules
 from aoe.rewrites.names import KNOWN_NAMES
 from aoe.rewrites.rule import Rule
-from aoe.side_files.fusion_switches import Switches, read_switches
 
 logger = logging.getLogger("aoe")
 
@@ -21,6 +23,7 @@ _MODEL_FLAGS = ("model", "output", "input_shape", "opset", "check")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
+    configured.add_config_flag(parser)
     parser.add_argument("--model", "-m", metavar="FILE", help="the ONNX model")
     parser.add_argument("--output", "-o", metavar="FILE", help="the ONNX file to write")
     parser.add_argument(
@@ -43,23 +46,25 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    rules = all_rules(arguments.rules)
-    allowed = _allowed(rules, arguments.fusion_switch_file)
+    config = configured.config_of(arguments)
+    rules = all_rules(arguments.rules or list(map(config.located, config.optimize.rules)))
+    allowed = _allowed(rules, config, arguments.fusion_switch_file)
     if arguments.list_rules:
         if given := [name for name in _MODEL_FLAGS if getattr(arguments, name) is not None]:
             raise InputError(f"--list_rules optimizes nothing. Drop it, or drop --{given[0]}.")
         _list(rules, allowed, as_json=arguments.json)
         return 0
-    if not arguments.model or not arguments.output:
-        raise InputError("Give both --model and --output. See `aoe optimize --help`.")
-    if not Path(arguments.output).name or arguments.output.endswith("/"):
-        raise InputError(f"--output '{arguments.output}' names no file. Add one, such as new.onnx.")
+    configured.fill_in_onnx_files(arguments, config, "optimize")
 
     from aoe.rewrites.optimizing import optimize
 
     shapes = gears_of(parse_options({"input_shape": arguments.input_shape or {}}))[0].shapes
     paths = Path(arguments.model), Path(arguments.output)
-    result = optimize(*paths, allowed, shapes, arguments.opset, arguments.check or "end")
+    opset = config.optimize.opset if arguments.opset is None else arguments.opset
+    if config.path:
+        make_folder(paths[1].parent)
+    result = optimize(*paths, allowed, shapes, opset, arguments.check or config.optimize.check)
+    note_origin(config, "optimize", arguments.model, arguments.output)
     if arguments.json:
         common.print_json({"output": arguments.output} | asdict(result))
         return 0
@@ -75,8 +80,9 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _allowed(rules: Sequence[Rule], switch_file: str | None) -> list[Rule]:
-    switches = Switches() if switch_file is None else read_switches(switch_file)
+def _allowed(rules: Sequence[Rule], config: Config, switch_file: str | None) -> list[Rule]:
+    config.check_switches(each.name for each in rules)
+    switches = configured.switches_of(config, switch_file)
     if unknown := switches.unknown([*KNOWN_NAMES, *(each.name for each in rules)]):
         logger.warning(
             "fusion_switch_file names no rule with: %s. See `aoe optimize --list_rules`.",

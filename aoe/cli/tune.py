@@ -13,11 +13,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from aoe.cli import common
+from aoe.cli import common, configured
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import AoeError
 from aoe.files import write_file
-from aoe.options import TuningOption, require_one_source, with_bypass_applied
+from aoe.options import TuningOption, require_one_source
 from aoe.process_log import process_log
 from aoe.report import TuningReport
 
@@ -31,6 +31,14 @@ _ROWS_SHOWN = 8
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--model", "-m", metavar="FILE", help="the model")
+    configured.add_config_flag(parser)
+    configured.add_batch_flag(parser)
+    parser.add_argument(
+        "--opt_level",
+        type=str.upper,
+        choices=("O0", "O1", "O2"),
+        help="O0 searches nothing, O1 operators, and O2 everything",
+    )
     common.add_option_flags(parser, TuningOption.model_fields)
     parser.add_argument(
         "--debug_dir", type=Path, metavar="FOLDER", help="where op_debug_level writes"
@@ -46,7 +54,9 @@ def add_progress_flag(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    started, options = time.time(), with_bypass_applied(common.options_from(arguments))
+    started, config = time.time(), configured.config_of(arguments)
+    configured.fill_in_files(arguments, config, "tune")
+    options = configured.with_searches(configured.options_of(arguments, config), arguments, config)
     try:
         with process_log(options.log, sys.stderr if arguments.json else None):
             results = _tune(arguments, options, started)
@@ -114,6 +124,7 @@ def _tune(
             started=started,
             on_model=ResultFiles(options).record,
             debug_dir=arguments.debug_dir,
+            searches=arguments.opt_level != "O0",
             on_plan=_report_writer(arguments.report) if arguments.report else None,
         )
         if arguments.model is None:

@@ -75,6 +75,14 @@ class Job:
         _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, report.timing)
         return report
 
+    def report(self, tasks: Tasks) -> TuningReport:
+        """On the model as it now compiles, with no search."""
+        prices, reports = tasks.prices, {}
+        for label, variants in self.gears.items():
+            best = best_of(variants.contenders(prices), prices)
+            reports[label] = report_on(self._name, variants.plain.plan, best, prices, tasks.tally)
+        return over_gears(reports, tasks.tally)
+
     def tuned_plan(self, prices: Prices) -> Build:
         """The largest gear as it now compiles, with no weights."""
         best = best_of(list(self.gears.values())[-1].contenders(prices), prices)

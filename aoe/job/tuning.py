@@ -31,6 +31,7 @@ from aoe.sources import SeveralSources, models_in, read_source
 
 _ONLY_FOR_THE_OUTPUT = ("host_env_os", "host_env_cpu", "disable_reuse_memory")
 _NOT_IN_THE_CHECKPOINT = {*NO_BEARING_ON_RESULTS, *_ONLY_FOR_THE_OUTPUT, "output", "op_debug_level"}
+_NOT_IN_THE_CHECKPOINT.add("ncore")  # The chip's digest covers it.
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +48,8 @@ class Setting:
     debug_dir: Path | None = None
     on_plan: Callable[[TuningReport, Build], None] | None = None
     """Is shown each model's tuned plan."""
+    searches: bool = True
+    """If not, the job only reports what the bank gives."""
 
 
 def tune_model(
@@ -86,7 +89,7 @@ class _Session:
         job, tasks.tally = Job(file, options, tasks.prices.target), Tally()
         self._setting.on_model(file.name, tasks, None)
         try:
-            report = job.tune(tasks)
+            report = job.tune(tasks) if self._setting.searches else job.report(tasks)
         finally:
             self._setting.on_model(file.name, tasks, report)
         self.has_work_left |= bool(report.left)

@@ -86,6 +86,19 @@ def target_of(options: TuningOption) -> Target:
     from aoe.kernels.targets import find_target
 
     try:
-        return find_target(options.soc_version)
+        target = find_target(options.soc_version)
     except ChipError as error:
         raise option_error("soc_version", str(error)) from None
+    return target if options.ncore is None else _with_cores(target, options.ncore)
+
+
+def _with_cores(target: Target, count: int) -> Target:
+    """Under a name of its own, so that its records stay apart from the whole chip's."""
+    from aoe.kernels.targets import restore_target
+
+    description = target.description
+    chip, most = description["chip"], description["chip"]["cores"]["count"]
+    if count > most:
+        raise option_error("ncore", f"ncore is {count}, but {target.name} has {most}. Lower it.")
+    fewer = {"name": f"{target.name[:54]}-{count}core", "cores": chip["cores"] | {"count": count}}
+    return target if count == most else restore_target(description | {"chip": chip | fewer})

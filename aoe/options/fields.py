@@ -90,6 +90,9 @@ class TuningOption(BaseModel):
     soc_version: str = Field(
         default="Ascend310P3", description="a preset chip (see `aoe targets`) or a chip file"
     )
+    ncore: int | None = Field(
+        default=None, ge=1, description="how many of the chip's cores to use; without it, all"
+    )
 
     framework: int | None = Field(
         default=None,

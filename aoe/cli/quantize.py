@@ -1,0 +1,132 @@
+"""`aoe quantize`."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from aoe.cli import common, configured
+from aoe.config import Config
+from aoe.config_chain import note_origin
+from aoe.errors import InputError
+from aoe.files import printable, write_file
+from aoe.quantizing.settings import PATHS, Preprocessing, QuantSettings, Section
+from aoe.validation import validated
+
+if TYPE_CHECKING:
+    from aoe.quantizing.quantizer import Report
+
+_METRICS = {
+    "top1": "Top-1 accuracy",
+    "agreement": "Top-1 agreement with the float model",
+    "cosine": "Cosine similarity to the float model",
+}
+
+logger = logging.getLogger("aoe")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    configured.add_config_flag(parser)
+    add("--model", "-m", metavar="FILE", help="the float model")
+    add("--output", "-o", metavar="FILE", help="the ONNX file to write")
+    for name, field in (QuantSettings.model_fields | Preprocessing.model_fields).items():
+        default = f" (default: {field.default})" if field.default else ""
+        add(f"--{name}", help=f"{field.description}{default}".replace("`", ""))
+    add("--input_shape", help='as in "image:1,3,224,224;mask:1,128"')
+    configured.add_batch_flag(parser)
+    common.add_option_flags(parser, ["soc_version", "ncore", "weight", "fusion_switch_file"])
+    common.add_json_flag(parser)
+
+
+def run(arguments: Namespace) -> int:
+    config = configured.config_of(arguments)
+    configured.fill_in_onnx_files(arguments, config, "quantize")
+    if Path(arguments.output).resolve() == Path(arguments.model).resolve():
+        raise InputError("--output is the float model, which would be lost. Name another file.")
+    options, settings = configured.options_of(arguments, config), _settings(arguments, config)
+    switches = configured.switches_of(config, arguments.fusion_switch_file)
+
+    from aoe.importer.inputs import input_name
+    from aoe.quantizing.quantizer import quantize
+    from aoe.sources import read_source
+
+    def preprocessing(name: str) -> Preprocessing:
+        own = config.inputs.get(input_name(name, config.inputs), Preprocessing())
+        written = own.model_dump(include=set(Preprocessing.model_fields), exclude_unset=True)
+        return validated(Preprocessing, written | _flags(arguments, Preprocessing))
+
+    file = read_source(arguments.model, options)
+    with _status_line() as on_step:
+        model, report = quantize(file, options, settings, preprocessing, switches, on_step)
+    write_file(Path(arguments.output), model.SerializeToString())
+    note_origin(config, "quantize", arguments.model, arguments.output)
+    if all(layer.precision != "int8" for layer in report.layers):
+        logger.warning("No layer can be int8 under this floor. Lower it, or try another method.")
+    elif report.result_us >= report.float16_us:
+        logger.warning("Untuned, int8 makes this model no faster on %s.", report.target)
+    if arguments.json:
+        common.print_json({"output": arguments.output} | asdict(report))
+    else:
+        _print_report(report, arguments.output)
+    return 0
+
+
+def _flags(arguments: Namespace, section: type[Section]) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in section.model_fields}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def _settings(arguments: Namespace, config: Config) -> QuantSettings:
+    written = config.quant.model_dump(exclude_unset=True)
+    written |= {name: config.located(written[name]) for name in PATHS if name in written}
+    return validated(QuantSettings, written | _flags(arguments, QuantSettings))
+
+
+@contextmanager
+def _status_line() -> Iterator[Callable[[str], None]]:
+    if not sys.stderr.isatty():
+        yield lambda step: None
+        return
+    with common.console(stderr=True).status("Reading the samples") as status:
+        yield lambda step: status.update(printable(step))
+
+
+def _print_report(report: Report, output: str) -> None:
+    from aoe.kernels.target import timing_label
+
+    accuracy, timing = report.accuracy, timing_label(report)
+    kept = [layer for layer in report.layers if layer.precision != "int8"]
+    common.print_text(
+        f"Wrote {output}: {len(report.layers) - len(kept)} of {len(report.layers)} layers in int8, "
+        f"with {report.method} ranges from {report.calibration_samples} sample(s).\n"
+    )
+    rows = [
+        ("float", accuracy.float_model, report.float16_us),
+        ("all int8", accuracy.all_int8, report.all_int8_us),
+        *[("written", accuracy.result, report.result_us)] * bool(kept),
+    ]
+    common.print_table(
+        ["", accuracy.metric, f"us ({timing})"],
+        ((label, f"{score:.5f}", f"{us:,.1f}") for label, score, us in rows),
+    )
+    overlap = "apart from" if accuracy.held_out else "which include"
+    floor = "" if accuracy.floor is None else f" The floor is {accuracy.floor:g}."
+    common.print_text(
+        f"\n{_METRICS[accuracy.metric]}, in ONNX Runtime, on {accuracy.samples} sample(s) of "
+        f"{accuracy.data}, {overlap} those for calibration.{floor}\n"
+        f"Times are for {report.target}, before tuning."
+    )
+    if kept:
+        common.print_text()
+        common.print_table(
+            ["kept in float16", "type", "noise in int8", f"cost, us ({timing})"],
+            ((each.name, each.type, f"{each.noise:.1e}", f"{each.cost_us:,.1f}") for each in kept),
+            left=2,
+        )

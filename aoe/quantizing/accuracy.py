@@ -1,0 +1,122 @@
+"""How a quantised model's outputs compare with the labels, or with the float model's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from aoe.errors import InputError
+from aoe.kernels.formats import Array
+from aoe.quantizing.running import results
+from aoe.quantizing.samples import Batch, Samples
+from aoe.quantizing.settings import Metric
+
+_SAMPLES_FOR_NOISE = 16
+_ELEMENTS_FOR_NOISE = 1 << 21
+"""Small samples cost little, so more of them are taken, up to this many input elements."""
+
+
+class _Outcome(NamedTuple):
+    size: int
+    outputs: list[Array]
+    """Each has a row for each sample, or one row in all if it has no batch axis."""
+
+
+class Judge:
+    def __init__(
+        self, float_model: onnx.ModelProto, samples: Samples, metric: Metric, labels: Array | None
+    ) -> None:
+        self._metric, self._samples = metric, samples
+        self._outputs = [info.name for info in float_model.graph.output]
+        self._expected = list(self._outcomes(float_model, samples))
+        for outcome in self._expected:
+            for name, values in zip(self._outputs, outcome.outputs, strict=True):
+                if not np.isfinite(values).all():
+                    raise InputError(
+                        f"On {samples.path}, output '{name}' of the float model has a NaN or an "
+                        "infinity. Check that the samples are scaled as the model expects."
+                    )
+        if metric != "cosine":
+            self._labels = self._classes(self._expected) if labels is None else labels
+            self._check_labels()
+        self.float_accuracy = self._score(self._expected)
+
+        elements = sum(np.prod(samples.feed.sample_shape(name)) for name in samples.feed.inputs)
+        self._few = samples.spread(max(_SAMPLES_FOR_NOISE, int(_ELEMENTS_FOR_NOISE // elements)))
+        self._float_model, self._expected_of_few = float_model, list[_Outcome]()
+
+    def accuracy(self, model: onnx.ModelProto) -> float:
+        return self._score(list(self._outcomes(model, self._samples)))
+
+    def noise(self, model: onnx.ModelProto) -> float:
+        """The outputs' squared error, as a share of their energy.
+
+        Unlike accuracy, it is smooth, needs few samples, and nearly adds up over the layers.
+        """
+        if not self._expected_of_few:
+            self._expected_of_few = list(self._outcomes(self._float_model, self._few))
+        error, energy = np.zeros((2, len(self._outputs)))
+        for old, new in zip(self._expected_of_few, self._outcomes(model, self._few), strict=True):
+            for index, (a, b) in enumerate(zip(old.outputs, new.outputs, strict=True)):
+                a = a.astype(float)
+                energy[index] += np.square(a).sum()
+                error[index] += np.square(a - b if _is_comparable(a, b) else a).sum()
+        return float(np.mean(error / np.where(energy, energy, 1)))
+
+    def _outcomes(self, model: onnx.ModelProto, samples: Samples) -> Iterator[_Outcome]:
+        for batch, values in results(model, self._outputs, samples):
+            for name, value in zip(self._outputs, values, strict=True):
+                if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+                    raise InputError(f"Output '{name}' is not a tensor of numbers. Remove it.")
+            yield _Outcome(batch.size, [_rows(value, batch, samples) for value in values])
+
+    def _score(self, outcomes: list[_Outcome]) -> float:
+        if self._metric != "cosine":
+            return float(np.mean(self._classes(outcomes) == self._labels))
+        pairs = list(zip(self._expected, outcomes, strict=True))
+        return min(
+            float(np.concatenate([_cosines(a.outputs[i], b.outputs[i]) for a, b in pairs]).mean())
+            for i in range(len(self._outputs))
+        )
+
+    def _classes(self, outcomes: list[_Outcome]) -> Array:
+        classes = []
+        for size, (scores, *_) in outcomes:
+            is_class = scores.dtype.kind != "f" and scores.size == size
+            if len(scores) != size or sum(side > 1 for side in scores.shape[1:]) != (not is_class):
+                raise InputError(
+                    f"The metric {self._metric} needs a score for each class, but output "
+                    f"'{self._outputs[0]}' has {list(scores.shape[1:])} for a sample. "
+                    "Use the metric cosine, without labels."
+                )
+            classes.append(scores.ravel() if is_class else scores.reshape(size, -1).argmax(1))
+        return np.concatenate(classes)
+
+    def _check_labels(self) -> None:
+        scores = self._expected[0].outputs[0][0]
+        if 1 < scores.size <= self._labels.max():
+            raise InputError(
+                f"A label is {self._labels.max()}, but the model has {scores.size} classes. "
+                "Count them from 0."
+            )
+
+
+def _rows(output: Array, batch: Batch, samples: Samples) -> Array:
+    has_batch = output.shape[:1] == (samples.feed.batch,)
+    return output[: batch.size] if has_batch else output[np.newaxis]
+
+
+def _is_comparable(expected: Array, found: Array) -> bool:
+    """A detector's outputs may change their shape."""
+    return expected.shape == found.shape and bool(np.isfinite(found).all())
+
+
+def _cosines(expected: Array, found: Array) -> Array:
+    if not _is_comparable(expected, found):
+        return np.zeros(len(expected))
+    a, b = (each.reshape(len(each), each[0].size).astype(float) for each in (expected, found))
+    norms = np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1)
+    return np.where((a == b).all(1), 1, (a * b).sum(1) / np.where(norms, norms, 1))

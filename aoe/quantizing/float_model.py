@@ -1,0 +1,81 @@
+"""The model as it is before quantising: simplified, in memory, and with its layers found."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+import onnx
+
+from aoe.errors import InputError
+from aoe.importer import ModelFile
+from aoe.importer.nodes import is_standard, opsets_of, origins_of
+from aoe.rewrites.catalogue import BUILT_IN
+from aoe.rewrites.rule import applying
+from aoe.rewrites.source import Source, prepare
+from aoe.rewrites.writing import MOST_EMBEDDED_BYTES, write_model
+from aoe.side_files.fusion_switches import Switches
+
+_OPSET_OF_CHANNEL_SCALES = 13
+_LAYER_TYPES = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+
+
+class Layer(NamedTuple):
+    """A product of a tensor and a float32 weight."""
+
+    name: str
+    type: str
+    input: str
+    weight: str
+    axis: int
+    """The weight's axis of output channels."""
+
+
+def simplified(file: ModelFile, switches: Switches) -> onnx.ModelProto:
+    """Weights become plain constants, and what can fold into a layer does so while it still can."""
+    if any(node.op_type == "DequantizeLinear" for node in file.proto.graph.node):
+        raise InputError(f"{file.name} is quantised already. Compile it, or give the float model.")
+    source = _with_channel_scales(prepare(file, {}))
+    net = source.net(source.opset)
+    wanted = (rule for rule in BUILT_IN if rule.class_ != "recognition")
+    for _ in applying([rule for rule in wanted if switches.allows_rule(*rule.switches)], net):
+        pass
+    if 4 * sum(tensor.size or 0 for tensor in net.constants()) > MOST_EMBEDDED_BYTES:
+        raise InputError(f"The weights of {file.name} near 2 GiB, the limit. Quantise it in parts.")
+    with TemporaryDirectory(prefix="aoe-") as folder:
+        write_model(net, source, path := Path(folder, "float.onnx"))
+        model = onnx.load(path)
+    for node, origin in zip(model.graph.node, origins_of(model.graph.node), strict=True):
+        node.name = origin.name
+    # They may hold a batch size, and samples run in batches of their own.
+    del model.graph.value_info[:]
+    return model
+
+
+def _with_channel_scales(source: Source) -> Source:
+    if source.opset >= _OPSET_OF_CHANNEL_SCALES:
+        return source
+    try:
+        return source.in_opset(_OPSET_OF_CHANNEL_SCALES)
+    except Exception as error:  # noqa: BLE001 (its errors share no base class)
+        raise InputError(
+            f"Scales by channel need opset {_OPSET_OF_CHANNEL_SCALES}, to which ONNX cannot "
+            f"convert {source.file.name}: {' '.join(str(error).split())} Export it with that opset."
+        ) from None
+
+
+def layers_of(model: onnx.ModelProto) -> Iterator[Layer]:
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type not in _LAYER_TYPES or not is_standard(node, opsets_of(model)):
+            continue
+        weight = weights.get(node.input[1])
+        if node.input[0] in weights or weight is None or weight.data_type != weight.FLOAT:
+            continue
+        is_transposed = any(each.name == "transB" and each.i for each in node.attribute)
+        axes = {"Conv": 0, "ConvTranspose": 1, "Gemm": 0 if is_transposed else 1}
+        if len(weight.dims) >= 2 and all(weight.dims):
+            axis = axes.get(node.op_type, len(weight.dims) - 1)
+            yield Layer(node.name, node.op_type, node.input[0], weight.name, axis)

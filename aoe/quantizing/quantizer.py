@@ -1,0 +1,238 @@
+"""`aoe quantize`, from a float model and samples to a QDQ model and what it costs."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import onnx
+
+from aoe.bank import Prices
+from aoe.compiled import TensorInfo
+from aoe.errors import InputError, blaming_option
+from aoe.fitting import interface_of
+from aoe.gears import Gear, gears_of
+from aoe.importer import ModelFile
+from aoe.importer.inputs import fixed_types, input_name, model_inputs
+from aoe.importer.tensors import static_shape
+from aoe.kernels.formats import Array, Shape
+from aoe.kernels.graph import DTYPES
+from aoe.kernels.target import Timing
+from aoe.knowledge_bank.empty import EmptyBank
+from aoe.options import TuningOption, target_of
+from aoe.pipeline import variants_of
+from aoe.pricing import price_plan
+from aoe.quantizing.accuracy import Judge
+from aoe.quantizing.float_model import Layer, layers_of, simplified
+from aoe.quantizing.labels import read_labels
+from aoe.quantizing.qdq import QdqWriter
+from aoe.quantizing.ranges import Range, calibrate
+from aoe.quantizing.running import results
+from aoe.quantizing.samples import Feed, Samples, find_samples
+from aoe.quantizing.search import Kept, cheapest_to_keep
+from aoe.quantizing.settings import Metric, Preprocessing, QuantSettings
+from aoe.recipe import Recipe
+from aoe.side_files.fusion_switches import Switches
+
+_LARGEST_OPEN_BATCH = 8
+"""Calibration holds every layer's input for a whole batch."""
+
+logger = logging.getLogger("aoe")
+
+
+@dataclass(frozen=True, slots=True)
+class Accuracy:
+    metric: Metric
+    data: str
+    samples: int
+    held_out: bool
+    """Whether the samples are other than calibration's."""
+    floor: float | None
+    float_model: float
+    all_int8: float
+    result: float
+
+
+@dataclass(frozen=True, slots=True)
+class LayerReport:
+    name: str
+    type: str
+    precision: str
+    noise: float | None
+    """With only this layer in int8. Like `cost_us`, it is measured only for a search."""
+    cost_us: float | None
+    """What the model loses with only this layer in float16."""
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    target: str
+    timing: Timing
+    calibrated: bool
+    method: str
+    calibration_samples: int
+    accuracy: Accuracy
+    float16_us: float
+    all_int8_us: float
+    result_us: float
+    layers: list[LayerReport]
+
+
+def quantize(
+    file: ModelFile,
+    options: TuningOption,
+    settings: QuantSettings,
+    preprocessing: Callable[[str], Preprocessing],
+    switches: Switches,
+    on_step: Callable[[str], None] = lambda step: None,
+) -> tuple[onnx.ModelProto, Report]:
+    """`options` give the chip and the shapes. `preprocessing` takes an input's name."""
+    metric, floor, target = _metric_of(settings), settings.min_accuracy, target_of(options)
+    shapes = _shapes_of(file, options)
+    calibration, evaluation, labels = _read_data(_feed_of(file, shapes, preprocessing), settings)
+    float_model = simplified(file, switches)
+    if not (layers := list(layers_of(float_model))):
+        raise InputError(
+            f"{file.name} has no Conv, ConvTranspose, Gemm or MatMul with a float32 weight, so "
+            "there is nothing to quantise. Compile it as it is, or export it in float32."
+        )
+
+    on_step(f"Calibrating on {len(calibration)} samples")
+    writer = QdqWriter(float_model, _ranges_of(float_model, layers, calibration, settings))
+    on_step(f"Running the float model on {len(evaluation)} samples")
+    judge = Judge(float_model, evaluation, metric, labels)
+    if floor is not None and floor > judge.float_accuracy:
+        raise InputError(
+            f"min_accuracy {floor:g} cannot be reached: the float model itself scores "
+            f"{judge.float_accuracy:g} on the {len(evaluation)} samples of {evaluation.path}. "
+            "Nothing was written. Lower it, or check the labels and the preprocessing."
+        )
+    prices = Prices(EmptyBank(), target)
+
+    def model_keeping(kept: Kept) -> onnx.ModelProto:
+        return writer.model_with([each for index, each in enumerate(layers) if index not in kept])
+
+    @cache
+    def accuracy(kept: Kept) -> float:
+        on_step(f"Measuring accuracy with {len(kept)} of {len(layers)} layers in float16")
+        return judge.accuracy(model_keeping(kept))
+
+    @cache
+    def time_us(kept: Kept) -> float:
+        return _untuned_us(ModelFile(model_keeping(kept), file.name, None), shapes, prices)
+
+    none, kept, noises, costs = Kept(), Kept(), list[float](), list[float]()
+    all_int8_us, float16_us = time_us(none), time_us(frozenset(range(len(layers))))
+    if floor is not None and accuracy(none) < floor:
+        for index, layer in enumerate(layers):
+            on_step(f"Measuring layer {index + 1} of {len(layers)}")
+            noises.append(judge.noise(writer.model_with([layer])))
+            costs.append(time_us(frozenset({index})) - all_int8_us)
+        kept = cheapest_to_keep(noises, costs, lambda trial: accuracy(trial) >= floor)
+
+    scores = judge.float_accuracy, accuracy(none), accuracy(kept)
+    is_held_out = not {*calibration.items} & {*evaluation.items}
+    return model_keeping(kept), Report(
+        target=target.name,
+        timing=target.timing,
+        calibrated=target.calibrated,
+        method=settings.method,
+        calibration_samples=len(calibration),
+        accuracy=Accuracy(
+            metric, str(evaluation.path), len(evaluation), is_held_out, floor, *scores
+        ),
+        float16_us=float16_us,
+        all_int8_us=all_int8_us,
+        result_us=time_us(kept),
+        layers=[
+            LayerReport(
+                layer.name,
+                layer.type,
+                "float16" if index in kept else "int8",
+                noises[index] if noises else None,
+                costs[index] if costs else None,
+            )
+            for index, layer in enumerate(layers)
+        ],
+    )
+
+
+def _metric_of(settings: QuantSettings) -> Metric:
+    metric = settings.metric or ("top1" if settings.labels else "cosine")
+    if metric == "top1" and not settings.labels:
+        raise InputError("The metric top1 needs labels. Give them, or use agreement or cosine.")
+    if metric != "top1" and settings.labels:
+        logger.warning("The metric %s compares with the float model, and uses no labels.", metric)
+    if "percentile" in settings.model_fields_set and settings.method != "percentile":
+        logger.warning("The method %s uses no percentile.", settings.method)
+    return metric
+
+
+def _shapes_of(file: ModelFile, options: TuningOption) -> dict[str, Shape]:
+    """Those at which the model is timed. A batch that is left open is 1."""
+    inputs, shapes = model_inputs(file.proto.graph), dict(file.usual_shapes)
+    for each in inputs:
+        if not each.is_tensor or each.dtype not in DTYPES:
+            raise InputError(f"Input '{each.name}' is a {each.dtype}, so no sample can fill it.")
+        first, *rest = each.dimensions or [0]
+        if isinstance(first, str) and not any(isinstance(size, str) for size in rest):
+            shapes.setdefault(each.name, (1, *map(int, rest)))
+    names = [each.name for each in inputs]
+    shapes |= {input_name(name, names): s for name, s in gears_of(options)[0].shapes.items()}
+    with blaming_option("input_shape"):
+        return {
+            name: static_shape(type_) or () for name, type_ in fixed_types(inputs, shapes).items()
+        }
+
+
+def _feed_of(
+    file: ModelFile, shapes: Mapping[str, Shape], preprocessing: Callable[[str], Preprocessing]
+) -> Feed:
+    inputs = model_inputs(file.proto.graph)
+    infos = {each.name: TensorInfo(shapes[each.name], each.dtype) for each in inputs}
+    feed = Feed(infos, {name: preprocessing(name) for name in infos})
+    is_open = all(isinstance((each.dimensions or ["?"])[0], str) for each in inputs)
+    if is_open and (feed.batch or 0) > _LARGEST_OPEN_BATCH:
+        infos = {n: i._replace(shape=(_LARGEST_OPEN_BATCH, *i.shape[1:])) for n, i in infos.items()}
+    return Feed(infos, feed.preprocessing)
+
+
+def _read_data(feed: Feed, settings: QuantSettings) -> tuple[Samples, Samples, Array | None]:
+    """The samples for calibration, those for accuracy, and the latter's labels."""
+    if settings.calib_data is None:
+        raise InputError(
+            "There is no calibration data. Give calib_data, a folder of .npy files or images."
+        )
+    found = find_samples("calib_data", settings.calib_data, feed, settings.labels)
+    if "calib_num" in settings.model_fields_set and settings.calib_num > len(found):
+        logger.warning("%s has only %d sample(s), fewer than calib_num.", found.path, len(found))
+    calibration = found.spread(settings.calib_num)
+    if settings.eval_data:
+        found = find_samples("eval_data", settings.eval_data, feed, settings.labels)
+    if settings.labels and settings.metric in (None, "top1"):
+        return calibration, found, read_labels(settings.labels, found)
+    return calibration, found if settings.eval_data else calibration, None
+
+
+def _ranges_of(
+    model: onnx.ModelProto, layers: Sequence[Layer], samples: Samples, settings: QuantSettings
+) -> dict[str, Range]:
+    if not any(values.any() for batch in samples.batches() for values in batch.inputs.values()):
+        raise InputError(f"The samples in {samples.path} are all zero. Give real inputs.")
+    names = list(dict.fromkeys(layer.input for layer in layers))
+
+    def run() -> Iterator[dict[str, Array]]:
+        for _, values in results(model, names, samples):
+            yield dict(zip(names, values, strict=True))
+
+    return calibrate(run, settings.method, settings.percentile)
+
+
+def _untuned_us(file: ModelFile, shapes: Mapping[str, Shape], prices: Prices) -> float:
+    recipe, target = Recipe(), prices.target
+    interface = interface_of(file, recipe, Gear(None, shapes))
+    plan = variants_of(file, recipe, interface, target).plain.plan
+    choices = prices.choices(kernel.workload for kernel in plan.kernels)
+    return price_plan(plan, target, {key: each.cost_us for key, each in choices.items()}).total_us
