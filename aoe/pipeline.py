@@ -18,6 +18,7 @@ from aoe.kernels.target import Target
 from aoe.passes.affine import fold_affine_maps
 from aoe.passes.dtypes import Dtypes
 from aoe.passes.fusion import fuse
+from aoe.passes.int8 import compute_on_integers
 from aoe.passes.layout import Layouts
 from aoe.passes.precision import Level, approximate, levels_of
 from aoe.passes.simplify import merge_moves, merge_repeats
@@ -62,6 +63,7 @@ def fuse_graph(
     graph: Graph, target: Target, recipe: Recipe | None = None, dumps: Dumps | None = None
 ) -> Layouts:
     recipe, dumps = recipe or Recipe(), dumps or Dumps.off()
+    graph = compute_on_integers(graph)
     for run_pass, switch_names in _PASSES:
         if recipe.switches.allows_rule(*switch_names):
             graph = run_pass(graph)

@@ -15,10 +15,11 @@ from aoe.compiled_file import Build
 from aoe.feeding import gear_and_inputs
 from aoe.kernels.errors import KernelError
 from aoe.kernels.formats import slices_of
-from aoe.kernels.plan import HostStep, Part, Plan, PlanStep
+from aoe.kernels.plan import HostStep, Kernel, Part, Plan, PlanStep
+from aoe.kernels.quantized import BYTES, rescales
 from aoe.options import TuningOption, merged
 from aoe.runtime import Runner
-from aoe.verify_compare import Agreement, compare, rank
+from aoe.verify_compare import Agreement, compare, compare_steps, rank
 from aoe.verify_inputs import seeded_run
 
 if TYPE_CHECKING:
@@ -180,6 +181,7 @@ def _compare_layers(
     build: Build, runner: Runner, inputs: Mapping[str, Any], expected: Mapping[str, Any]
 ) -> list[Layer]:
     plan, gear, layers = build.plan, build.interface.gear, []
+    quantizes = any(rescales(s.primitive) for k in plan.kernels for s in k.workload.steps)
 
     def observe(step: PlanStep, number: int, stored: Any) -> Any:
         tensor = plan.tensors[number]
@@ -190,7 +192,12 @@ def _compare_layers(
             wanted = expected[tensor.name]
             if tensor.strip is not None:
                 wanted = wanted[slices_of(tensor.strip.box(wanted.shape))]
-            layers.append(Layer(step.name, step.type, tensor.name, compare(values, wanted), gear))
+            is_quantized = quantizes and isinstance(step, Kernel) and tensor.type.dtype in BYTES
+            agreement = (compare_steps if is_quantized else compare)(values, wanted)
+            layers.append(Layer(step.name, step.type, tensor.name, agreement, gear))
+            if is_quantized and agreement.steps:
+                # One step's difference grows into many, so each layer starts from the reference's.
+                tensor.type.layout.pack(wanted, stored)
         return stored
 
     for name, values in runner.run(inputs, observe).items():

@@ -1,6 +1,6 @@
 """Whether a tensor computed in float16 agrees with its reference."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,8 @@ class Agreement:
     scale_error: float | None = None
     """The relative error in spread or in mean, to both of which a cosine is blind."""
     fault: str | None = None
+    steps: int | None = None
+    """Of a quantised tensor: the largest difference."""
 
 
 def compare(actual: Any, expected: Any) -> Agreement:
@@ -39,9 +41,19 @@ def compare(actual: Any, expected: Any) -> Agreement:
     return _compare_numbers(actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel())
 
 
-def rank(agreement: Agreement) -> tuple[bool, float]:
+def compare_steps(actual: Array, expected: Array) -> Agreement:
+    """For quantised tensors, in which the least error can turn a rounding the other way."""
+    if actual.shape != expected.shape:
+        return compare(actual, expected)
+    steps = np.abs(actual.astype(np.int64) - expected)
+    agreement = compare(np.where(steps <= 1, expected, actual), expected)
+    return replace(agreement, steps=int(steps.max(initial=0)))
+
+
+def rank(agreement: Agreement) -> tuple[bool, float, int]:
     """Orders agreements, the worst first."""
-    return agreement.fault is None, 1.0 if agreement.cosine is None else agreement.cosine
+    cosine = 1.0 if agreement.cosine is None else agreement.cosine
+    return agreement.fault is None, cosine, -(agreement.steps or 0)
 
 
 def _compare_numbers(actual: Array, expected: Array) -> Agreement:

@@ -11,6 +11,7 @@ from aoe.compiled_file import Build
 from aoe.errors import InputError
 from aoe.importer import ModelFile
 from aoe.kernels.plan import Plan
+from aoe.verify_integers import avoid_saturation
 
 _IR_VERSIONS = (4, 10)
 """Older files must list weights as inputs; newer ones may be ahead of ONNX Runtime."""
@@ -27,6 +28,7 @@ class Reference:
         self._require_same_interface(proto.graph, build)
         _forget_shapes(proto.graph)
         _expose(proto.graph, build.plan)
+        avoid_saturation(proto.graph)
 
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -7,7 +7,7 @@ import onnx
 import aoe.importer.operators  # noqa: F401  (fills the registry)
 from aoe.importer.registry import LOWERINGS
 
-NEVER_LOWERED = {"Bernoulli", "DynamicQuantizeLinear", "SequenceMap"}
+NEVER_LOWERED = {"Bernoulli", "SequenceMap"}
 """Their functions always hold a host operator."""
 
 

@@ -130,6 +130,11 @@ class Graph:
                 readers[value].append(node)
         return readers
 
+    def shared_values(self) -> set[Value]:
+        """The outputs, and the values that are read more than once."""
+        shared = {value for value, nodes in self.readers().items() if len(nodes) > 1}
+        return shared.union(self.outputs.values())
+
     def rewritten(self, rule: Callable[[Graph, Node], Value | None]) -> Graph:
         """A copy in which `rule` may replace each node by adding others; dead nodes are dropped.
 

@@ -18,7 +18,7 @@ import numpy as np
 from aoe.kernels import elementwise
 from aoe.kernels.counting import ceil_div, round_up
 from aoe.kernels.errors import ShapeError
-from aoe.kernels.formats import Array, Box, Shape, extents_of, slices_of
+from aoe.kernels.formats import Array, Box, Shape, extents_of, slices_of, whole
 
 
 class Primitive(ABC):
@@ -127,12 +127,21 @@ def accumulator_dtype(dtype: str) -> str:
     return "float32" if dtype == "float16" else dtype
 
 
+def _factors(arrays: Sequence[Array], dtype: str) -> list[Array]:
+    """Sums of products of bytes are exact in float64, which numpy multiplies far faster."""
+    is_of_bytes = all(array.itemsize == 1 for array in arrays)
+    return [
+        array.astype("float64" if is_of_bytes else accumulator_dtype(dtype)) for array in arrays
+    ]
+
+
 @dataclass(frozen=True, slots=True)
 class Conv(Primitive):
     """Input [N, C, *space] and weights [O, I, *window] give [N, O, *space].
 
     Output channel `o` reads the I input channels of group `o // group_outputs`. The last group may
     be short. `packed` says how many true groups each group holds as a block-diagonal weight.
+    The input is padded with zeros, or with a third operand of one element.
     """
 
     slides: tuple[Slide, ...]
@@ -140,7 +149,9 @@ class Conv(Primitive):
     packed: int = 1
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        x, w = shapes
+        x, w, *padding = shapes
+        if [prod(shape) for shape in padding] not in ([], [1]):
+            raise ShapeError("a convolution is padded with one value")
         if not len(x) == len(w) == len(self.slides) + 2:
             raise ShapeError(f"input {list(x)} and weights {list(w)} differ in rank")
         groups = ceil_div(w[0], self.group_outputs)
@@ -151,9 +162,10 @@ class Conv(Primitive):
         return (x[0], w[0], *(s.positions(n) for s, n in zip(self.slides, x[2:], strict=True)))
 
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
-        x, w = (array.astype(accumulator_dtype(dtype)) for array in arrays)
+        x, w, *padding = _factors(arrays, dtype)
+        fill = padding[0].item() if padding else 0
         batch, outputs, *space = self.result_shape([x.shape, w.shape])
-        columns = np.stack(list(_taps(x, (Slide(), Slide(), *self.slides), 0)), axis=2)
+        columns = np.stack(list(_taps(x, (Slide(), Slide(), *self.slides), fill)), axis=2)
         parts = []
         for group, first in enumerate(range(0, outputs, self.group_outputs)):
             inputs = columns[:, group * w.shape[1] : (group + 1) * w.shape[1]]
@@ -169,21 +181,21 @@ class Conv(Primitive):
         return _replace_at(box, 1, (start - start % self.group_outputs, stop))
 
     def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:
-        x, w = shapes
+        x, w, *padding = shapes
         slides, spans = _restrict_slides(self.slides, box[2:], x[2:])
         first, last = box[1][0] // self.group_outputs, ceil_div(box[1][1], self.group_outputs)
         channels = (first * w[1], min(last * w[1], x[1]))
         width = self.group_outputs if self.group_outputs < w[0] else box[1][1] - box[1][0]
         boxes = [(box[0], channels, *spans), (box[1], *((0, size) for size in w[1:]))]
-        return Conv(slides, width, self.packed), boxes
+        return Conv(slides, width, self.packed), [*boxes, *map(whole, padding)]
 
     def multiply_adds(self, shapes: Sequence[Shape]) -> int:
         return prod(self.result_shape(shapes)) * prod(shapes[1][1:]) // self.packed
 
     def elements_needed(self, operand: int, shapes: Sequence[Shape]) -> int:
-        x, w = shapes
-        if operand == 1:
-            return prod(w) // self.packed
+        x, w, *_ = shapes
+        if operand:
+            return prod(w) // self.packed if operand == 1 else 1
         return x[0] * x[1] * prod(s.touched(n) for s, n in zip(self.slides, x[2:], strict=True))
 
 
@@ -209,7 +221,7 @@ class MatMul(Primitive):
         return (*batch, a[-1 if self.transpose_a else -2], b[-2 if self.transpose_b else -1])
 
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
-        a, b = (array.astype(accumulator_dtype(dtype)) for array in arrays)
+        a, b = _factors(arrays, dtype)
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         b = b.swapaxes(-1, -2) if self.transpose_b else b
         return np.asarray(a @ b, dtype)

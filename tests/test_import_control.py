@@ -143,5 +143,6 @@ class TestStandardFunctions:
 
     def test_a_body_that_needs_the_host_is_not_expanded(self):
         b = ModelBuilder()
-        model = b.model(*b.node("DynamicQuantizeLinear", b.input("x", [6]), outputs=3))
-        assert len(assert_matches(model, ["DynamicQuantizeLinear"]).nodes) == 1
+        model = b.model(b.node("Bernoulli", b.input("x", [6])))
+        [node] = import_model(model, {}).nodes
+        assert "RandomUniformLike inside it needs the host" in node.operation.reason

@@ -31,6 +31,7 @@ from aoe.job.workers import Failure
 from aoe.kernels.errors import KernelError
 from aoe.kernels.graph import Origin
 from aoe.kernels.plan import Kernel
+from aoe.kernels.quantized import weighted_multiply_adds
 from aoe.kernels.target import Schedule
 from aoe.kernels.workload import Workload, digest
 from aoe.knowledge_bank.record import Record
@@ -212,7 +213,7 @@ class Tasks:
             if is_priced:
                 return self.prices.known[workload.key].cost_us
             moved = sum(tensor.layout.nbytes for tensor in (*workload.inputs, workload.output))
-            return self.prices.target.bound(workload.multiply_adds, moved)
+            return self.prices.target.bound(weighted_multiply_adds(workload), moved)
 
         return sorted(uses, key=lambda workload: uses[workload] * each_us(workload), reverse=True)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping
 
+from aoe.kernels.formats import is_float
 from aoe.kernels.graph import Graph, Node, Value
 from aoe.kernels.language import Expr
 from aoe.kernels.primitives import Conv, Map, MatMul
@@ -16,13 +17,17 @@ def fold_affine_maps(graph: Graph) -> Graph:
     chains: dict[Value, tuple[Node, list[Node]]] = {}
 
     def fold(rewritten: Graph, node: Node) -> Value | None:
-        if isinstance(node.operation, Conv | MatMul) and node.inputs[1].is_constant:
+        if isinstance(node.operation, Conv | MatMul) and _has_float_weights(node):
             maps = _affine_chain(node, readers, outputs)
             if [step.operation for step in maps] not in ([], [Map("add")]):
                 chains[maps[-1].output] = node, maps
         return _folded(rewritten, *chains[node.output]) if node.output in chains else None
 
     return graph.rewritten(fold)
+
+
+def _has_float_weights(product: Node) -> bool:
+    return product.inputs[1].is_constant and is_float(product.inputs[1].dtype)
 
 
 def _affine_chain(

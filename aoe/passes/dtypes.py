@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from aoe.kernels.formats import is_float
 from aoe.kernels.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.primitives import Conv, Map, MatMul, Reduce, Reshape, Window
+from aoe.kernels.quantized import rescales
 from aoe.passes.precision import Level, Origins
 
 
 class Dtypes:
     def __init__(self, graph: Graph, levels: Mapping[Origins, Level]) -> None:
         self._wide = {node for node in graph.nodes if levels.get(node.origins)}
+        self._wide |= _makers_of_scales(graph)
         self._given = set(graph.inputs.values())
         """Values that come in the model's own type, whatever reads them."""
         self._stored_wide: set[Value] = set()
@@ -34,7 +36,8 @@ class Dtypes:
         if _uses_cube(reader):
             return _as("float16", value)
         is_free = value.is_constant or value in self._given
-        return value.dtype if is_free and self._is_wide(kernel) else self.stored(value)
+        is_wide = self._is_wide(kernel) or any(rescales(node.operation) for node in kernel)
+        return value.dtype if is_free and is_wide else self.stored(value)
 
     def register(self, value: Value, kernel: Sequence[Node]) -> str:
         is_double = value.dtype == "float64" and self._is_wide(kernel)
@@ -42,7 +45,8 @@ class Dtypes:
 
     def steps(self, kernel: Sequence[Node]) -> list[str]:
         """The type that each node of one kernel computes in."""
-        summing = _summing_steps(kernel)
+        rescaling = (count for count, node in enumerate(kernel, 1) if rescales(node.operation))
+        summing = max([_summing_steps(kernel), *rescaling])
         return [self._step(node, position < summing) for position, node in enumerate(kernel)]
 
     def _step(self, node: Node, is_summing: bool) -> str:
@@ -57,6 +61,19 @@ class Dtypes:
 
 def _uses_cube(node: Node) -> bool:
     return isinstance(node.operation, Conv | MatMul)
+
+
+def _makers_of_scales(graph: Graph) -> set[Node]:
+    """The nodes that work out scales as the model runs. Many of those are too small for float16."""
+    scales: set[Value] = set()
+    makers = set()
+    for node in reversed(graph.nodes):
+        if not scales.isdisjoint(node.outputs):
+            makers.add(node)
+            scales.update(node.inputs if isinstance(node.operation, Map | Reshape) else ())
+        if rescales(node.operation):
+            scales.update(v for v in node.inputs[1:] if is_float(v.dtype) and not v.is_constant)
+    return makers
 
 
 def _summing_steps(nodes: Sequence[Node]) -> int:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from aoe.kernels.graph import Graph, HostProgram, Node, Origin, Value
 from aoe.kernels.primitives import Conv, Map, MatMul, Primitive, Reduce, Reshape
+from aoe.kernels.quantized import DEQUANTIZE, is_integer_product
 from aoe.kernels.target import Target
 from aoe.kernels.workload import Step, TensorType, Workload
 from aoe.passes.dtypes import Dtypes
@@ -51,7 +52,8 @@ def fuse(graph: Graph, target: Target, dtypes: Dtypes, switches: Switches) -> li
     """Kernels in running order, among the nodes that are none: reshapes and host operators."""
     growth = _Growth(graph)
     by_last_node: dict[Node, Group | Node] = {}
-    for node in graph.nodes:
+    # Integer sums are the widest tensors, so their kernels have first call on the steps after them.
+    for node in sorted(graph.nodes, key=lambda node: not is_integer_product(node)):
         if isinstance(node.operation, HostProgram | Reshape):
             by_last_node[node] = node
         elif node in growth.free:
@@ -62,6 +64,8 @@ def fuse(graph: Graph, target: Target, dtypes: Dtypes, switches: Switches) -> li
             for nodes in growth.from_head(node):
                 # With its fusion off, a kernel still takes in the other steps of its own node.
                 if not may_join_others and any(each.origins != node.origins for each in nodes):
+                    break
+                if growth.ends_by_dequantizing_output(nodes):
                     break
                 if not target.fuses((larger := _group_of(nodes, dtypes)).workload):
                     break
@@ -83,6 +87,12 @@ class _Growth:
         self._readers = graph.readers()
         self._outputs = set(graph.outputs.values())
         self._position = {node: position for position, node in enumerate(graph.nodes)}
+
+    def ends_by_dequantizing_output(self, nodes: Sequence[Node]) -> bool:
+        """After the cube, that is left to the kernel that would lay the output out in rows."""
+        last = nodes[-1]
+        is_output = last.operation == DEQUANTIZE and last.output in self._outputs
+        return is_output and isinstance(nodes[0].operation, Conv | MatMul)
 
     def from_head(self, head: Node) -> Iterator[Sequence[Node]]:
         """Ever larger runs of free nodes that start at `head` and have one result."""
@@ -107,7 +117,9 @@ def _group_of(nodes: Sequence[Node], dtypes: Dtypes) -> Group:
     for node in nodes:
         keys.append([])
         for position, value in enumerate(node.inputs):
-            is_scalar = isinstance(node.operation, Map) and value.is_constant and value.size == 1
+            is_padding = isinstance(node.operation, Conv) and position == 2
+            may_be_scalar = is_padding or isinstance(node.operation, Map)
+            is_scalar = may_be_scalar and value.is_constant and value.size == 1
             # Only element-wise readers share an input: a head reads its operands in its own way.
             is_shared = isinstance(node.operation, Map | Reduce) and not is_scalar
             key = value if is_shared or value in results else (node, position)

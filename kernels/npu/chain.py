@@ -14,6 +14,7 @@ from aoe.kernels.elementwise import FUNCTIONS
 from aoe.kernels.formats import BLOCK_BYTES, Format, Layout, Shape, layout_of
 from aoe.kernels.npu.access import Extents
 from aoe.kernels.primitives import Map, Reduce, Slice, Transpose, Window
+from aoe.kernels.quantized import rescales
 from aoe.kernels.workload import Step, TensorType, Workload
 
 _Axes: TypeAlias = tuple[int, ...]
@@ -30,14 +31,15 @@ _LANES = BLOCK_BYTES // 2
 class Chain:
     """Work is counted in bytes that pass through the vector unit."""
 
-    def __init__(self, workload: Workload, values: Sequence[int]) -> None:
+    def __init__(self, workload: Workload, values: Sequence[int], free_steps: int = 0) -> None:
+        """`free_steps` are the leading ones that are done as the operands come, at no cost."""
         self.workload = workload
         self.values = tuple(values)
         """For each input, the value of the whole kernel that it stands for."""
         self.instructions = 0
         self._work: Counter[_Axes] = Counter()
         self._lane_axis = self._innermost(self._widest_value())
-        self._count_steps()
+        self._count_steps(free_steps)
         self._count_shuffles()
         if not self.instructions:
             self._add_passes(workload.output.shape, workload.output.layout.itemsize)
@@ -51,6 +53,7 @@ class Chain:
         output: TensorType,
         given: Collection[int] = (),
         given_format: Format = "ND",
+        free_steps: int = 0,
     ) -> Chain:
         """The steps that make the value `result` from the inputs and the `given` values."""
         first_step = len(workload.inputs)
@@ -71,9 +74,8 @@ class Chain:
             replace(step, arguments=tuple(number[v] for v in step.arguments))
             for step in (workload.steps[v - first_step] for v in inner)
         )
-        return cls(
-            Workload(inputs, steps or (Step(Map("cast"), (0,), output.dtype),), output), leaves
-        )
+        steps = steps or (Step(Map("cast"), (0,), output.dtype),)
+        return cls(Workload(inputs, steps, output), leaves, free_steps)
 
     def work_bytes(self, extents: Extents) -> Count:
         return sum(each * self._elements(axes, extents) for axes, each in self._work.items())
@@ -109,15 +111,18 @@ class Chain:
         self._work[_long_axes(shape)] += bytes_each * passes
         self.instructions += passes
 
-    def _count_steps(self) -> None:
+    def _count_steps(self, skipped: int) -> None:
         workload = self.workload
         converted = set()
-        for value, step in enumerate(workload.steps, len(workload.inputs)):
+        for value, step in enumerate(workload.steps[skipped:], len(workload.inputs) + skipped):
             shape = workload.shapes[value]
-            width = max(_width(workload.dtypes[v]) for v in (value, *self._tensors(step)))
+            working = "float32" if rescales(step.primitive) else step.dtype
+            width = max(map(_width, [working, *(workload.dtypes[v] for v in self._tensors(step))]))
             self._count_step(step, shape, width)
+            if working != step.dtype:
+                self._add_passes(shape, width)
             for argument in self._tensors(step):
-                pair = (workload.dtypes[argument], step.dtype)
+                pair = (workload.dtypes[argument], working)
                 if pair[0] != pair[1] and "bool" not in pair and (argument, pair) not in converted:
                     converted.add((argument, pair))
                     self._add_passes(min(workload.shapes[argument], shape, key=product), width)

@@ -152,18 +152,20 @@ class _Core:
         return table[tuple(picked if a == axis else slice(*span) for a, span in enumerate(box))]
 
     def _unfold(self, unfold: Unfold) -> None:
-        rows = unfold.rows // FRACTAL_ROWS
-        depth = unfold.extents[unfold.matrix.depth_axis] // FRACTAL_ROWS
+        matrix, layout = unfold.matrix, unfold.matrix.access.layout
+        rows, depth = unfold.rows // FRACTAL_ROWS, unfold.extents[matrix.depth_axis] // matrix.lanes
         is_left = unfold.target.memory == "L0A"
-        shape = (*((rows, depth) if is_left else (depth, rows)), FRACTAL_ROWS, FRACTAL_ROWS)
+        shape = (*((rows, depth) if is_left else (depth, rows)), FRACTAL_ROWS, matrix.lanes)
         tile = self._memories.contents(unfold.source)
-        room = self._memories.array(unfold.target, shape, "float16", 2)
+        room = self._memories.array(unfold.target, shape, layout.dtype, layout.itemsize)
         out = room if is_left else room.swapaxes(0, 1)
-        fractals.unfold(unfold.matrix, tile, self._position, unfold.extents, out)
+        padding = 0 if matrix.padding is None else self._tensors[matrix.padding].item()
+        fractals.unfold(matrix, tile, self._position, unfold.extents, out, padding)
 
     def _begin(self, begin: Begin) -> None:
         blocks = -(-begin.extents[begin.column_axis] // FRACTAL_ROWS)
-        sums = self._memories.array(begin.target, (blocks, begin.rows, FRACTAL_ROWS), "float32", 4)
+        shape, dtype = (blocks, begin.rows, FRACTAL_ROWS), begin.result.layout.dtype
+        sums = self._memories.array(begin.target, shape, dtype, 4)
         sums[...] = 0
         box = self._box(begin.result, begin.extents)
         self._memories.hold(begin.target, Accumulator(sums, box, begin.column_axis, begin.images))

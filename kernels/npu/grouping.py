@@ -1,7 +1,7 @@
-"""Grouped convolutions for a cube that takes channels 16 at a time.
+"""Grouped convolutions for a cube that takes channels 16 at a time, or 32 if they are bytes.
 
 Narrow groups are packed side by side into one block-diagonal weight, until its inputs and its
-outputs both fill whole fractals. A depthwise convolution so becomes groups of 16 channels.
+outputs both fill whole fractals. A depthwise convolution so becomes groups of that many channels.
 """
 
 from __future__ import annotations
@@ -10,9 +10,10 @@ from math import lcm
 
 import numpy as np
 
-from aoe.kernels.formats import FRACTAL_ROWS
+from aoe.kernels.formats import BLOCK_BYTES, FRACTAL_ROWS
 from aoe.kernels.graph import Graph, Node, Value, constant
 from aoe.kernels.primitives import Concat, Conv, Map, Reshape
+from aoe.kernels.quantized import BYTES
 
 
 def pack_groups(graph: Graph) -> Graph:
@@ -23,9 +24,10 @@ def _packed(graph: Graph, node: Node) -> Value | None:
     conv = node.operation
     if not isinstance(conv, Conv):
         return None
-    x, weights = node.inputs
+    x, weights, *padding = node.inputs
     outputs, inputs, *window = weights.shape
-    enough = (lcm(size, FRACTAL_ROWS) // size for size in (inputs, conv.group_outputs))
+    lanes = BLOCK_BYTES if x.dtype in BYTES else FRACTAL_ROWS
+    enough = (lcm(size, lanes) // size for size in (inputs, conv.group_outputs))
     count = min(outputs // conv.group_outputs, lcm(*enough))
     if count <= 1:
         return None
@@ -37,4 +39,4 @@ def _packed(graph: Graph, node: Node) -> Value | None:
     zero = graph.add(Reshape((1,) * weights.rank), [constant(0, weights.dtype)], weights.dtype)
     diagonal = graph.add(Map("where"), [mask, repeated, zero], weights.dtype)
     packed = Conv(conv.slides, conv.group_outputs * count, count)
-    return graph.add(packed, [x, diagonal], node.output.dtype)
+    return graph.add(packed, [x, diagonal, *padding], node.output.dtype)

@@ -12,6 +12,7 @@ from math import log
 from aoe.kernels.graph import Graph, Node, Value
 from aoe.kernels.language import Expr
 from aoe.kernels.primitives import Conv, MatMul
+from aoe.kernels.quantized import BYTES
 
 _TOP_EXPONENT = 13
 
@@ -22,7 +23,9 @@ def split_products(graph: Graph, is_exact: Callable[[Node], bool]) -> Graph:
 
 def _split_product(graph: Graph, node: Node) -> Value | None:
     product = node.operation
-    if not isinstance(product, Conv | MatMul) or {v.dtype for v in node.inputs} == {"float16"}:
+    if not isinstance(product, Conv | MatMul):
+        return None
+    if {value.dtype for value in node.inputs} <= {"float16", *BYTES}:
         return None
     a, b = (Expr(graph, value).cast("float32") for value in node.inputs)
     if isinstance(product, Conv):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from math import prod
+from math import ceil, log2, prod, sqrt
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -15,8 +15,9 @@ from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.executor import execute
 from aoe.kernels.npu.hazards import check_program
 from aoe.kernels.npu.program import Program
-from aoe.kernels.primitives import Gather, Map
-from aoe.kernels.workload import Workload
+from aoe.kernels.primitives import Gather, Map, Reduce
+from aoe.kernels.quantized import BYTES, QUANTIZE, is_quantized, multiplies_bytes, rescales
+from aoe.kernels.workload import Step, Workload
 
 _SMALL_ELEMENTS = 1 << 15
 _SMALL_MULTIPLY_ADDS = 1 << 23
@@ -37,7 +38,7 @@ def prove(program: Program, workload: Workload, chip: Chip) -> None:
         output, written = execute(program, chip, stored, point)
         box = whole(shape) if point is None else _computed_around(point, written)
         expected = workload.evaluate_box(box, lambda operand, part: inputs[operand].read(part))
-        _compare(Tensor(workload.output.layout, output).read(box), expected, box)
+        _compare(Tensor(workload.output.layout, output).read(box), expected, box, _steps(workload))
         checked.append(box)
 
 
@@ -56,13 +57,19 @@ def _computed_around(point: Shape, written: Sequence[Box]) -> Box:
     )
 
 
-def _compare(actual: Array, expected: Array, box: Box) -> None:
+def _steps(workload: Workload) -> int:
+    """By how much an integer may be off: a sum in another order can round the other way."""
+    has_sum = any(isinstance(s.primitive, Reduce) and is_float(s.dtype) for s in workload.steps)
+    return int(has_sum and is_quantized(workload) and not is_float(workload.output.dtype))
+
+
+def _compare(actual: Array, expected: Array, box: Box, steps: int) -> None:
     if actual.tobytes() == expected.tobytes():
         return
     # Long sums round differently when they are added in another order.
     tolerance = 2e-3 if expected.dtype.kind == "f" else 0
     wide = actual.astype(np.float64), expected.astype(np.float64)
-    wrong = ~np.isclose(*wide, rtol=tolerance, atol=tolerance / 10, equal_nan=True)
+    wrong = ~np.isclose(*wide, rtol=tolerance, atol=steps + tolerance / 10, equal_nan=True)
     if wrong.any():
         raise ProgramError(
             f"{wrong.sum()} of {wrong.size} results in {box} differ from the reference"
@@ -73,19 +80,36 @@ def _made_up(workload: Workload, operand: int) -> Tensor:
     """Multiples of 1/16, whose products add up exactly in any order."""
     layout = workload.inputs[operand].layout
     reader = next(step for step in workload.steps if operand in step.arguments)
+    is_byte = layout.dtype in BYTES and is_quantized(workload)
+    lowest = -3 if is_byte and layout.dtype == "int8" else 0
+    factor = _factor(workload, reader, operand)
     if workload.inputs[operand].place == "register":
         # The bounds of a clip must leave room between them, or it would hide any fault.
         function = reader.primitive.function if isinstance(reader.primitive, Map) else ""
-        value = {"max": -6, "min": 6}.get(function, 0.75 if is_float(layout.dtype) else 3)
+        bounds = {"max": 1 + 9 * lowest, "min": 100} if is_byte else {"max": -6, "min": 6}
+        value = bounds.get(function, 0.75 * factor if is_float(layout.dtype) else 3)
         return Tensor(layout, np.array(value).astype(layout.dtype))
     pool = np.roll(_random_integers(), 1009 * operand)
     if isinstance(reader.primitive, Gather) and reader.arguments[1] == operand:
         pool = pool % workload.shapes[reader.arguments[0]][reader.primitive.axis]
     elif is_float(layout.dtype):
-        pool = (pool % 17 - 8) / 16
+        pool = (pool % 17 - 8) / 16 * factor
     else:
-        pool = pool % (2 if layout.dtype == "bool" else 7)
+        pool = pool % (2 if layout.dtype == "bool" else 7) + lowest
     return Tensor(layout, _spread(pool.astype(layout.dtype), layout.stored_shape))
+
+
+def _factor(workload: Workload, reader: Step, operand: int) -> float:
+    """A power of two for a scale, so that results neither saturate nor all round to zero."""
+    if not rescales(reader.primitive) or (position := reader.arguments.index(operand)) % 2 == 0:
+        return 1
+    if reader.primitive == QUANTIZE:
+        return 1 / 16
+    if not multiplies_bytes(workload) or workload.dtypes[reader.arguments[position - 1]] != "int32":
+        return 1
+    depth = workload.multiply_adds / prod(workload.output.shape)
+    is_signed = any(workload.dtypes[value] == "int8" for value in workload.head.arguments)
+    return 2.0 ** -ceil(log2((sqrt(depth) if is_signed else depth) / 8))
 
 
 def _spread(pool: Array, shape: Shape) -> Array:

@@ -6,7 +6,15 @@ from dataclasses import replace
 from itertools import accumulate, product
 from math import prod
 
-from aoe.kernels.formats import FEW_CHANNELS, FRACTAL_ROWS, Format, Shape, is_float, layout_of
+from aoe.kernels.formats import (
+    BLOCK_BYTES,
+    FEW_CHANNELS,
+    FRACTAL_ROWS,
+    Format,
+    Shape,
+    is_float,
+    layout_of,
+)
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.vector.problem import VectorProblem, domain_of
 from aoe.kernels.npu.vector.tiling import VectorTiling
@@ -23,6 +31,7 @@ from aoe.kernels.primitives import (
     Transpose,
     Window,
 )
+from aoe.kernels.quantized import BYTES, is_quantized
 from aoe.kernels.target import FormatChoice
 from aoe.kernels.workload import TensorType, Workload
 
@@ -50,8 +59,22 @@ def fuses(workload: Workload, chip: Chip) -> bool:
     if isinstance(head.primitive, Concat) and any(head.primitive.axis in r.axes for r in reduces):
         return False
     if uses_cube(workload):
-        return _blockable(workload.output)
+        return _blockable(workload.output, workload) and _groups_fill_blocks(workload)
     return _fits(workload, chip, ["ND"] * len(workload.inputs), "ND")
+
+
+def _groups_fill_blocks(workload: Workload) -> bool:
+    """A group of 16 float16 channels is only half a block of the bytes that it is quantised to."""
+    conv = workload.head.primitive
+    if not isinstance(conv, Conv) or conv.group_outputs >= workload.output.shape[1]:
+        return True
+    return conv.group_outputs % _widest_block(workload) == 0
+
+
+def _widest_block(workload: Workload) -> int:
+    tensors = (x for x in (*workload.inputs, workload.output) if x.place != "register")
+    has_bytes = any(tensor.dtype in BYTES for tensor in tensors) and is_quantized(workload)
+    return BLOCK_BYTES if has_bytes else FRACTAL_ROWS
 
 
 def format_choices(workload: Workload, chip: Chip, *, wide: bool) -> list[FormatChoice]:
@@ -62,18 +85,24 @@ def format_choices(workload: Workload, chip: Chip, *, wide: bool) -> list[Format
         return _matmul_choices(workload, chip)
     head, rank = workload.head.primitive, len(workload.output.shape)
     choices: list[FormatChoice] = [((("ND",),) * len(workload.inputs), "ND")]
-    if not all(map(_blockable, workload.inputs)):
+    if not all(_blockable(operand, workload) for operand in workload.inputs):
         return choices
     formats = [f for f, least in _LEAST_RANK.items() if rank >= least and (wide or f != "NHWC")]
     formats = [f for f in formats if _keeps_blocks(workload, f)]
     pairs = [(f, "ND" if isinstance(head, Transpose) else f) for f in formats]
-    mixed: list[Format] = ["ND", *formats] if wide else []
+    # A conversion on either side would round what is quantised, or move twice the bytes.
+    is_border = is_quantized(workload) and any(is_float(dtype) for dtype in workload.dtypes)
+    mixed: list[Format] = ["ND", *formats] if wide or is_border else []
     pairs += product(mixed, mixed)
     for source, result in dict.fromkeys(pairs):
-        inputs = tuple(_formats_beside(operand, source) for operand in workload.inputs)
+        inputs = tuple(_formats_beside(x, source, workload) for x in workload.inputs)
         if isinstance(head, Transpose):
-            inputs = ((source,), *(_formats_beside(x, result) for x in workload.inputs[1:]))
-        is_new = (inputs, result) not in choices and (result == "ND" or _blockable(workload.output))
+            inputs = (
+                (source,),
+                *(_formats_beside(x, result, workload) for x in workload.inputs[1:]),
+            )
+        is_allowed = result == "ND" or _blockable(workload.output, workload)
+        is_new = is_allowed and (inputs, result) not in choices
         if is_new and _fits(workload, chip, [offered[-1] for offered in inputs], result):
             choices.append((inputs, result))
     # Pooling in rows wastes most lanes of the vector unit, so it would rather have channels there.
@@ -81,7 +110,7 @@ def format_choices(workload: Workload, chip: Chip, *, wide: bool) -> list[Format
 
 
 def _conv_choices(workload: Workload, chip: Chip, *, wide: bool) -> list[FormatChoice]:
-    _, (_, channels, *window) = shapes = workload.argument_shapes(workload.head)
+    _, (_, channels, *window), *_ = shapes = workload.argument_shapes(workload.head)
     operands: list[tuple[Format, Format]] = [("NC1HWC0", "FRACTAL_Z")]
     outputs: list[Format] = ["NC1HWC0"]
     if wide and channels == shapes[0][1] <= FEW_CHANNELS and prod(window) > 1:
@@ -89,14 +118,18 @@ def _conv_choices(workload: Workload, chip: Chip, *, wide: bool) -> list[FormatC
     if wide and chip.cores.fixpipe:
         operands.append(("NHWC", "FRACTAL_Z"))
         outputs.append("NHWC")
-    return [_cube_choice(workload, [(x,), (w,)], out) for (x, w), out in product(operands, outputs)]
+    padding: list[tuple[Format, ...]] = [("ND",)] * (len(shapes) - 2)
+    pairs = product(operands, outputs)
+    return [_cube_choice(workload, [(x,), (w,), *padding], out) for (x, w), out in pairs]
 
 
 def _matmul_choices(workload: Workload, chip: Chip) -> list[FormatChoice]:
     # Cores with a FixPipe can also turn rows into fractals as they load them.
     converts = chip.cores.fixpipe
     operands: list[tuple[Format, ...]] = [
-        ("FRACTAL_NZ", "ND") if converts else _formats_beside(workload.inputs[value], "FRACTAL_NZ")
+        ("FRACTAL_NZ", "ND")
+        if converts
+        else _formats_beside(workload.inputs[value], "FRACTAL_NZ", workload)
         for value in workload.head.arguments
     ]
     takes_rows = converts or _is_vector(workload.output.shape)
@@ -109,12 +142,12 @@ def _cube_choice(
 ) -> FormatChoice:
     own = dict(zip(workload.head.arguments, operands, strict=True))
     inputs = enumerate(workload.inputs)
-    return tuple(own.get(i) or _formats_beside(x, output) for i, x in inputs), output
+    return tuple(own.get(i) or _formats_beside(x, output, workload) for i, x in inputs), output
 
 
-def _formats_beside(operand: TensorType, format: Format) -> tuple[Format, ...]:
+def _formats_beside(operand: TensorType, format: Format, workload: Workload) -> tuple[Format, ...]:
     """How an operand may come to a kernel that works in `format`."""
-    if format == "ND" or not operand.shape or not _blockable(operand):
+    if format == "ND" or not operand.shape or not _blockable(operand, workload):
         return ("ND",)
     return ("ND", format) if _is_vector(operand.shape) else (format,)
 
@@ -123,28 +156,29 @@ def _is_vector(shape: Shape) -> bool:
     return prod(shape) == max(shape, default=1)
 
 
-def _blockable(tensor: TensorType) -> bool:
-    """A block of single bytes has 32 lanes, which tiles of 16 would cut."""
-    return tensor.layout.itemsize > 1
+def _blockable(tensor: TensorType, workload: Workload) -> bool:
+    """A block of bytes has 32 lanes, and doubles the smallest tile. Masks and pixels stay rows."""
+    return tensor.layout.itemsize > 1 or (tensor.dtype in BYTES and is_quantized(workload))
 
 
 def _keeps_blocks(workload: Workload, format: Format) -> bool:
     """Whether the head moves whole blocks, and nothing across their lanes or rows."""
     head = workload.head
     layout = layout_of(workload.output.shape, "float16", format)
-    axes = [axis for axis in (layout.lane_axis, layout.row_axis) if axis is not None]
+    sizes = ((layout.lane_axis, _widest_block(workload)), (layout.row_axis, FRACTAL_ROWS))
+    axes = {axis: size for axis, size in sizes if axis is not None}
     match head.primitive:
         case Gather():
             return False
         case Window(_, slides):
             return all(slides[axis] == Slide() for axis in axes)
         case Pad(before):
-            return all(before[axis] % FRACTAL_ROWS == 0 for axis in axes)
+            return all(before[axis] % size == 0 for axis, size in axes.items())
         case Slice(starts, steps):
-            return all(steps[axis] == 1 and starts[axis] % FRACTAL_ROWS == 0 for axis in axes)
+            return all(steps[axis] == 1 and starts[axis] % size == 0 for axis, size in axes.items())
         case Concat(axis) if axis in axes:
             starts = tuple(accumulate(shape[axis] for shape in workload.argument_shapes(head)))
-            return all(start % FRACTAL_ROWS == 0 for start in starts[:-1])
+            return all(start % axes[axis] == 0 for start in starts[:-1])
     return True
 
 

@@ -10,6 +10,7 @@ from aoe.importer.operators import (  # noqa: F401
     matrices,
     normalization,
     positions,
+    quantization,
     recurrent,
     reductions,
     resizing,

@@ -50,10 +50,18 @@ def _padded_by(slide: Slide, total: int, auto_pad: str) -> Slide:
     return replace(slide, before=before, after=total - before)
 
 
-def _window_of(weights: Expr, kernel_shape: Sequence[int]) -> Sequence[int]:
+def conv_slides(
+    x: Expr,
+    weights: Expr,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int],
+    auto_pad: str,
+) -> list[Slide]:
     if kernel_shape and tuple(kernel_shape) != weights.shape[2:]:
         raise ShapeError(f"kernel_shape {kernel_shape} does not suit weights {list(weights.shape)}")
-    return weights.shape[2:]
+    return _slides(x, weights.shape[2:], strides, dilations, pads, auto_pad)
 
 
 @lowers("Conv")
@@ -69,7 +77,7 @@ def conv(
     auto_pad: str = "NOTSET",
     group: int = 1,
 ) -> Expr:
-    slides = _slides(x, _window_of(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    slides = conv_slides(x, weights, kernel_shape, strides, dilations, pads, auto_pad)
     result = x.conv(weights, slides, group)
     return result if bias is None else result + per_channel(bias, result)
 
@@ -90,7 +98,7 @@ def conv_transpose(
     output_shape: Sequence[int] = (),
 ) -> Expr:
     """A convolution, by the mirrored weights, of the input with zeros between its elements."""
-    slides = _slides(x, _window_of(weights, kernel_shape), strides, dilations, pads, auto_pad)
+    slides = conv_slides(x, weights, kernel_shape, strides, dilations, pads, auto_pad)
     extras = output_padding or [0] * len(slides)
     if not output_shape and auto_pad.startswith("SAME"):
         output_shape = [n * s.stride for n, s in zip(x.shape[2:], slides, strict=True)]

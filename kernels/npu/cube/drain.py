@@ -12,6 +12,7 @@ from aoe.kernels.npu.chip import Chip, Memory
 from aoe.kernels.npu.cube.problem import CubeProblem
 from aoe.kernels.npu.program import Buffer
 from aoe.kernels.primitives import Map
+from aoe.kernels.quantized import SCALE_SHIFT, multiplies_bytes
 from aoe.kernels.workload import TensorType, Workload
 
 Route: TypeAlias = Literal["fixpipe", "vector", "staged"]
@@ -33,7 +34,14 @@ class Drain:
     def of(cls, problem: CubeProblem) -> Drain:
         workload, chip = problem.workload, problem.chip
         first, last = len(workload.inputs), len(workload.shapes) - 1
-        chain = Chain.extract(workload, last, workload.output, [first], problem.native_format)
+        chain = Chain.extract(
+            workload,
+            last,
+            workload.output,
+            [first],
+            problem.native_format,
+            free_steps=int(_scales_columns(workload, problem.column_axis)),
+        )
         sides = {
             value: Access.of(value, workload.inputs[value], problem.spans)
             for value in chain.values
@@ -77,17 +85,33 @@ class Drain:
 
 
 def _sums(problem: CubeProblem) -> Access:
-    """The float32 result, which is also the workspace of cores that share the depth."""
+    """The 32-bit result, which is also the workspace of cores that share the depth."""
     workload = problem.workload
-    sums = TensorType(workload.output.shape, "float32", problem.native_format)
+    sums = TensorType(workload.output.shape, problem.sums_dtype, problem.native_format)
     fits = sums.layout.nbytes <= problem.chip.streaming_bytes
     sums = TensorType(sums.shape, sums.dtype, sums.format, "l2" if fits else "dram")
     return Access.of(len(workload.inputs) + 1, sums, problem.spans)
 
 
+def _scales_columns(workload: Workload, column_axis: int) -> bool:
+    """On any route, integer sums can be scaled and shifted by column as they leave L0C."""
+    if not multiplies_bytes(workload) or len(workload.steps) < 2:
+        return False
+    step, sums = workload.steps[1], len(workload.inputs)
+    shapes = workload.argument_shapes(step)[1:]
+    long_axes = {axis for shape in shapes for axis, size in enumerate(shape) if size > 1}
+    return (
+        step.primitive == SCALE_SHIFT and step.arguments[0] == sums and long_axes <= {column_axis}
+    )
+
+
 def _suits_fixpipe(workload: Workload, column_axis: int) -> bool:
-    """It can add a number to each column, and then apply a ReLU."""
+    """It can add a number to each column, or rescale integers, and then apply a ReLU."""
     steps = [step.primitive for step in workload.steps[1:]]
+    if _scales_columns(workload, column_axis):
+        # Of quantised numbers, a ReLU is the larger of each and the zero point.
+        has_floor = steps[1:] == [Map("max")] and () in workload.argument_shapes(workload.steps[2])
+        return has_floor or steps[1:] in ([], [Map("relu")])
     sides = [x for i, x in enumerate(workload.inputs) if i not in workload.head.arguments]
     long_axes = {axis for side in sides for axis, size in enumerate(side.shape) if size > 1}
     add, relu = Map("add"), Map("relu")

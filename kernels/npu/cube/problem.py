@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from math import prod
 
 from aoe.kernels.counting import Count, ceil_div, product, round_up
-from aoe.kernels.formats import FEW_CHANNELS, FRACTAL_ROWS, Format, layout_of
+from aoe.kernels.formats import BLOCK_BYTES, FEW_CHANNELS, FRACTAL_ROWS, Format, layout_of
 from aoe.kernels.npu.access import Access, Extents, Span
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.program import Matrix
 from aoe.kernels.npu.tiling import Loops
 from aoe.kernels.primitives import Conv, MatMul
+from aoe.kernels.quantized import multiplies_bytes
 from aoe.kernels.workload import Workload
 
 
@@ -22,6 +23,12 @@ from aoe.kernels.workload import Workload
 class Operand:
     source: Access
     matrix: Matrix
+
+
+def column_unit_of(workload: Workload) -> int:
+    """A tile's columns must cover whole blocks of the result, and of all that is added to it."""
+    sides = (x for i, x in enumerate(workload.inputs) if i not in workload.head.arguments)
+    return max(FRACTAL_ROWS, *(tensor.layout.lanes for tensor in (workload.output, *sides)))
 
 
 class CubeProblem:
@@ -37,6 +44,11 @@ class CubeProblem:
         self.workload, self.chip = workload, chip
         rank = len(workload.output.shape)
         self.depth_axis = rank
+        self.itemsize, self.sums_dtype = (
+            (1, "int32") if multiplies_bytes(workload) else (2, "float32")
+        )
+        self.lanes = BLOCK_BYTES // self.itemsize
+        """The depth of a fractal."""
         self.spans = [Span(axis) for axis in range(rank)]
         """Of the output, and of all that is added to it."""
         self._shape = [*workload.output.shape, 1, 1]
@@ -47,7 +59,8 @@ class CubeProblem:
             case MatMul() as matmul:
                 self._as_matmul(matmul)
         self.row_axes = (*self.image_axes, *self.plane_axes)
-        self._units[self.column_axis] = FRACTAL_ROWS
+        self.column_unit = max(self._units[self.column_axis], column_unit_of(workload))
+        self._units[self.column_axis] = self.column_unit
         inner = (*self.row_axes, self.column_axis, self.depth_axis)
         self.outer_axes = tuple(axis for axis in range(rank + 2) if axis not in inner)
         """Groups, and batches of the right operand: a tile has one of each."""
@@ -67,15 +80,14 @@ class CubeProblem:
         return round_up(extents[self.column_axis], FRACTAL_ROWS)
 
     def _as_convolution(self, conv: Conv) -> None:
-        (x_tensor, w_tensor), depth_axis = self.workload.head.arguments, self.depth_axis
+        x_tensor, w_tensor, *padding = self.workload.head.arguments
+        depth_axis, lanes = self.depth_axis, self.lanes
         x, w = self.workload.inputs[x_tensor], self.workload.inputs[w_tensor]
         outputs, inputs, *window = w.shape
         taps, groups = prod(window), ceil_div(outputs, conv.group_outputs)
         has_few_channels = x.format == "NC1HWC0_C04"
-        slab = (
-            round_up(taps * FEW_CHANNELS, FRACTAL_ROWS) if has_few_channels else taps * FRACTAL_ROWS
-        )
-        depth = ceil_div(inputs, FRACTAL_ROWS) * slab
+        slab = round_up(taps * FEW_CHANNELS, lanes) if has_few_channels else taps * lanes
+        depth = ceil_div(inputs, lanes) * slab
         self.native_format, self.column_axis = "NC1HWC0", 1
         self.image_axes, self.plane_axes = (0,), tuple(range(2, len(x.shape)))
         self._shape[1], self._shape[-2:] = min(conv.group_outputs, outputs), [depth, groups]
@@ -87,7 +99,8 @@ class CubeProblem:
         image = Access(x_tensor, x.layout, x.place, (Span(0), channels, *space))
         dilations = tuple(slide.dilation for slide in conv.slides)
         in_l1 = image if has_few_channels else image.in_format("NC1HWC0")
-        self.left = Operand(image, Matrix(in_l1, depth_axis, False, tuple(window), dilations))
+        unfolded = Matrix(in_l1, depth_axis, False, tuple(window), dilations, *padding)
+        self.left = Operand(image, unfolded)
         # Fractal weights have the bytes of a matrix [outputs, depth] in FRACTAL_NZ.
         as_matrix = layout_of((outputs, depth), w.dtype, "FRACTAL_NZ")
         weights = Access(w_tensor, as_matrix, w.place, (self.spans[1], Span(depth_axis)))
@@ -104,11 +117,12 @@ class CubeProblem:
         *batches, row_axis, self.column_axis = range(depth_axis)
         self.native_format, self.plane_axes = "FRACTAL_NZ", (row_axis,)
         self.image_axes = tuple(axis for axis in batches if shapes[1][axis] == 1)
-        self._shape[depth_axis] = round_up(matmul.depth(shapes), FRACTAL_ROWS)
-        self._units[row_axis] = self._units[depth_axis] = FRACTAL_ROWS
+        self._shape[depth_axis] = round_up(matmul.depth(shapes), self.lanes)
+        self._units[depth_axis] = self.lanes
 
         def operand(tensor: int, own_axis: int, is_transposed: bool) -> Operand:
             axes = (depth_axis, own_axis) if is_transposed else (own_axis, depth_axis)
+            self._units[own_axis] = self.lanes if is_transposed else FRACTAL_ROWS
             source = Access.of(tensor, workload.inputs[tensor], [*map(Span, (*batches, *axes))])
             return Operand(
                 source, Matrix(source.in_format("FRACTAL_NZ"), depth_axis, is_transposed)

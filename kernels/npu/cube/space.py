@@ -118,9 +118,12 @@ class CubeSpace(TiledSpace[CubeTiling]):
         problem, capacity = self._problem, self._costs.chip.capacity
         depth, columns = share[problem.depth_axis], share[problem.column_axis]
 
-        def sizes(extent: Count, memory: Memory, unit: int = FRACTAL_ROWS) -> Array:
+        def widths(extent: Count, memory: Memory) -> Array:
             """Up to a strip, one fractal thick, that fills the memory."""
-            return tile_sizes(extent, unit, capacity(memory) // BLOCK_BYTES)
+            return tile_sizes(extent, problem.column_unit, capacity(memory) // BLOCK_BYTES)
+
+        def depths(extent: Count, memory: Memory, unit: int = problem.lanes) -> Array:
+            return tile_sizes(extent, unit, capacity(memory) // (FRACTAL_ROWS * problem.itemsize))
 
         def held(tiles: Count) -> Array:
             return np.asarray(np.where(tiles > _HELD_TILES, _HELD_TILES, _HELD_TILES[-1]))
@@ -129,7 +132,7 @@ class CubeSpace(TiledSpace[CubeTiling]):
             case "m0":
                 return self._row_options(share, capacity("L0A") // BLOCK_BYTES)
             case "n0":
-                return sizes(columns, "L0B")
+                return widths(columns, "L0B")
             case "hold_m":
                 return held(product(share[axis] for axis in problem.row_axes) / parents["m0"])
             case "hold_n":
@@ -137,14 +140,14 @@ class CubeSpace(TiledSpace[CubeTiling]):
             case "n_outer":
                 return np.array([0.0, 1.0])
             case "ka":
-                streamed = sizes(depth, "L1", self._loops.units[problem.depth_axis])
+                streamed = depths(depth, "L1", self._loops.units[problem.depth_axis])
                 return np.where(parents["hold_m"] > 0, depth, streamed)
             case "kb":
-                return np.where(parents["hold_n"] > 0, 0, sizes(depth, "L1"))
+                return np.where(parents["hold_n"] > 0, 0, depths(depth, "L1"))
             case "k0":
-                return sizes(parents["kb"], "L0A")
+                return depths(parents["kb"], "L0A")
             case "ub_columns":
-                return sizes(parents["n0"], "UB")
+                return widths(parents["n0"], "UB")
         return ONE_OR_TWO
 
     def _row_options(self, share: Extents, limit: int) -> Array:
@@ -166,7 +169,7 @@ class CubeSpace(TiledSpace[CubeTiling]):
         """Cube cycles and transfers, with the default tiles. The depth is never shared."""
         problem, costs, tiling = self._problem, self._costs, self.settle(splits)
         work = problem.rows(tiling.share) * problem.columns(tiling.share) * tiling.depth
-        cycles = tiling.repeats * work / FRACTAL_ROWS**3
+        cycles = tiling.repeats * work / (FRACTAL_ROWS**2 * problem.lanes)
         one_batch = [1 if a in problem.outer_axes else size for a, size in enumerate(tiling.share)]
         for access, passes in (
             (problem.left.source, tiling.a_passes),

@@ -85,7 +85,7 @@ class CubeTiling(Tiling):
         rows, columns = problem.row_axes, problem.column_axis
         self.tile = [1 if axis in problem.outer_axes else size for axis, size in enumerate(share)]
         """The sums in L0C, with all of the core's depth."""
-        n0 = snap(self._wish("n0", self._default_n0), share[columns], _SIDE)
+        n0 = snap(self._wish("n0", self._default_n0), share[columns], problem.column_unit)
         self.tile[columns] = self._keep("n0", n0)
         box = _box(self._wish("m0", self._default_m0), share, units, rows)
         for axis, size in box.items():
@@ -101,13 +101,13 @@ class CubeTiling(Tiling):
         self.c_slots = self._slots("c_buffers", self.tiles)
 
     def _longest_side(self, memory: Memory) -> Count:
-        """Two slots, each four times as long as it is deep: 256 by 64 in 64 KiB."""
-        depth = max(isqrt(self._capacity(memory)) // 4, _SIDE)
-        return self._capacity(memory) // (4 * least(self.depth, depth))
+        """Two slots, each twice as long as it is deep in bytes: 256 by 128 in 64 KiB."""
+        nbytes = 2 * max(isqrt(self._capacity(memory)) // 4, _SIDE)
+        return self._capacity(memory) // (2 * least(self.depth * self.problem.itemsize, nbytes))
 
     def _default_n0(self) -> Count:
         limit = least(self._longest_side("L0B"), isqrt(self._capacity("L0C") // 2))
-        return balanced(self.share[self.problem.column_axis], limit, _SIDE)
+        return balanced(self.share[self.problem.column_axis], limit, self.problem.column_unit)
 
     def _default_m0(self) -> Count:
         problem, share = self.problem, self.share
@@ -117,7 +117,7 @@ class CubeTiling(Tiling):
 
         # The UB must take the sides and a chunk, and half of L1 two of the thinnest left tiles.
         probe = resized(problem.loops.units, problem.column_axis, columns)
-        narrow = resized(probe, problem.column_axis, _SIDE)
+        narrow = resized(probe, problem.column_axis, problem.column_unit)
         ub = memory_use(self._drains[0].buffers(probe, narrow, 2, 2).values()).get("UB", 1)
         limit = least(limit, self._capacity("UB") * _SIDE // ub)
         thinnest = resized(share, problem.depth_axis, problem.loops.units[problem.depth_axis])
@@ -172,12 +172,13 @@ class CubeTiling(Tiling):
 
     def _settle_depths(self) -> None:
         problem, depth, axis = self.problem, self.depth, self.problem.depth_axis
+        lanes = problem.lanes
         wish = choose(self.holds_a, depth, self._wish("ka", self._default_ka))
         self.ka = self._keep("ka", snap(wish, depth, problem.loops.units[axis]))
         wish = choose(self.holds_b, self.ka, self._wish("kb", self._default_kb))
-        self.kb = self._keep("kb", snap(wish, self.ka, _SIDE))
-        wish = self._wish("k0", lambda: balanced(self.kb, self._deepest_k0, _SIDE))
-        self.k0 = self._keep("k0", snap(wish, self.kb, _SIDE))
+        self.kb = self._keep("kb", snap(wish, self.ka, lanes))
+        wish = self._wish("k0", lambda: balanced(self.kb, self._deepest_k0, lanes))
+        self.k0 = self._keep("k0", snap(wish, self.kb, lanes))
         self.steps = pieces(depth, self.ka, self.kb, self.k0)
 
         # A held operand is loaded again for each block of the loop outside it, if there is one.
@@ -193,7 +194,7 @@ class CubeTiling(Tiling):
 
         a = problem.left.matrix.access.tile_bytes(self.a_extents)
         b = problem.right.matrix.access.tile_bytes(self.b_extents)
-        l0a, l0b = 2 * self.rows * self.k0, 2 * self.columns * self.k0
+        l0a, l0b = (problem.itemsize * side * self.k0 for side in (self.rows, self.columns))
         l0_fits = (2 * l0a <= self._capacity("L0A")) & (2 * l0b <= self._capacity("L0B"))
         self.l0_slots = self._slots("l0_buffers", self.tiles * self.steps, lambda: 1 + l0_fits)
         room = self._capacity("L1")
@@ -211,14 +212,16 @@ class CubeTiling(Tiling):
     @cached_property
     def _deepest_k0(self) -> Count:
         depth = least(self._capacity("L0A") // self.rows, self._capacity("L0B") // self.columns)
-        return most(round_down(depth // 4, _SIDE), _SIDE)
+        lanes = self.problem.lanes
+        return most(round_down(depth // (2 * self.problem.itemsize), lanes), lanes)
 
     def _default_ka(self) -> Count:
         unit = self.problem.loops.units[self.problem.depth_axis]
         return balanced(self.depth, self._streamed_depth(self.problem.left, unit), unit)
 
     def _default_kb(self) -> Count:
-        return balanced(self.ka, self._streamed_depth(self.problem.right, _SIDE), _SIDE)
+        lanes = self.problem.lanes
+        return balanced(self.ka, self._streamed_depth(self.problem.right, lanes), lanes)
 
     def _streamed_depth(self, operand: Operand, unit: int) -> Count:
         """Deep enough to hide a load's start, with two slots in the room that is left."""
@@ -234,21 +237,21 @@ class CubeTiling(Tiling):
         n0 = self.tile[axis]
         [is_direct] = self.for_drain(lambda drain: [drain.route == "fixpipe"])
         wish = choose(is_direct, n0, self._wish("ub_columns", self._default_ub_columns))
-        columns = self._keep("ub_columns", snap(wish, n0, _SIDE))
+        columns = self._keep("ub_columns", snap(wish, n0, self.problem.column_unit))
         self.chunk = resized(self.tile, axis, columns)
         self.chunks = self.repeats * self.row_tiles * pieces(self.share[axis], n0, columns)
         self.ub_slots = self._slots("ub_buffers", choose(is_direct, 1, self.chunks))
 
     def _default_ub_columns(self) -> Count:
-        axis = self.problem.column_axis
+        axis, unit = self.problem.column_axis, self.problem.column_unit
 
-        def fractals_that_fit(drain: Drain) -> list[Count]:
-            buffers = drain.buffers(self.tile, resized(self.tile, axis, _SIDE), self.c_slots, 2)
+        def units_that_fit(drain: Drain) -> list[Count]:
+            buffers = drain.buffers(self.tile, resized(self.tile, axis, unit), self.c_slots, 2)
             sides = memory_use(buffers.pop(value) for value in drain.sides).get("UB", 0)
             return [(self._capacity("UB") - sides) // memory_use(buffers.values()).get("UB", 1)]
 
-        [fractals] = self.for_drain(fractals_that_fit)
-        return balanced(self.tile[axis], fractals * _SIDE, _SIDE)
+        [units] = self.for_drain(units_that_fit)
+        return balanced(self.tile[axis], units * unit, unit)
 
 
 def _box(

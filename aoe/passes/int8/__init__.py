@@ -1,0 +1,13 @@
+"""Make a quantised model compute on its integers, and not on the floats that they stand for."""
+
+from aoe.kernels.graph import Graph
+from aoe.kernels.quantized import is_integer_product, rescales
+from aoe.passes.int8.deferring import defer_dequantizing
+from aoe.passes.int8.folding import fold_rescaling
+from aoe.passes.int8.hoisting import hoist_quantizing
+
+
+def compute_on_integers(graph: Graph) -> Graph:
+    if not any(rescales(node.operation) or is_integer_product(node) for node in graph.nodes):
+        return graph
+    return fold_rescaling(hoist_quantizing(defer_dequantizing(graph)))

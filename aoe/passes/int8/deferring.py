@@ -1,0 +1,185 @@
+"""Put off dequantising for as long as the bytes will do: past moves, pools and products."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from aoe.kernels.graph import Graph, Node, Value
+from aoe.kernels.language import Expr
+from aoe.kernels.primitives import (
+    Concat,
+    Conv,
+    Gather,
+    Map,
+    MatMul,
+    Pad,
+    Primitive,
+    Reduce,
+    Reshape,
+    Slice,
+    Slide,
+    Transpose,
+    Window,
+)
+from aoe.kernels.quantized import (
+    BYTES,
+    DEQUANTIZE,
+    as_in_result,
+    integer_product,
+    is_positive,
+    is_zero,
+    number_in,
+    summed_axes,
+)
+
+_MOST_POOLED = np.iinfo("int32").max // 255
+_DEEPEST_PRODUCT = _MOST_POOLED // 255
+
+
+class _Quantized(NamedTuple):
+    """The operands of a dequantisation."""
+
+    codes: Expr
+    scale: Expr
+    zero: Expr
+
+    def varies_along(self, axis: int) -> bool:
+        return max(self.scale.shape[axis], self.zero.shape[axis]) > 1
+
+    @property
+    def long_axes(self) -> list[int]:
+        return list(filter(self.varies_along, range(self.codes.rank)))
+
+
+def defer_dequantizing(graph: Graph) -> Graph:
+    """f(dequantize(q)) -> dequantize(f(q)). Weights that are still floats after that are folded."""
+    sources: dict[Value, list[Value]] = {}
+
+    def defer(rewritten: Graph, node: Node) -> Value | None:
+        if node.operation == DEQUANTIZE and node.inputs[0].dtype in BYTES:
+            sources[node.output] = node.inputs
+        if not node.inputs or node.inputs[0] not in sources:
+            return None
+        operands = [
+            _Quantized(*(Expr(rewritten, each) for each in sources[value]))
+            for value in node.inputs
+            if value in sources
+        ]
+        if (result := _deferred(node, operands)) is None:
+            return None
+        # Not `Graph.add`, which would fold weights that a product may yet take as bytes.
+        inputs = [each.with_rank(node.output.rank).value for each in result]
+        output = Value(node.output.shape, node.output.dtype)
+        rewritten.nodes.append(Node(DEQUANTIZE, inputs, [output], node.origins))
+        if result.codes.dtype in BYTES:
+            sources[output] = inputs
+        return output
+
+    return graph.rewritten(defer).rewritten(_folded)
+
+
+def _folded(graph: Graph, node: Node) -> Value | None:
+    if isinstance(node.operation, Primitive) and all(value.is_constant for value in node.inputs):
+        return graph.add(node.operation, node.inputs, node.output.dtype)
+    return None
+
+
+def _deferred(node: Node, operands: list[_Quantized]) -> _Quantized | None:
+    x, operation = operands[0], node.operation
+    graph, is_uniform = x.codes.graph, not x.long_axes
+
+    def applied(primitive: Primitive, to: Expr, *others: Value) -> Expr:
+        return Expr(graph, graph.add(primitive, [to.value, *others], to.dtype))
+
+    match operation:
+        case Conv() | MatMul() if len(operands) == 2:
+            return _product(operation, *operands)
+        case Concat(axis) if len(operands) == len(node.inputs):
+            return _joined(operands, axis)
+        case Reshape(shape):
+            return _reshaped(x, shape)
+        case Transpose(permutation):
+            return _Quantized(*(each.transpose(permutation) for each in x))
+        case Slice(starts, steps, shape) if all(
+            (starts[axis], steps[axis], shape[axis]) == (0, 1, x.codes.shape[axis])
+            for axis in x.long_axes
+        ):
+            return x._replace(codes=applied(operation, x.codes))
+        case Gather(axis) if not x.varies_along(axis):
+            return x._replace(codes=applied(operation, x.codes, node.inputs[1]))
+        case Pad(before, after, 0) if is_uniform and (zero := number_in(x.zero)) is not None:
+            return x._replace(codes=x.codes.pad(before, after, zero))
+        case Window("max") if is_uniform and is_positive(x.scale):
+            return x._replace(codes=applied(operation, x.codes))
+        case Window("sum") | Reduce("sum") if is_uniform:
+            return _pooled(x, operation)
+        case Map("relu") if is_positive(x.scale):
+            return x._replace(codes=x.codes.map("max", x.zero))
+    return None
+
+
+def _product(product: Conv | MatMul, a: _Quantized, b: _Quantized) -> _Quantized | None:
+    """None if a scale changes within a sum, or if a sum could overflow."""
+    a_axes, b_axes = summed_axes(product, a.codes.rank)
+    if any(map(a.varies_along, a_axes)) or any(map(b.varies_along, b_axes)):
+        return None
+    if isinstance(product, Conv) and a.long_axes:
+        return None
+    if prod(b.codes.shape[axis] for axis in b_axes) > _DEEPEST_PRODUCT:
+        return None
+    sums = integer_product(product, a.codes, a.zero, b.codes, b.zero)
+    row, column = as_in_result(product, a.scale.cast("float32"), b.scale.cast("float32"))
+    return _Quantized(sums, column * row, sums.constant(0))
+
+
+def _pooled(x: _Quantized, pool: Window | Reduce) -> _Quantized | None:
+    """A sum has the zero point in it once for each of its terms, of which padding is none."""
+    graph, shape = x.codes.graph, x.codes.shape
+    if isinstance(pool, Reduce):
+        terms = prod(shape[axis] for axis in pool.axes)
+    else:
+        terms = prod(slide.size for slide in pool.slides)
+    if terms > _MOST_POOLED:
+        return None
+    counts = x.codes.constant(terms, "int32")
+    if isinstance(pool, Window) and any(slide.before or slide.after for slide in pool.slides):
+        plane = [1 if s == Slide() else size for s, size in zip(pool.slides, shape, strict=True)]
+        counts = counts.constant(1).broadcast(plane).window("sum", pool.slides)
+    sums = Expr(graph, graph.add(pool, [x.codes.value], "int32"))
+    zero = sums.constant(0) if is_zero(x.zero) else x.zero.cast("int32") * counts
+    return _Quantized(sums, x.scale, zero)
+
+
+def _reshaped(x: _Quantized, shape: tuple[int, ...]) -> _Quantized | None:
+    """None unless the one axis along which the scale varies comes through whole."""
+    codes, before = x.codes.reshape(shape), x.codes.shape
+    if not x.long_axes:
+        return _Quantized(codes, x.scale.reshape([]), x.zero.reshape([]))
+    axis, *others = x.long_axes
+    for new, size in enumerate(shape):
+        if not others and (size, prod(shape[:new])) == (before[axis], prod(before[:axis])):
+            return _Quantized(codes, *(each.along(new, len(shape)) for each in x[1:]))
+    return None
+
+
+def _joined(parts: list[_Quantized], axis: int) -> _Quantized | None:
+    """Parts of unlike scales give a scale for each position of the axis."""
+    first = parts[0]
+    if any(part.codes.dtype != first.codes.dtype or set(part.long_axes) - {axis} for part in parts):
+        return None
+
+    def joined(pieces: list[Expr]) -> Expr:
+        numbers = set(map(number_in, pieces))
+        if len(numbers) == 1 and None not in numbers:
+            return pieces[0]
+        head, *rest = (
+            piece.cast(pieces[0].dtype).reshape([-1]).broadcast([part.codes.shape[axis]])
+            for piece, part in zip(pieces, parts, strict=True)
+        )
+        return head.concat(rest, 0).along(axis, first.codes.rank)
+
+    codes = first.codes.concat([part.codes for part in parts[1:]], axis)
+    return _Quantized(codes, joined([p.scale for p in parts]), joined([p.zero for p in parts]))
