@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import inspect
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
@@ -39,6 +40,11 @@ def callers_line() -> str:
     """The file and line from which the user's code has called ours."""
     frames = traceback.walk_stack(sys._getframe())
     return next((_line(*each) for each in frames if _is_foreign(each[0])), "")
+
+
+def definition_line(function: Callable[..., object]) -> str:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(function)
 
 
 def _line_of(error: BaseException) -> str:

@@ -13,6 +13,7 @@ import numpy as np
 
 from aoe.kernels.errors import KernelError, ShapeError
 from aoe.kernels.formats import Array, Box, Format, Layout, Shape, layout_of, slices_of, whole
+from aoe.kernels.manual.primitive import Handwritten
 from aoe.kernels.primitives import PRIMITIVES, Map, Primitive, Slide
 
 Place: TypeAlias = Literal["dram", "l2", "register"]
@@ -133,7 +134,7 @@ class Workload:
 
     def to_json(self) -> dict[str, Any]:
         steps = [
-            {"primitive": type(step.primitive).__name__, **asdict(step)["primitive"]}
+            {"primitive": type(step.primitive).__name__, **_fields_of(step.primitive)}
             | {"arguments": step.arguments, "dtype": step.dtype}
             | ({"revision": step.revision} if step.revision else {})
             for step in self.steps
@@ -167,14 +168,23 @@ def placed(workload: Workload, places: tuple[Place, ...]) -> Workload:
     return Workload(tuple(inputs), workload.steps, output)
 
 
+def _fields_of(primitive: Any) -> dict[str, Any]:
+    return primitive.to_json() if isinstance(primitive, Handwritten) else asdict(primitive)
+
+
 def _step_from_json(fields: dict[str, Any]) -> Step:
-    kind = PRIMITIVES[fields.pop("primitive")]
     arguments, dtype = tuple(fields.pop("arguments")), fields.pop("dtype")
     revision = str(fields.pop("revision", ""))
+    return Step(_primitive_from_json(fields), arguments, np.dtype(dtype).name, revision)
+
+
+def _primitive_from_json(fields: dict[str, Any]) -> Primitive:
+    if (kind := fields.pop("primitive")) == Handwritten.__name__:
+        return Handwritten.from_json(fields)
     for name, value in fields.items():
         if isinstance(value, list | tuple):
             fields[name] = tuple(Slide(**item) if name == "slides" else item for item in value)
-    return Step(kind(**fields), arguments, np.dtype(dtype).name, revision)
+    return PRIMITIVES[kind](**fields)
 
 
 def digest(data: Any) -> str:

@@ -8,6 +8,7 @@ What `__all__` lists is public. The submodules are internal.
 """
 
 from aoe.dsl.building import Schedule, auto_schedule, build
+from aoe.dsl.manual import Program, kernel
 from aoe.dsl.operations import (
     broadcast,
     cast,
@@ -38,6 +39,7 @@ from aoe.dsl.operators import operator
 from aoe.dsl.tensor import Tensor
 
 __all__ = [
+    "Program",
     "Schedule",
     "Tensor",
     "auto_schedule",
@@ -53,6 +55,7 @@ __all__ = [
     "exp",
     "floor",
     "gather",
+    "kernel",
     "log",
     "matmul",
     "maximum",

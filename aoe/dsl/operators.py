@@ -17,7 +17,7 @@ from aoe.importer.nodes import domain_of
 from aoe.importer.registry import LOWERINGS
 from aoe.kernels.graph import Graph, Value
 from aoe.kernels.workload import digest
-from aoe.user_code import LocatedError
+from aoe.user_code import LocatedError, definition_line
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -77,10 +77,7 @@ def _numbered(values: Sequence[Value]) -> dict[str, Value]:
 
 
 def _fault(function: Callable[..., Any], cause: str) -> InputError:
-    code = getattr(inspect.unwrap(function), "__code__", None)
-    if code is None:
-        return InputError(cause)
-    return LocatedError(f"{code.co_filename}:{code.co_firstlineno}: {cause}.")
+    return LocatedError(f"{definition_line(function)}: {cause}.")
 
 
 def _sources(function: Any, seen: set[CodeType]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from aoe.kernels.formats import is_float
 from aoe.kernels.graph import Graph, HostProgram, Node, Value
+from aoe.kernels.manual.primitive import Handwritten
 from aoe.kernels.primitives import Conv, Map, MatMul, Reduce, Reshape, Window
 from aoe.kernels.quantized import rescales
 from aoe.passes.precision import Level, Origins
@@ -23,6 +24,8 @@ class Dtypes:
             elif isinstance(node.operation, Reshape):
                 for values in (self._given, self._stored_wide):
                     values.update(node.outputs if node.inputs[0] in values else ())
+            elif isinstance(node.operation, Handwritten):
+                self._stored_wide.update(node.outputs)
             elif node in self._wide:
                 # What only the cube reads would be rounded anyway.
                 is_seen = node.output in outputs or not all(map(_uses_cube, readers[node.output]))
@@ -33,6 +36,8 @@ class Dtypes:
         return value.dtype if value in self._stored_wide else _as("float16", value)
 
     def operand(self, value: Value, reader: Node, kernel: Sequence[Node]) -> str:
+        if isinstance(reader.operation, Handwritten):
+            return value.dtype
         if _uses_cube(reader):
             return _as("float16", value)
         is_free = value.is_constant or value in self._given
@@ -50,6 +55,8 @@ class Dtypes:
         return [self._step(node, position < summing) for position, node in enumerate(kernel)]
 
     def _step(self, node: Node, is_summing: bool) -> str:
+        if isinstance(node.operation, Handwritten):
+            return node.output.dtype
         if node not in self._wide or _uses_cube(node):
             return _as("float32" if is_summing else "float16", node.output)
         is_own = node.output.dtype == "float64" or node.operation == Map("cast")

@@ -27,7 +27,7 @@ _POOL = 8191
 def prove(program: Program, workload: Workload, chip: Chip) -> None:
     """A small workload runs whole. Of a large one, the first and last tile of every axis run."""
     check_program(program, chip)
-    inputs = [_made_up(workload, operand) for operand in range(len(workload.inputs))]
+    inputs = [made_up(workload, operand) for operand in range(len(workload.inputs))]
     stored, shape = [tensor.stored for tensor in inputs], workload.output.shape
     is_small = max(map(prod, workload.shapes)) <= _SMALL_ELEMENTS
     corners = [(0,) * len(shape), tuple(size - 1 for size in shape)]
@@ -38,7 +38,7 @@ def prove(program: Program, workload: Workload, chip: Chip) -> None:
         output, written = execute(program, chip, stored, point)
         box = whole(shape) if point is None else _computed_around(point, written)
         expected = workload.evaluate_box(box, lambda operand, part: inputs[operand].read(part))
-        _compare(Tensor(workload.output.layout, output).read(box), expected, box, _steps(workload))
+        compare(Tensor(workload.output.layout, output).read(box), expected, box, _steps(workload))
         checked.append(box)
 
 
@@ -63,7 +63,7 @@ def _steps(workload: Workload) -> int:
     return int(has_sum and is_quantized(workload) and not is_float(workload.output.dtype))
 
 
-def _compare(actual: Array, expected: Array, box: Box, steps: int) -> None:
+def compare(actual: Array, expected: Array, box: Box, steps: int) -> None:
     if actual.tobytes() == expected.tobytes():
         return
     # Long sums round differently when they are added in another order.
@@ -76,7 +76,7 @@ def _compare(actual: Array, expected: Array, box: Box, steps: int) -> None:
         )
 
 
-def _made_up(workload: Workload, operand: int) -> Tensor:
+def made_up(workload: Workload, operand: int) -> Tensor:
     """Multiples of 1/16, whose products add up exactly in any order."""
     layout = workload.inputs[operand].layout
     reader = next(step for step in workload.steps if operand in step.arguments)

@@ -130,7 +130,9 @@ class TiledSpace(ABC, Generic[T]):
         return None
 
     def estimate(self, table: Table) -> Column:
-        return np.broadcast_to(self.estimate_with(self._costs, self.settle(table)), tables.length(table))
+        return np.broadcast_to(
+            self.estimate_with(self._costs, self.settle(table)), tables.length(table)
+        )
 
     def expand(self, level: int, parents: Table) -> Table:
         if not self.levels[level]:

@@ -17,6 +17,7 @@ from aoe.kernels.npu.grouping import pack_groups
 from aoe.kernels.npu.halves import split_products
 from aoe.kernels.npu.hazards import check_program
 from aoe.kernels.npu.listing import listing
+from aoe.kernels.npu.manual.space import ManualSpace, is_handwritten
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.proof import prove
 from aoe.kernels.npu.simulator import simulate
@@ -55,10 +56,12 @@ class NpuTarget:
     def description(self) -> dict[str, Any]:
         return {"kind": "npu", "chip": self.chip.model_dump()}
 
-    def space(self, workload: Workload) -> CubeSpace | VectorSpace:
+    def space(self, workload: Workload) -> CubeSpace | VectorSpace | ManualSpace:
         return self._space(workload)
 
-    def _new_space(self, workload: Workload) -> CubeSpace | VectorSpace:
+    def _new_space(self, workload: Workload) -> CubeSpace | VectorSpace | ManualSpace:
+        if is_handwritten(workload):
+            return ManualSpace(workload, self.costs)
         return (CubeSpace if support.uses_cube(workload) else VectorSpace)(workload, self.costs)
 
     def lower(self, workload: Workload, schedule: Schedule) -> Program:
@@ -69,6 +72,8 @@ class NpuTarget:
         return simulate(self.lower(workload, schedule), self.costs)
 
     def build(self, workload: Workload, schedule: Schedule) -> Executable:
+        if isinstance(space := self.space(workload), ManualSpace):
+            return space.build(schedule)
         program = self.lower(workload, schedule)
         check_program(program, self.chip)
 
@@ -78,7 +83,10 @@ class NpuTarget:
         return run
 
     def prove(self, workload: Workload, schedule: Schedule) -> None:
-        prove(self.lower(workload, schedule), workload, self.chip)
+        if isinstance(space := self.space(workload), ManualSpace):
+            space.prove(schedule)
+        else:
+            prove(self.lower(workload, schedule), workload, self.chip)
 
     def bound(self, multiply_adds: int, dram_bytes: int) -> float:
         compute_us = 2 * multiply_adds / self.chip.peak_tflops / 1e6
@@ -111,7 +119,9 @@ class NpuTarget:
         return pack_groups(split_products(graph, is_exact))
 
     def fuses(self, workload: Workload) -> bool:
-        return self._fuses(workload, self.chip)
+        return not is_handwritten(workload) and self._fuses(workload, self.chip)
 
     def format_choices(self, workload: Workload, *, wide: bool = False) -> list[FormatChoice]:
+        if is_handwritten(workload):
+            return ManualSpace(workload, self.costs).format_choices()
         return self._format_choices(workload, self.chip, wide=wide)

@@ -1,0 +1,1 @@
+"""Hand-written kernels as data, and what they compute on any chip."""

@@ -1,0 +1,67 @@
+"""A hand-written kernel among the primitives. It fuses with none, and is never cut."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from aoe.kernels.errors import ShapeError
+from aoe.kernels.formats import Array, Box, Shape, whole
+from aoe.kernels.manual.rules import check_script
+from aoe.kernels.manual.running import Work, rehearse, run_script
+from aoe.kernels.manual.script import Script
+from aoe.kernels.primitives import Primitive
+
+
+@dataclass(frozen=True, slots=True)
+class Handwritten(Primitive):
+    """It means what its script computes with the first value of each knob."""
+
+    function: str
+    """The user's name for it."""
+    script: Script
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        if list(shapes) != [tensor.shape for tensor in self.script.inputs]:
+            raise ShapeError(f"{self.function} was written for other shapes")
+        return self.script.output.shape
+
+    def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
+        return run_script(self.script, next(self.script.settings()), arrays)
+
+    def widen(self, box: Box, shape: Shape) -> Box:
+        return whole(shape)
+
+    def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:
+        return self, list(map(whole, shapes))
+
+    def multiply_adds(self, shapes: Sequence[Shape]) -> int:
+        return self.work().multiply_adds
+
+    def elements_needed(self, operand: int, shapes: Sequence[Shape]) -> int:
+        return min(self.work().elements_read[operand], prod(shapes[operand]))
+
+    def work(self) -> Work:
+        """Raises `ProgramError` for a race, a gap in the output or an index out of bounds."""
+        return rehearse(self.script, next(self.script.settings()))
+
+    def to_json(self) -> dict[str, Any]:
+        fields: dict[str, Any] = _adapter().dump_python(self, mode="json")
+        return fields
+
+    @staticmethod
+    def from_json(fields: Any) -> Handwritten:
+        """Raises `ValueError` or `ProgramError`."""
+        kernel = _adapter().validate_python(fields)
+        check_script(kernel.script)
+        return kernel
+
+
+@cache
+def _adapter() -> TypeAdapter[Handwritten]:
+    return TypeAdapter(Handwritten)

@@ -1,0 +1,1 @@
+"""Hand-written kernels on the simulated NPU."""

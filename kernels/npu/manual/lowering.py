@@ -1,0 +1,172 @@
+"""From a script and its knobs to a tile program, if it fits the chip and keeps its alignments.
+
+Only one turn of each loop is visited for each shape of tile, so the cost does not grow with the
+tensors.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+import numpy as np
+
+from aoe.kernels.counting import ceil_div
+from aoe.kernels.formats import BLOCK_BYTES, FRACTAL_ROWS
+from aoe.kernels.manual.geometry import check_length, parts_of, shape_of
+from aoe.kernels.manual.script import (
+    Allocate,
+    Operate,
+    Region,
+    Script,
+    Statement,
+    Tiles,
+    fault,
+    statements,
+)
+from aoe.kernels.manual.sizes import Variables, names_in, value_of
+from aoe.kernels.npu.chip import Chip
+from aoe.kernels.npu.manual.flags import Stretch, joined
+from aoe.kernels.npu.manual.instructions import Instructions, lanes_of, slot_bytes
+from aoe.kernels.npu.program import Body, Buffer, Loop, Phase, Program, memory_use
+from aoe.kernels.npu.sharing import Sharing
+from aoe.kernels.workload import TensorType
+
+
+def lower_script(
+    script: Script, knobs: Variables, tensors: tuple[TensorType, ...], chip: Chip
+) -> Program:
+    """Raises `ProgramError`, with the user's line."""
+    check_length(script.body, knobs, script.site)
+    return Program(tensors, (_Lowering(script, tensors, chip).phase(knobs),))
+
+
+class _Lowering:
+    def __init__(self, script: Script, tensors: Sequence[TensorType], chip: Chip) -> None:
+        self._tensors, self._chip = tensors, chip
+        self._allocations = {
+            s.buffer: s for s in statements(script.body) if isinstance(s, Allocate)
+        }
+        last = script.body[-1] if script.body else None
+        if isinstance(last, Tiles) and last.on_cores:
+            self._prologue, self._grid = script.body[:-1], last
+        else:
+            self._prologue, self._grid = (), Tiles((), True, script.body)
+        self._instructions = Instructions(tensors, self._allocations, self._grid.cuts, chip)
+        self._shapes = {number: tensor.shape for number, tensor in enumerate(tensors)}
+
+    def phase(self, knobs: Variables) -> Phase:
+        prologue, own = self._stretches(self._prologue, knobs, {})
+        cells = [cell for _, _, cell in self._turns(self._grid, knobs, {})]
+        self._check_capacity()
+        measures = [cut.measures(knobs, self._grid.site) for cut in self._grid.cuts] or [(1, 1)]
+        most = self._chip.cores.count if self._instructions.uses_cube else self._chip.vector_cores
+        sharing = Sharing([ceil_div(*measure) for measure in measures], most, last_first=True)
+        kinds = _kinds_of_cells(measures)
+        shares = [
+            tuple((kind, len(list(run))) for kind, run in groupby(kinds[core :: sharing.cores]))
+            for core in range(sharing.cores)
+        ]
+
+        def body_for(share: tuple[tuple[int, int], ...]) -> Body:
+            loops = tuple(Loop(0, 0, measures[0][1], n, cells[kind].body) for kind, n in share)
+            return joined([*prologue, Stretch(loops, cells[0].users)], own, repeats=False).body
+
+        bodies = {share: body_for(share) for share in dict.fromkeys(shares)}
+        buffers = (*self._instructions.buffers.values(), *self._instructions.stages.values())
+        output = self._instructions.window(len(self._tensors) - 1)
+        busiest = tuple(map(shares.index, bodies))
+        return Phase(sharing, buffers, lambda core: bodies[shares[core]], output, busiest=busiest)
+
+    def _stretches(
+        self, body: Sequence[Statement], variables: Variables, steps: Variables
+    ) -> tuple[list[Stretch], list[Buffer]]:
+        """With the buffers that they make. `steps` has the distance between each loop's tiles."""
+        stretches, own = [], []
+        for statement in body:
+            if isinstance(statement, Allocate):
+                own.append(self._allocate(statement, variables))
+            elif isinstance(statement, Operate):
+                parts = parts_of(statement, variables, self._shapes)
+                self._check_alignment(statement, variables, steps)
+                stretches.append(self._instructions.of(statement, parts))
+            else:
+                stretches.append(self._loop(statement, variables, steps))
+        return stretches, own
+
+    def _loop(self, loop: Tiles, variables: Variables, steps: Variables) -> Stretch:
+        [cut], turns = loop.cuts, list(self._turns(loop, variables, steps))
+        loops = tuple(
+            Loop(cut.number, at[cut.start] - (n - 1) * at[cut.size], at[cut.size], n, turn.body)
+            for at, n, turn in turns
+        )
+        return Stretch(loops, turns[0][2].users)
+
+    def _turns(
+        self, loop: Tiles, variables: Variables, steps: Variables
+    ) -> Iterator[tuple[Variables, int, Stretch]]:
+        measures = {cut.start: cut.measures(variables, loop.site) for cut in loop.cuts}
+        inner = {**steps, **{name: step * (step < n) for name, (n, step) in measures.items()}}
+        for bound, count in loop.unlike_turns(variables):
+            yield bound, count, joined(*self._stretches(loop.body, bound, inner), repeats=True)
+
+    def _allocate(self, allocation: Allocate, variables: Variables) -> Buffer:
+        shape = self._shapes[allocation.buffer] = shape_of(allocation, variables)
+        buffer = self._instructions.buffers[allocation.buffer]
+        buffer.slot_bytes = max(buffer.slot_bytes, slot_bytes(allocation, shape))
+        buffer.slots = max(buffer.slots, value_of(allocation.slots, variables))
+        return buffer
+
+    def _check_capacity(self) -> None:
+        """Each buffer has room of its own for the whole kernel."""
+        buffers, earlier = self._instructions.buffers, []
+        for number, buffer in buffers.items():
+            earlier.append(buffer)
+            used, room = memory_use(earlier)[buffer.memory], self._chip.capacity(buffer.memory)
+            if used > room:
+                raise fault(
+                    self._allocations[number].site,
+                    f"overflow: {buffer.slots} slot(s) of {buffer.slot_bytes:,} bytes bring "
+                    f"{buffer.memory} to {used:,} bytes, and it has {room:,}. Use smaller tiles",
+                )
+
+    def _check_alignment(self, operation: Operate, variables: Variables, steps: Variables) -> None:
+        origin = {**variables, **dict.fromkeys(steps, 0)}
+        for region in operation.regions:
+            (units, reason), rank = self._units(operation, region), len(region.starts)
+            for axis, unit in units.items():
+                start = region.starts[axis]
+                # Later tiles are aligned if the first two of each loop are.
+                moves = ({name: steps[name]} for name in sorted(names_in(start) & steps.keys()))
+                for at in (value_of(start, origin | move) for move in ({}, *moves)):
+                    if at % unit:
+                        raise fault(
+                            operation.site,
+                            f"misalignment: a tile starts at {at} on axis {axis % rank}, "
+                            f"but {reason}. Start at a multiple of {unit}",
+                        )
+
+    def _units(self, operation: Operate, region: Region) -> tuple[Mapping[int, int], str]:
+        """The multiples at which it must start on its last axes, and why."""
+        if allocation := self._allocations.get(region.holder):
+            lanes, in_fractals = lanes_of(allocation.dtype), allocation.memory != "UB"
+            lanes = FRACTAL_ROWS if allocation.memory == "L0C" else lanes
+        else:
+            tensor, target = self._tensors[region.holder], operation.target.holder
+            is_load = target in self._allocations
+            for_the_cube = is_load and self._allocations[target].memory == "L1"
+            lanes, in_fractals = lanes_of(tensor.dtype), for_the_cube or tensor.format != "ND"
+            if is_load and not in_fractals:
+                return {}, ""
+        if in_fractals:
+            return {-2: FRACTAL_ROWS, -1: lanes}, "the cube's matrices move in whole fractals"
+        return {-1: lanes}, f"rows move in blocks of {BLOCK_BYTES} bytes"
+
+
+def _kinds_of_cells(measures: Sequence[tuple[int, int]]) -> list[int]:
+    """For each tile of the loop over cores, which of `Tiles.unlike_turns` it is like."""
+    kinds = np.zeros(1, np.int64)
+    for extent, step in measures:
+        is_short = np.arange(0, extent, step) + step > extent
+        kinds = np.add.outer(kinds * (1 + is_short[-1]), is_short).ravel()
+    return list(kinds.tolist())

@@ -1,0 +1,151 @@
+"""The schedules of a hand-written kernel: the settings of its knobs that the chip allows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from aoe.kernels import tables
+from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, ProgramError
+from aoe.kernels.formats import Array, Format, whole
+from aoe.kernels.manual.primitive import Handwritten
+from aoe.kernels.manual.running import rehearse, run_script
+from aoe.kernels.manual.script import Allocate, Operate, fault, statements
+from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.hazards import check_program
+from aoe.kernels.npu.manual.lowering import lower_script
+from aoe.kernels.npu.program import Program
+from aoe.kernels.npu.proof import compare, made_up
+from aoe.kernels.npu.simulator import simulate
+from aoe.kernels.target import ESTIMATE, Column, Executable, FormatChoice, Schedule, Table
+from aoe.kernels.workload import Workload
+
+
+def is_handwritten(workload: Workload) -> bool:
+    return any(isinstance(step.primitive, Handwritten) for step in workload.steps)
+
+
+class ManualSpace:
+    """It is small enough for the simulator itself to be its estimate."""
+
+    def __init__(self, workload: Workload, costs: Costs) -> None:
+        kernel, self._tensors = workload.head.primitive, (*workload.inputs, workload.output)
+        if not isinstance(kernel, Handwritten) or len(workload.steps) > 1:
+            raise EmptySpaceError("a hand-written kernel cannot have other steps")
+        self._workload, self._script, self._costs = workload, kernel.script, costs
+        types = [[(x.shape, x.dtype) for x in xs] for xs in (self._tensors, kernel.script.tensors)]
+        if types[0] != types[1]:
+            raise EmptySpaceError(f"{kernel.function} was written for other types")
+        self.levels = [[name for name, _ in kernel.script.knobs]]
+
+    def default(self) -> Schedule:
+        return self._default
+
+    @cached_property
+    def _default(self) -> Schedule:
+        faults = []
+        for setting in self._script.settings():
+            try:
+                self._lowered(setting)
+                rehearse(self._script, setting)
+            except ProgramError as error:
+                faults.append(f"{error}. That is with {_shown(setting)}" if setting else str(error))
+            else:
+                return setting
+        others = f", and its {len(faults) - 1} other setting(s) fail too" * (len(faults) > 1)
+        raise EmptySpaceError(f"{faults[0]}{others}.")
+
+    def check(self, schedule: Schedule) -> None:
+        self.lower(schedule)
+
+    def lower(self, schedule: Schedule) -> Program:
+        knobs = dict(self._script.knobs)
+        if knobs.keys() != schedule.keys() or any(schedule[k] not in knobs[k] for k in knobs):
+            raise IllegalScheduleError("its knobs are not those that the kernel declares")
+        try:
+            return self._lowered(schedule)
+        except ProgramError as error:
+            raise IllegalScheduleError(str(error)) from None
+
+    def _lowered(self, schedule: Schedule) -> Program:
+        return lower_script(self._script, schedule, self._tensors, self._costs.chip)
+
+    def expand(self, level: int, parents: Table) -> Table:
+        return self._every_legal
+
+    @cached_property
+    def _every_legal(self) -> Table:
+        return self._legal(self._script.settings())
+
+    def neighbours(self, schedule: Schedule) -> Table:
+        return tables.stack([self._legal([schedule]), self._every_legal])
+
+    def widened(self) -> ManualSpace:
+        return self
+
+    def adapted(self, schedule: Schedule) -> Table:
+        return self._legal([schedule])
+
+    def estimate(self, table: Table) -> Column:
+        schedules = (tables.schedule_at(table, row) for row in range(tables.length(table)))
+        return np.array([simulate(self.lower(each), self._costs) for each in schedules])
+
+    def _legal(self, schedules: Iterable[Schedule]) -> Table:
+        rows = []
+        for schedule in schedules:
+            with suppress(IllegalScheduleError):
+                rows.append({**schedule, ESTIMATE: simulate(self.lower(schedule), self._costs)})
+        names = (*self.levels[0], ESTIMATE)
+        return {name: np.array([row[name] for row in rows], np.float64) for name in names}
+
+    def build(self, schedule: Schedule) -> Executable:
+        check_program(self.lower(schedule), self._costs.chip)
+
+        def run(stored: Sequence[Array]) -> Array:
+            pairs = zip(self._workload.inputs, stored, strict=True)
+            inputs = [operand.layout.unpack(array) for operand, array in pairs]
+            return self._workload.output.layout.pack(run_script(self._script, schedule, inputs))
+
+        return run
+
+    def prove(self, schedule: Schedule) -> None:
+        """It must run without a fault, and give what the first value of each knob gives."""
+        inputs, expected = self._example
+        try:
+            actual = run_script(self._script, schedule, inputs)
+        except ProgramError as error:
+            raise ProgramError(f"{error}. That is with {_shown(schedule)}") from None
+        try:
+            compare(actual, expected, whole(expected.shape))
+        except ProgramError:
+            settings = f"{_shown(schedule)} than with {_shown(next(self._script.settings()))}"
+            raise fault(self._script.site, f"it gives other results with {settings}") from None
+        check_program(self.lower(schedule), self._costs.chip)
+
+    @property
+    def _example(self) -> tuple[list[Array], Array]:
+        inputs = [made_up(self._workload, n).values() for n in range(len(self._script.inputs))]
+        return inputs, self._workload.evaluate(inputs)
+
+    def format_choices(self) -> list[FormatChoice]:
+        """As for generated kernels: only cores with a FixPipe turn rows into fractals, or back."""
+        every, converts = list(statements(self._script.body)), self._costs.chip.cores.fixpipe
+        in_l1 = {s.buffer for s in every if isinstance(s, Allocate) and s.memory == "L1"}
+        loads = (s.regions for s in every if isinstance(s, Operate) and s.target.holder in in_l1)
+        matrices = {source.holder for _, source in loads}
+        fractals: tuple[Format, ...] = ("FRACTAL_NZ", "ND") if converts else ("FRACTAL_NZ",)
+        inputs = tuple(
+            fractals if number in matrices else ("ND",)
+            for number in range(len(self._script.inputs))
+        )
+        output = self._workload.output
+        is_matrix = prod(output.shape) > max(output.shape) and output.layout.itemsize > 1
+        return [(inputs, "FRACTAL_NZ" if matrices and is_matrix and not converts else "ND")]
+
+
+def _shown(schedule: Schedule) -> str:
+    return ", ".join(f"{name}={value}" for name, value in schedule.items()) or "no knobs"
