@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from aoe import environment
@@ -36,6 +37,8 @@ class CompiledModel:
     def __init__(self, *builds: Build) -> None:
         self.builds, self.build = builds, builds[-1]
         """Internal: they may change in any version."""
+        self.profile_folder: Path | None = None
+        """Internal: what `PROFILING_MODE` wrote. Every run of a gear takes the same time."""
 
     @cached_property
     def gears(self) -> list[CompiledModel]:
@@ -89,7 +92,12 @@ class CompiledModel:
         A model with dynamic AIPP takes its settings in `aipp`.
         """
         number, accepted = gear_and_inputs(self.builds, inputs, aipp)
-        return self.gears[number]._runner.run(accepted)
+        outputs = (gear := self.gears[number])._runner.run(accepted)
+        if environment.is_profiling() and gear.profile_folder is None:
+            from aoe.profiling.automatic import write_profile_folder
+
+            gear.profile_folder = write_profile_folder(gear.build)
+        return outputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_builds(self.builds, path)
@@ -112,10 +120,6 @@ class CompiledModel:
 
     @cached_property
     def _runner(self) -> Runner:
-        if environment.is_profiling():  # Once, as every run of a gear takes the same time.
-            from aoe.profiling.automatic import write_profile_folder
-
-            write_profile_folder(self.build)
         return Runner(self.build)
 
     def _described(self, tensors: Mapping[str, int]) -> dict[str, TensorInfo]:

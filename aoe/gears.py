@@ -57,32 +57,24 @@ def for_inputs(options: TuningOption, names: Container[str]) -> TuningOption:
 
 
 def at_batch(options: TuningOption, file: ModelFile, batch: int) -> TuningOption:
-    """The batch replaces each input's first size, unless the model fixes that."""
-    if gears_in(options):
-        return options
-    shapes = {}
-    for each in model_inputs(file.proto.graph):
-        given = (
-            s
-            for written, s in options.input_shape.items()
-            if input_name(written, [each.name]) == each.name
-        )
+    """The batch becomes the first size of each input for which the model leaves that open."""
+    inputs = model_inputs(file.proto.graph)
+    names = [each.name for each in inputs]
+    shapes = {input_name(name, names): shape for name, shape in options.input_shape.items()}
+    has_batch = False
+    for each in inputs:
         axes = each.dimensions
-        shape = next(given, None) or file.usual_shapes.get(each.name) or axes
-        if shape and (axes is None or isinstance(axes[0], str) or axes[0] == batch):
-            shapes[each.name] = (
-                batch,
-                *(
-                    -1 if size in (axes or ()) and isinstance(size, str) else size
-                    for size in shape[1:]
-                ),
-            )
-    if not shapes:
+        known = shapes.get(each.name) or file.usual_shapes.get(each.name) or axes
+        if known and (not axes or isinstance(axes[0], str) or axes[0] == batch):
+            has_batch = True
+            sizes = [size for size in known[1:] if isinstance(size, int)]
+            if len(sizes) == len(known) - 1:  # Else the compile asks for the missing ones.
+                shapes[each.name] = (batch, *sizes)
+    if not has_batch and all(each.dimensions is not None for each in inputs):
         raise InputError(
             f"{file.name} fixes its batch, so it cannot be {batch}. Export it with an open one."
         )
-    others = {w: s for w, s in options.input_shape.items() if input_name(w, shapes) not in shapes}
-    return options.model_copy(update={"input_shape": others | shapes})
+    return options.model_copy(update={"input_shape": shapes})
 
 
 @contextmanager

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,107 +18,96 @@ from aoe.importer import ModelFile
 from aoe.job.tuning import Setting, tune_model
 from aoe.kernels.errors import ChipError
 from aoe.kernels.npu.chip import Chip, load_chip, with_figures
-from aoe.options import TuningOption
-from aoe.profiling.plots import COLOURS, Axis, Plot
+from aoe.kernels.target import Timing
+from aoe.options import TuningOption, target_of
 from aoe.profiling.profile import profile_of
 
 MOST_POINTS = 256
 
 
-def chips_for(
-    names: Sequence[str], changes: Mapping[str, Sequence[str]]
-) -> list[tuple[Chip, dict[str, str]]]:
-    combinations = [
-        dict(zip(changes, values, strict=True)) for values in product(*changes.values())
-    ]
+@dataclass(frozen=True, slots=True)
+class Design:
+    chip: Chip
+    changes: dict[str, float]
+    """The figures in which it differs from the chip that it is named after."""
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """It has either an error or all its figures."""
+
+    settings: dict[str, Any]
+    timing: Timing
+    calibrated: bool
+    latency_us: float | None = None
+    dram_bytes: int | None = None
+    memory_bytes: int | None = None
+    bottleneck: str | None = None
+    error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        figures = asdict(self)
+        return {**figures.pop("settings"), **figures}
+
+
+def designs_for(names: Sequence[str], changes: Mapping[str, Sequence[str]]) -> list[Design]:
+    """Each chip with each combination of the values."""
+    combinations = [dict(zip(changes, each, strict=True)) for each in product(*changes.values())]
     try:
         return [
-            (with_figures(load_chip(name), each), each) for name in names for each in combinations
+            Design(with_figures(chip, texts), {k: json.loads(v.lower()) for k, v in texts.items()})
+            for chip in map(load_chip, names)
+            for texts in combinations
         ]
     except ChipError as error:
         raise option_error("soc_version", str(error)) from None
 
 
 def sweep(
-    file: ModelFile,
-    options: TuningOption,
-    chips: Sequence[tuple[Chip, dict[str, str]]],
-    batches: Sequence[int | None],
-) -> Iterator[dict[str, Any]]:
-    """A changed chip is tuned in a bank of its own: its records would displace the real chip's."""
-    at_each = {b: options if b is None else at_batch(options, file, b) for b in batches}
+    file: ModelFile, options: TuningOption, designs: Sequence[Design], batches: Sequence[int]
+) -> Iterator[Point]:
+    """With no batches, at the shapes of the options."""
+    shaped = [({"batch": batch}, at_batch(options, file, batch)) for batch in batches]
     with TemporaryDirectory(prefix="aoe-sweep-") as folder:
-        for number, (chip, changes) in enumerate(chips):
-            (path := Path(folder, f"{number}.toml")).write_text(_as_toml(chip))
-            bank = Path(folder, str(number)) if changes else None
-            for batch, own in at_each.items():
-                point = {"soc_version": chip.name, **changes, "batch": batch}
-                yield point | _figures(
-                    file, own.model_copy(update={"soc_version": str(path)}), bank, Path(folder)
-                )
+        for number, design in enumerate(designs):
+            (path := Path(folder, f"{number}.toml")).write_text(_as_toml(design.chip), "utf-8")
+            # In the user's bank, a changed chip's records would displace the real chip's.
+            bank = Path(folder, str(number)) if design.changes else None
+            for batch, own in shaped or [({}, options)]:
+                settings = {"soc_version": design.chip.name, **design.changes, **batch}
+                on_chip = own.model_copy(update={"soc_version": str(path)})
+                yield _point(settings, file, on_chip, bank, Path(folder))
 
 
-def _figures(
-    file: ModelFile, options: TuningOption, bank: Path | None, work: Path
-) -> dict[str, Any]:
-    builds: list[Build] = []
+def _point(
+    settings: dict[str, Any], file: ModelFile, options: TuningOption, bank: Path | None, work: Path
+) -> Point:
+    target, builds = target_of(options), list[Build]()
+    head = settings, target.timing, target.calibrated
     try:
-        report = tune_model(
-            file, options, Setting(bank, work, on_plan=lambda _, build: builds.append(build))
-        )
+        tune_model(file, options, Setting(bank, work, on_plan=lambda _, b: builds.append(b)))
     except (InputError, TuningError) as error:
+        # A chip that is too small is a result. A faulty model or option ends the sweep.
         if getattr(error, "field", "soc_version") != "soc_version":
             raise
-        keys = ("timing", "latency_us", "dram_bytes", "memory_bytes", "bottleneck")
-        return dict.fromkeys(keys) | {"error": str(error)}
+        return Point(*head, error=str(error))
     [build] = builds
-    profile, by_bound = profile_of(build), defaultdict[str, float](float)
-    for layer in profile.by_name():
-        by_bound[layer.bound] += layer.us
     memory = CompiledModel(build).memory_use()
-    return {
-        "timing": report.timing,
-        "latency_us": report.tuned_us,
-        "dram_bytes": round(profile.whole.dram_bytes),
-        "memory_bytes": memory.peak,
-        "bottleneck": max(by_bound, key=by_bound.__getitem__, default="launch"),
-        "error": memory.shortage(build.target),
-    }
-
-
-def sweep_plot(points: Sequence[Mapping[str, Any]], varied: Sequence[str]) -> str:
-    """Latency over the last of `varied` that is a number; a line for each setting of the rest."""
-
-    def is_number(name: str) -> bool:
-        return all(str(point[name]).replace(".", "", 1).isdecimal() for point in points)
-
-    across = next((name for name in reversed(varied) if is_number(name)), None)
-    lines: dict[str, list[tuple[float, float]]] = {}
-    for point in (point for point in points if point["latency_us"] is not None):
-        label = " ".join(
-            [point["soc_version"], *(f"{n}={point[n]}" for n in varied if n != across)]
-        )
-        lines.setdefault(label, []).append(
-            (float(point[across]) if across else 1, point["latency_us"])
-        )
-    every = [pair for line in lines.values() for pair in line]
-    plot = Plot(
-        Axis.around(across or "", (x for x, _ in every)),
-        Axis.around("simulated µs, tuned", (y for _, y in every)),
-    )
-    for number, (label, line) in enumerate(lines.items()):
-        plot.line(sorted(line), colour := COLOURS[number % len(COLOURS)])
-        for x, y in line:
-            plot.dot(x, y, f"{label}: {y:,.1f} µs", colour)
-    return plot.svg(list(lines))
+    if shortage := memory.shortage(target):
+        return Point(*head, error=shortage)
+    profile = profile_of(build)
+    bottleneck = next(iter(profile.by_bound), "launch")
+    return Point(*head, profile.total_us, round(profile.whole.dram_bytes), memory.peak, bottleneck)
 
 
 def _as_toml(chip: Chip) -> str:
+    """A job and its workers know a chip by its file."""
+
     def lines(prefix: str, values: Mapping[str, Any]) -> Iterator[str]:
         for key, value in values.items():
             if isinstance(value, dict):
-                yield from lines(f"{key}.", value)
+                yield from lines(f"{prefix}{key}.", value)
             else:
                 yield f"{prefix}{key} = {json.dumps(value, ensure_ascii=False)}\n"
 
-    return "".join(lines("", chip.model_dump()))
+    return "".join(lines("", chip.model_dump(exclude_none=True)))

@@ -10,11 +10,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from aoe.bank import open_bank
-from aoe.bank_upkeep import Arrival, KnownChips, describe, fault_of, refusal, state_of, take_in
+from aoe.bank import knobs_of, open_bank
+from aoe.bank_upkeep import (
+    Arrival,
+    KnownChips,
+    describe,
+    fault_of,
+    refusal,
+    state_of,
+    take_in,
+    workload_of,
+)
 from aoe.cli import common
 from aoe.errors import BankError, InputError
 from aoe.files import replacing
+from aoe.kernels.npu.ascend_c import ascend_c_fields, ascend_c_remarks, matmul_tiling
+from aoe.kernels.target import Schedule, Target, timing_label
+from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import line_of, read_lines
 from aoe.knowledge_bank.record import Record, canonical
@@ -44,8 +56,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         return action
 
     listing = add("list", _list, "List the records.")
-    show = add("show", _show, "Show a record in full.")
+    show = add("show", _show, "Show a record in full, and its schedule as a loop nest.")
     show.add_argument("key", help="its key, or the start of it")
+    show.add_argument(
+        "--ascend_c", action="store_true", help="give a matmul's tiling in Ascend C's fields"
+    )
     export = add("export", _export, "Print the records as sorted JSON Lines.")
     export.add_argument("--output", metavar="FILE", help="write a file instead")
     importing = add("import", _import, "Take in an export, keeping the better records.")
@@ -89,18 +104,57 @@ def _show(bank: SqliteBank, arguments: Namespace) -> None:
     records = [r for r in _selected(bank.records(), arguments) if r.key.startswith(prefix)]
     if not records:
         raise InputError(f"No record's key starts with '{prefix}'. See `aoe bank list`.")
+    if arguments.ascend_c:
+        _show_tilings(records, chips, as_json=arguments.json)
+        return
     if arguments.json:
         print(canonical({"records": [record.model_dump() for record in records]}))
         return
     for record in records:
+        target = chips.target_of(record)
+        label = timing_label(target) if target else "simulated"
         fields = _summary(record, chips) | {
-            "cost_us": f"{record.cost_us:,.3f} (simulated)",
-            "default_us": f"{record.default_us:,.3f} (simulated)",
+            "cost_us": f"{record.cost_us:,.3f} ({label})",
+            "default_us": f"{record.default_us:,.3f} ({label})",
             "stamp": record.stamp,
             "schedule": canonical(record.schedule),
             "definition": canonical(record.workload),
         }
         common.print_text("".join(f"{name:12}{value}\n" for name, value in fields.items()))
+        if kernel := _kernel_of(record, chips):
+            target, workload, schedule = kernel
+            common.print_text(target.listing(workload, schedule))
+        elif target is None:
+            common.print_text("For its loop nest, add --soc_version with the chip's file.\n")
+
+
+def _show_tilings(records: list[Record], chips: KnownChips, *, as_json: bool) -> None:
+    shown: list[dict[str, Any]] = [
+        {"key": record.key, "target": record.target, "workload": describe(record)}
+        | {"fields": ascend_c_fields(tiling), "remarks": ascend_c_remarks(tiling)}
+        for record in records
+        if (kernel := _kernel_of(record, chips)) and (tiling := matmul_tiling(*kernel))
+    ]
+    if not shown:
+        raise InputError(
+            f"The record is for {describe(records[0])} ({state_of(records[0], chips)}). Name a "
+            "valid one for a MatMul; if its chip is your own, add --soc_version with the file."
+        )
+    if as_json:
+        common.print_json({"tilings": shown})
+        return
+    for each in shown:
+        comments = [f"{each['workload']} on {each['target']}", *each["remarks"]]
+        lines = [f"tiling.{name} = {value};" for name, value in each["fields"].items()]
+        common.print_text("\n".join([*(f"// {comment}" for comment in comments), *lines, ""]))
+
+
+def _kernel_of(record: Record, chips: KnownChips) -> tuple[Target, Workload, Schedule] | None:
+    """None unless the record holds a legal schedule for a known chip."""
+    target = chips.target_of(record)
+    if target is None or record.kind != "operator" or state_of(record, chips) == "invalid":
+        return None
+    return target, workload_of(record), knobs_of(record)
 
 
 def _export(bank: SqliteBank, arguments: Namespace) -> None:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aoe.cli.cann_flags import apply_cann_flags
@@ -57,6 +59,16 @@ def positive(text: str) -> int:
     if not (number := whole(text)):
         raise ArgumentTypeError("it must be at least 1")
     return number
+
+
+def file_to_write(text: str) -> Path:
+    """A path that cannot be a file is refused before the work, not after it."""
+    path = Path(os.path.expanduser(text))
+    if os.path.isdir(path):
+        raise ArgumentTypeError(f"'{text}' is a folder. Name a file")
+    if file := next(filter(os.path.isfile, path.parents), None):
+        raise ArgumentTypeError(f"'{file}' is a file. Name a file in a folder")
+    return path
 
 
 def options_from(arguments: Namespace) -> TuningOption:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import logging
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
 from aoe.cli import common
-from aoe.cli.subjects import MODEL_OPTIONS, subject
+from aoe.cli.subjects import MODEL_OPTIONS, source_at, subject
 from aoe.compiled import CompiledModel
 from aoe.errors import InputError
 from aoe.feeding import gear_and_inputs
-from aoe.files import replacing, write_file
-from aoe.options import merged
+from aoe.files import make_folder, replacing, write_file
+from aoe.kernels.target import timing_label
+from aoe.options import TuningOption, merged, syntax
+from aoe.pipeline import variants_of
 from aoe.profiling.page import report_page
 from aoe.profiling.profile import profile_of
 from aoe.profiling.sections import section_for
@@ -20,25 +23,15 @@ from aoe.profiling.tables import profile_csv, profile_json
 from aoe.profiling.trace import write_trace
 from aoe.tensor_files import read_inputs
 
-_COLUMNS = {
-    "avg(ms)": "avg_ms",
-    "percent": "percent",
-    "calledTimes": "calledTimes",
-    "opTotalTime": "opTotalTime",
-}
+_HEADERS = ("avg(ms)", "percent", "calledTimes", "opTotalTime", "bound")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add, file = parser.add_argument, common.file_to_write
     add("model", nargs="?", metavar="MODEL", help="a source model, or a .aoem file")
     add("--modelPath", "--model", "-m", dest="modelPath", metavar="MODEL", help="the same")
-    add(
-        "--loopCount",
-        type=common.positive,
-        default=100,
-        help="the inferences to count (default: 100)",
-    )
+    add("--loopCount", type=common.positive, default=100, help="inferences (default: 100)")
     add("--inDataPath", metavar="PATHS", help="inputs, separated by commas; they choose the gear")
     add(
         "--fp16Priority",
@@ -46,13 +39,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         const="true",
         type=str.lower,
         choices=_TRUTHS,
-        help="false keeps a source's types",
+        help="true compiles a source in float16, and false in its own types",
     )
     add("--numThreads", type=common.positive, help="for a processor; a simulated chip has none")
-    add("--cpuBindMode", type=int, choices=(-1, 0, 1), help="likewise")
-    add("--csv", type=Path, metavar="FILE", help="also write both tables")
-    add("--trace", type=Path, metavar="FILE", help="also write a trace for Perfetto")
-    add("--report", type=Path, metavar="FILE", help="also write an HTML report")
+    add("--cpuBindMode", type=int, choices=(-1, 0, 1, 2), help="likewise")
+    add("--csv", type=file, metavar="FILE", help="also write both tables")
+    add("--trace", type=file, metavar="FILE", help="also write a trace for Perfetto")
+    add("--report", type=file, metavar="FILE", help="also write an HTML report")
     common.add_option_flags(parser, MODEL_OPTIONS)
     common.add_json_flag(parser)
 
@@ -60,64 +53,78 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     if bool(arguments.model) == bool(arguments.modelPath):
         raise InputError("Name one model, by itself or with --modelPath.")
-    path = arguments.model or arguments.modelPath
-    model = _model(path, arguments)
-    profile = profile_of(model.build)
-    document = profile_json(profile, arguments.loopCount) | {"gear": model.gear}
+    path, options = arguments.model or arguments.modelPath, _options(arguments)
+    source = source_at(path, options)
+    if source is None and arguments.fp16Priority is not None:
+        raise InputError(
+            f"{path} is compiled already, so --fp16Priority cannot apply. Give its source."
+        )
+    build = _gear(subject(path, source, options), arguments.inDataPath).build
+    for flag in ("numThreads", "cpuBindMode"):
+        if getattr(arguments, flag) is not None:
+            logging.getLogger("aoe").warning(
+                "--%s is for a processor, so it changes nothing on %s.", flag, build.target.name
+            )
+    profile = profile_of(build)
+    document = profile_json(profile, arguments.loopCount, build.interface.gear)
     if arguments.csv:
         write_file(arguments.csv, profile_csv(document))
     if arguments.report:
-        write_file(
-            arguments.report, report_page([section_for(model, Path(path).name, profile)]).encode()
+        untuned = (
+            variants_of(source, build.recipe, build.interface, build.target).plain.plan
+            if source
+            else None
         )
+        section = section_for(build, profile, Path(path).name, untuned)
+        write_file(arguments.report, report_page([section]))
     if arguments.trace:
+        make_folder(arguments.trace.parent)
         with replacing(arguments.trace) as file:
-            write_trace(model.build, file)
-    (common.print_json if arguments.json else _print)(document)
+            write_trace(build, file)
+    if arguments.json:
+        common.print_json(document)
+    else:
+        _print(document, timing_label(profile))
     return 0
 
 
-def _model(path: str, arguments: Namespace) -> CompiledModel:
+def _options(arguments: Namespace) -> TuningOption:
     options = common.options_from(arguments)
-    if arguments.fp16Priority is not None:
-        if arguments.precision_mode:
-            raise InputError("--fp16Priority and --precision_mode say the same thing. Keep one.")
-        mode = "force_fp16" if _TRUTHS[arguments.fp16Priority] else "must_keep_origin_dtype"
-        options = merged(options, {"precision_mode": mode})
-    model = subject(path, options)
-    for flag in ("numThreads", "cpuBindMode"):
-        if getattr(arguments, flag) is not None:
-            common.print_error(
-                f"warning: --{flag} is for a processor, "
-                f"so it changes nothing on {model.build.target.name}."
-            )
-    if arguments.inDataPath is None:
+    if arguments.fp16Priority is None:
+        return options
+    if arguments.precision_mode:
+        raise InputError("--fp16Priority and --precision_mode both set the precision. Keep one.")
+    mode = "force_fp16" if _TRUTHS[arguments.fp16Priority] else "must_keep_origin_dtype"
+    return merged(options, {"precision_mode": mode})
+
+
+def _gear(model: CompiledModel, paths: str | None) -> CompiledModel:
+    """A simulated time depends on the inputs' shapes, and never on their values."""
+    if paths is None:
         return model.gears[-1]
-    inputs = read_inputs([Path(each.strip()) for each in arguments.inDataPath.split(",")], model)
+    inputs = read_inputs([Path(each) for each in syntax.entries(paths, ",")], model)
     return model.gears[gear_and_inputs(model.builds, inputs, None)[0]]
 
 
-def _print(document: dict[str, Any]) -> None:
-    gear = f", gear {document['gear']}" * bool(document["gear"])
-    common.print_text(
-        f"{document['loops']} inference(s) on {document['target']}{gear}. "
-        f"Times are {document['timing']}."
-    )
+def _print(document: dict[str, Any], label: str) -> None:
     for title, table in (("opName", "by_name"), ("opType", "by_type")):
         rows = (
             [
                 row["name"],
+                f"{row['avg_ms']:f}",
+                f"{row['percent']:.2f}",
+                row["calledTimes"],
+                f"{row['opTotalTime']:f}",
                 row["bound"],
-                *(
-                    f"{row[key]:{'d' if key == 'calledTimes' else 'f'}}"
-                    for key in _COLUMNS.values()
-                ),
             ]
             for row in document[table]
         )
+        common.print_table([title, *_HEADERS], rows)
         common.print_text()
-        common.print_table([title, "bound", *_COLUMNS], rows, left=2)
+    total, kernels = document["total_ms"], document["kernel_ms"]
+    gear = f" in gear {document['gear']}" * bool(document["gear"])
     common.print_text(
-        f"\ntotal time : {document['total_ms']:.5f} ms, "
-        f"kernel cost : {document['kernel_ms']:.5f} ms"
+        f"{document['loops']} inference(s){gear} on {document['target']} ({label}). "
+        f"The host adds {total - kernels:.5f} ms to each.\n"
+        f"total time : {total:.5f} ms, kernel cost : {kernels:.5f} ms"
     )

@@ -55,6 +55,9 @@ def run(arguments: Namespace) -> int:
             raise InputError(f"{sources[0]}: {error}" if len(sources) == 1 else error) from None
         tensor_files.write_outputs(destination, outputs)
 
+    for gear in dict.fromkeys(used):
+        if gear.profile_folder:
+            common.print_error(f"The profile is in {gear.profile_folder}.")
     latencies = {gear.gear: gear.latency_us for gear in dict.fromkeys(used)}
     if arguments.json:
         common.print_json(

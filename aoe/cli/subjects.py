@@ -4,32 +4,34 @@ from __future__ import annotations
 
 from aoe.compiled import CompiledModel
 from aoe.compiled_file import read_builds
+from aoe.compiler import compile_model
 from aoe.errors import InputError
-from aoe.options import TuningOption, with_bypass_applied
+from aoe.importer import ModelFile
+from aoe.options import SEARCH_OPTIONS, TuningOption
 from aoe.outputs import SUFFIX
+from aoe.profiling.profile import retimed
+from aoe.sources import read_source
 
+_OF_SEVERAL_MODELS = ("model_path", "singleop")
+_OF_WHAT_IS_WRITTEN = ("output", "host_env_os", "host_env_cpu", "log", "op_debug_level")
 MODEL_OPTIONS = [
     name
     for name in TuningOption.model_fields
-    if name.startswith(
-        ("soc_", "input_", "dynamic_", "insert_", "precision_", "keep_", "out_", "output_")
-    )
-    or name in ("framework", "weight", "op_name_map")
+    if name not in {*SEARCH_OPTIONS, *_OF_SEVERAL_MODELS, *_OF_WHAT_IS_WRITTEN, "build_bypass"}
 ]
 
 
-def is_compiled(path: str) -> bool:
-    return path.lower().endswith(SUFFIX)
+def source_at(path: str, options: TuningOption) -> ModelFile | None:
+    """None for a compiled model."""
+    return None if path.lower().endswith(SUFFIX) else read_source(path, options)
 
 
-def subject(path: str, options: TuningOption) -> CompiledModel:
+def subject(path: str, source: ModelFile | None, options: TuningOption) -> CompiledModel:
     """A source is compiled with the tune bank. A compiled model may be for any host."""
-    if not is_compiled(path):
-        from aoe.compiler import compile_model
-
-        return compile_model(path, with_bypass_applied(options))
+    if source is not None:
+        return compile_model(source, options)
     if given := sorted(options.model_fields_set):
         raise InputError(
             f"{path} is compiled already, so {given[0]} cannot apply. Give its source."
         )
-    return CompiledModel(*read_builds(path))
+    return CompiledModel(*map(retimed, read_builds(path)))

@@ -2,108 +2,96 @@
 
 from __future__ import annotations
 
+import logging
 import sys
 from argparse import ArgumentParser, Namespace
 from math import prod
-from pathlib import Path
-from typing import Any
 
 from aoe.cli import common
-from aoe.cli.subjects import MODEL_OPTIONS
+from aoe.cli.subjects import MODEL_OPTIONS, source_at
 from aoe.cli.tune import progress_bar
 from aoe.errors import InputError
 from aoe.files import write_file
+from aoe.kernels.target import timing_label
 from aoe.kernels.targets import DEFAULT_TARGET
 from aoe.options import syntax
+from aoe.options.rules import GEAR_OPTIONS
 from aoe.process_log import process_log
+from aoe.profiling.sweep_plot import label_of, sweep_plot
 from aoe.profiling.tables import as_csv
-from aoe.sources import read_source
-from aoe.sweep import MOST_POINTS, chips_for, sweep, sweep_plot
+from aoe.sweep import MOST_POINTS, Point, designs_for, sweep
 
 _SEARCH_OPTIONS = ["job_type", "jobs", "Fnonhomo_split", "Fop_format", "Fdeeper_opat"]
+_HEADERS = ["tuned us", "DRAM MiB", "memory MiB", "bottleneck", "timing"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    add = parser.add_argument
+    add, file = parser.add_argument, common.file_to_write
     common.add_model_flag(parser)
-    add(
-        "--soc_version",
-        dest="chips",
-        default=DEFAULT_TARGET,
-        metavar="A,B",
-        help="presets or chip files",
-    )
+    add("--soc_version", dest="chips", default=DEFAULT_TARGET, metavar="A,B", help="chips")
     add(
         "--set",
         action="append",
         default=[],
         metavar="KEY=A,B",
-        help="values for a figure of the chip; may be repeated",
+        help="values for a figure of the chip file; may be repeated",
     )
-    add(
-        "--batch",
-        type=lambda text: [common.positive(n) for n in text.split(",")],
-        metavar="A,B",
-        help="batch sizes",
-    )
-    add("--csv", type=Path, metavar="FILE", help="also write the table")
-    add("--plot", type=Path, metavar="FILE.svg", help="also write a plot of the latencies")
-    names = [n for n in MODEL_OPTIONS if not n.startswith(("soc_", "dynamic_"))]
+    add("--batch", type=_batches, default=[], metavar="A,B", help="batch sizes")
+    add("--csv", type=file, metavar="FILE", help="also write the table")
+    add("--plot", type=file, metavar="FILE.svg", help="also write a plot")
+    names = [name for name in MODEL_OPTIONS if name not in ("soc_version", *GEAR_OPTIONS)]
     common.add_option_flags(parser, names + _SEARCH_OPTIONS)
     common.add_json_flag(parser)
 
 
 def run(arguments: Namespace) -> int:
     options, changes = common.options_from(arguments), _changes(arguments.set)
-    names, batches = (
-        syntax.entries(arguments.chips, ","),
-        list(dict.fromkeys(arguments.batch or [None])),
-    )
-    if (
-        not 0
-        < (total := len(names) * len(batches) * prod(map(len, changes.values())))
-        <= MOST_POINTS
-    ):
-        raise InputError(f"That is {total} points. Give values for 1 to {MOST_POINTS}.")
+    names, batches = _values(arguments.chips), arguments.batch
+    total = len(names) * (len(batches) or 1) * prod(map(len, changes.values()))
+    if not 0 < total <= MOST_POINTS:
+        raise InputError(f"That is {total:,} points. Give values for 1 to {MOST_POINTS}.")
     if arguments.plot and arguments.plot.suffix.lower() != ".svg":
         raise InputError(f"The plot is an SVG file. Name it {arguments.plot.stem}.svg.")
-    chips, points = chips_for(names, changes), []
+    designs, points = designs_for(names, changes), []
+    if (source := source_at(arguments.model, options)) is None:
+        raise InputError(f"{arguments.model} is compiled for one chip already. Give its source.")
     with process_log(None, sys.stderr if arguments.json else None), progress_bar() as on_progress:
-        for point in sweep(read_source(arguments.model, options), options, chips, batches):
+        on_progress(0, total)
+        for point in sweep(source, options, designs, batches):
             points.append(point)
             on_progress(len(points), total)
-    varied = [*changes, *["batch"] * bool(arguments.batch)]
-    if arguments.csv:
-        write_file(arguments.csv, as_csv(points))
-    if arguments.plot:
-        write_file(arguments.plot, sweep_plot(points, varied).encode())
+    for point in (point for point in points if point.error):
+        logging.getLogger("aoe").warning("%s: %s", label_of(point), point.error)
     if arguments.json:
-        common.print_json({"points": points})
+        common.print_json({"points": [point.to_json() for point in points]})
     else:
-        _print(points, ["soc_version", *varied])
+        common.print_table([*points[0].settings, *_HEADERS], map(_row, points))
+    if arguments.csv:
+        write_file(arguments.csv, as_csv(point.to_json() for point in points))
+    if arguments.plot:
+        write_file(arguments.plot, sweep_plot(points).encode())
     return 0
 
 
+def _values(text: str) -> list[str]:
+    return list(dict.fromkeys(syntax.entries(text, ",")))
+
+
+def _batches(text: str) -> list[int]:
+    return [common.positive(each) for each in _values(text) or [text]]
+
+
 def _changes(words: list[str]) -> dict[str, list[str]]:
-    changes = {}
+    changes: dict[str, list[str]] = {}
     for word in words:
-        key, equals, values = map(str.strip, word.partition("="))
-        if not equals or key.lower() in changes:
+        key, _, values = word.partition("=")
+        if not _values(values) or (key := key.strip().lower()) in changes:
             raise InputError(f"Bad --set {word}. Give each figure once, as in l2_mib=8,16.")
-        changes[key.lower()] = syntax.entries(values, ",")
+        changes[key] = _values(values)
     return changes
 
 
-def _print(points: list[dict[str, Any]], labels: list[str]) -> None:
-    def figures(point: dict[str, Any]) -> list[str]:
-        if point["latency_us"] is None:
-            return ["-"] * 4
-        mib = (f"{point[name] / 2**20:,.1f}" for name in ("dram_bytes", "memory_bytes"))
-        return [f"{point['latency_us']:,.1f}", *mib, point["bottleneck"]]
-
-    headers = [*labels, "tuned us (simulated)", "DRAM MiB", "memory MiB", "bottleneck"]
-    common.print_table(headers, ([*(p[name] for name in labels), *figures(p)] for p in points))
-    for point in (point for point in points if point["error"]):
-        common.print_error(
-            f"warning: {' '.join(str(point[name]) for name in labels)}: {point['error']}"
-        )
+def _row(point: Point) -> list[object]:
+    sizes = (f"{(size or 0) / 2**20:,.1f}" for size in (point.dram_bytes, point.memory_bytes))
+    figures = ["-"] * 4 if point.error else [f"{point.latency_us:,.1f}", *sizes, point.bottleneck]
+    return [*point.settings.values(), *figures, timing_label(point)]

@@ -43,7 +43,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--debug_dir", type=Path, metavar="FOLDER", help="where op_debug_level writes"
     )
-    parser.add_argument("--report", type=Path, metavar="FILE", help="also write an HTML report")
+    parser.add_argument(
+        "--report", type=common.file_to_write, metavar="FILE", help="also write an HTML report"
+    )
     add_progress_flag(parser)
     common.add_json_flag(parser)
     add_cann_flags(parser)
@@ -141,7 +143,7 @@ def _report_writer(path: Path) -> Callable[[TuningReport, Build], None]:
 
     def add(report: TuningReport, build: Build) -> None:
         sections.append(Section(report, profile_of(build)))
-        write_file(path, report_page(sections).encode())
+        write_file(path, report_page(sections))
 
     return add
 

@@ -5,20 +5,22 @@ from __future__ import annotations
 import json
 import os
 from datetime import datetime
+from pathlib import Path
 
 from aoe import environment
 from aoe.compiled_file import Build
-from aoe.files import make_folder, replacing, write_file
-from aoe.profiling.profile import profile_of
+from aoe.files import replacing, write_file
+from aoe.profiling.profile import profile_of, retimed
 from aoe.profiling.tables import profile_csv, profile_json
 from aoe.profiling.trace import write_trace
 
 
-def write_profile_folder(build: Build) -> None:
+def write_profile_folder(build: Build) -> Path:
     name = f"PROF_{datetime.now().astimezone():%Y%m%d%H%M%S%f}_{os.getpid()}"
-    make_folder(folder := environment.results_folder() / name)
-    document = profile_json(profile_of(build), loops=1)
+    folder, build = environment.results_folder() / name, retimed(build)
+    document = profile_json(profile_of(build), loops=1, gear=build.interface.gear)
     write_file(folder / "profile.json", json.dumps(document, indent=2).encode())
     write_file(folder / "profile.csv", profile_csv(document))
     with replacing(folder / "trace.json") as file:
         write_trace(build, file)
+    return folder

@@ -2,190 +2,185 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from html import escape
-from itertools import accumulate, pairwise
+from itertools import groupby
 from pathlib import Path
 
-from aoe.profiling.plots import COLOURS, Axis, Plot
+from aoe.kernels.target import timing_label
+from aoe.profiling.advice import advice_for
+from aoe.profiling.charts import memory_over_time, roofline
+from aoe.profiling.plots import BOUND_COLOURS
 from aoe.profiling.profile import Profile
-from aoe.report import TuningReport
+from aoe.report import OperatorReport, TuningReport
 
 PAGE_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 _STYLE = Path(__file__).with_suffix(".css")
-_SLOW_LAYERS = 8
-_MOST_DOTS = 300
+_SLOW_LAYERS, _TYPES, _OPEN_ROWS, _FOLDED_ROWS = 8, 6, 25, 500
+_PIPES = {
+    "load": "load (MTE2)",
+    "vector load": "vector load (MTE2)",
+    "unfold": "unfold (MTE1)",
+    "store": "store (MTE3)",
+}
 
 
 @dataclass(frozen=True, slots=True)
 class Section:
-    """One model. It has no profile if it could not be compiled."""
+    """One model. Without a profile, the page has only what the report says."""
 
     report: TuningReport
     profile: Profile | None
+    before: str = "the default plan"
 
 
-def report_page(sections: Sequence[Section]) -> str:
+class _Html(str):
+    """Markup. Every other string is escaped on its way into the page."""
+
+
+def report_page(sections: Sequence[Section]) -> bytes:
     title = escape(", ".join(section.report.model for section in sections))
+    body = "".join(f"<main>{''.join(_parts(each))}</main>" for each in sections)
+    colours = "".join(f".{bound}{{--bound:{colour}}}" for bound, colour in BOUND_COLOURS.items())
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width">'
         f'<meta http-equiv="Content-Security-Policy" content="{PAGE_POLICY}">'
-        f"<title>{title} · aoe</title><style>{_STYLE.read_text()}</style>"
-        f"{''.join(_section(each.report, each.profile) for each in sections)}</html>"
-    )
+        f"<title>{title} · aoe</title><style>{_STYLE.read_text()}{colours}</style>"
+        f"{body}</html>"
+    ).encode(errors="backslashreplace")
 
 
-def _section(report: TuningReport, profile: Profile | None) -> str:
-    parts = [
-        f"<h1>{escape(report.model)} <small>on {escape(report.target)}</small></h1>",
-        _summary(report),
-    ]
+def _parts(section: Section) -> Iterator[str]:
+    report, profile = section.report, section.profile
+    label = timing_label(profile) if profile else report.timing
+    yield f"<h1>{escape(report.model)} <small>on {escape(report.target)}</small></h1>"
+    yield _summary(report, section.before, label)
     if report.gears:
-        rows = ([gear.gear, gear.default_us, gear.tuned_us] for gear in report.gears)
-        parts += [_heading("Gears", f"{report.timing} µs; the rest of the page is the largest's")]
-        parts += [_table(["Gear", "Before", "After"], rows)]
-    if profile is not None and profile.steps:
-        parts += [_slow_layers(profile), '<div class="pair">']
-        parts += [f"<div>{part(profile)}</div>" for part in (_roofline, _memory, _pipes, _types)]
-        parts += ["</div>"]
+        gears = ([gear.gear, gear.default_us, gear.tuned_us] for gear in report.gears)
+        remark = f"µs, {label}. The rest of the page is for the largest."
+        yield _card("Gears", remark, _table(["Gear", "Before", "After"], gears))
+    if profile is not None and profile.whole.us:
+        yield from _explanation(profile, label)
     if report.groups:
-        rows = (
-            [g.first, g.last, str(g.axis), " + ".join(map(str, g.sizes))] for g in report.groups
-        )
-        parts += [
-            _heading("Groups that run in pieces"),
-            _table(["From", "To", "Axis", "Pieces"], rows),
-        ]
-    return "".join([*parts, _layers(report)])
+        groups = ([g.first, g.last, str(g.axis), _pieces(g.sizes)] for g in report.groups)
+        remark = "Each piece passes through the whole group while it is in L2."
+        table = _table(["From", "To", "Axis", "Pieces"], groups)
+        yield _card("Groups that run in pieces", remark, table)
+    yield _card("Before and after, by layer", f"µs, {label}.", _layers(report.operators))
 
 
-def _summary(report: TuningReport) -> str:
-    times = {"Before": report.default_us, "After": report.tuned_us, "Roofline": report.bound_us}
-    figures = "".join(
-        f"<div><dt>{name}</dt><dd>{us:,.1f} µs <small>{report.timing}</small></dd></div>"
-        for name, us in times.items()
+def _summary(report: TuningReport, before: str, label: str) -> str:
+    after, tasks = report.tuned_us or 1, report.tasks
+    figures = [
+        ("Gain", f"{report.default_us / after:.2f}&times;", "in one inference of the batch"),
+        ("Before", f"{report.default_us:,.1f} µs", before),
+        ("After", f"{report.tuned_us:,.1f} µs", f"{report.bound_us / after:.0%} of the roofline"),
+        ("Roofline", f"{report.bound_us:,.1f} µs", "which no plan can beat"),
+    ]
+    cards = "".join(
+        f"<div><dt>{name}</dt><dd>{value}</dd><dd class=soft>{remark}</dd></div>"
+        for name, value, remark in figures
     )
-    gain, tasks = report.default_us / report.tuned_us if report.tuned_us else 1, report.tasks
-    searched = (
+    facts = [
+        f"All times are <b>{label}</b>.",
         f"Of {tasks.total} tasks, {tasks.run} were searched and {tasks.reused} came from the bank."
+        * bool(tasks.total),
+        f"The time budget left {len(report.left)} unfinished." * bool(report.left),
+    ]
+    return f"<p class=soft>{' '.join(facts)}</p><dl>{cards}</dl>"
+
+
+def _explanation(profile: Profile, label: str) -> Iterator[str]:
+    whole = profile.whole
+    shares = {bound: us / whole.us for bound, us in profile.by_bound.items()}
+    stack = "".join(f'<i class={b} style="width:{share:.2%}"></i>' for b, share in shares.items())
+    legend = "".join(f"<li>{_bound(b)} <b>{share:.0%}</b>" for b, share in shares.items())
+    yield _card(
+        "What bounds the time",
+        f"The layers take {whole.us:,.1f} µs and move {whole.dram_bytes / 2**20:,.1f} MiB to or "
+        f"from DRAM. The host adds {profile.total_us - whole.us:,.1f} µs.",
+        f"<div class=stack>{stack}</div><ul class=legend>{legend}</ul>",
     )
-    left = f" The time budget left {len(report.left)} unfinished." * bool(report.left)
-    about = (
-        searched + left if tasks.total else "Before is this same plan with the default schedules."
-    )
-    return f"<dl>{figures}<div><dt>Gain</dt><dd>{gain:.2f}&times;</dd></div></dl><p>{about}</p>"
+    yield _card("The slowest layers", f"µs, {label}.", _slow_layers(profile))
+    cuts = " A grey band is a group that runs in pieces." * bool(profile.cuts)
+    remark = f"The tensors in use, without weights, in the colour of each step's bound.{cuts}"
+    yield _card("Memory over time", remark, memory_over_time(profile))
+    pipes = sorted(whole.busy_us.items(), key=lambda each: -each[1])
+    busy = ((_PIPES.get(unit, unit), us / whole.us) for unit, us in pipes if us)
+    types = ((each.type, each.us / whole.us) for each in profile.by_type[:_TYPES])
+    yield "<div class=pair>"
+    remark = "A dot is a layer that multiplies, and its size is its time."
+    yield _card("Roofline", remark, roofline(profile))
+    yield _card("Busy share of each pipe", "On each kernel's busiest core.", _shares(busy))
+    yield "</div>"
+    yield _card("Time by type", "A fused kernel counts under its leading node.", _shares(types))
 
 
 def _slow_layers(profile: Profile) -> str:
-    slowest = sorted(profile.by_name(), key=lambda layer: -layer.us)[:_SLOW_LAYERS]
-    rows = ([each.name, each.type, each.us, each.bound, each.advice] for each in slowest)
-    headers = ["Layer", "Type", "Time", "Bound by", "What to try"]
-    return _heading("The slowest layers", f"{profile.timing} µs") + _table(headers, rows, "advice")
+    rows = []
+    for layer in sorted(profile.by_name, key=lambda each: -each.us)[:_SLOW_LAYERS]:
+        evidence, remedy = advice_for(layer, profile)
+        name = _Html(f"{escape(layer.name)}<small>{escape(layer.type)}</small>")
+        advice = _Html(f"{remedy}<small>{evidence}</small>")
+        rows.append([name, layer.us, _bound(layer.bound), advice])
+    return _table(["Layer", "Time", "Bound by", "What to try"], rows, "advice")
 
 
-def _roofline(profile: Profile) -> str:
-    heading = _heading(
-        "Roofline", f"{profile.timing}; a dot is a layer that multiplies and uses DRAM"
-    )
-    layers = [layer for layer in profile.by_name() if layer.multiply_adds and layer.dram_bytes]
-    layers = sorted(layers, key=lambda layer: -layer.us)[:_MOST_DOTS]
-    peak, slope = 2 * profile.peak_multiply_adds_per_us / 1e6, profile.peak_bytes_per_us / 1e6
-    points = [
-        (2 * x.multiply_adds / x.dram_bytes, 2 * x.multiply_adds / x.us / 1e6) for x in layers
-    ]
-    across = Axis.around(
-        "operations for each byte of DRAM", [*(x for x, _ in points), peak / slope], is_log=True
-    )
-    heights = [*(y for _, y in points), peak, across.low * slope]
-    plot = Plot(across, Axis.around("TFLOPS", heights, is_log=True))
-    plot.line(
-        [(across.low, across.low * slope), (peak / slope, peak), (across.high, peak)], COLOURS[-1]
-    )
-    for layer, point in zip(layers, points, strict=True):
-        plot.dot(
-            *point,
-            f"{layer.name}: {layer.us:,.1f} µs",
-            COLOURS[0],
-            2 + 5 * (layer.us / layers[0].us) ** 0.5,
+def _layers(operators: Sequence[OperatorReport]) -> str:
+    """All but the first are folded away in batches, which a browser need not lay out."""
+    ordered = sorted(operators, key=lambda op: -max(op.default_us, op.tuned_us))
+    longest = max((max(op.default_us, op.tuned_us) for op in ordered), default=0) or 1
+
+    def table(start: int, stop: int) -> str:
+        rows = (
+            [op.name, op.type, op.source, float(op.default_us), float(op.tuned_us), bars(op)]
+            for op in ordered[start:stop]
         )
-    return heading + plot.svg()
+        return _table(["Layer", "Type", "Schedule", "Before", "After", ""], rows, "layers")
 
+    def bars(op: OperatorReport) -> _Html:
+        return _Html(_bar(op.default_us / longest, "before") + _bar(op.tuned_us / longest))
 
-def _memory(profile: Profile) -> str:
-    ends, mib = (
-        [0, *accumulate(step.us for step in profile.steps)],
-        [n / 2**20 for n in profile.live_bytes],
+    folded = (
+        f"<details><summary>Layers {start + 1:,} to {min(start + _FOLDED_ROWS, len(ordered)):,}"
+        f"</summary>{table(start, start + _FOLDED_ROWS)}</details>"
+        for start in range(_OPEN_ROWS, len(ordered), _FOLDED_ROWS)
     )
-    plot = Plot(Axis.around(f"{profile.timing} µs", ends), Axis.around("MiB", mib))
-    plot.line(
-        ((x, y) for span, y in zip(pairwise(ends), mib, strict=True) for x in span), COLOURS[0]
-    )
-    return _heading("Memory over time", "tensors in use, without weights") + plot.svg()
+    return "".join([table(0, _OPEN_ROWS), *folded])
 
 
-def _pipes(profile: Profile) -> str:
-    whole = profile.whole
-    shares = sorted(
-        ((us / whole.us, unit) for unit, us in whole.busy_us.items() if us), reverse=True
-    )
-    return _heading("Busy share of each pipe", f"{profile.timing}, on the busiest core") + _shares(
-        shares
-    )
+def _pieces(sizes: Sequence[int]) -> str:
+    return ", ".join(f"{len(list(run))} of {size}" for size, run in groupby(sizes))
 
 
-def _types(profile: Profile) -> str:
-    total_us = profile.whole.us
-    shares = [(each.us / total_us, each.type) for each in profile.by_type()[:10]]
-    return _heading("Time by type", profile.timing) + _shares(shares)
+def _card(title: str, remark: str, body: str) -> str:
+    return f"<section><h2>{title}</h2><p class=soft>{remark}</p>{body}</section>"
 
 
-def _shares(shares: Iterable[tuple[float, str]]) -> str:
-    rows = (
-        f'<tr><td>{escape(name)}<td class=n>{share:.0%}<td class=bars style="width:55%">'
-        f"{_bar('after', share)}"
-        for share, name in shares
-    )
-    return f"<table>{''.join(rows)}</table>"
+def _bound(bound: str) -> _Html:
+    return _Html(f'<span class="bound {bound}">{bound}</span>')
 
 
-def _layers(report: TuningReport) -> str:
-    operators = sorted(report.operators, key=lambda operator: -operator.default_us)
-    longest = max((max(op.default_us, op.tuned_us) for op in operators), default=0) or 1
-    rows = (
-        f"<tr><td>{escape(op.name)}<td>{escape(op.type)}<td>{op.source}"
-        f"<td class=n>{op.default_us:,.1f}<td class=n>{op.tuned_us:,.1f}<td class=bars>"
-        f"{_bar('before', op.default_us / longest)}{_bar('after', op.tuned_us / longest)}"
-        for op in operators
-    )
-    return (
-        f"{_heading('Before and after, by layer', f'{report.timing} µs')}"
-        "<table class=layers><tr><th>Layer"
-        f"<th>Type<th>Schedule<th class=n>Before<th class=n>After<th class=bars>"
-        f"{''.join(rows)}</table>"
-    )
+def _bar(share: float, kind: str = "after") -> _Html:
+    return _Html(f'<i class={kind} style="width:{min(share, 1):.1%}"></i>')
 
 
-def _bar(kind: str, share: float) -> str:
-    return f'<i class={kind} style="width:{min(share, 1):.1%}"></i>'
-
-
-def _heading(title: str, remark: str = "") -> str:
-    return f"<h2>{title} <small>{remark}</small></h2>"
+def _shares(shares: Iterable[tuple[str, float]]) -> str:
+    return _table([], ([name, f"{share:.0%}", _bar(share)] for name, share in shares), "shares")
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain") -> str:
-    listed = list(rows)
-    sides = [" class=n" * isinstance(cell, float) for cell in listed[0]]
-    head = "".join(f"<th{side}>{header}" for side, header in zip(sides, headers, strict=True))
-    body = "".join(
-        "<tr>"
-        + "".join(
-            f"<td class=n>{c:,.1f}" if isinstance(c, float) else f"<td>{escape(str(c))}"
-            for c in row
-        )
-        for row in listed
-    )
-    return f"<table class={kind}><tr>{head}{body}</table>"
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            return f"<td class=n>{value:,.1f}"
+        return f"<td>{value if isinstance(value, _Html) else escape(str(value))}"
+
+    if not (listed := list(rows)):
+        return ""
+    pairs = zip(headers, listed[0], strict=False)
+    head = "".join(f"<th{' class=n' * isinstance(value, float)}>{title}" for title, value in pairs)
+    body = "".join(f"<tr>{''.join(map(cell, row))}" for row in listed)
+    return f"<table class={kind}>{head and f'<tr>{head}'}{body}</table>"

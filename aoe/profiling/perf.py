@@ -4,100 +4,117 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
-from math import ceil, fsum
-from typing import Any
+from math import ceil, fsum, inf
+from typing import Any, Literal, NamedTuple
 
 from aoe.compiled import CompiledModel
-from aoe.profiling.queueing import Load, Request, Service, simulate_load
+from aoe.errors import InputError
+from aoe.profiling.queueing import Load, Service, simulate_load
 
 _SATURATED = 0.85
-_CROWDED = 3
+_CROWDED = 2
 """A latency so many times that of a lone request is mostly waiting."""
+_REMEDIES = {
+    "input_link": "Send fewer bytes, with input_fp16_nodes or AIPP, or add devices.",
+    "device": "Tune the model, try a larger batch, or add devices. `aoe profile` shows its layers.",
+    "output_link": "Fetch fewer bytes, with output_type or out_nodes, or add devices.",
+}
+
+
+class Diagnosis(NamedTuple):
+    cause: Literal["transfer", "compute", "contention", "settings"]
+    advice: str
 
 
 def service_of(model: CompiledModel, *, transfers: bool) -> Service:
     plan, target = model.build.plan, model.build.target
 
     def crossing(tensors: Iterable[int]) -> float:
-        return fsum(target.transfer_us(plan.tensors[t].nbytes) for t in tensors) if transfers else 0
+        return fsum(target.transfer_us(plan.tensors[t].nbytes) for t in tensors if transfers)
 
-    host_us = target.inference_us
     return Service(
-        crossing(plan.inputs.values()),
-        host_us,
-        model.latency_us - host_us,
-        crossing(plan.outputs.values()),
+        input_us=crossing(plan.inputs.values()),
+        host_us=target.inference_us,
+        compute_us=model.latency_us - target.inference_us,
+        output_us=crossing(plan.outputs.values()),
     )
 
 
 def measure(service: Service, load: Load, warm_up: int, batch: int) -> dict[str, Any]:
-    """The first `warm_up` requests are not counted."""
+    """`warm_up` more requests go first. They fill the queues, and are not counted."""
+    work = _work(service, load)
+    if not any(work.values()):
+        raise InputError("The model computes nothing, so there is no load. Leave out --infer_only.")
     run = simulate_load(service, replace(load, requests=warm_up + load.requests))
     counted = run.requests[warm_up:]
-    # The clock starts as the warm-up ends, when the pipeline is as full as it will be at the end.
-    start = max((each.ended for each in run.requests[:warm_up]), default=0)
-    start = min(
-        start,
-        min(each.ended for each in counted) - min(each.total_us for each in counted) / load.threads,
-    )
-    elapsed_us = max(each.ended for each in counted) - start
-    stages = ("input_us", "inference_us", "output_us", "total_us")
-    work = {
-        "input link": service.input_us,
-        "device": service.compute_us * load.loops,
-        "output link": service.output_us,
+    elapsed_us = max(each.ended for each in counted) - counted[0].arrived
+    times = {
+        "input": _statistics(each.input_us for each in counted),
+        "inference": _statistics(each.inference_us for each in counted),
+        "output": _statistics(each.output_us for each in counted),
+        "end_to_end": _statistics(each.total_us for each in counted),
     }
-    busy = {
-        name: min(len(counted) * us / load.devices / elapsed_us, 1) for name, us in work.items()
-    }
-    names = ("input", "inference", "output", "end_to_end")
-    times = {name: _statistics(counted, stage) for name, stage in zip(names, stages, strict=True)}
-    cause, advice = _diagnosis(service, load, busy, times["end_to_end"]["avg"] * 1000)
+    cause, advice = _diagnosis(service, load, 1000 * times["end_to_end"]["avg"], batch)
     return {
         "ms": times,
         "qps": len(counted) * load.loops * batch / elapsed_us * 1e6,
         "longest_queue": run.longest_queue,
-        "busy": busy,
+        "busy": {name: len(counted) * us / load.devices / elapsed_us for name, us in work.items()},
         "diagnosis": cause,
         "advice": advice,
     }
 
 
-def _statistics(requests: list[Request], stage: str) -> dict[str, float]:
-    ms = sorted(getattr(request, stage) / 1000 for request in requests)
+def _work(service: Service, load: Load) -> dict[str, float]:
+    """How long one request holds each thing that serves one at a time."""
     return {
-        "avg": fsum(ms) / len(ms),
-        "min": ms[0],
-        "max": ms[-1],
-        "p99": ms[ceil(0.99 * len(ms)) - 1],
+        "input_link": service.input_us,
+        "device": service.compute_us * load.loops,
+        "output_link": service.output_us,
     }
 
 
-def _diagnosis(
-    service: Service, load: Load, busy: dict[str, float], latency_us: float
-) -> tuple[str, str]:
-    alone_us = (
-        service.input_us + load.loops * (service.host_us + service.compute_us) + service.output_us
-    )
-    busiest = max(busy, key=busy.__getitem__)
-    if busy[busiest] < _SATURATED:
-        if load.interval_us is not None and latency_us < _CROWDED * alone_us:
-            return (
-                "settings",
-                "Requests come more slowly than they could be served. Lower the interval.",
-            )
-        scarce = "threads" if load.threads <= load.devices * load.streams else "streams"
-        return "settings", f"Nothing is kept busy, as too few requests overlap. Use more {scarce}."
+def _statistics(times_us: Iterable[float]) -> dict[str, float]:
+    ms = sorted(us / 1000 for us in times_us)
+    p99 = ms[ceil(99 * len(ms) / 100) - 1]
+    return {"avg": fsum(ms) / len(ms), "min": ms[0], "max": ms[-1], "p99": p99}
+
+
+def _diagnosis(service: Service, load: Load, latency_us: float, batch: int) -> Diagnosis:
+    """From the steady rates, in requests a microsecond, so that a short run does not mislead."""
+    work = _work(service, load)
+    busiest = max(work, key=work.__getitem__)
+    name = busiest.replace("_", " ")
+    alone_us = fsum(work.values()) + service.host_us * load.loops
+    capacity = load.devices / work[busiest]
+    admitted = load.at_once / alone_us
+    offered = inf if load.interval_us is None else 1 / load.interval_us
+    # Little's law: so many requests at once keep the busiest part of a device busy.
+    enough = ceil(alone_us / work[busiest])
+    threads = f"--threads {enough * load.devices}"
+    most = f"{capacity * load.loops * batch * 1e6:,.0f} queries a second"
+
+    if min(admitted, offered) < _SATURATED * capacity:
+        changes = [
+            *[threads] * (load.threads < enough * load.devices),
+            *[f"--streams {enough}"] * (load.streams < enough),
+            *[_interval_for(capacity)] * (offered < capacity),
+        ]
+        why = "Requests come too seldom" if offered < admitted else "Too few requests overlap"
+        return Diagnosis(
+            "settings", f"{why} to keep the {name} busy. Use {' '.join(changes)} for up to {most}."
+        )
     if latency_us > _CROWDED * alone_us:
-        fewer = "fewer threads" if load.interval_us is None else "a longer interval"
-        return "contention", (
-            f"Requests mostly wait for the {busiest}. Use {fewer}, "
-            "which loses no throughput, or more devices."
+        fewer = threads if load.interval_us is None else _interval_for(min(capacity, admitted))
+        return Diagnosis(
+            "contention",
+            f"Requests spend {1 - alone_us / latency_us:.0%} of their time waiting, and the {name} "
+            f"is the limit. Use {fewer} for the same throughput with less waiting, or add devices.",
         )
-    if busiest == "device":
-        return (
-            "compute",
-            "The device is the limit. Tune the model, try a larger batch, or add devices.",
-        )
-    fix = "input_fp16_nodes or AIPP" if busiest == "input link" else "output_type or out_nodes"
-    return "transfer", f"The {busiest} is the limit. Send fewer bytes, with {fix}."
+    cause: Literal["compute", "transfer"] = "compute" if busiest == "device" else "transfer"
+    return Diagnosis(cause, f"The {name} is the limit, at {most}. {_REMEDIES[busiest]}")
+
+
+def _interval_for(requests_per_us: float) -> str:
+    """Rounded up, since any shorter one would let a queue grow."""
+    return f"--interval {ceil(10 / requests_per_us) / 10_000}"

@@ -2,82 +2,112 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import accumulate
 from math import fsum
+from typing import NamedTuple
 
 from aoe.compiled import time_of
 from aoe.compiled_file import Build
-from aoe.kernels.plan import CONVERSION, HostStep, Kernel
-from aoe.kernels.target import Timing, Usage
+from aoe.kernels.plan import HostStep, Join, Kernel, Plan
+from aoe.kernels.target import Timing
 from aoe.memory import lifetimes
+from aoe.pricing import StepTime
+from aoe.report import GroupReport
 
 _DOMINANT = 0.5
-_LOADS = ("load", "vector load", "store", "fixpipe")
-_ADVICE = {
-    "host": "It has no lowering. Export it as other operators, or end the model before it.",
-    "launch": "It is too small to repay its start. Use a larger batch.",
-    "DRAM": "Its operands come from DRAM. Tune with job_type 1 to keep tensors in L2; if they are "
-    "weights, use a larger batch.",
-    "transfer": "It waits for tiles from L2. Tune with Fop_format, or pad its channels to 16.",
-    "unfold": "Cutting its input into fractals outlasts the products. Tune with Fop_format; "
-    "strides and few channels cause this.",
-    "cube": "The cube is busy, so only less work will help: fewer or fuller blocks of 16 channels.",
-    "vector": "The vector unit is busy. Try float16 for it, or op_precision_mode high_performance.",
-    "scalar": "Its tiles are so small that issuing them is the limit. Tune it.",
-    "waiting": "No pipe is busy for half its time: they wait for one another. Tune it.",
-}
-_OF_A_CONVERSION = "It only changes a format. Tune with Fop_format, or use input_fp16_nodes."
+_COPYING = ("load", "vector load", "store", "fixpipe")
 
 
 @dataclass(frozen=True, slots=True)
 class Layer:
-    """All the steps of one node, or of one type."""
+    """One step, or the sum of several: those of a node, or of a type."""
 
     name: str
     type: str
     us: float
-    steps: int
-    multiply_adds: int
-    dram_bytes: float
     busy_us: dict[str, float]
+    steps: int = 1
+    multiply_adds: int = 0
+    dram_bytes: float = 0
+    weight_bytes: int = 0
+    """A weight counts once for each step that reads it."""
+    is_tuned: bool = True
 
     @property
     def bound(self) -> str:
-        return bound_of(self.busy_us, self.us)
+        """The unit that is busy longest, if that is for at least half the time."""
+        busy = self.busy_us
+        unit = max(busy, key=busy.__getitem__, default="waiting")
+        if busy.get(unit, 0) < _DOMINANT * self.us:
+            return "waiting"
+        if unit not in _COPYING:
+            return unit
+        # A copy's time includes its wait for DRAM.
+        return "DRAM" if busy["DRAM"] > _DOMINANT * busy[unit] else "transfer"
 
-    @property
-    def advice(self) -> str:
-        return _OF_A_CONVERSION if self.type == CONVERSION else _ADVICE[self.bound]
+
+class Cut(NamedTuple):
+    group: GroupReport
+    steps: range
+    """Positions in `Profile.steps`."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Profile:
     target: str
     timing: Timing
+    calibrated: bool
     total_us: float
+    """The steps, and the host's cost of starting an inference and waiting for it."""
     steps: list[Layer]
     """In running order."""
     live_bytes: list[int]
-    """The tensors that are in use during each step."""
+    """Of the tensors that are in use during each step."""
+    cuts: list[Cut]
     peak_multiply_adds_per_us: float
     peak_bytes_per_us: float
 
-    @property
+    @cached_property
     def whole(self) -> Layer:
         return _sum_of(self.steps, "", "")
 
+    @cached_property
     def by_name(self) -> list[Layer]:
         """In the order in which each first runs."""
-        groups = _grouped(((step.name, step.type), step) for step in self.steps)
-        return [_sum_of(steps, *key) for key, steps in groups.items()]
+        return _sums(((step.name, step.type), step) for step in self.steps)
 
+    @cached_property
     def by_type(self) -> list[Layer]:
         """The costliest first."""
-        groups = _grouped(((step.type, step.type), step) for step in self.steps)
-        return sorted((_sum_of(steps, *key) for key, steps in groups.items()), key=lambda x: -x.us)
+        types = _sums(((step.type, step.type), step) for step in self.steps)
+        return sorted(types, key=lambda each: -each.us)
+
+    @cached_property
+    def by_bound(self) -> dict[str, float]:
+        """The microseconds of the layers that each unit bounds, the most first."""
+        times = defaultdict[str, float](float)
+        for layer in self.by_name:
+            times[layer.bound] += layer.us
+        return dict(sorted(times.items(), key=lambda each: -each[1]))
+
+
+def retimed(build: Build) -> Build:
+    """A file may hold the times of an older simulator, which today's pipes would not add up to."""
+    target = build.target
+    if build.stamp == target.stamp:
+        return build
+    logging.getLogger("aoe").warning(
+        "The model was compiled by another version of aoe, so its times are worked out anew."
+    )
+    choices = dict(build.choices)
+    for key, kernel in build.plan.distinct_kernels.items():
+        choices[key] = replace(choices[key], us=target.cost(kernel.workload, choices[key].schedule))
+    return replace(build, stamp=target.stamp, choices=choices)
 
 
 def profile_of(build: Build) -> Profile:
@@ -86,47 +116,81 @@ def profile_of(build: Build) -> Profile:
         key: target.usage(kernel.workload, build.choices[key].schedule)
         for key, kernel in plan.distinct_kernels.items()
     }
-    timed = [
-        (at, step) for at, step in enumerate(plan.steps) if isinstance(step, Kernel | HostStep)
-    ]
-    steps = []
-    for (_, step), each in zip(timed, time.steps, strict=True):
-        usage = usages[each.workload_key] if each.workload_key else Usage({"host": each.us}, 0)
-        work = step.workload.multiply_adds if isinstance(step, Kernel) else 0
-        steps.append(Layer(each.name, each.type, each.us, 1, work, usage.dram_bytes, usage.busy_us))
+    buffers = plan.buffers()
+
+    def layer(step: object, timed: StepTime) -> Layer:
+        if not isinstance(step, Kernel):
+            return Layer(timed.name, timed.type, timed.us, {"host": timed.us})
+        key, weights = step.workload.key, (t for t in step.inputs if buffers[t] in plan.constants)
+        return Layer(
+            timed.name,
+            timed.type,
+            timed.us,
+            usages[key].busy_us,
+            multiply_adds=step.workload.multiply_adds,
+            dram_bytes=usages[key].dram_bytes,
+            weight_bytes=sum(plan.tensors[tensor].nbytes for tensor in weights),
+            is_tuned=build.choices[key].miss is None,
+        )
+
+    places = [at for at, step in enumerate(plan.steps) if isinstance(step, Kernel | HostStep)]
+    live = _live_bytes(plan)
+    return Profile(
+        target=target.name,
+        timing=target.timing,
+        calibrated=target.calibrated,
+        total_us=time.total_us,
+        steps=[layer(plan.steps[at], timed) for at, timed in zip(places, time.steps, strict=True)],
+        live_bytes=[live[at] for at in places],
+        cuts=_cuts(plan),
+        peak_multiply_adds_per_us=1 / target.bound(1, 0),
+        peak_bytes_per_us=1 / target.bound(0, 1),
+    )
+
+
+def _live_bytes(plan: Plan) -> list[int]:
     changes = [0] * (len(plan.steps) + 2)
     for buffer, (first, last) in lifetimes(plan).items():
         changes[first] += plan.tensors[buffer].nbytes
         changes[last + 1] -= plan.tensors[buffer].nbytes
-    live = list(accumulate(changes))
-    peaks = 1 / target.bound(1, 0), 1 / target.bound(0, 1)
-    return Profile(
-        target.name, target.timing, time.total_us, steps, [live[at] for at, _ in timed], *peaks
-    )
+    return list(accumulate(changes))
 
 
-def bound_of(busy_us: dict[str, float], us: float) -> str:
-    """The unit that is busy longest, if that is for at least half the time."""
-    unit = max(busy_us, key=busy_us.__getitem__, default="waiting")
-    if busy_us.get(unit, 0) < _DOMINANT * us:
-        return "waiting"
-    if unit not in _LOADS:
-        return unit
-    # A copy's time includes its wait for DRAM.
-    return "DRAM" if busy_us["DRAM"] > _DOMINANT * busy_us[unit] else "transfer"
+def _cuts(plan: Plan) -> list[Cut]:
+    """A group's pieces are the kernels that write strips, up to the join of their results."""
+    cuts, pieces, position = [], list[Kernel](), 0
+    for step in plan.steps:
+        position += isinstance(step, Kernel | HostStep)
+        if isinstance(step, Kernel) and plan.tensors[step.outputs[0]].strip is not None:
+            pieces.append(step)
+        elif isinstance(step, Join) and pieces:
+            strips = [strip for piece in step.inputs if (strip := plan.tensors[piece].strip)]
+            sizes = [strip.stop - strip.start for strip in strips]
+            group = GroupReport(pieces[0].name, pieces[-1].name, strips[0].axis, sizes)
+            cuts.append(Cut(group, range(position - len(pieces), position)))
+            pieces = []
+    return cuts
 
 
-def _grouped(pairs: Iterable[tuple[tuple[str, str], Layer]]) -> dict[tuple[str, str], list[Layer]]:
+def _sums(named: Iterable[tuple[tuple[str, str], Layer]]) -> list[Layer]:
     groups = defaultdict(list)
-    for key, step in pairs:
+    for key, step in named:
         groups[key].append(step)
-    return groups
+    return [_sum_of(steps, *key) for key, steps in groups.items()]
 
 
 def _sum_of(steps: list[Layer], name: str, type: str) -> Layer:
-    busy: dict[str, float] = defaultdict(float)
+    busy: Counter[str] = Counter()
     for step in steps:
-        for unit, us in step.busy_us.items():
-            busy[unit] += us
-    work, traffic = sum(s.multiply_adds for s in steps), fsum(s.dram_bytes for s in steps)
-    return Layer(name, type, fsum(step.us for step in steps), len(steps), work, traffic, dict(busy))
+        busy.update(step.busy_us)
+    return Layer(
+        name,
+        type,
+        fsum(step.us for step in steps),
+        dict(busy),
+        steps=len(steps),
+        multiply_adds=sum(step.multiply_adds for step in steps),
+        dram_bytes=fsum(step.dram_bytes for step in steps),
+        weight_bytes=sum(step.weight_bytes for step in steps),
+        is_tuned=all(step.is_tuned for step in steps),
+    )

@@ -36,6 +36,11 @@ class Load:
     interval_us: float | None = None
     """Between arrivals. Without it, a thread sends its next request when its last has ended."""
 
+    @property
+    def at_once(self) -> int:
+        """How many requests can be under way: each needs a thread and a stream."""
+        return min(self.threads, self.devices * self.streams)
+
 
 @dataclass(slots=True)
 class Request:
@@ -75,12 +80,14 @@ class Run:
 def simulate_load(service: Service, load: Load) -> Run:
     devices, requests = [_Device() for _ in range(load.devices)], list[Request]()
     events: list[tuple[float, int, int, Callable[[float], None]]] = []
-    waiting, order, longest = deque[Request](), count(), 0
+    waiting, order, under_way, longest = deque[Request](), count(), 0, 0
 
     def at(time: float, action: Callable[[float], None], *, last: bool = False) -> None:
         heapq.heappush(events, (time, last, next(order), action))
 
     def stages(request: Request, device: _Device, now: float) -> Iterator[float]:
+        """Yields each time until which it waits."""
+        nonlocal under_way
         yield (sent := device.use("in", now, service.input_us))
         ran = sent
         for _ in range(load.loops):
@@ -89,7 +96,7 @@ def simulate_load(service: Service, load: Load) -> Run:
         yield (ended := device.use("out", ran, service.output_us))
         request.input_us, request.inference_us = sent - now, (ran - sent) / load.loops
         request.output_us, request.ended = ended - ran, ended
-        device.requests -= 1
+        device.requests, under_way = device.requests - 1, under_way - 1
         if load.interval_us is None:
             arrive(ended)
         admit(ended)
@@ -99,11 +106,10 @@ def simulate_load(service: Service, load: Load) -> Run:
             at(time, lambda _: step(process))
 
     def admit(now: float) -> None:
-        nonlocal longest
-        room = min(load.threads, load.devices * load.streams)
-        while waiting and sum(device.requests for device in devices) < room:
+        nonlocal under_way, longest
+        while waiting and under_way < load.at_once:
             device = min(devices, key=lambda each: each.requests)
-            device.requests += 1
+            device.requests, under_way = device.requests + 1, under_way + 1
             step(stages(waiting.popleft(), device, now))
         longest = max(longest, len(waiting))
 
@@ -116,7 +122,7 @@ def simulate_load(service: Service, load: Load) -> Run:
                 # After whatever ends at that moment, which would make room for it.
                 at(len(requests) * load.interval_us, arrive, last=True)
 
-    for _ in range(load.threads if load.interval_us is None else 1):
+    for _ in range(min(load.threads, load.requests) if load.interval_us is None else 1):
         arrive(0.0)
     while events:
         time, *_, action = heapq.heappop(events)

@@ -9,10 +9,10 @@ from typing import Any
 
 from aoe.profiling.profile import Layer, Profile
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
-def profile_json(profile: Profile, loops: int) -> dict[str, Any]:
+def profile_json(profile: Profile, loops: int, gear: str | None) -> dict[str, Any]:
     kernel_us = profile.whole.us
 
     def row(layer: Layer) -> dict[str, Any]:
@@ -30,19 +30,20 @@ def profile_json(profile: Profile, loops: int) -> dict[str, Any]:
     return {
         "target": profile.target,
         "timing": profile.timing,
+        "calibrated": profile.calibrated,
+        "gear": gear,
         "loops": loops,
         "total_ms": profile.total_us / 1000,
         "kernel_ms": kernel_us / 1000,
-        "by_name": [row(layer) for layer in profile.by_name()],
-        "by_type": [row(layer) for layer in profile.by_type()],
+        "by_name": [row(layer) for layer in profile.by_name],
+        "by_type": [row(layer) for layer in profile.by_type],
     }
 
 
 def profile_csv(document: Mapping[str, Any]) -> bytes:
     tables = ("by_name", "by_type")
-    return as_csv(
-        {"table": t, **row, "timing": document["timing"]} for t in tables for row in document[t]
-    )
+    kind = {name: document[name] for name in ("timing", "calibrated")}
+    return as_csv({"table": table, **row, **kind} for table in tables for row in document[table])
 
 
 def as_csv(rows: Iterable[Mapping[str, object]]) -> bytes:
@@ -53,7 +54,7 @@ def as_csv(rows: Iterable[Mapping[str, object]]) -> bytes:
             writer.writerow(row)
         writer.writerow(
             f"'{cell}"
-            if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)
+            if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA_STARTS)
             else cell
             for cell in row.values()
         )

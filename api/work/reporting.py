@@ -7,10 +7,10 @@ from typing import Any
 
 from aoe.compiled_file import read_builds
 from aoe.profiling.page import Section, report_page
-from aoe.profiling.profile import profile_of
+from aoe.profiling.profile import profile_of, retimed
 from aoe.report import report_from_json
 
 
-def page_for(result: dict[str, Any], compiled: Path | None) -> str:
-    profile = None if compiled is None else profile_of(read_builds(compiled)[-1])
+def page_for(result: dict[str, Any], compiled: Path | None) -> bytes:
+    profile = None if compiled is None else profile_of(retimed(read_builds(compiled)[-1]))
     return report_page([Section(report_from_json(report), profile) for report in result["models"]])

@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
+from math import prod
+
 from aoe.kernels.counting import ceil_div
-from aoe.kernels.errors import UnsupportedError
+from aoe.kernels.npu.cube.space import CubeSpace
 from aoe.kernels.npu.cube.tiling import CubeTiling
 from aoe.kernels.primitives import MatMul
+from aoe.kernels.target import Schedule, Target
+from aoe.kernels.workload import Workload
+
+
+def matmul_tiling(target: Target, workload: Workload, schedule: Schedule) -> CubeTiling | None:
+    """None unless it is a matrix product that runs on a cube."""
+    space = target.space(workload)
+    if isinstance(space, CubeSpace) and isinstance(workload.head.primitive, MatMul):
+        return space.settle(schedule)
+    return None
+
+
+def ascend_c_remarks(tiling: CubeTiling) -> list[str]:
+    """What the fields cannot say about the schedule."""
+    fields, problem, remarks = ascend_c_fields(tiling), tiling.problem, []
+    if (batches := prod(problem.loops.shape[axis] for axis in problem.outer_axes)) > 1:
+        remarks.append(f"This is one of {batches} products, which share the cores.")
+    if (waves := tiling.sharing.waves) > 1:
+        remarks.append(f"Each core takes up to {waves} blocks of singleCoreM by singleCoreN.")
+    elements = fields["depthA1"] * fields["baseM"] + fields["depthB1"] * fields["baseN"]
+    needed = elements * fields["baseK"] * problem.left.matrix.access.layout.itemsize
+    if needed > (room := problem.chip.capacity("L1")):
+        remarks.append(
+            f"In whole base tiles it needs {needed:,} bytes of L1, which has {room:,}. "
+            "Lower a step, and its depth."
+        )
+    return remarks
 
 
 def ascend_c_fields(tiling: CubeTiling) -> dict[str, int]:
     """Batches that share the right operand count as further rows. Sizes are in elements."""
     problem, workload = tiling.problem, tiling.problem.workload
-    if not isinstance(product := workload.head.primitive, MatMul):
-        raise UnsupportedError("only a matrix product has such a tiling")
+    product = workload.head.primitive
+    assert isinstance(product, MatMul)
     shape, columns = workload.output.shape, problem.column_axis
     depth = product.depth(workload.argument_shapes(workload.head))
     step_m = ceil_div(problem.rows(tiling.block), tiling.rows)

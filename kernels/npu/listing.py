@@ -1,13 +1,31 @@
-"""A tile program as text, for people."""
+"""A tile program as a loop nest, for people. The flags between its pipes are left out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import TypeGuard
 
 from aoe.kernels.npu.access import Access
-from aoe.kernels.npu.program import Body, Buffer, Instruction, Loop, Mmad, Operation, Program
+from aoe.kernels.npu.program import (
+    Begin,
+    Body,
+    Compute,
+    Copy,
+    Fill,
+    FixPipe,
+    Instruction,
+    Load,
+    Loop,
+    Mmad,
+    Operation,
+    Phase,
+    Program,
+    Store,
+    Unfold,
+    operations,
+)
 
-_FLAGS = ("wait_free", "wait_filled", "set_filled", "set_free")
+_PIPE_COLUMN = 76
 
 
 def listing(program: Program) -> str:
@@ -16,49 +34,80 @@ def listing(program: Program) -> str:
         for number, each in enumerate(program.tensors)
     ]
     for phase in program.phases:
-        lines.append(f"\nphase on {phase.sharing.cores} core(s); this is core 0")
+        names, sharing = _axis_names(phase), phase.sharing
+        splits = [f"{names[axis]} in {n}" for axis, n in enumerate(sharing.splits) if n > 1]
+        split = f", which split {' and '.join(splits)}" * bool(splits)
+        lines.append(f"\non {sharing.cores} core(s){split}; this is core 0")
         lines += [
-            f"  buffer {each.name}: {each.slots} x {each.slot_bytes} bytes in {each.memory}"
+            f"  {each.memory:4}{each.name}: {each.slots} x {each.slot_bytes:,} bytes"
             for each in phase.buffers
+            if each.slot_bytes
         ]
-        lines += _lines(phase.body_of(0), "  ")
+        lines += ["", *_lines(phase.body_of(0), names, "  ")]
     return "\n".join(lines) + "\n"
-
-
-def _lines(body: Body, indent: str) -> Iterator[str]:
-    for item in body:
-        if isinstance(item, Loop):
-            tiles = f"{item.count} tile(s) of {item.step}"
-            yield f"{indent}for {tiles} on axis {item.axis}, from {item.start}:"
-            yield from _lines(item.body, f"{indent}  ")
-        else:
-            yield f"{indent}{item.pipe.name:5}{_instruction(item)}"
-
-
-def _instruction(instruction: Instruction) -> str:
-    flags = [
-        f"{flag}({', '.join(buffer.name for buffer in buffers)})"
-        for flag in _FLAGS
-        if (buffers := getattr(instruction, flag))
-    ]
-    work = [describe_operation(instruction.operation)] if instruction.operation else []
-    return " ".join([*work, *flags])
 
 
 def describe_operation(operation: Operation) -> str:
     if isinstance(operation, Mmad):
-        return f"Mmad {operation.rows} x {operation.depth} x {operation.columns}"
-    chain = getattr(operation, "chain", None)
-    source = (
-        chain.workload.describe().split()[0] + " "
-        if chain
-        else _name(getattr(operation, "source", None))
+        rows, depth, columns = operation.rows, operation.depth, operation.columns
+        return f"{operation.target.name} += mmad [{rows}, {depth}] @ [{depth}, {columns}]"
+
+    def part(access: Access) -> str:
+        return str([int(size) for size in access.tile(operation.extents)])
+
+    match operation:
+        case Load(source, target):
+            return f"{target.name} = load tensor {source.tensor} {part(source)}"
+        case Store(source, target, _, adds):
+            return f"tensor {target.tensor} {part(target)} {'+' * adds}= store {source.name}"
+        case Unfold(source, target, matrix):
+            return f"{target.name} = {'im2col' if matrix.window else 'unfold'} {source.name}"
+        case Begin(target, result):
+            return f"{target.name} = zeros {part(result)}"
+        case Copy(source, target, tile):
+            return f"{target.name} = copy {source.name} {part(tile)}"
+        case Fill(target, tile, _, value):
+            return f"{target.name} = fill {part(tile)} with {value:g}"
+        case Compute(chain, _, target, tile, _, fold):
+            steps = chain.workload.describe().split()[0]
+            return f"{target.name} = {'reduce ' * bool(fold)}{steps} {part(tile)}"
+        case FixPipe(chain, _, target, _, adds):
+            steps = chain.workload.describe().split()[0]
+            return f"tensor {target.tensor} {part(target)} {'+' * adds}= fixpipe {steps}"
+
+
+def _axis_names(phase: Phase) -> list[str]:
+    """`i2` is the axis of the knobs `split_2` and `tile_2`."""
+    names = [f"i{axis}" for axis in range(len(phase.sharing.splits))]
+    for operation, _ in operations(phase.body_of(0)):
+        if isinstance(operation, Unfold):
+            names[operation.matrix.depth_axis :] = ["k", "group"]
+    return names
+
+
+def _lines(body: Body, names: list[str], indent: str) -> Iterator[str]:
+    padded = (None, *body, None)
+    for before, item, after in zip(padded, body, padded[2:], strict=False):
+        if isinstance(item, Instruction):
+            if item.operation is not None:
+                line = f"{indent}{describe_operation(item.operation)}"
+                yield f"{line:{_PIPE_COLUMN}} # {item.pipe.name}"
+        elif not _is_tail(item, before):
+            tail = after.step if _is_tail(after, item) else 0
+            name, stop = names[item.axis], item.start + item.count * item.step + tail
+            if item.count == 1 and not tail:
+                yield f"{indent}with {name} in {item.start}..{stop}:"
+            else:
+                last = f", the last of {tail}" * bool(tail)
+                yield f"{indent}for {name} in {item.start}..{stop}, in tiles of {item.step}{last}:"
+            yield from _lines(item.body, names, f"{indent}  ")
+
+
+def _is_tail(item: Instruction | Loop | None, of: Instruction | Loop | None) -> TypeGuard[Loop]:
+    """Whether it is the short last tile of the loop before it, and so needs no text of its own."""
+    return (
+        isinstance(item, Loop)
+        and isinstance(of, Loop)
+        and (item.axis, item.count, item.start) == (of.axis, 1, of.start + of.count * of.step)
+        and item.step < of.step
     )
-    extents = [int(size) for size in operation.extents]
-    return f"{type(operation).__name__} {source}-> {_name(operation.target)}{extents}"
-
-
-def _name(end: Buffer | Access | None) -> str:
-    if end is None:
-        return ""
-    return f"{end.name} " if isinstance(end, Buffer) else f"tensor {end.tensor} "

@@ -7,7 +7,7 @@ import re
 import tomllib
 
 from aoe.kernels.errors import ChipError
-from aoe.kernels.npu.chip import chip_from_file_data, preset_names
+from aoe.kernels.npu.chip import chip_from_file_data, is_preset, load_chip, preset_names
 
 _KIB = 1024
 _FIGURES: dict[str, dict[str, tuple[str, str, float]]] = {
@@ -57,9 +57,11 @@ def chip_text_from_platform(text: str) -> str:
     for section, figures in _FIGURES.items():
         found = {ours: number(part, key) / unit for ours, (part, key, unit) in figures.items()}
         sections[section] = {ours: value for ours, value in found.items() if value}
-    base = max(preset_names(), key=lambda preset: _shared_start(preset.lower(), name.lower()))
+    base = _nearest_preset(name, is_split)
+    if is_preset(name):
+        name += "-ini"  # Under the same name, its records would displace the preset's.
     lines = [
-        f"# From a platform file. It has no DRAM rate and no overheads, so those are {base}'s.",
+        f"# From a platform file. What it lacks, such as the overheads, is {base}'s.",
         f"inherits = {json.dumps(base)}\nformat = 1\nname = {json.dumps(name)}",
     ]
     for section, values in sections.items():
@@ -73,14 +75,20 @@ def chip_text_from_platform(text: str) -> str:
 
 def _keys(text: str) -> dict[tuple[str, str], str]:
     keys, section = {}, ""
-    for line in (line.partition("#")[0].strip() for line in text.splitlines()):
+    for line in (re.split("[#;]", line)[0].strip() for line in text.splitlines()):
         if line.startswith("["):
             section = line.strip("[] ").lower()
         elif "=" in line:
             key, _, value = line.partition("=")
-            keys[section, key.strip().lower()] = value.strip().strip('"')
+            keys[section, key.strip().lower()] = value.strip().strip("\"'")
     return keys
 
 
-def _shared_start(a: str, b: str) -> int:
-    return sum(a[:length] == b[:length] for length in range(1, len(a) + 1))
+def _nearest_preset(name: str, is_split: bool) -> str:
+    """Of those with the same kind of core, the one whose name starts most alike."""
+
+    def likeness(preset: str) -> tuple[bool, int]:
+        shared = sum(name.lower().startswith(preset[: n + 1].lower()) for n in range(len(preset)))
+        return load_chip(preset).is_separated == is_split, shared
+
+    return max(preset_names(), key=likeness)
