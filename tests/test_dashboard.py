@@ -62,6 +62,7 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
         with page.expect_popup() as report:
             page.get_by_role("link", name="Report").click()
         expect(report.value.get_by_role("cell", name=MARKUP).first).to_be_visible()
+        expect(report.value.get_by_role("img", name="Roofline")).to_be_visible()
         expect(report.value.locator("img")).to_have_count(0)
         report.value.close()
 

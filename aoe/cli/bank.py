@@ -136,10 +136,11 @@ def _show_tilings(records: list[Record], chips: KnownChips, *, as_json: bool) ->
         if (kernel := _kernel_of(record, chips)) and (tiling := matmul_tiling(*kernel))
     ]
     if not shown:
-        raise InputError(
-            f"The record is for {describe(records[0])} ({state_of(records[0], chips)}). Name a "
-            "valid one for a MatMul; if its chip is your own, add --soc_version with the file."
-        )
+        fix = {
+            "unknown chip": "Its chip is not known here. Add --soc_version with the chip's file.",
+            "invalid": "It is invalid. Tune the model again.",
+        }.get(state_of(records[0], chips), "Name a MatMul that runs on the cube.")
+        raise InputError(f"The record of {describe(records[0])} has no such tiling. {fix}")
     if as_json:
         common.print_json({"tilings": shown})
         return

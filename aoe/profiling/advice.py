@@ -13,7 +13,7 @@ _BY_BOUND = {
     "launch": "It is too small to repay its start. Use a larger batch.",
     "transfer": "Try Fop_format for a format that loads faster, or Fdeeper_opat for other tiles.",
     "unfold": "Strides, narrow images and few channels slow im2col. Try Fop_format.",
-    "vector": "Keep it in float16, or try op_select_implmode high_performance.",
+    "vector": "Keep it in float16. For Erf and Gelu, op_precision_mode has a faster form.",
     "scalar": "Its tiles are so small that issuing them is the limit. Try Fdeeper_opat.",
     "waiting": "It has too few tiles to overlap its pipes. Try a larger batch, or Fdeeper_opat.",
 }
@@ -39,7 +39,7 @@ def _by_bound(layer: Layer, profile: Profile) -> Advice:
         return Advice("It has no lowering, so it runs on the host.", _BY_BOUND[bound])
     if bound == "DRAM":
         return _of_dram(layer)
-    unit = max(busy, key=busy.__getitem__)
+    unit = bound if bound in busy else max(busy, key=busy.__getitem__)
     share = f"{busy[unit] / layer.us:.0%} of its time"
     if bound == "cube":
         filled = layer.multiply_adds / profile.peak_multiply_adds_per_us / busy[unit]
@@ -49,6 +49,9 @@ def _by_bound(layer: Layer, profile: Profile) -> Advice:
             else "The rest is padding or idle cores. Use sizes in multiples of 16, or Fop_format."
         )
         return Advice(f"The cube is busy for {share}, at {filled:.0%} of the peak rate.", remedy)
+    if bound == "vector" and layer.multiply_adds and busy.get("cube"):
+        evidence = f"Its fused element-wise steps keep the vector unit busy for {share}."
+        return Advice(evidence, f"They outlast the product. {_BY_BOUND[bound]}")
     evidence = {
         "launch": f"Starting it takes {share}.",
         "waiting": f"No unit is busy for more than {share}.",
@@ -62,4 +65,4 @@ def _of_dram(layer: Layer) -> Advice:
     evidence = f"It moves {layer.dram_bytes / 2**20:,.2f} MiB to or from DRAM, mostly {kind}."
     if are_weights:
         return Advice(evidence, "A larger batch would use each weight more often.")
-    return Advice(evidence, "To keep them in L2, tune with Fnonhomo_split or use a smaller batch.")
+    return Advice(evidence, "To keep them in L2, tune with Fnonhomo_split, or use a smaller batch.")

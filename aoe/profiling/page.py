@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 from html import escape
 from itertools import groupby
 from pathlib import Path
@@ -75,10 +77,14 @@ def _parts(section: Section) -> Iterator[str]:
 def _summary(report: TuningReport, before: str, label: str) -> str:
     after, tasks = report.tuned_us or 1, report.tasks
     figures = [
-        ("Gain", f"{report.default_us / after:.2f}&times;", "in one inference of the batch"),
+        ("Gain", f"{report.default_us / after:.2f}&times;", "before, divided by after"),
         ("Before", f"{report.default_us:,.1f} µs", before),
-        ("After", f"{report.tuned_us:,.1f} µs", f"{report.bound_us / after:.0%} of the roofline"),
-        ("Roofline", f"{report.bound_us:,.1f} µs", "which no plan can beat"),
+        ("After", f"{report.tuned_us:,.1f} µs", "one inference of the batch"),
+        (
+            "Roofline",
+            f"{report.bound_us:,.1f} µs",
+            f"{report.bound_us / after:.0%} of its speed is reached",
+        ),
     ]
     cards = "".join(
         f"<div><dt>{name}</dt><dd>{value}</dd><dd class=soft>{remark}</dd></div>"
@@ -97,7 +103,7 @@ def _explanation(profile: Profile, label: str) -> Iterator[str]:
     whole = profile.whole
     shares = {bound: us / whole.us for bound, us in profile.by_bound.items()}
     stack = "".join(f'<i class={b} style="width:{share:.2%}"></i>' for b, share in shares.items())
-    legend = "".join(f"<li>{_bound(b)} <b>{share:.0%}</b>" for b, share in shares.items())
+    legend = "".join(f"<li>{_bound(b)} <b>{_percent(share)}</b>" for b, share in shares.items())
     yield _card(
         "What bounds the time",
         f"The layers take {whole.us:,.1f} µs and move {whole.dram_bytes / 2**20:,.1f} MiB to or "
@@ -120,13 +126,19 @@ def _explanation(profile: Profile, label: str) -> Iterator[str]:
 
 
 def _slow_layers(profile: Profile) -> str:
-    rows = []
-    for layer in sorted(profile.by_name, key=lambda each: -each.us)[:_SLOW_LAYERS]:
+    """A model repeats its layers, so those that are alike share a row."""
+    kinds, rows = defaultdict(list), []
+    for layer in profile.by_name:
+        kinds[layer.type, layer.us, layer.multiply_adds].append(layer)
+    for alike in nlargest(_SLOW_LAYERS, kinds.values(), key=lambda each: len(each) * each[0].us):
+        layer, others = alike[0], f", and {len(alike) - 1} more like it" * (len(alike) > 1)
         evidence, remedy = advice_for(layer, profile)
-        name = _Html(f"{escape(layer.name)}<small>{escape(layer.type)}</small>")
-        advice = _Html(f"{remedy}<small>{evidence}</small>")
-        rows.append([name, layer.us, _bound(layer.bound), advice])
-    return _table(["Layer", "Time", "Bound by", "What to try"], rows, "advice")
+        breakable = escape(layer.name).replace("/", "/<wbr>")
+        name = _Html(f"{breakable}<small>{escape(layer.type)}{others}</small>")
+        share = _percent(len(alike) * layer.us / profile.whole.us)
+        advice = _Html(f"{evidence}<small class=remedy>{remedy}</small>")
+        rows.append([name, layer.us, share, _bound(layer.bound), advice])
+    return _table(["Layer", "Each", "Share", "Bound by", "Why, and what to try"], rows, "advice")
 
 
 def _layers(operators: Sequence[OperatorReport]) -> str:
@@ -152,6 +164,10 @@ def _layers(operators: Sequence[OperatorReport]) -> str:
     return "".join([table(0, _OPEN_ROWS), *folded])
 
 
+def _percent(share: float) -> _Html:
+    return _Html(f"{share:.0%}" if share >= 0.01 else "&lt;1%")
+
+
 def _pieces(sizes: Sequence[int]) -> str:
     return ", ".join(f"{len(list(run))} of {size}" for size, run in groupby(sizes))
 
@@ -169,7 +185,7 @@ def _bar(share: float, kind: str = "after") -> _Html:
 
 
 def _shares(shares: Iterable[tuple[str, float]]) -> str:
-    return _table([], ([name, f"{share:.0%}", _bar(share)] for name, share in shares), "shares")
+    return _table([], ([name, _percent(share), _bar(share)] for name, share in shares), "shares")
 
 
 def _table(headers: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "plain") -> str:

@@ -19,7 +19,7 @@ from aoe.memory import lifetimes
 from aoe.pricing import StepTime
 from aoe.report import GroupReport
 
-_DOMINANT = 0.5
+_DOMINANT, _AS_BUSY = 0.5, 0.9
 _COPYING = ("load", "vector load", "store", "fixpipe")
 
 
@@ -47,6 +47,8 @@ class Layer:
             return "waiting"
         if unit not in _COPYING:
             return unit
+        if busy.get("cube", 0) > _AS_BUSY * busy[unit]:
+            return "cube"  # Faster copies would gain next to nothing.
         # A copy's time includes its wait for DRAM.
         return "DRAM" if busy["DRAM"] > _DOMINANT * busy[unit] else "transfer"
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from aoe.compiled import time_of
 from aoe.compiled_file import Build
-from aoe.kernels.target import Span, timing_label
+from aoe.kernels.target import Span, Target, timing_label
 
 MOST_SPANS = 300_000
 """Beyond it, loops are shown more briefly, so that the file stays quick to open."""
@@ -34,7 +34,7 @@ def write_trace(build: Build, file: BinaryIO) -> None:
 
 def _events(build: Build) -> Iterator[_Event]:
     target, spans = build.target, _spans(build)
-    rows, now = _Rows(f"{target.name} ({timing_label(target)})"), target.inference_us
+    rows, now = _Rows(target), target.inference_us
     yield from rows.place(Span(None, "host", "start it, and wait for it", 0, now), "inference", 0)
     for step in time_of(build).steps:
         yield from rows.place(Span(None, "layers", step.type, 0, step.us), step.name, now)
@@ -65,8 +65,8 @@ def _spans(build: Build) -> dict[str, list[Span]]:
 class _Rows:
     """The chip and each core are processes, and each of their units is a thread."""
 
-    def __init__(self, chip: str) -> None:
-        self._chip = chip
+    def __init__(self, target: Target) -> None:
+        self._chip, self._label = target.name, timing_label(target)
         self._places: dict[tuple[int | None, str], dict[str, int]] = {}
         self._ends_ns: dict[int, int] = {}
 
@@ -84,5 +84,10 @@ class _Rows:
         process, title = (1, self._chip) if core is None else (core + 2, f"core {core}")
         place = {"pid": process, "tid": _FIRST_THREAD + len(self._places)}
         self._places[core, unit] = place
-        yield {"ph": "M", **place, "name": "process_name", "args": {"name": title}}
+        yield {
+            "ph": "M",
+            **place,
+            "name": "process_name",
+            "args": {"name": f"{title} ({self._label})"},
+        }
         yield {"ph": "M", **place, "name": "thread_name", "args": {"name": unit}}

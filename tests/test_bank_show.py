@@ -1,0 +1,126 @@
+"""Schedules as loop nests, and as Ascend C's tilings."""
+
+import random
+import re
+from math import ceil
+
+import pytest
+from model_builders import convolutions, one_node, write_chip
+
+import aoe
+from aoe.kernels.errors import IllegalScheduleError
+from aoe.kernels.npu.ascend_c import ascend_c_fields, ascend_c_remarks, matmul_tiling
+
+
+def key_of(cli, start):
+    records = cli("bank", "list", "--json").json["records"]
+    return next(record["key"] for record in records if record["workload"].startswith(start))
+
+
+def matmul_on(chip, left, right):
+    build = aoe.compile(one_node("MatMul", left, right), soc_version=chip).build
+    [kernel] = [kernel for kernel in build.plan.kernels if kernel.type == "MatMul"]
+    return build.target, kernel.workload
+
+
+def test_a_schedule_by_hand():
+    target, workload = matmul_on("Ascend310P3", [512, 720], [720, 1024])
+    wishes = {"split_0": 2, "split_1": 4, "split_k": 1, "m0": 128, "n0": 256, "k0": 64}
+    wishes |= {"hold_m": 0, "hold_n": 0, "ka": 256, "kb": 128, "a_buffers": 2, "b_buffers": 1}
+    tiling = target.space(workload).settle(wishes | {"l0_buffers": 2, "c_buffers": 1})
+    assert ascend_c_fields(tiling) == {
+        "usedCoreNum": 8,
+        "M": 512,
+        "N": 1024,
+        "Ka": 720,
+        "Kb": 720,
+        "singleCoreM": 256,
+        "singleCoreN": 256,
+        "singleCoreK": 720,
+        "baseM": 128,
+        "baseN": 256,
+        "baseK": 64,
+        "stepM": 1,
+        "stepN": 1,
+        "stepKa": 4,
+        "stepKb": 2,
+        "depthA1": 8,
+        "depthB1": 2,
+        "dbL0A": 2,
+        "dbL0B": 2,
+        "dbL0C": 1,
+        "iterateOrder": 1,
+    }
+    assert ascend_c_remarks(tiling) == []
+    lines = [
+        x.partition("#")[0].strip() for x in target.listing(workload, tiling.knobs).split("\n")
+    ]
+    start = lines.index("for i0 in 0..256, in tiles of 128:")
+    assert lines[start + 1 : start + 10] == [
+        "accumulator = zeros [128, 256]",
+        "for k in 0..720, in tiles of 256, the last of 208:",
+        "left operand = load tensor 0 [128, 256]",
+        "for k in 0..256, in tiles of 128:",
+        "right operand = load tensor 1 [128, 256]",
+        "for k in 0..128, in tiles of 64:",
+        "left fractals = unfold left operand",
+        "right fractals = unfold right operand",
+        "accumulator += mmad [128, 64] @ [64, 256]",
+    ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_tilings_keep_ascend_cs_rules_or_say_why_not(seed):
+    choose, checked = random.Random(seed), 0
+    m, k, n = (choose.randint(17, 1500) for _ in range(3))
+    target, workload = matmul_on(choose.choice(["Ascend310P3", "Ascend910B4"]), [m, k], [k, n])
+    space, room = target.space(workload), target.chip.capacity
+    for _ in range(30):
+        wishes = {knob: 16 * choose.randint(1, 24) for knob in ("m0", "n0", "k0", "ka", "kb")}
+        wishes |= {knob: choose.randint(0, 2) for knob in ("hold_m", "hold_n", "n_outer")}
+        splits = {knob: choose.randint(1, 3) for knob in ("split_0", "split_1", "split_k")}
+        schedule = space.settle(splits | dict(choose.sample([*wishes.items()], 4))).knobs
+        try:
+            space.check(schedule)
+        except IllegalScheduleError:
+            continue
+        tiling, checked = matmul_tiling(target, workload, schedule), checked + 1
+        f, remarks = ascend_c_fields(tiling), " ".join(ascend_c_remarks(tiling))
+        assert (f["M"], f["Ka"], f["N"]) == (m, k, n)
+        assert f["baseM"] % 16 == f["baseN"] % 16 == f["baseK"] % 16 == 0
+        assert 2 * f["baseM"] * f["baseK"] * f["dbL0A"] <= room("L0A")
+        assert 2 * f["baseN"] * f["baseK"] * f["dbL0B"] <= room("L0B")
+        assert 4 * f["baseM"] * f["baseN"] * f["dbL0C"] <= room("L0C")
+        assert f["depthA1"] / (f["stepM"] * f["stepKa"]) in (1, 2)
+        assert f["depthB1"] / (f["stepN"] * f["stepKb"]) in (1, 2)
+        assert f["stepM"] == 1 or f["stepKa"] * f["baseK"] >= f["singleCoreK"]
+        assert f["stepN"] == 1 or f["stepKb"] * f["baseK"] >= f["singleCoreK"]
+        in_l1 = 2 * f["baseK"] * (f["baseM"] * f["depthA1"] + f["baseN"] * f["depthB1"])
+        assert (in_l1 > room("L1")) == ("bytes of L1" in remarks)
+        blocks = (
+            ceil(m / f["singleCoreM"]) * ceil(n / f["singleCoreN"]) * ceil(k / f["singleCoreK"])
+        )
+        assert blocks == f["usedCoreNum"] or "Each core takes" in remarks
+    assert checked
+
+
+def test_show_gives_the_nest_and_the_fields_of_one_schedule(cli):
+    aoe.tune(one_node("MatMul", [3, 200, 96], [3, 96, 320]), job_type=2, jobs=1)
+    key = key_of(cli, "MatMul")
+    [tiling] = cli("bank", "show", key, "--ascend_c", "--json").json["tilings"]
+    fields, text = tiling["fields"], cli("bank", "show", key, "--ascend_c").stdout
+    assert {n: int(v) for n, v in re.findall(r"(?m)^tiling\.(\w+) = (\d+);$", text)} == fields
+    assert "// This is one of 3 products" in text
+    mmad = "mmad [{baseM}, {baseK}] @ [{baseK}, {baseN}]".format(**fields)
+    assert mmad in cli("bank", "show", key).stdout
+
+
+def test_only_a_matmul_on_a_known_chip_has_such_fields(cli, tmp_path):
+    chip = write_chip(tmp_path, l1_kib=512)
+    aoe.tune(convolutions(16), soc_version=str(chip), job_type=2, jobs=1)
+    words = "bank", "show", key_of(cli, "Conv")
+    assert "add --soc_version" in cli(*words).stdout
+    assert "im2col" in cli(*words, "--soc_version", chip).stdout
+    assert "Add --soc_version" in cli(*words, "--ascend_c").stderr
+    outcome = cli(*words, "--ascend_c", "--soc_version", chip)
+    assert outcome.status == 2 and "Name a MatMul" in outcome.stderr
