@@ -120,7 +120,7 @@ class ManualSpace:
         except ProgramError as error:
             raise ProgramError(f"{error}. That is with {_shown(schedule)}") from None
         try:
-            compare(actual, expected, whole(expected.shape))
+            compare(actual, expected, whole(expected.shape), steps=0)
         except ProgramError:
             settings = f"{_shown(schedule)} than with {_shown(next(self._script.settings()))}"
             raise fault(self._script.site, f"it gives other results with {settings}") from None
