@@ -169,6 +169,7 @@ NORMALISING = ("--mean=10,20,30", "--std", "50, 60, 70")
     [
         ({f"{n}.NPY": each for n, each in enumerate(READY)}, ()),
         ({f"{n}.npy": each[None].astype(">f8") for n, each in enumerate(READY)}, ()),
+        ({"a.npy": READY[:, None]}, ()),
         ({"a.npz": {"any": READY}, "._a.npz": b"junk", "notes.txt": b"hello"}, ()),
         ({"a.npy": PIXELS.transpose(0, 3, 1, 2)}, NORMALISING),
         ({f"class{n % 2}/{n}.PNG": each for n, each in enumerate(PIXELS)}, NORMALISING),
@@ -215,6 +216,7 @@ def test_a_grey_image_of_16_bits_is_scaled(tmp_path):
         ("labels.txt", "{label}\n", ""),
         ("labels.txt", "{label:.18e}\n", "# from numpy\n"),
         ("labels.txt", "./{n}.npy {label}\n", ""),
+        ("labels.csv", "{n}.npy,{label}.0,\n,,\n", ""),
         ("labels.csv", '"{n}";"{label}"\r\n', "\ufefffile;class\r\n"),
     ],
 )
@@ -285,6 +287,8 @@ GOOD, SCALED = {"a.npy": SAMPLES}, "--std=255"
         (GOOD, ["--method=entrpy"], "did you mean entropy?"),
         (GOOD, ["--min_accuracy=99"], "write it like 0.99 or 99%"),
         (GOOD, ["--metric=top1"], "needs labels"),
+        (GOOD, ["-o", "data"], "is a folder"),
+        (GOOD | {"l.txt": b"1.2e+01\n" * 6}, ["--labels=data/l.txt"], "A label is 12"),
         (GOOD, ["-o", "model.onnx"], "would be lost"),
         (GOOD | {"l.txt": b"1\n2"}, ["--labels=data/l.txt"], "2 label(s), but data has 6"),
         (GOOD | {"l.txt": b"1\ncat"}, ["--labels=data/l.txt"], "line 2 does not end in"),

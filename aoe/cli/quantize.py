@@ -15,7 +15,7 @@ from aoe.cli import common, configured
 from aoe.config import Config
 from aoe.config_chain import note_origin
 from aoe.errors import InputError
-from aoe.files import printable, write_file
+from aoe.files import make_folder, printable, write_file
 from aoe.quantizing.settings import PATHS, Preprocessing, QuantSettings, Section
 from aoe.validation import validated
 
@@ -48,8 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     config = configured.config_of(arguments)
     configured.fill_in_onnx_files(arguments, config, "quantize")
-    if Path(arguments.output).resolve() == Path(arguments.model).resolve():
-        raise InputError("--output is the float model, which would be lost. Name another file.")
+    _check_output(Path(arguments.output), Path(arguments.model))
     options, settings = configured.options_of(arguments, config), _settings(arguments, config)
     switches = configured.switches_of(config, arguments.fusion_switch_file)
 
@@ -76,6 +75,15 @@ def run(arguments: Namespace) -> int:
     else:
         _print_report(report, arguments.output)
     return 0
+
+
+def _check_output(output: Path, model: Path) -> None:
+    """Before the work, which can be long."""
+    if output.resolve() == model.resolve():
+        raise InputError("--output is the float model, which would be lost. Name another file.")
+    if output.is_dir():
+        raise InputError(f"--output {output} is a folder. Name a file, such as int8.onnx.")
+    make_folder(output.parent)
 
 
 def _flags(arguments: Namespace, section: type[Section]) -> dict[str, Any]:
@@ -114,7 +122,7 @@ def _print_report(report: Report, output: str) -> None:
     ]
     common.print_table(
         ["", accuracy.metric, f"us ({timing})"],
-        ((label, f"{score:.5f}", f"{us:,.1f}") for label, score, us in rows),
+        ((label, f"{score:.6f}", f"{us:,.1f}") for label, score, us in rows),
     )
     overlap = "apart from" if accuracy.held_out else "which include"
     floor = "" if accuracy.floor is None else f" The floor is {accuracy.floor:g}."

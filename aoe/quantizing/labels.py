@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ from aoe.side_files.text import numbered_lines, reading, unquoted
 from aoe.tensor_files import reading_arrays
 
 _FIX = "Write a class's number on each line, alone or after the sample's file name."
-_LINE = re.compile(r"""(?:(.*?)[\s,;]+)??["']?([0-9]{1,9})(?:\.0*(?:e\+00)?)?["']?[,;]?""")
+_SEPARATORS = " \t,;"
 
 
 def read_labels(given: str, samples: Samples) -> Array:
@@ -41,12 +42,7 @@ def _from_array(path: Path) -> Array:
 
 def _from_text(given: str, samples: Samples) -> Array:
     with reading("labels", given, _FIX) as text:
-        entries = []
-        for position, (number, line) in enumerate(numbered_lines(text)):
-            if found := _LINE.fullmatch(line[:4096]):
-                entries.append((unquoted(found[1] or "").replace("\\", "/"), int(found[2])))
-            elif position or re.search(r"\d", line):  # The first may be a header.
-                raise ValueError(f"line {number} does not end in a class's number")
+        entries = list(_entries(text))
         if not any(name for name, _ in entries):
             return np.array([label for _, label in entries])
         classes = {name.removeprefix("./"): label for name, label in entries}
@@ -55,6 +51,19 @@ def _from_text(given: str, samples: Samples) -> Array:
         if any(row for _, row in samples.items):
             raise ValueError("it names files, but a file holds several samples")
         return np.array([_class_of(file, samples.path, classes) for file, _ in samples.items])
+
+
+def _entries(text: str) -> Iterator[tuple[str, int]]:
+    """Each line's file, or "" if it names none, and its class."""
+    for position, (number, padded) in enumerate(numbered_lines(text)):
+        line = padded.strip(_SEPARATORS)
+        cut = max(map(line.rfind, _SEPARATORS)) + 1
+        name, label = unquoted(line[:cut].rstrip(_SEPARATORS)), unquoted(line[cut:])
+        # numpy.savetxt writes 12 as 1.200e+01.
+        if re.fullmatch(r"\d{1,9}(\.\d*)?([eE]\+?0?\d)?", label) and float(label).is_integer():
+            yield name.replace("\\", "/"), int(float(label))
+        elif line and (position or re.search(r"\d", line)):  # The first may be a header.
+            raise ValueError(f"line {number} does not end in a class's number")
 
 
 def _class_of(file: Path, folder: Path, classes: dict[str, int]) -> int:

@@ -188,7 +188,8 @@ def _stacked(array: Array, name: str, file: Path, feed: Feed) -> Array:
         raise InputError(
             f"{file} holds {array.dtype.name}, but input '{name}' takes {dtype}. Save it as that."
         )
-    if array.ndim < len(shape) or array.shape[array.ndim - len(shape) :] != shape:
+    found, wanted = ([size for size in each if size != 1] for each in (array.shape, shape))
+    if wanted not in (found, found[1:]):
         raise InputError(
             f"{file} has the shape {list(array.shape)}, but a sample of input '{name}' has "
             f"{list(shape)}. Save one such sample in a file, or a stack of them."
