@@ -84,6 +84,7 @@ def test_a_presets_own_platform_file_gets_another_name(cli, tmp_path):
     [
         ("[SoCInfo]", "", "lacks"),
         ("l2_size=50331648", "l2_size=48M", "l2_size is '48M'"),
+        ("=split", "=spilt", "not fuse or split"),
         ("cube_k_size=16", "cube_k_size=32", "16 by 16 by 16"),
         ("ai_core_cnt=12", "ai_core_cnt=9999", "cores.count"),
         ("=Ascend910B9", '=a"\\b', "name"),

@@ -21,6 +21,7 @@ from model_builders import (
     small_cnn,
     write_chip,
 )
+from quantized_models import quantized
 from random_graphs import models
 
 import aoe
@@ -114,6 +115,27 @@ def test_they_agree_for_random_graphs(cli, tmp_path, model):
     check_agreement(cli, tmp_path, model)
 
 
+def test_they_agree_for_a_hand_written_kernel(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv(
+        "ASCEND_CUSTOM_OPP_PATH", str(Path(__file__).parents[1] / "examples/operators")
+    )
+    b = ModelBuilder()
+    x, w = b.input("x", [200, 150]), b.weight(150, 300)
+    profile, _ = check_agreement(
+        cli, tmp_path, b.model(b.node("MatMulRelu", x, w, domain="com.example"))
+    )
+    assert "host" not in [row["bound"] for row in profile["by_name"]]
+
+
+def test_int8_stays_under_the_roofline(cli, tmp_path):
+    check_agreement(cli, tmp_path, quantized(product(512, 2048, 512), tmp_path))
+    profile = profile_of(aoe.load(tmp_path / "m.aoem").build)
+    [layer] = [layer for layer in profile.by_name if layer.multiply_adds]
+    assert layer.multiply_adds == 512 * 2048 * 512 // 2
+    assert layer.multiply_adds / layer.busy_us["cube"] <= profile.peak_multiply_adds_per_us
+    assert "quantize" not in advice_for(replace(layer, is_tuned=True), profile).remedy
+
+
 def test_they_agree_for_a_model_in_pieces(cli, tmp_path):
     chip, model = cramped_chip(tmp_path), residual_network()
     report = aoe.tune(model, soc_version=str(chip), job_type=1, jobs=1)
@@ -171,8 +193,26 @@ def test_a_layer_is_bound_by_the_part_that_was_made_slow(tmp_path, bound, model,
     slowest = max(profile.by_name, key=lambda layer: layer.us)
     evidence, remedy = advice_for(slowest, profile)
     assert slowest.bound == bound and word in evidence
-    assert "Tune the model" in remedy
+    assert ("Tune the model" in remedy) == (bound != "launch")
     assert "Tune the model" not in advice_for(replace(slowest, is_tuned=True), profile).remedy
+
+
+@pytest.mark.parametrize(
+    ("operator", "given", "advised", "word"),
+    [
+        ("Erf", {}, {"op_select_implmode": "high_performance_for_all"}, "high_performance_for_all"),
+        ("Relu", {"precision_mode": "force_fp32"}, {}, "float32"),
+    ],
+)
+def test_advice_for_the_vector_unit_helps(tmp_path, operator, given, advised, word):
+    b, chip = ModelBuilder(), str(write_chip(tmp_path, vector=4))
+    x = b.input("x", [1 << 16])
+    for _ in range(8):
+        x = b.node(operator, b.node("Neg", x))
+    before, after = (aoe.compile(b.model(x), soc_version=chip, **each) for each in (given, advised))
+    profile = profile_of(before.build)
+    assert word in advice_for(replace(profile.by_type[0], is_tuned=True), profile).remedy
+    assert after.latency_us < before.latency_us
 
 
 def test_memory_over_time_counts_what_is_live():

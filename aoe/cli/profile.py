@@ -12,7 +12,7 @@ from aoe.cli.subjects import MODEL_OPTIONS, source_at, subject
 from aoe.compiled import CompiledModel
 from aoe.errors import InputError
 from aoe.feeding import gear_and_inputs
-from aoe.files import make_folder, replacing, write_file
+from aoe.files import make_folder, printable, replacing, write_file
 from aoe.kernels.target import timing_label
 from aoe.options import TuningOption, merged, syntax
 from aoe.pipeline import variants_of
@@ -23,7 +23,9 @@ from aoe.profiling.tables import profile_csv, profile_json
 from aoe.profiling.trace import write_trace
 from aoe.tensor_files import read_inputs
 
-_HEADERS = ("avg(ms)", "percent", "calledTimes", "opTotalTime", "bound")
+_HEADER = "    avg(ms)  percent  calledTimes    opTotalTime  bound"
+_ROW = "{avg_ms:11f} {percent:8.2f} {calledTimes:12} {opTotalTime:14f}  {bound}"
+_WIDEST_NAME = 80
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
@@ -108,19 +110,13 @@ def _gear(model: CompiledModel, paths: str | None) -> CompiledModel:
 
 def _print(document: dict[str, Any], label: str) -> None:
     for title, table in (("opName", "by_name"), ("opType", "by_type")):
-        rows = (
-            [
-                row["name"],
-                f"{row['avg_ms']:f}",
-                f"{row['percent']:.2f}",
-                row["calledTimes"],
-                f"{row['opTotalTime']:f}",
-                row["bound"],
-            ]
-            for row in document[table]
-        )
-        common.print_table([title, *_HEADERS], rows)
-        common.print_text()
+        # One line for each row, however narrow the terminal, as scripts read these tables.
+        names = [printable(row["name"]).replace("\n", "\\n") for row in document[table]]
+        width = min(max(map(len, [title, *names])), _WIDEST_NAME)
+        print(f"{title:{width}} {_HEADER}")
+        for name, row in zip(names, document[table], strict=True):
+            print(f"{name:{width}} {_ROW.format(**row)}")
+        print()
     total, kernels = document["total_ms"], document["kernel_ms"]
     gear = f" in gear {document['gear']}" * bool(document["gear"])
     common.print_text(

@@ -8,12 +8,11 @@ from aoe.kernels.plan import CONVERSION
 from aoe.profiling.profile import Layer, Profile
 
 _WELL_FILLED = 0.6
-_BY_BOUND = {
+_REMEDIES = {
     "host": "Export it as operators that the chip has, or end the model before it with out_nodes.",
     "launch": "It is too small to repay its start. Use a larger batch.",
     "transfer": "Try Fop_format for a format that loads faster, or Fdeeper_opat for other tiles.",
     "unfold": "Strides, narrow images and few channels slow im2col. Try Fop_format.",
-    "vector": "Keep it in float16. For Erf and Gelu, op_precision_mode has a faster form.",
     "scalar": "Its tiles are so small that issuing them is the limit. Try Fdeeper_opat.",
     "waiting": "It has too few tiles to overlap its pipes. Try a larger batch, or Fdeeper_opat.",
 }
@@ -28,41 +27,59 @@ def advice_for(layer: Layer, profile: Profile) -> Advice:
     evidence, remedy = _by_bound(layer, profile)
     if layer.type == CONVERSION:
         remedy = "It only changes a format or a type. Try Fop_format, or input_fp16_nodes."
-    elif not layer.is_tuned:
+    elif not layer.is_tuned and layer.bound != "launch":
         remedy = "It runs the default schedule. Tune the model first."
     return Advice(evidence, remedy)
 
 
 def _by_bound(layer: Layer, profile: Profile) -> Advice:
     bound, busy = layer.bound, layer.busy_us
-    if bound == "host":
-        return Advice("It has no lowering, so it runs on the host.", _BY_BOUND[bound])
-    if bound == "DRAM":
-        return _of_dram(layer)
     unit = bound if bound in busy else max(busy, key=busy.__getitem__)
     share = f"{busy[unit] / layer.us:.0%} of its time"
-    if bound == "cube":
-        filled = layer.multiply_adds / profile.peak_multiply_adds_per_us / busy[unit]
-        remedy = (
-            "It is near the chip's peak, so only less work will help."
-            if filled >= _WELL_FILLED
-            else "The rest is padding or idle cores. Use sizes in multiples of 16, or Fop_format."
-        )
-        return Advice(f"The cube is busy for {share}, at {filled:.0%} of the peak rate.", remedy)
-    if bound == "vector" and layer.multiply_adds and busy.get("cube"):
-        evidence = f"Its fused element-wise steps keep the vector unit busy for {share}."
-        return Advice(evidence, f"They outlast the product. {_BY_BOUND[bound]}")
+    match bound:
+        case "DRAM":
+            return _of_dram(layer)
+        case "cube":
+            return _of_cube(layer, profile, share)
+        case "vector":
+            return _of_vector(layer, share)
     evidence = {
+        "host": "It has no lowering, so it runs on the host.",
         "launch": f"Starting it takes {share}.",
         "waiting": f"No unit is busy for more than {share}.",
     }.get(bound, f"The {unit} pipe is busy for {share}.")
-    return Advice(evidence, _BY_BOUND[bound])
+    return Advice(evidence, _REMEDIES[bound])
 
 
 def _of_dram(layer: Layer) -> Advice:
-    are_weights = layer.dram_bytes / 2 < layer.weight_bytes
-    kind = "weights" if are_weights else "activations"
-    evidence = f"It moves {layer.dram_bytes / 2**20:,.2f} MiB to or from DRAM, mostly {kind}."
-    if are_weights:
-        return Advice(evidence, "A larger batch would use each weight more often.")
-    return Advice(evidence, "To keep them in L2, tune with Fnonhomo_split, or use a smaller batch.")
+    moved = f"It moves {layer.dram_bytes / 2**20:,.2f} MiB to or from DRAM"
+    if layer.weight_bytes < layer.dram_bytes / 2:
+        remedy = "To keep them in L2, tune with Fnonhomo_split, or use a smaller batch."
+        return Advice(f"{moved}, mostly activations.", remedy)
+    smaller = " aoe quantize would halve them." * ("int8" not in layer.traits)
+    return Advice(
+        f"{moved}, mostly weights.", f"A larger batch would use each more often.{smaller}"
+    )
+
+
+def _of_cube(layer: Layer, profile: Profile, share: str) -> Advice:
+    filled = layer.multiply_adds / profile.peak_multiply_adds_per_us / layer.busy_us["cube"]
+    if filled < _WELL_FILLED:
+        remedy = "The rest is padding or idle cores. Use sizes in multiples of 16, or Fop_format."
+    elif "int8" in layer.traits:
+        remedy = "It is near the chip's peak, so only less work will help."
+    else:
+        remedy = "It is near the chip's peak. For twice that, try int8 with aoe quantize."
+    return Advice(f"The cube is busy for {share}, at {filled:.0%} of the peak rate.", remedy)
+
+
+def _of_vector(layer: Layer, share: str) -> Advice:
+    if "erf" in layer.traits:
+        remedy = "Its Erf has a faster form: op_select_implmode high_performance_for_all."
+    elif "float32" in layer.traits:
+        remedy = "It runs in float32. In float16, the unit takes twice as many elements a cycle."
+    else:
+        remedy = "Only fewer element-wise steps will help, or a chip with a wider vector unit."
+    if layer.busy_us.get("cube"):
+        return Advice(f"What is fused to the product keeps the vector unit for {share}.", remedy)
+    return Advice(f"The vector unit is busy for {share}.", remedy)

@@ -118,7 +118,7 @@ def _explanation(profile: Profile, label: str) -> Iterator[str]:
     busy = ((_PIPES.get(unit, unit), us / whole.us) for unit, us in pipes if us)
     types = ((each.type, each.us / whole.us) for each in profile.by_type[:_TYPES])
     yield "<div class=pair>"
-    remark = "A dot is a layer that multiplies, and its size is its time."
+    remark = "A dot is a layer that multiplies; its size is its time. int8 counts half."
     yield _card("Roofline", remark, roofline(profile))
     yield _card("Busy share of each pipe", "On each kernel's busiest core.", _shares(busy))
     yield "</div>"

@@ -9,15 +9,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate
 from math import fsum
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from aoe.compiled import time_of
 from aoe.compiled_file import Build
 from aoe.kernels.plan import HostStep, Join, Kernel, Plan
+from aoe.kernels.quantized import multiplies_bytes, weighted_multiply_adds
 from aoe.kernels.target import Timing
+from aoe.kernels.workload import Workload
 from aoe.memory import lifetimes
 from aoe.pricing import StepTime
 from aoe.report import GroupReport
+
+Trait: TypeAlias = Literal["int8", "float32", "erf"]
+"""What decides which advice can help a layer."""
 
 _DOMINANT, _AS_BUSY = 0.5, 0.9
 _COPYING = ("load", "vector load", "store", "fixpipe")
@@ -33,10 +38,12 @@ class Layer:
     busy_us: dict[str, float]
     steps: int = 1
     multiply_adds: int = 0
+    """Two in int8 count as one, since the cube is twice as fast with them."""
     dram_bytes: float = 0
     weight_bytes: int = 0
     """A weight counts once for each step that reads it."""
     is_tuned: bool = True
+    traits: frozenset[Trait] = frozenset()
 
     @property
     def bound(self) -> str:
@@ -129,10 +136,11 @@ def profile_of(build: Build) -> Profile:
             timed.type,
             timed.us,
             usages[key].busy_us,
-            multiply_adds=step.workload.multiply_adds,
+            multiply_adds=weighted_multiply_adds(step.workload),
             dram_bytes=usages[key].dram_bytes,
             weight_bytes=sum(plan.tensors[tensor].nbytes for tensor in weights),
             is_tuned=build.choices[key].miss is None,
+            traits=_traits(step.workload),
         )
 
     places = [at for at, step in enumerate(plan.steps) if isinstance(step, Kernel | HostStep)]
@@ -148,6 +156,16 @@ def profile_of(build: Build) -> Profile:
         peak_multiply_adds_per_us=1 / target.bound(1, 0),
         peak_bytes_per_us=1 / target.bound(0, 1),
     )
+
+
+def _traits(workload: Workload) -> frozenset[Trait]:
+    tensors = (each for each in workload.inputs if each.place != "register")
+    found: dict[Trait, bool] = {
+        "int8": multiplies_bytes(workload),
+        "float32": all(each.dtype == "float32" for each in (*tensors, workload.output)),
+        "erf": any(getattr(step.primitive, "function", None) == "erf" for step in workload.steps),
+    }
+    return frozenset(trait for trait, has in found.items() if has)
 
 
 def _live_bytes(plan: Plan) -> list[int]:
@@ -195,4 +213,5 @@ def _sum_of(steps: list[Layer], name: str, type: str) -> Layer:
         dram_bytes=fsum(step.dram_bytes for step in steps),
         weight_bytes=sum(step.weight_bytes for step in steps),
         is_tuned=all(step.is_tuned for step in steps),
+        traits=frozenset().union(*(step.traits for step in steps)),
     )

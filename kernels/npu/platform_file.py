@@ -46,7 +46,7 @@ def chip_text_from_platform(text: str) -> str:
         raise ChipError("it lacks SoC_version under [version], or ai_core_cnt under [SoCInfo]")
     if any(number("aicorespec", f"cube_{axis}_size") not in (0, 16) for axis in "mnk"):
         raise ChipError("its cube is not 16 by 16 by 16, the only size that is simulated")
-    is_split = keys.get(("socinfo", "cube_vector_combine"), "").lower() == "split"
+    is_split = _is_split(keys.get(("socinfo", "cube_vector_combine"), ""))
     sections: dict[str, dict[str, object]] = {
         "cores": {
             "count": cores,
@@ -82,6 +82,14 @@ def _keys(text: str) -> dict[tuple[str, str], str]:
             key, _, value = line.partition("=")
             keys[section, key.strip().lower()] = value.strip().strip("\"'")
     return keys
+
+
+def _is_split(combine: str) -> bool:
+    """A chip that can do both is simulated with its vector unit in the core."""
+    modes = {mode.strip() for mode in combine.lower().split(",")} - {""}
+    if not modes <= {"fuse", "split"}:
+        raise ChipError(f"cube_vector_combine is '{combine[:40]}', not fuse or split")
+    return modes == {"split"}
 
 
 def _nearest_preset(name: str, is_split: bool) -> str:
