@@ -96,8 +96,8 @@ def _point(
     if shortage := memory.shortage(target):
         return Point(*head, error=shortage)
     profile = profile_of(build)
-    bottleneck = next(iter(profile.by_bound), "launch")
-    return Point(*head, profile.total_us, round(profile.whole.dram_bytes), memory.peak, bottleneck)
+    whole = profile.whole
+    return Point(*head, profile.total_us, round(whole.dram_bytes), memory.peak, whole.bound)
 
 
 def _as_toml(chip: Chip) -> str:

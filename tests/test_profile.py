@@ -15,6 +15,7 @@ from model_builders import (
     ModelBuilder,
     attention,
     cramped_chip,
+    filled_model,
     one_node,
     residual_network,
     save,
@@ -25,6 +26,8 @@ from quantized_models import quantized
 from random_graphs import models
 
 import aoe
+from aoe.importer import read_model
+from aoe.importer.inputs import example_shapes, model_inputs
 from aoe.profiling import trace
 from aoe.profiling.advice import advice_for
 from aoe.profiling.profile import profile_of
@@ -65,9 +68,9 @@ def end_of(span):
     return span["ts"] + span["dur"]
 
 
-def check_agreement(cli, folder, model, chip="Ascend310P3"):
+def check_agreement(cli, folder, model, chip="Ascend310P3", **options):
     """Against the latency that the compiler reports."""
-    compiled = aoe.compile(model, soc_version=str(chip))
+    compiled = aoe.compile(model, soc_version=str(chip), **options)
     compiled.save(folder / "m.aoem")
     profile = cli("profile", folder / "m.aoem", "--json", "--trace", folder / "t.json").json
     rows, target = rows_of(folder / "t.json"), compiled.build.target
@@ -125,6 +128,9 @@ def test_they_agree_for_a_hand_written_kernel(cli, tmp_path, monkeypatch):
         cli, tmp_path, b.model(b.node("MatMulRelu", x, w, domain="com.example"))
     )
     assert "host" not in [row["bound"] for row in profile["by_name"]]
+    build = aoe.load(tmp_path / "m.aoem").build
+    [workload] = [k.workload for k in build.plan.kernels if k.workload.multiply_adds]
+    assert "+= mmad" in build.target.listing(workload, build.choices[workload.key].schedule)
 
 
 def test_int8_stays_under_the_roofline(cli, tmp_path):
@@ -134,6 +140,15 @@ def test_int8_stays_under_the_roofline(cli, tmp_path):
     assert layer.multiply_adds == 512 * 2048 * 512 // 2
     assert layer.multiply_adds / layer.busy_us["cube"] <= profile.peak_multiply_adds_per_us
     assert "quantize" not in advice_for(replace(layer, is_tuned=True), profile).remedy
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("chip", ["Ascend310P3", "Ascend910B4"])
+@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "bert_base"])
+def test_they_agree_for_whole_models(cli, tmp_path, name, chip):
+    path = filled_model(name, tmp_path)
+    shapes = example_shapes(model_inputs(read_model(path).proto.graph), {})
+    check_agreement(cli, tmp_path, path, chip, input_shape=shapes)
 
 
 def test_they_agree_for_a_model_in_pieces(cli, tmp_path):

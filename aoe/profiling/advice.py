@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from aoe.kernels.plan import CONVERSION
-from aoe.profiling.profile import Layer, Profile
+from aoe.profiling.profile import COPYING, Layer, Profile
 
 _WELL_FILLED = 0.6
 _REMEDIES = {
@@ -34,7 +34,8 @@ def advice_for(layer: Layer, profile: Profile) -> Advice:
 
 def _by_bound(layer: Layer, profile: Profile) -> Advice:
     bound, busy = layer.bound, layer.busy_us
-    unit = bound if bound in busy else max(busy, key=busy.__getitem__)
+    units = {"transfer": COPYING, "waiting": tuple(busy)}.get(bound, (bound,))
+    unit = max(units, key=lambda each: busy.get(each, 0))
     share = f"{busy[unit] / layer.us:.0%} of its time"
     match bound:
         case "DRAM":
@@ -81,5 +82,5 @@ def _of_vector(layer: Layer, share: str) -> Advice:
     else:
         remedy = "Only fewer element-wise steps will help, or a chip with a wider vector unit."
     if layer.busy_us.get("cube"):
-        return Advice(f"What is fused to the product keeps the vector unit for {share}.", remedy)
+        return Advice(f"Its fused steps keep the vector unit busy for {share}.", remedy)
     return Advice(f"The vector unit is busy for {share}.", remedy)

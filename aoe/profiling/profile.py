@@ -25,7 +25,7 @@ Trait: TypeAlias = Literal["int8", "float32", "erf"]
 """What decides which advice can help a layer."""
 
 _DOMINANT, _AS_BUSY = 0.5, 0.9
-_COPYING = ("load", "vector load", "store", "fixpipe")
+COPYING = ("load", "vector load", "store", "fixpipe")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +36,8 @@ class Layer:
     type: str
     us: float
     busy_us: dict[str, float]
+    bound: str
+    """Of a sum: the one that has the most of its time."""
     steps: int = 1
     multiply_adds: int = 0
     """Two in int8 count as one, since the cube is twice as fast with them."""
@@ -44,20 +46,6 @@ class Layer:
     """A weight counts once for each step that reads it."""
     is_tuned: bool = True
     traits: frozenset[Trait] = frozenset()
-
-    @property
-    def bound(self) -> str:
-        """The unit that is busy longest, if that is for at least half the time."""
-        busy = self.busy_us
-        unit = max(busy, key=busy.__getitem__, default="waiting")
-        if busy.get(unit, 0) < _DOMINANT * self.us:
-            return "waiting"
-        if unit not in _COPYING:
-            return unit
-        if busy.get("cube", 0) > _AS_BUSY * busy[unit]:
-            return "cube"  # Faster copies would gain next to nothing.
-        # A copy's time includes its wait for DRAM.
-        return "DRAM" if busy["DRAM"] > _DOMINANT * busy[unit] else "transfer"
 
 
 class Cut(NamedTuple):
@@ -98,11 +86,8 @@ class Profile:
 
     @cached_property
     def by_bound(self) -> dict[str, float]:
-        """The microseconds of the layers that each unit bounds, the most first."""
-        times = defaultdict[str, float](float)
-        for layer in self.by_name:
-            times[layer.bound] += layer.us
-        return dict(sorted(times.items(), key=lambda each: -each[1]))
+        """The microseconds of the steps that each unit bounds, the most first."""
+        return _by_bound(self.steps)
 
 
 def retimed(build: Build) -> Build:
@@ -129,13 +114,14 @@ def profile_of(build: Build) -> Profile:
 
     def layer(step: object, timed: StepTime) -> Layer:
         if not isinstance(step, Kernel):
-            return Layer(timed.name, timed.type, timed.us, {"host": timed.us})
+            return Layer(timed.name, timed.type, timed.us, {"host": timed.us}, "host")
         key, weights = step.workload.key, (t for t in step.inputs if buffers[t] in plan.constants)
         return Layer(
             timed.name,
             timed.type,
             timed.us,
             usages[key].busy_us,
+            _bound_of(usages[key].busy_us, timed.us),
             multiply_adds=weighted_multiply_adds(step.workload),
             dram_bytes=usages[key].dram_bytes,
             weight_bytes=sum(plan.tensors[tensor].nbytes for tensor in weights),
@@ -156,6 +142,26 @@ def profile_of(build: Build) -> Profile:
         peak_multiply_adds_per_us=1 / target.bound(1, 0),
         peak_bytes_per_us=1 / target.bound(0, 1),
     )
+
+
+def _bound_of(busy: dict[str, float], us: float) -> str:
+    """The unit that is busy longest, if that is for at least half the time."""
+    unit = max(busy, key=busy.__getitem__)
+    if busy[unit] < _DOMINANT * us:
+        return "waiting"
+    if unit not in COPYING:
+        return unit
+    if busy.get("cube", 0) > _AS_BUSY * busy[unit]:
+        return "cube"  # Faster copies would gain next to nothing.
+    # A copy's time includes its wait for DRAM.
+    return "DRAM" if busy["DRAM"] > _DOMINANT * busy[unit] else "transfer"
+
+
+def _by_bound(steps: Iterable[Layer]) -> dict[str, float]:
+    times = defaultdict[str, float](float)
+    for step in steps:
+        times[step.bound] += step.us
+    return dict(sorted(times.items(), key=lambda each: -each[1]))
 
 
 def _traits(workload: Workload) -> frozenset[Trait]:
@@ -208,6 +214,7 @@ def _sum_of(steps: list[Layer], name: str, type: str) -> Layer:
         type,
         fsum(step.us for step in steps),
         dict(busy),
+        next(iter(_by_bound(steps)), "launch"),
         steps=len(steps),
         multiply_adds=sum(step.multiply_adds for step in steps),
         dram_bytes=fsum(step.dram_bytes for step in steps),

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import TypeGuard
+from collections.abc import Callable, Iterator
+from typing import TypeAlias, TypeGuard
 
 from aoe.kernels.npu.access import Access
 from aoe.kernels.npu.program import (
@@ -25,6 +25,7 @@ from aoe.kernels.npu.program import (
     operations,
 )
 
+_Names: TypeAlias = Callable[[int], str]
 _PIPE_COLUMN = 76
 
 
@@ -35,7 +36,7 @@ def listing(program: Program) -> str:
     ]
     for phase in program.phases:
         names, sharing = _axis_names(phase), phase.sharing
-        splits = [f"{names[axis]} in {n}" for axis, n in enumerate(sharing.splits) if n > 1]
+        splits = [f"{names(axis)} in {n}" for axis, n in enumerate(sharing.splits) if n > 1]
         split = f", which split {' and '.join(splits)}" * bool(splits)
         lines.append(f"\non {sharing.cores} core(s){split}; this is core 0")
         lines += [
@@ -76,16 +77,17 @@ def describe_operation(operation: Operation) -> str:
             return f"tensor {target.tensor} {part(target)} {'+' * adds}= fixpipe {steps}"
 
 
-def _axis_names(phase: Phase) -> list[str]:
-    """`i2` is the axis of the knobs `split_2` and `tile_2`."""
-    names = [f"i{axis}" for axis in range(len(phase.sharing.splits))]
-    for operation, _ in operations(phase.body_of(0)):
-        if isinstance(operation, Unfold):
-            names[operation.matrix.depth_axis :] = ["k", "group"]
-    return names
+def _axis_names(phase: Phase) -> _Names:
+    """As in the knobs: `i2` is the axis of `split_2`, and `k` that of `split_k`."""
+    depth, named = len(phase.sharing.splits) - 2, {}
+    unfolds = (each for each, _ in operations(phase.body_of(0)) if isinstance(each, Unfold))
+    # A hand-written kernel's loops are its own, and need not end with these two.
+    if any(each.matrix.depth_axis == depth == len(each.extents) - 2 for each in unfolds):
+        named = {depth: "k", depth + 1: "group"}
+    return lambda axis: named.get(axis, f"i{axis}")
 
 
-def _lines(body: Body, names: list[str], indent: str) -> Iterator[str]:
+def _lines(body: Body, names: _Names, indent: str) -> Iterator[str]:
     padded = (None, *body, None)
     for before, item, after in zip(padded, body, padded[2:], strict=False):
         if isinstance(item, Instruction):
@@ -94,7 +96,7 @@ def _lines(body: Body, names: list[str], indent: str) -> Iterator[str]:
                 yield f"{line:{_PIPE_COLUMN}} # {item.pipe.name}"
         elif not _is_tail(item, before):
             tail = after.step if _is_tail(after, item) else 0
-            name, stop = names[item.axis], item.start + item.count * item.step + tail
+            name, stop = names(item.axis), item.start + item.count * item.step + tail
             if item.count == 1 and not tail:
                 yield f"{indent}with {name} in {item.start}..{stop}:"
             else:
