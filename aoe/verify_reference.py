@@ -10,7 +10,9 @@ import onnxruntime
 from aoe.compiled_file import Build
 from aoe.errors import InputError
 from aoe.importer import ModelFile
+from aoe.importer.tensors import Tensors
 from aoe.kernels.plan import Plan
+from aoe.verify_custom import Run, run_with_custom
 from aoe.verify_integers import avoid_saturation
 
 _IR_VERSIONS = (4, 10)
@@ -29,24 +31,28 @@ class Reference:
         _forget_shapes(proto.graph)
         _expose(proto.graph, build.plan)
         avoid_saturation(proto.graph)
+        self._folder = source.folder
+        self.run = run_with_custom(proto, Tensors(source.folder), self._load)
 
+    def _load(self, proto: onnx.ModelProto) -> Run:
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
-        if source.folder is not None:
+        if self._folder is not None:
             key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(source.folder))
-        with self._explaining_failure(
-            "load", "Export it with standard operators of an older opset"
-        ):
-            self._session = onnxruntime.InferenceSession(
+            options.add_session_config_entry(key, str(self._folder))
+        fix = "Export it with standard operators of an older opset, or set ASCEND_CUSTOM_OPP_PATH"
+        with self._explaining_failure("load", fix):
+            session = onnxruntime.InferenceSession(
                 proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
             )
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        names = [output.name for output in self._session.get_outputs()]
-        with self._explaining_failure("run", "Give it valid values with --input"):
-            return dict(zip(names, self._session.run(names, dict(inputs)), strict=True))
+        def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
+            names = [output.name for output in session.get_outputs()]
+            with self._explaining_failure("run", "Give it valid values with --input"):
+                return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+
+        return run
 
     def _require_same_interface(self, graph: onnx.GraphProto, build: Build) -> None:
         weights = {tensor.name for tensor in graph.initializer}

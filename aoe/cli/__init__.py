@@ -32,6 +32,7 @@ COMMANDS = {
     "profile": "Show a model's time by layer and by type; write a trace or a report.",
     "perf": "Show a model's latency and throughput under load, and what limits them.",
     "sweep": "Tune a model on several chips, with changed figures, at several batches.",
+    "op": "Test a custom operator on the simulated chip, against numpy.",
     "bank": "List, exchange, check and prune the records in the tune bank.",
     "targets": "List the preset chips, print one as a file to edit, or import CANN's.",
     "serve": "Run the tuning service, with its dashboard and workers of its own.",

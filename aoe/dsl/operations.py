@@ -22,9 +22,10 @@ from aoe.dsl.tensor import (
     whole_numbers,
 )
 from aoe.errors import InputError
-from aoe.importer.operators import matrices, windows
+from aoe.importer.operators import matrices, quantization, windows
 from aoe.kernels import graph
 from aoe.kernels.elementwise import REDUCERS, neutral_element
+from aoe.kernels.formats import is_float
 from aoe.kernels.language import Expr, combine
 
 
@@ -133,9 +134,10 @@ def segment(x: Tensor, ids: Tensor | Sequence[int], count: int, reducer: str = "
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """The same as `a @ b`. A transposed operand costs nothing."""
-    common_dtype("matmul", FLOATS, a, b)
-    return derive(matrices.matmul, a, b)
+    """The same as `a @ b`. Bytes give int32. A transposed operand costs nothing."""
+    return derive(
+        quantization.matmul_of_integers if _are_bytes("matmul", a, b) else matrices.matmul, a, b
+    )
 
 
 def conv(
@@ -147,12 +149,12 @@ def conv(
     dilations: int | Sequence[int] = 1,
     groups: int = 1,
 ) -> Tensor:
-    """ONNX's Conv of [N, C, *space] by [O, C / groups, *window].
+    """ONNX's Conv of [N, C, *space] by [O, C / groups, *window]. Bytes give int32.
 
     `pads` has a number for each axis of the space, or those before it and then those after it.
     """
-    common_dtype("conv", FLOATS, x, weights)
-    rank = len(tensor_of(x).shape) - 2
+    lower = quantization.conv_of_integers if _are_bytes("conv", x, weights) else windows.conv
+    rank = len(x.shape) - 2
 
     def for_each_axis(given: int | Sequence[int], what: str) -> tuple[int, ...]:
         numbers = whole_numbers(given, what)
@@ -161,7 +163,7 @@ def conv(
     sides = for_each_axis(pads, "Pads")
 
     def build(x: Expr, weights: Expr) -> Expr:
-        return windows.conv(
+        return lower(
             x,
             weights,
             strides=for_each_axis(strides, "Strides"),
@@ -171,6 +173,15 @@ def conv(
         )
 
     return derive(build, x, weights)
+
+
+def _are_bytes(operation: str, *operands: Tensor) -> bool:
+    dtypes = [tensor_of(x).dtype for x in operands]
+    if set(dtypes) <= {"int8", "uint8"}:
+        return True
+    if not is_float(common_dtype(operation, ANY, *operands)):
+        raise InputError(f"{operation} takes floats, int8 or uint8, not {dtypes[0]}. Use dsl.cast.")
+    return False
 
 
 def _integers(given: Tensor | Sequence[int], what: str) -> Tensor:

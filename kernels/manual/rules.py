@@ -73,11 +73,20 @@ def check_script(script: Script) -> None:
     for statement in every:
         if isinstance(statement, Tiles) and statement.on_cores and statement is not script.body[-1]:
             raise fault(statement.site, "a loop over cores must be outermost, and end the kernel")
+    _check_early_stores(script)
     buffers = [statement.buffer for statement in every if isinstance(statement, Allocate)]
     if buffers != list(range(len(script.tensors), len(script.tensors) + len(buffers))):
         raise fault(script.site, "its buffers are not numbered in order")
     holders = {n: _Holder(GLOBAL, x.dtype, len(x.shape)) for n, x in enumerate(script.tensors)}
     _Scope(len(script.inputs), holders, set(names), set()).check(script.body)
+
+
+def _check_early_stores(script: Script) -> None:
+    if any(isinstance(statement, Tiles) and statement.on_cores for statement in script.body):
+        for statement in statements(script.body[:-1]):
+            if isinstance(statement, Operate) and statement.target.holder == len(script.inputs):
+                cause = "race: every core runs this store. Move it into the loop over cores"
+                raise fault(statement.site, cause)
 
 
 class _Scope:

@@ -17,7 +17,6 @@ from aoe.kernels.manual.sizes import Variables
 from aoe.kernels.primitives import Reduce
 
 _MORE_THAN_ANY_CORE_HOLDS = 1 << 30
-_EVERY_CORE = -1
 
 
 class Work(NamedTuple):
@@ -52,7 +51,7 @@ class _Run:
         self._shapes = {number: tensor.shape for number, tensor in enumerate(script.tensors)}
         self._is_written: dict[int, Array] = {}
         self._writers = np.zeros(script.output.shape, np.int32)
-        self._turn = _EVERY_CORE
+        self._turn = 1
         self._last_store = script.site
         self._multiply_adds, self._read = 0, [0] * len(script.inputs)
 

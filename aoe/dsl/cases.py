@@ -1,0 +1,106 @@
+"""The cases of `aoe op test`: a JSON list of shapes and types."""
+
+from __future__ import annotations
+
+from math import ceil, floor, prod
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from aoe.dsl.tensor import dtype_of
+from aoe.errors import InputError
+from aoe.kernels.formats import Array, is_float
+from aoe.side_files.structured import read_structured
+from aoe.side_files.text import json_object
+from aoe.validation import validated
+
+MOST_ELEMENTS = 1 << 26
+_EXAMPLE = '[{"inputs": [{"shape": [8, 64], "dtype": "float16"}]}]'
+
+_Tolerance = Annotated[float, Field(ge=0)] | None
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Input(_Entry):
+    shape: Annotated[list[Annotated[int, Field(ge=1)]], Field(max_length=8)]
+    dtype: str
+    range: tuple[float, float] | None = None
+    """The lowest and the highest value."""
+
+    @field_validator("dtype")
+    @classmethod
+    def _known(cls, name: str) -> str:
+        try:
+            return dtype_of(name.strip().lower())
+        except InputError as error:
+            raise ValueError(f"t{str(error)[1:-1]}") from None
+
+    @model_validator(mode="after")
+    def _possible(self) -> Self:
+        if prod(self.shape) > MOST_ELEMENTS:
+            raise ValueError(f"shape {self.shape} has over {MOST_ELEMENTS:,} elements")
+        (low, high), (least, most) = self._ends(), _limits(self.dtype)
+        if not least <= low <= high <= most:
+            raise ValueError(f"range {list(self.range or ())} is empty, or beyond {self.dtype}")
+        return self
+
+    def values(self, random: np.random.Generator) -> Array:
+        low, high = self._ends()
+        if is_float(self.dtype):
+            return np.asarray(random.uniform(low, high, self.shape), self.dtype)
+        return np.asarray(
+            random.integers(int(low), int(high), self.shape, endpoint=True), self.dtype
+        )
+
+    def _ends(self) -> tuple[float, float]:
+        if is_float(self.dtype):
+            return self.range or (-1, 1)
+        least, most = _limits(self.dtype)
+        low, high = self.range or (max(least, -9), min(most, 9))
+        return ceil(low), floor(high)
+
+
+class Case(_Entry):
+    name: str = ""
+    inputs: Annotated[list[Input], Field(min_length=1, max_length=32)]
+    attributes: dict[str, Any] = {}
+    rtol: _Tolerance = None
+    atol: _Tolerance = None
+
+    @property
+    def label(self) -> str:
+        listed = (f"{x.dtype}[{'x'.join(map(str, x.shape))}]" for x in self.inputs)
+        return self.name or ", ".join(listed)
+
+
+def read_cases(path: str) -> list[Case]:
+    entries = read_structured("cases", path)
+    if not isinstance(entries, list) or not entries:
+        raise InputError(f"{path} holds no list of cases. Write one like {_EXAMPLE}.")
+    cases = []
+    for number, entry in enumerate(entries, 1):
+        where = f"case {number}"
+        try:
+            fields = json_object(entry, "it")
+            if isinstance(listed := fields.get("inputs"), list):
+                fields["inputs"] = []
+                for position, each in enumerate(listed, 1):
+                    where = f"case {number}, input {position}"
+                    fields["inputs"].append(validated(Input, json_object(each, "it"), "key"))
+            where = f"case {number}"
+            cases.append(validated(Case, fields, "key"))
+        except ValueError as error:
+            raise InputError(f"{path}, {where}: {error}. Write cases like {_EXAMPLE}.") from None
+        except InputError as error:
+            raise InputError(f"{path}, {where}: {error}") from None
+    return cases
+
+
+def _limits(dtype: str) -> tuple[float, float]:
+    if is_float(dtype):
+        return float(np.finfo(dtype).min), float(np.finfo(dtype).max)
+    return (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
