@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import FrameType
 
@@ -24,8 +24,10 @@ class LocatedError(InputError):
 
 @contextmanager
 def blaming_user(culprit: str) -> Iterator[None]:
+    """What it prints goes to standard error, since standard output may have to be JSON."""
     try:
-        yield
+        with redirect_stdout(sys.stderr):
+            yield
     except LocatedError as error:
         raise InputError(f"{culprit} is at fault in {error}") from None
     except (Exception, SystemExit) as error:  # noqa: BLE001 (users' code)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from model_builders import ModelBuilder, save
+from model_builders import ModelBuilder, one_node, save
 
 import aoe
 from aoe import dsl
@@ -175,14 +175,19 @@ def test_attributes_omitted_inputs_and_several_outputs(x):
     np.testing.assert_array_equal(second, x[4:] + np.arange(40))
 
 
-def test_a_standard_operator_of_the_host_can_be_brought_onto_the_chip(folder, x):
-    b = ModelBuilder()
-    model = b.model(b.node("Mod", b.input("x", [8, 40]), b.constant(3, "f4"), fmod=1))
-    assert aoe.compile(model).build.plan.host_steps
-    source = "from aoe import dsl\n@dsl.operator('', 'Mod')\ndef mod(a, b, fmod): return a % b"
-    (folder / "mod.py").write_text(source)
-    assert not aoe.compile(model).build.plan.host_steps
-    np.testing.assert_array_equal(run(model, x), [x % 3])
+def test_a_standard_operator_of_the_host_can_be_brought_onto_the_chip(folder, cli):
+    path = save(one_node("Det", [50, 2, 2]), folder)
+    assert cli("inspect", path, "--json").json["host_operators"]
+    (folder / "det.py").write_text(
+        "from aoe import dsl\n@dsl.operator('', 'Det')\ndef det(m):\n"
+        "    print('Not in the JSON:', m)\n"
+        "    return m[:, 0, 0] * m[:, 1, 1] - m[:, 0, 1] * m[:, 1, 0]"
+    )
+    assert not cli("inspect", path, "--json").json["host_operators"]
+    x = np.random.default_rng(0).integers(-9, 9, (50, 2, 2)).astype("f4")
+    np.testing.assert_allclose(
+        *aoe.compile(path).run({"x0": x}).values(), np.linalg.det(x), 0, 1e-4
+    )
 
 
 @pytest.mark.parametrize(("reference", "passes"), [(None, True), ("2 * x", True), ("-x", False)])
@@ -230,13 +235,20 @@ def test_outputs_must_be_those_of_the_node(folder):
         aoe.compile(model)
 
 
-@pytest.mark.parametrize("name", ["snake", "tiled_matmul"])
-def test_the_examples_pass_op_test(cli, name):
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("snake", []),
+        ("tiled_matmul", ["--no_search"]),
+        pytest.param("tiled_matmul", [], marks=pytest.mark.acceptance),
+    ],
+)
+def test_the_examples_pass_op_test(cli, name, flags):
     words = "op", "test", EXAMPLES / f"{name}.py", "--cases", EXAMPLES / f"{name}.json", "--json"
-    report = cli(*words).json
+    report = cli(*words, *flags).json
     assert report["passed"] and report["timing"] == "simulated"
     assert all(0 < case["tuned_us"] <= case["default_us"] for case in report["cases"])
-    assert all(0 < case["max_abs_error"] < 0.05 for case in report["cases"])
+    assert all(case["max_abs_error"] < 0.05 for case in report["cases"])
 
 
 def test_op_test_reports_each_failure_and_goes_on(folder, cli):

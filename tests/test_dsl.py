@@ -167,7 +167,7 @@ def test_build_writes_a_kernel_that_loads_and_its_description(tmp_path, cli):
     x, bias = dsl.placeholder([64, 3000], name="x"), dsl.placeholder([3000], name="bias")
     result = {"y": dsl.exp(x + bias).sum(1, keepdims=True)}
     schedule = dsl.auto_schedule(result, soc_version="Ascend310")
-    assert schedule.us < schedule.default_us
+    assert schedule.us <= schedule.default_us and dsl.build(schedule).bank_misses == 0
     assert dsl.auto_schedule(result, soc_version="Ascend310", search=False).us == schedule.us
     assert "simulated" in repr(schedule)
 

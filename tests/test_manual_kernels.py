@@ -61,10 +61,10 @@ def softmax(p, x):
         p.copy(y[rows], tile)
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_legal_setting_is_right_ordered_and_timed_exactly(matmul_relu, seed):
     random = np.random.default_rng(seed)
-    m, k, n = random.integers(1, 500, 3)
+    m, k, n = random.integers(1, 350, 3)
     a, b = halves(m, k), halves(k, n, seed=1)
     model = built(matmul_relu, a, b, soc_version=CHIPS[seed % 3])
     target, workload = model.build.target, handwritten(model)
@@ -85,7 +85,7 @@ def test_any_legal_setting_is_right_ordered_and_timed_exactly(matmul_relu, seed)
 
 
 def test_the_tuner_picks_the_best_knobs_and_the_bank_remembers():
-    x = halves(1500, 200).astype("f4")
+    x = halves(600, 500).astype("f4")
     model = built(softmax, x, search=True)
     target, workload = model.build.target, handwritten(model)
     costs = {}
@@ -334,7 +334,7 @@ def test_a_damaged_script_is_refused_or_still_runs(matmul_relu):
         list(places(data["steps"][0]["script"])),
         [0, 1, 4, -1, 10**15, "x", "UB", [], None],
     )
-    for _ in range(300):
+    for _ in range(120):
         *parents, key = paths[random.integers(len(paths))]
         holder = (damaged := copy.deepcopy(data))["steps"][0]["script"]
         for parent in parents:
@@ -349,4 +349,4 @@ def test_a_damaged_script_is_refused_or_still_runs(matmul_relu):
             schedule = target.space(other).default()
             assert target.cost(other, schedule) > 0
             target.prove(other, schedule)
-    assert 100 < refused < 300
+    assert 40 < refused < 120

@@ -12,7 +12,7 @@ from aoe import dsl
 def matmul_relu(p, a, b):
     (m, k), (_, n) = a.shape, b.shape
     c = p.output([m, n], "float16")
-    m0, n0 = p.knob("m0", [64, 128, 256]), p.knob("n0", [64, 128, 256])
+    m0, n0 = p.knob("m0", [128, 64, 256]), p.knob("n0", [128, 64, 256])
     k0, slots = p.knob("k0", [64, 128]), p.knob("slots", [1, 2])
 
     with p.cores([m, n], [m0, n0]) as (rows, columns):

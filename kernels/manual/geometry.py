@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from aoe.kernels.formats import Shape
-from aoe.kernels.manual.script import Allocate, Operate, Region, Statement, Tiles, fault
+from aoe.kernels.manual.script import Allocate, Operate, Region, Script, Statement, Tiles, fault
 from aoe.kernels.manual.sizes import Variables, value_of
 
 MOST_INSTRUCTIONS = 500_000
@@ -52,6 +52,12 @@ def oriented(product: Operate, shapes: list[Shape]) -> list[Shape]:
     """Rows by depth, and depth by columns."""
     pairs = zip(shapes, product.function, strict=True)
     return [shape[::-1] if flag == "T" else shape for shape, flag in pairs]
+
+
+def first_setting(script: Script) -> dict[str, int]:
+    """The one that says what the script means: the first that is short enough to run, if any."""
+    short = (x for x in script.settings() if _length(script.body, x) <= MOST_INSTRUCTIONS)
+    return next(short, next(script.settings()))
 
 
 def check_length(body: tuple[Statement, ...], variables: Variables, site: str) -> None:

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.formats import Array, Box, Shape, whole
+from aoe.kernels.manual.geometry import first_setting
 from aoe.kernels.manual.rules import check_script
 from aoe.kernels.manual.running import Work, rehearse, run_script
 from aoe.kernels.manual.script import Script
@@ -20,7 +21,7 @@ from aoe.kernels.primitives import Primitive
 
 @dataclass(frozen=True, slots=True)
 class Handwritten(Primitive):
-    """It means what its script computes with the first value of each knob."""
+    """It means what its script computes with the first setting of its knobs."""
 
     function: str
     """The user's name for it."""
@@ -32,7 +33,7 @@ class Handwritten(Primitive):
         return self.script.output.shape
 
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
-        return run_script(self.script, next(self.script.settings()), arrays)
+        return run_script(self.script, first_setting(self.script), arrays)
 
     def widen(self, box: Box, shape: Shape) -> Box:
         return whole(shape)
@@ -48,7 +49,7 @@ class Handwritten(Primitive):
 
     def work(self) -> Work:
         """Raises `ProgramError` for a race, a gap in the output or an index out of bounds."""
-        return rehearse(self.script, next(self.script.settings()))
+        return rehearse(self.script, first_setting(self.script))
 
     def to_json(self) -> dict[str, Any]:
         fields: dict[str, Any] = _adapter().dump_python(self, mode="json")

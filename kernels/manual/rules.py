@@ -189,9 +189,6 @@ def _vector(operation: Operate, target: _Holder, sources: Sequence[_Holder]) -> 
         return f"{name} takes a target and {count} operand(s), with a buffer among them"
     if cause := _outside_the_ub(target, *sources):
         return cause
-    for number in operation.sources:
-        if isinstance(number, str):
-            float(number)
     dtypes = [source.dtype for source in sources]
     if name == "where" and (isinstance(operation.sources[0], str) or dtypes.pop(0) != "bool"):
         return "the first operand of where is a buffer of bool"

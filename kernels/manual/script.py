@@ -8,9 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import product
+from math import prod
 from typing import Annotated, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from aoe.kernels.errors import ProgramError
 from aoe.kernels.formats import Shape
@@ -19,6 +20,8 @@ from aoe.kernels.manual.sizes import Size, Variables, value_of
 LocalMemory: TypeAlias = Literal["UB", "L1", "L0A", "L0B", "L0C"]
 Site: TypeAlias = Annotated[str, Field(exclude=True)]
 """The user's file and line. It is neither stored nor compared."""
+Number: TypeAlias = Annotated[str, AfterValidator(lambda text: repr(float(text)))]
+"""Kept as text, since JSON has no infinity."""
 
 
 def fault(site: str, cause: str) -> ProgramError:
@@ -60,8 +63,7 @@ class Operate:
     function: str
     """An element-wise function; a reducer; or for a product, N or T for each operand."""
     target: Region
-    sources: tuple[Region | str, ...]
-    """A number is kept as text, since JSON has no infinity."""
+    sources: tuple[Region | Number, ...]
     site: Site = field(default="", compare=False)
 
     @property
@@ -117,9 +119,7 @@ class Tiles:
                 [(extent - tail - step, step, count), *[(extent - tail, tail, 1)] * (tail > 0)]
             )
         for kinds in product(*axes):
-            turns = 1
-            for _, _, count in kinds:
-                turns *= count
+            turns = prod(count for _, _, count in kinds)
             yield self._bound(variables, tuple(kind[:2] for kind in kinds)), turns
 
     def _bound(self, variables: Variables, tiles: tuple[tuple[int, int], ...]) -> dict[str, int]:

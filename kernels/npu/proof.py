@@ -38,7 +38,7 @@ def prove(program: Program, workload: Workload, chip: Chip) -> None:
         output, written = execute(program, chip, stored, point)
         box = whole(shape) if point is None else _computed_around(point, written)
         expected = workload.evaluate_box(box, lambda operand, part: inputs[operand].read(part))
-        compare(Tensor(workload.output.layout, output).read(box), expected, box, _steps(workload))
+        _compare(Tensor(workload.output.layout, output).read(box), expected, box, _steps(workload))
         checked.append(box)
 
 
@@ -63,7 +63,7 @@ def _steps(workload: Workload) -> int:
     return int(has_sum and is_quantized(workload) and not is_float(workload.output.dtype))
 
 
-def compare(actual: Array, expected: Array, box: Box, steps: int) -> None:
+def _compare(actual: Array, expected: Array, box: Box, steps: int) -> None:
     if actual.tobytes() == expected.tobytes():
         return
     # Long sums round differently when they are added in another order.

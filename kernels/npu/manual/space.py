@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import prod
 
 import numpy as np
 
 from aoe.kernels import tables
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, ProgramError
-from aoe.kernels.formats import Array, Format, whole
+from aoe.kernels.formats import Array, Format
+from aoe.kernels.manual.geometry import first_setting
 from aoe.kernels.manual.primitive import Handwritten
 from aoe.kernels.manual.running import rehearse, run_script
 from aoe.kernels.manual.script import Allocate, Operate, fault, statements
@@ -19,10 +20,12 @@ from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.hazards import check_program
 from aoe.kernels.npu.manual.lowering import lower_script
 from aoe.kernels.npu.program import Program
-from aoe.kernels.npu.proof import compare, made_up
+from aoe.kernels.npu.proof import made_up
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.target import ESTIMATE, Column, Executable, FormatChoice, Schedule, Table
 from aoe.kernels.workload import Workload
+
+_TOLERANCE = 1e-2
 
 
 def is_handwritten(workload: Workload) -> bool:
@@ -114,22 +117,15 @@ class ManualSpace:
 
     def prove(self, schedule: Schedule) -> None:
         """It must run without a fault, and give what the first value of each knob gives."""
-        inputs, expected = self._example
+        inputs, expected = _example(self._workload)
         try:
             actual = run_script(self._script, schedule, inputs)
         except ProgramError as error:
             raise ProgramError(f"{error}. That is with {_shown(schedule)}") from None
-        try:
-            compare(actual, expected, whole(expected.shape), steps=0)
-        except ProgramError:
-            settings = f"{_shown(schedule)} than with {_shown(next(self._script.settings()))}"
-            raise fault(self._script.site, f"it gives other results with {settings}") from None
+        if not _agree(actual, expected):
+            settings = f"{_shown(schedule)} than with {_shown(first_setting(self._script))}"
+            raise fault(self._script.site, f"it gives other results with {settings}")
         check_program(self.lower(schedule), self._costs.chip)
-
-    @property
-    def _example(self) -> tuple[list[Array], Array]:
-        inputs = [made_up(self._workload, n).values() for n in range(len(self._script.inputs))]
-        return inputs, self._workload.evaluate(inputs)
 
     def format_choices(self) -> list[FormatChoice]:
         """As for generated kernels: only cores with a FixPipe turn rows into fractals, or back."""
@@ -145,6 +141,23 @@ class ManualSpace:
         output = self._workload.output
         is_matrix = prod(output.shape) > max(output.shape) and output.layout.itemsize > 1
         return [(inputs, "FRACTAL_NZ" if matrices and is_matrix and not converts else "ND")]
+
+
+@lru_cache(maxsize=1)
+def _example(workload: Workload) -> tuple[list[Array], Array]:
+    inputs = [made_up(workload, operand).values() for operand in range(len(workload.inputs))]
+    return inputs, workload.evaluate(inputs)
+
+
+def _agree(actual: Array, expected: Array) -> bool:
+    """The kernel may sum in float16, where another order of tiles rounds quite differently."""
+    if np.array_equal(actual, expected):
+        return True
+    if expected.dtype.kind != "f":
+        return False
+    a, e = actual.astype(np.float64), expected.astype(np.float64)
+    typical = np.abs(np.nan_to_num(e, posinf=0, neginf=0)).mean()
+    return np.allclose(a, e, _TOLERANCE, _TOLERANCE * typical, equal_nan=True)
 
 
 def _shown(schedule: Schedule) -> str:
