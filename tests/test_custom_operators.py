@@ -1,15 +1,18 @@
 """Custom operators in models: finding them, tuning them, and their mistakes."""
 
+import io
 import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 from model_builders import ModelBuilder, one_node, save
+from services import Fleet
 
 import aoe
 from aoe import dsl
@@ -108,6 +111,48 @@ def test_a_hand_written_kernel_is_an_operator_too(tmp_path, monkeypatch, cli):
     x = b.random.normal(size=(140, 150)).astype("f4")
     [actual] = aoe.load(report.output).run({"x": x}).values()
     np.testing.assert_allclose(actual, -np.maximum(abs(x) @ w, 0), 1e-2, 1e-2)
+
+
+def test_a_stored_hand_written_kernel_still_runs():
+    model = aoe.load(Path(__file__).parent / "data" / "handwritten_v1.aoem")
+    a, b = (np.random.default_rng(n).integers(-3, 4, s) for n, s in enumerate([(20, 70), (70, 40)]))
+    actual = model.run({"a": a.astype("f2"), "b": b.astype("f2")})["c"]
+    np.testing.assert_array_equal(actual, np.maximum(a @ b, 0))
+
+
+@pytest.mark.acceptance
+def test_the_service_uses_its_own_operators_and_no_uploaded_one(folder, monkeypatch, tmp_path):
+    monkeypatch.setenv(VARIABLE, f"{EXAMPLES}:{folder}")
+    b = ModelBuilder()
+    x, w = b.input("x", [64, 48]), b.random.normal(0, 0.1, (48, 32))
+    product = b.node("MatMulRelu", x, b.constant(w, "f4"), domain="com.example")
+    model = b.model(b.node("Snake", product, b.constant([2], "f4"), domain="com.example"))
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as files:
+        files.writestr("model.onnx", around("Scale").SerializeToString())
+        files.writestr("scale.py", SCALE)
+
+    with Fleet(tmp_path) as fleet:
+        service = fleet.serve()
+        monkeypatch.delenv(VARIABLE)
+        service.client.download(service.succeed(service.client.submit(model)), tmp_path / "m.aoem")
+        uploaded = service.upload(archive.getvalue(), "model.zip")
+
+        def compilation():
+            job = service.http.post("/v1/compilations", json={"model": uploaded}).json()
+            return service.client.wait(job["id"]).error if "id" in job else json.dumps(job)
+
+        assert "no implementation" in compilation()
+        (folder / "scale.py").write_text(SCALE.replace("FACTOR\n", "missing\n"))
+        assert "scale.py:8: NameError" in compilation()
+        (folder / "scale.py").write_text(SCALE)
+        assert compilation() is None
+
+    compiled, x = aoe.load(tmp_path / "m.aoem"), b.random.normal(size=(64, 48))
+    y = np.maximum(x @ w, 0)
+    assert compiled.bank_misses == 0
+    np.testing.assert_allclose(
+        *compiled.run({"x": x}).values(), y + np.sin(2 * y) ** 2 / 2, 0, 1e-2
+    )
 
 
 def test_an_edit_makes_the_old_records_miss(folder, x):
