@@ -77,6 +77,16 @@ def attention(b, x, mask=None, axis=-1, divisor=3.0):
     return b.MatMul(b.Softmax(scores, axis=axis), b.Abs(x))
 
 
+def shared_heads(b, q, mask=None, axis=-1, repeated_axis=2):
+    """Six heads of queries, and two of keys and values."""
+    copies = [2, 2, 3, 5, 4] if repeated_axis == 2 else [2, 3, 2, 5, 4]
+    k, v = (b.Unsqueeze(b.input(name, [2, 2, 5, 4]), [repeated_axis]) for name in "kv")
+    k, v = (b.Reshape(b.Expand(each, copies), [2, 6, 5, 4]) for each in (k, v))
+    scores = b.Tanh(b.MatMul(q, b.Transpose(k, perm=[0, 1, 3, 2])))
+    scores = b.Add(scores, b.input("mask", mask)) if mask else scores
+    return b.MatMul(b.Softmax(scores, axis=axis), v)
+
+
 def padded(b, x, pads=(0, 0, 1, 0, 0, 0, 2, 1), value=0.0, **mode):
     return b.conv(b.Pad(x, pads, value, **mode), 4, 4)
 
@@ -165,6 +175,13 @@ CASES = [
     Case("recognise_attention", HEADS, lambda b, x: attention(b, x, axis=2)),
     Case("recognise_attention", HEADS, lambda b, x: attention(b, x, divisor=-3.0)),
     Case("recognise_attention", (1, 2, "s", 4), lambda b, x: attention(b, x, ["n", 1, 1, "s"])),
+    Case("scale_queries", (2, 6, 1, 4), lambda b, x: b.MatMul(x, b.Div(b.input("k", [2, 6, 4, 9]), 3.0)), "Div MatMul"),
+    Case("scale_queries", (2, 6, 9, 4), lambda b, x: b.MatMul(x, b.Div(b.input("k", [2, 6, 4, 9]), 3.0))),
+    Case("group_queries", (2, 6, 3, 4), shared_heads, "Reshape Transpose MatMul Tanh Softmax MatMul Reshape"),
+    Case("group_queries", (2, 6, 3, 4), lambda b, x: shared_heads(b, x, [2, 1, 3, 5]), "Reshape Transpose MatMul Tanh Tile Add Softmax MatMul Reshape"),
+    Case("group_queries", (2, 6, 3, 4), lambda b, x: shared_heads(b, x, [1, 6, 1, 5]), "Reshape Transpose MatMul Tanh Reshape Add Softmax Reshape MatMul Reshape"),
+    Case("group_queries", (2, 6, 3, 4), lambda b, x: shared_heads(b, x, axis=2), "Reshape Transpose MatMul Tanh Reshape Softmax Reshape MatMul Reshape"),
+    Case("group_queries", (2, 6, 3, 4), lambda b, x: shared_heads(b, x, repeated_axis=1)),
 ]
 # fmt: on
 

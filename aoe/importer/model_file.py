@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -34,6 +34,16 @@ class ModelFile:
     """What it was read from, once `sources.read_source` has applied the options to it."""
     inputs_before_the_cut: tuple[str, ...] = ()
     """In order, with those that `out_nodes` has made needless."""
+    borrowed_weights: Sequence[onnx.TensorProto] = ()
+    """Those of the model that this one was derived from, which are too large to copy."""
+    caches: tuple[str, ...] = ()
+    """The outputs that stay on the chip, for the next inference to extend."""
+    exact_nodes: tuple[str, ...] = ()
+    """Kept in the model's precision, as if `keep_dtype` named them."""
+
+    @property
+    def weights(self) -> list[onnx.TensorProto]:
+        return [*self.proto.graph.initializer, *self.borrowed_weights]
 
     @property
     def opsets(self) -> dict[str, int]:

@@ -9,6 +9,7 @@ import inspect
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from aoe.kernels.errors import ShapeError, UnsupportedError
@@ -19,6 +20,7 @@ Integers: TypeAlias = Expr | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Expr | Sequence[Expr]])
 
 _LONGEST_LIST = 2**16
+_signature = lru_cache(maxsize=1024)(inspect.signature)
 
 
 class Body(Protocol):
@@ -44,7 +46,7 @@ class Lowering:
         attributes: Mapping[str, Any],
         output_count: int,
     ) -> Sequence[Expr]:
-        signature = inspect.signature(self.function)
+        signature = _signature(self.function)
         context = {"graph": graph, "output_count": output_count}
         keywords = {name: item for name, item in context.items() if name in signature.parameters}
         for name, item in attributes.items():

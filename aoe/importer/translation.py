@@ -65,7 +65,7 @@ def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shap
     declared = {info.name: info.type for info in (*source.value_info, *source.output)}
     context = Context(graph, tensors, opsets_of(outline.proto), outline.newer_operators, declared)
     scope = Scope(context, outline.proto.graph)
-    weights = {tensor.name for tensor in source.initializer}
+    weights = {tensor.name for tensor in file.weights}
     inputs = [each for each in model_inputs(outline.proto.graph) if each.name not in weights]
     with blaming_option("input_shape"):
         input_types = fixed_types(inputs, input_shapes)
@@ -74,7 +74,7 @@ def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shap
             graph.inputs[name] = tensors.variable(type_)
             scope.define(name, graph.inputs[name])
     added = [tensor for tensor in outline.proto.graph.initializer if tensor.name not in weights]
-    for tensor in (*source.initializer, *added):
+    for tensor in (*file.weights, *added):
         with _blaming(f"Weight {tensor.name!r}"):
             scope.define(tensor.name, tensors.constant(tensor))
     made_by: dict[str, str] = {}

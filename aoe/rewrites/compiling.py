@@ -20,6 +20,7 @@ COMPILED_RULES = frozenset(
     {"remove_idle_pools", "remove_idle_moves", "fold_pad"}
     | {"merge_transposes", "merge_reshapes", "merge_slices", "merge_gathers"}
     | {"recognise_layer_norm", "recognise_rms_norm", "recognise_gelu"}
+    | {"scale_queries", "group_queries"}
 )
 """The importer and the passes over primitives do the work of the others."""
 
@@ -28,16 +29,24 @@ def rewritten_import(
     file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape], switches: Switches
 ) -> Imported:
     imported = translate(file, outline, input_shapes)
+    # Every layer of a decoder makes the same mask, from constants that the passes cannot compare.
+    wanted = COMPILED_RULES | {"merge_repeats"} if file.caches else COMPILED_RULES
     rules = [
         each
         for each in all_rules()
-        if each.name in COMPILED_RULES or each.class_ == USER_CLASS
+        if each.name in wanted or each.class_ == USER_CLASS
         if switches.allows_rule(*each.switches)
     ]
     net = _net_of(outline, imported.values)
     if not sum(changes for _, changes in applying(rules, net)):
         return imported
+    net.remove(node for node in net.nodes if all(map(_is_known_size, node.outputs)))
     return translate(file, _outline_of(net, file, outline), input_shapes)
+
+
+def _is_known_size(tensor: Tensor) -> bool:
+    """The arithmetic on shapes is most of some exports, and need not be done a second time."""
+    return tensor.dtype == "int64" and tensor.rank in (0, 1) and tensor.short_array is not None
 
 
 def _net_of(outline: Outline, values: Mapping[str, Value]) -> Net:
@@ -59,7 +68,7 @@ def _net_of(outline: Outline, values: Mapping[str, Value]) -> Net:
 
 def _outline_of(net: Net, file: ModelFile, old: Outline) -> Outline:
     source = old.proto.graph
-    weights = {tensor.name for tensor in file.proto.graph.initializer}
+    weights = {tensor.name for tensor in file.weights}
     added = [tensor for tensor in source.initializer if tensor.name not in weights]
     stored = weights.union(tensor.name for tensor in added)
     added += [

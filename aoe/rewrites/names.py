@@ -35,6 +35,7 @@ CLASSES: dict[str, dict[str, tuple[str, ...]]] = {
         "recognise_gelu": ("GeluONNXFusionPass", "GeluFusionPass"),
         "recognise_attention": (),
     },
+    "attention": {"scale_queries": (), "group_queries": ()},
 }
 """For each class, its rules in the order in which they run, each with Ascend's names for it."""
 

@@ -1,0 +1,143 @@
+"""Let attention read keys and values where they lie, and not scaled or repeated copies of them."""
+
+from typing import cast
+
+from aoe.kernels.formats import Shape
+from aoe.rewrites.net import Net
+from aoe.rewrites.nodes import Dimensions, Node, Tensor
+from aoe.rewrites.rule import rule
+from aoe.rewrites.rules.matching import axis_of, permutation, with_scalar
+
+_WITHIN_ROWS = ("Add", "Sub", "Mul", "Div", "Max", "Where", "IsNaN", "Tanh", "Cast", "Softmax")
+_SWAP = [0, 1, 3, 2]
+_LONGEST_CHAIN = 12
+
+
+@rule("MatMul")
+def scale_queries(net: Net, node: Node) -> Tensor | None:
+    """Make q @ (k * c) into (q * c) @ k, if k is the larger, is repeated, or is stored anyway."""
+    q, scaled = node.inputs
+    scaling = scaled.only_from("Mul", "Div")
+    if not scaling or scaled.is_constant or not (q.dtype or "").startswith("float"):
+        return None
+    k, number = with_scalar(scaling)
+    source = _before_swap(k)
+    is_larger = q.size is not None and (k.size or 0) > q.size
+    if not number or not (is_larger or source.is_pinned or _before_repeat(source)):
+        return None
+    product = net.add(scaling.op, q, net.constant(number, q.dtype))
+    return net.add("MatMul", _described(product, q.shape), k)
+
+
+@rule("MatMul", *_WITHIN_ROWS)
+def group_queries(net: Net, node: Node) -> Tensor | None:
+    """Stack the queries that share a key-value head as rows, in place of repeating that head."""
+    if (shape := _fixed_heads(node.output)) is None:
+        return None
+    grouped = _grouped_product(net, node) if node.op == "MatMul" else _grouped_step(net, node)
+    return grouped and net.add("Reshape", grouped, shape=shape)
+
+
+def _grouped_product(net: Net, node: Node) -> Tensor | None:
+    """[n, h * g, s, d] @ repeat([n, h, d, t]) -> [n, h, g * s, d] @ [n, h, d, t]."""
+    left, right = node.inputs
+    repeated, shape = _before_swap(right), _fixed_heads(left)
+    shared = _before_repeat(repeated)
+    if not shared or not shape or shape[:2] != _sizes(node.output)[:2]:
+        return None
+    if shape[1] != _sizes(repeated)[1]:
+        return None
+    rows = _stacked(net, left, _sizes(shared)[1])
+    columns = shared if right is repeated else net.add("Transpose", shared, perm=_SWAP)
+    return _described(net.add("MatMul", rows, columns), (*_sizes(rows)[:3], _sizes(node.output)[3]))
+
+
+def _grouped_step(net: Net, node: Node) -> Tensor | None:
+    """Between the two products, scores stay stacked, so that nothing has to rearrange them."""
+    scores = next(filter(None, map(_stacked_scores, node.inputs)), None)
+    if not scores or scores.size != node.output.size:
+        return None
+    if node.op == "Softmax":
+        is_new = node.schema is not None and node.schema.since_version >= 13
+        if axis_of(node, -1 if is_new else 1) != 3:
+            return None
+    (_, heads, rows, _), groups = _sizes(node.output), _sizes(scores)[1]
+    operands = []
+    for x in node.inputs:
+        if x.size is None:
+            return None
+        spans = (1, 1, 1, *_sizes(x))[-3:-1]
+        if spans == (1, 1):
+            operands.append(x)
+        elif spans == (heads, rows) and x.rank == 4:
+            operands.append(_stacked(net, x, groups))
+        elif spans == (1, rows):
+            repeats = [1, 1, heads // groups, 1][-len(_sizes(x)) :]
+            operands.append(net.add("Tile", x, repeats=repeats))
+        else:
+            return None
+    return _described(net.add(node.op, *operands, **node.attributes), scores.shape)
+
+
+def _stacked(net: Net, x: Tensor, groups: int) -> Tensor:
+    batch, heads, rows, columns = _sizes(x)
+    shape = (batch, groups, heads // groups * rows, columns)
+    if (reshape := x.made_by("Reshape")) and reshape.input.shape == shape:
+        return reshape.input
+    return _described(net.add("Reshape", x, shape=shape), shape)
+
+
+def _described(x: Tensor, shape: Dimensions | None) -> Tensor:
+    """A compile infers no shape for a new node, and the next step of the chain needs it."""
+    x.shape = shape
+    return x
+
+
+def _stacked_scores(x: Tensor) -> Tensor | None:
+    """What `x` is a view of, if that is a product's result with several heads' rows stacked."""
+    reshape = x.made_by("Reshape")
+    if not reshape or not (old := _fixed_heads(reshape.input)) or not (new := _fixed_heads(x)):
+        return None
+    if (old[0], old[3]) != (new[0], new[3]) or old[1] == new[1] or new[1] % old[1]:
+        return None
+    reached = {reshape.input}
+    for _ in range(_LONGEST_CHAIN):
+        if any(each.made_by("MatMul") for each in reached):
+            return reshape.input
+        makers = filter(None, (each.made_by(*_WITHIN_ROWS) for each in reached))
+        reached = {each for maker in makers for each in maker.inputs if each.shape == old}
+    return None
+
+
+def _before_swap(x: Tensor) -> Tensor:
+    transpose = x.made_by("Transpose")
+    return transpose.input if transpose and permutation(transpose) == _SWAP else x
+
+
+def _before_repeat(x: Tensor) -> Tensor | None:
+    """The [n, h, t, d] of which `x` has each head several times in a row."""
+    reshape = x.made_by("Reshape")
+    expand = reshape and reshape.input.made_by("Expand")
+    unsqueeze = expand and expand.input.made_by("Unsqueeze", "Reshape")
+    if not expand or not unsqueeze or not (shape := _fixed_heads(x)):
+        return None
+    if not (source := _fixed_heads(unsqueeze.input)):
+        return None
+    batch, heads, *rest = source
+    copies = shape[1] // heads
+    found = (expand.input.shape, expand.output.shape, shape)
+    wanted = (
+        (batch, heads, 1, *rest),
+        (batch, heads, copies, *rest),
+        (batch, heads * copies, *rest),
+    )
+    return unsqueeze.input if found == wanted else None
+
+
+def _fixed_heads(x: Tensor) -> Shape | None:
+    return _sizes(x) if x.rank == 4 and x.size else None
+
+
+def _sizes(x: Tensor) -> Shape:
+    """Of a tensor whose size is known."""
+    return cast(Shape, x.shape)
