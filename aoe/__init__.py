@@ -13,6 +13,7 @@ from aoe.errors import AoeError, BankError, InputError, ServiceError, TuningErro
 # The other imports wait for their first use, so that `aoe --help` starts at once.
 if TYPE_CHECKING:
     import os
+    from collections.abc import Sequence
 
     from aoe.client import Client
     from aoe.compiled import CompiledModel
@@ -29,6 +30,7 @@ __all__ = [
     "TuningError",
     "TuningOption",
     "compile",
+    "generate",
     "load",
     "tune",
 ]
@@ -75,6 +77,20 @@ def compile(
     from aoe.options import merged_for_compiling
 
     return library.compile(model, merged_for_compiling(options, fields))
+
+
+def generate(
+    model: ModelSource,
+    prompt: Sequence[int],
+    count: int,
+    options: TuningOption | None = None,
+    **fields: Any,
+) -> list[int]:
+    """The `count` token ids that a decoder greedily gives after `prompt`, run on the target."""
+    from aoe.llm import generation
+    from aoe.options import merged_for_compiling
+
+    return generation.generate(model, prompt, count, merged_for_compiling(options, fields))
 
 
 def load(path: str | os.PathLike[str]) -> CompiledModel:

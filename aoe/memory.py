@@ -43,7 +43,7 @@ class MemoryUse:
 def lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
     """The first and the last step at which each buffer is needed, in order of the first."""
     buffers = plan.buffers()
-    spans = dict.fromkeys(plan.inputs.values(), (0, 0))
+    spans = {buffers[tensor]: (0, 0) for tensor in plan.inputs.values()}
     uses = [(*step.inputs, *step.outputs) for step in plan.steps]
     for time, tensors in enumerate([*uses, plan.outputs.values()]):
         for buffer in (buffers[tensor] for tensor in tensors):

@@ -16,6 +16,7 @@ from aoe.kernels.graph import Graph
 from aoe.kernels.plan import HostStep, Plan
 from aoe.kernels.target import Target
 from aoe.passes.affine import fold_affine_maps
+from aoe.passes.caches import CacheLayouts
 from aoe.passes.dtypes import Dtypes
 from aoe.passes.fusion import fuse
 from aoe.passes.int8 import compute_on_integers
@@ -50,7 +51,9 @@ def variants_of(
     check_against_graph(source.graph, recipe, interface)
     graph = interface.wrap(source.graph)
     dumps.write("Imported", graph)
-    variants = Variants(fuse_graph(graph, target, recipe, dumps), allows_cuts=recipe.allows_cuts)
+    layouts = fuse_graph(graph, target, recipe.keeping(file.exact_nodes), dumps)
+    layouts = CacheLayouts(layouts, file.caches) if file.caches else layouts
+    variants = Variants(layouts, allows_cuts=recipe.allows_cuts)
     plan = variants.plain.plan
     dumps.write("Fused", plan)
     _require_fit(plan, target)

@@ -34,6 +34,12 @@ class Recipe(BaseModel):
     host: str | None = None
     """Such as `linux_x86_64`. None runs anywhere."""
 
+    def keeping(self, nodes: tuple[str, ...]) -> Recipe:
+        """As if `keep_dtype` named these too."""
+        kept = Selection(names=self.precision.kept.names + nodes, types=self.precision.kept.types)
+        precision = self.precision.model_copy(update={"kept": kept})
+        return self.model_copy(update={"precision": precision})
+
 
 def recipe_of(options: TuningOption) -> Recipe:
     aipp = []

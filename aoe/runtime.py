@@ -11,8 +11,8 @@ import numpy as np
 from aoe.compiled_file import Build
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError, ShapeError
-from aoe.kernels.formats import Array, Layout
-from aoe.kernels.plan import HostStep, Join, Kernel, Part, Plan, PlanStep
+from aoe.kernels.formats import Array, Layout, Tensor
+from aoe.kernels.plan import HostStep, Join, Kernel, Part, Plan, PlanStep, PlanTensor
 from aoe.kernels.strips import Strip
 from aoe.kernels.target import Executable
 from aoe.kernels.workload import TensorType
@@ -34,7 +34,8 @@ class Runner:
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         plan = self._build.plan
-        live = {**self._build.weights, **accepted_inputs(plan, inputs)}
+        given = {t: _packed(plan.tensors[t], x) for t, x in accepted_inputs(plan, inputs).items()}
+        live = {**self._build.weights, **given}
         last_use = {t: step for step in plan.steps for t in (*step.inputs, *step.outputs)}
         kept = set(plan.outputs.values())
         homes = self._homes()
@@ -48,7 +49,7 @@ class Runner:
                 if last_use[tensor] is step:
                     del live[tensor]
         # An output may be a view of an input or of a weight, which the caller must not alter.
-        return {name: copy(live[tensor]) for name, tensor in plan.outputs.items()}
+        return {name: copy(_unpacked(plan.tensors[t], live[t])) for name, t in plan.outputs.items()}
 
     def _homes(self) -> dict[int, Array]:
         """Where each kernel writes, in one block of memory that is laid out as planned."""
@@ -60,8 +61,23 @@ class Runner:
                 offset = self._arena.offsets[tensor]
                 homes[tensor] = np.ndarray(layout.stored_shape, layout.dtype, memory, offset)
                 for piece in step.inputs if isinstance(step, Join) else ():
-                    homes[piece] = _strip_of(homes[tensor], layout, plan.tensors[piece].strip)
+                    homes[piece] = (
+                        np.empty(plan.tensors[piece].type.layout.stored_shape, layout.dtype)
+                        if self._extends_a_cache(step)
+                        else _strip_of(homes[tensor], layout, plan.tensors[piece].strip)
+                    )
         return homes
+
+    def _extends_a_cache(self, step: PlanStep) -> bool:
+        return isinstance(step, Join) and step.inputs[0] in self._build.plan.inputs.values()
+
+    def _fill_cache(self, step: PlanStep, operands: Sequence[Array], home: Array) -> None:
+        """Here the caller holds the old rows between runs, and the new may start inside a block."""
+        tensors = self._build.plan.tensors
+        cache = Tensor(tensors[step.outputs[0]].type.layout, home)
+        for piece, stored in zip((tensors[t] for t in step.inputs), operands, strict=True):
+            assert piece.strip is not None
+            cache.write(piece.strip.box(cache.layout.shape), piece.type.layout.unpack(stored))
 
     def _run_step(
         self, step: PlanStep, operands: Sequence[Any], homes: Mapping[int, Array]
@@ -69,6 +85,8 @@ class Runner:
         tensors = self._build.plan.tensors
         if isinstance(step, Kernel):
             homes[step.outputs[0]][...] = self._run_kernel(step, operands)
+        if self._extends_a_cache(step):
+            self._fill_cache(step, operands, homes[step.outputs[0]])
         if isinstance(step, Kernel | Join):
             return [homes[step.outputs[0]]]
         if isinstance(step, Part):
@@ -96,6 +114,15 @@ class Runner:
             target.space(workload).check(schedule)
             self._executables[workload.key] = target.build(workload, schedule)
         return self._executables[workload.key]
+
+
+def _packed(tensor: PlanTensor, value: Any) -> Any:
+    """Of a model's inputs and outputs, only a key-value cache is not in rows."""
+    return value if tensor.type.format == "ND" else tensor.type.layout.pack(value)
+
+
+def _unpacked(tensor: PlanTensor, stored: Any) -> Any:
+    return stored if tensor.type.format == "ND" else tensor.type.layout.unpack(stored)
 
 
 def _strip_of(stored: Array, layout: Layout, strip: Strip | None) -> Array:

@@ -33,6 +33,7 @@ COMMANDS = {
     "perf": "Show a model's latency and throughput under load, and what limits them.",
     "sweep": "Tune a model on several chips, with changed figures, at several batches.",
     "op": "Test a custom operator on the simulated chip, against numpy.",
+    "llm-perf": "Time a language model's prefill and decode, and size its memory.",
     "bank": "List, exchange, check and prune the records in the tune bank.",
     "targets": "List the preset chips, print one as a file to edit, or import CANN's.",
     "serve": "Run the tuning service, with its dashboard and workers of its own.",
@@ -76,11 +77,13 @@ def _dispatch(words: list[str]) -> int:
     name, *rest = ["tune", *words] if words[0].startswith("-") else words
     if name not in COMMANDS:
         raise InputError(f"There is no command '{name}'. Use one of: {', '.join(COMMANDS)}.")
-    if name == "tune":
+    if name in ("tune", "llm-perf"):
         # A search multiplies small tiles, where idle BLAS threads only burn CPU time.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     command = (
-        _service_command(name) if name in _SERVICE_COMMANDS else import_module(f"aoe.cli.{name}")
+        _service_command(name)
+        if name in _SERVICE_COMMANDS
+        else import_module(f"aoe.cli.{name.replace('-', '_')}")
     )
     parser = _Parser(prog=f"aoe {name}", description=COMMANDS[name])
     command.add_arguments(parser)

@@ -1,5 +1,7 @@
 """Give each tensor a format and an element type, and add the conversions that these need."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -29,9 +31,11 @@ class Layouts:
         self.groups = [stage for stage in stages if isinstance(stage, Group)]
         self.exported = _seen_by_the_host(graph)
 
-    def plan(self, choices: Sequence[FormatChoice] | None = None) -> Plan:
+    def plan(
+        self, choices: Sequence[FormatChoice] | None = None, builder: PlanBuilder | None = None
+    ) -> Plan:
         """By default, each kernel in turn takes the formats that convert the fewest bytes."""
-        graph, builder = self.graph, PlanBuilder(self.exported)
+        graph, builder = self.graph, builder or PlanBuilder(self.exported)
         usual = {group.output: self._usual_choices(group) for group in self.groups}
         readable = _readable_formats(graph, self.stages, usual)
         given = iter(choices or ())

@@ -37,7 +37,7 @@ def _cached_buffers(plan: Plan, buffers: list[int], cache_bytes: int) -> set[int
     for time, kernel in enumerate(kernels):
         [output] = kernel.outputs
         size = plan.tensors[output].nbytes
-        if output not in in_dram and size <= room:
+        if buffers[output] not in in_dram and size <= room:
             cached.add(output)
             room -= size
             freed_after[last_read[output]] += size

@@ -1,0 +1,129 @@
+"""`aoe llm-perf`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from aoe.cli import common
+from aoe.errors import InputError, option_error
+from aoe.files import replacing
+from aoe.kernels.target import timing_label
+from aoe.llm.settings import COMPILE_OPTIONS, Settings, read_config
+from aoe.options import TuningOption, target_of
+from aoe.validation import validated
+
+if TYPE_CHECKING:
+    from aoe.importer import ModelFile
+
+_STAGES = {"vision": "vision", "prefill": "prefill", "decode": "decode, each token"}
+_PARTS = ("embedding", "set input", "inference", "get output", "total")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    for name, field in Settings.model_fields.items():
+        if name in COMPILE_OPTIONS:
+            continue
+        default = field.default[0] if isinstance(field.default, tuple) else field.default
+        about = f"{field.description}{f' (default: {default})' * bool(default)}".replace("`", "")
+        if field.annotation is bool:
+            parser.add_argument(f"--{name}", action="store_const", const=True, help=about)
+        else:
+            nargs = "+" if name in ("input", "output") else None
+            parser.add_argument(f"--{name}", nargs=nargs, help=about)
+    common.add_option_flags(parser, COMPILE_OPTIONS)
+    parser.add_argument("--dump_file", metavar="FILE", help="where to write the figures as YAML")
+    parser.add_argument("--config", metavar="FILE", help="JSON or YAML, in place of other flags")
+    common.add_json_flag(parser)
+
+
+def run(arguments: Namespace) -> int:
+    models, dump_file = _asked_for(arguments)
+    if dump_file and (dump_file.is_dir() or not dump_file.parent.is_dir()):
+        raise option_error("dump_file", f"Cannot write {dump_file}. Name a file in a folder.")
+    reports, status = [], 0
+    for settings in models:
+        try:
+            reports.append(_report(settings))
+        except InputError as error:
+            if len(models) == 1:
+                raise
+            name = settings.name or settings.prefill or settings.decode
+            reports.append({"model": name, "error": str(error)})
+            status = common.report_error(error, name)
+        else:
+            if not arguments.json:
+                print("\n" * (len(reports) > 1), end="")
+                _print_report(reports[-1], settings)
+    if dump_file:
+        with replacing(dump_file) as file:
+            yaml.safe_dump({"models": reports}, file, encoding="utf-8", sort_keys=False)
+    if arguments.json:
+        common.print_json({"models": reports})
+    return status
+
+
+def _asked_for(arguments: Namespace) -> tuple[list[Settings], Path | None]:
+    flags = {name: getattr(arguments, name) for name in (*Settings.model_fields, "dump_file")}
+    given = {name: value for name, value in flags.items() if value is not None}
+    if arguments.config is None:
+        dump_file = given.pop("dump_file", None)
+        return [validated(Settings, given)], Path(dump_file).expanduser() if dump_file else None
+    if given:
+        name = next(iter(given))
+        message = f"--config stands for the other flags. Drop --{name}, or move it into the file."
+        raise option_error("config", message, "E10047")
+    return read_config(arguments.config)
+
+
+def _report(settings: Settings) -> dict[str, Any]:
+    from aoe.bank import Prices, open_bank
+    from aoe.llm.requests import Requests
+
+    target = target_of(settings.options())
+    with open_bank() as bank:
+        return Requests(settings, Prices(bank, target), _tune).report()
+
+
+def _tune(file: ModelFile, options: TuningOption) -> None:
+    from aoe.cli.tune import progress_bar
+    from aoe.job.tuning import Setting, tune_model
+
+    with progress_bar() as on_progress:
+        tune_model(file, options, Setting(on_progress=on_progress))
+
+
+def _print_report(report: dict[str, Any], settings: Settings) -> None:
+    label, bank = timing_label(target_of(settings.options())), report["bank"]
+    chips = f"{report['devices']} x " * (report["devices"] > 1) + report["target"]
+    common.print_text(f"{report['model']} on {chips}, batch {report['batch']}")
+    for case in report["cases"]:
+        common.print_text(f"\n{case['input']:,} tokens in, {case['output']:,} out")
+        rows = (
+            (title, *(f"{ms:,.3f}" for ms in case[stage].values()))
+            for stage, title in _STAGES.items()
+            if case[stage]
+        )
+        common.print_table([f"ms ({label})", *_PARTS], rows)
+        common.print_text()
+        for title, figure in _figures(case, report, label):
+            common.print_text(f"  {title:23}{figure}")
+    advice = " --tune finds better schedules for the misses." * bool(bank["misses"])
+    common.print_text(f"\nTune bank: {bank['hits']} hit(s), {bank['misses']} miss(es).{advice}")
+
+
+def _figures(case: dict[str, Any], report: dict[str, Any], label: str) -> list[tuple[str, str]]:
+    mib = {name: f"{nbytes / 2**20:,.1f} MiB" for name, nbytes in case["memory_bytes"].items()}
+    memory = f"{mib['peak']}: weights {mib['weights']}, key-value cache {mib['kv_cache']}"
+    load = f"{case['load_ms']:,.3f} ms ({label}), shared among {report['loop']:,} request(s)"
+    figures = [
+        ("loading the weights", case["load_ms"] and load),
+        ("time to first token", f"{case['ttft_ms']:,.3f} ms ({label})"),
+        ("time per output token", case["tpot_ms"] and f"{case['tpot_ms']:,.3f} ms ({label})"),
+        ("end to end", f"{case['e2e_ms']:,.3f} ms, {case['tokens_per_s']:,.1f} tokens/s ({label})"),
+        ("peak memory", memory + ", on the fullest device" * (report["devices"] > 1)),
+    ]
+    return [(title, figure) for title, figure in figures if figure]

@@ -1,0 +1,1 @@
+"""Language models: their stages, what a request costs, and greedy generation."""

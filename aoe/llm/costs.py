@@ -1,0 +1,99 @@
+"""The time and the memory of one inference of a stage. No weight is read."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from math import fsum
+from typing import NamedTuple
+
+from aoe.bank import Prices
+from aoe.fitting import interface_of
+from aoe.gears import gears_of
+from aoe.importer import ModelFile
+from aoe.kernels.formats import Layout
+from aoe.kernels.plan import Plan
+from aoe.llm.devices import dealt_out
+from aoe.memory import memory_use
+from aoe.options import TuningOption
+from aoe.pipeline import require_runnable, variants_of
+from aoe.pricing import price_plan
+from aoe.recipe import recipe_of
+from aoe.variants import best_of
+
+
+class Times(NamedTuple):
+    """Microseconds."""
+
+    embedding: float = 0.0
+    set_input: float = 0.0
+    inference: float = 0.0
+    get_output: float = 0.0
+
+
+class Footprint(NamedTuple):
+    """On one device."""
+
+    weights: Counter[Layout]
+    cache_bytes: int
+    working_bytes: int
+    """All but the weights: the cache, other tensors, and workspace."""
+
+
+@dataclass(frozen=True)
+class StageCost:
+    plan: Plan
+    times: Times
+    footprints: list[Footprint]
+    misses: int
+    """Kernels that run the default schedule."""
+
+
+def stage_cost(
+    file: ModelFile,
+    options: TuningOption,
+    prices: Prices,
+    *,
+    devices: int = 1,
+    pasts: Collection[str] = (),
+    look_up: str | None = None,
+) -> StageCost:
+    """`pasts` are inputs that are on the chip already. `look_up` is the node that embeds tokens."""
+    target, recipe, [gear] = prices.target, recipe_of(options), gears_of(options)
+    variants = variants_of(file, recipe, interface_of(file, recipe, gear), target)
+    require_runnable(variants.plain.plan)
+    best = best_of(variants.contenders(prices), prices)
+    plan, schedules = best.plan, best.schedules(prices)
+    time = price_plan(plan, target, {key: prices.known[key].cost_us for key in schedules})
+    parts = dealt_out(plan, file.caches, devices)
+
+    def transfers_us(tensors: Iterable[int]) -> float:
+        return fsum(target.transfer_us(plan.tensors[tensor].nbytes) for tensor in tensors)
+
+    given = {tensor for name, tensor in plan.inputs.items() if name not in pasts}
+    taken = [tensor for name, tensor in plan.outputs.items() if name not in file.caches]
+    received = [tensor for part in parts for tensor in part.inputs.values()]
+    sent = {tensor for part in parts for tensor in part.outputs.values()}
+    # Chips have no link of their own, so what passes between them goes through the host.
+    passing_us = transfers_us(sent - {*plan.outputs.values()}) + transfers_us(
+        tensor for tensor in received if tensor in sent
+    )
+    embedding_us = fsum(step.us for step in time.steps if step.name == look_up)
+    times = Times(
+        embedding_us,
+        transfers_us(tensor for tensor in received if tensor in given),
+        time.total_us - embedding_us + (devices - 1) * target.inference_us + passing_us,
+        transfers_us(taken),
+    )
+
+    def footprint(part: Plan) -> Footprint:
+        use, caches = memory_use(part, target, schedules), part.outputs.keys() & file.caches
+        return Footprint(
+            Counter(part.tensors[tensor].type.layout for tensor in part.constants),
+            sum(part.tensors[part.outputs[name]].nbytes for name in caches),
+            use.tensors + use.workspace,
+        )
+
+    misses = sum(prices.known[kernel.workload.key].miss is not None for kernel in plan.kernels)
+    return StageCost(plan, times, list(map(footprint, parts)), misses)

@@ -1,0 +1,185 @@
+"""A decoder as Hugging Face's ONNX export writes it: what each input and output stands for."""
+
+from __future__ import annotations
+
+import json
+import logging
+import re
+from functools import cached_property
+from typing import NamedTuple
+
+from aoe.errors import InputError
+from aoe.importer import ModelFile
+from aoe.importer.inputs import ModelInput, describe_shape, model_inputs
+from aoe.importer.translation import outline_of
+from aoe.kernels.formats import Shape
+from aoe.llm import wiring
+
+IDS, EMBEDDINGS, MASK = "input_ids", "inputs_embeds", "attention_mask"
+POSITIONS = ("position_ids", "cache_position")
+BRANCH = "use_cache_branch"
+LOGITS_KEPT = ("num_logits_to_keep", "logits_to_keep")
+
+_BY_TOKEN = (IDS, EMBEDDINGS, *POSITIONS, "token_type_ids")
+_LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
+_LARGEST_CONFIG = 1 << 22
+_EXPORT = "Export it with `optimum-cli export onnx --task text-generation-with-past`."
+
+
+class Step(NamedTuple):
+    """One inference: `tokens` new ones in each sequence, after `past` rows of cache."""
+
+    batch: int
+    tokens: int
+    past: int
+
+
+class Limit(NamedTuple):
+    tokens: int
+    source: str
+
+
+class Decoder:
+    """The graph of one stage. A merged export has two, of which `with_past` picks one."""
+
+    def __init__(self, file: ModelFile, *, with_past: bool) -> None:
+        self.file, outline = file, outline_of(file).proto
+        self.opsets = outline.opset_import
+        self.inputs = {each.name: each for each in model_inputs(file.proto.graph)}
+        self.outputs = [info.name for info in file.proto.graph.output]
+        self.logits = "logits" if "logits" in self.outputs else self.outputs[0]
+        self.pasts = [name for name in self.inputs if name.startswith("past")]
+        others = [name for name in self.outputs if name != self.logits]
+        self.presents = [name for name in others if name.startswith("present")] or others
+        self._check(with_past)
+        nodes, weights = wiring.taking_branch(outline.graph.node, BRANCH, with_past)
+        self.nodes = wiring.named_and_shared(nodes, self.outputs)
+        self.weights = {tensor.name: tensor for tensor in (*file.weights, *weights)}
+        self.token_look_up = wiring.look_up(self.nodes, IDS, self.weights)
+
+    @property
+    def tokens(self) -> ModelInput:
+        return self.inputs.get(IDS) or self.inputs[EMBEDDINGS]
+
+    @property
+    def fixed_tokens(self) -> int | None:
+        """How many an inference takes, if the export fixes that."""
+        return _fixed(self.tokens, 1)
+
+    @property
+    def fixed_past(self) -> int | None:
+        if not self.pasts:
+            return None
+        return _fixed(self.inputs[self.pasts[0]], self.cache_axis(self.pasts[0]))
+
+    @property
+    def vocabulary(self) -> int | None:
+        if self.token_look_up:
+            return int(self.weights[self.token_look_up.input[0]].dims[0])
+        logits = next(each for each in self.file.proto.graph.output if each.name == self.logits)
+        return _fixed(ModelInput(logits.name, logits.type), -1)
+
+    @property
+    def embedding_width(self) -> int:
+        if (width := _fixed(self.inputs[EMBEDDINGS], -1)) is None:
+            raise InputError(f"{self.file.name} leaves the width of {EMBEDDINGS} open. Fix it.")
+        return width
+
+    def cache_axis(self, name: str) -> int:
+        """The one along which a cache grows."""
+        axes = self.inputs[name].dimensions or ()
+        open_axes = [axis for axis, size in enumerate(axes) if axis and isinstance(size, str)]
+        return open_axes[0] if open_axes else len(axes) - 2
+
+    def pairs(self) -> dict[str, str]:
+        """For each input that is a cache, the output that extends it."""
+        by_suffix = {_suffix(name): name for name in self.presents}
+        if all(_suffix(name) in by_suffix for name in self.pasts):
+            return {name: by_suffix[_suffix(name)] for name in self.pasts}
+        return dict(zip(self.pasts, self.presents, strict=True))
+
+    def shape_of(self, name: str, step: Step) -> Shape:
+        axes = self.inputs[name].dimensions or ()
+        if name in self.pasts:
+            sizes = {0: step.batch, self.cache_axis(name): step.past}
+        elif name == MASK:
+            sizes = {0: step.batch, 1: step.past + step.tokens}
+        elif name == EMBEDDINGS:
+            sizes = {0: step.batch, 1: step.tokens}
+        else:
+            sizes = {len(axes) - 2: step.batch, len(axes) - 1: step.tokens}
+        shape = tuple(sizes.get(axis, size) for axis, size in enumerate(axes))
+        for own, size in zip(axes, shape, strict=True):
+            if isinstance(size, str) or (isinstance(own, int) and own != size):
+                raise InputError(
+                    f"{self.file.name} has '{name}' as {describe_shape(axes)}, and this request "
+                    f"needs {describe_shape(shape)}. Change the batch, or export it with dynamic "
+                    "axes for just the batch and the sequence."
+                )
+        return tuple(map(int, shape))
+
+    @cached_property
+    def limit(self) -> Limit | None:
+        """The most tokens in a sequence."""
+        limits = [_configured_limit(self.file)]
+        if table := wiring.look_up(self.nodes, POSITIONS[0], self.weights):
+            limits.append(Limit(self.weights[table.input[0]].dims[0], "its table of positions"))
+        if self.fixed_past:
+            limits.append(Limit(self.fixed_past + 1, "the fixed size of its cache"))
+        return min(filter(None, limits), default=None)
+
+    def _check(self, with_past: bool) -> None:
+        name = self.file.name
+        if IDS not in self.inputs and EMBEDDINGS not in self.inputs:
+            raise InputError(
+                f"{name} is not a decoder: it takes neither {IDS} nor {EMBEDDINGS}. {_EXPORT}"
+            )
+        known = {*_BY_TOKEN, MASK, BRANCH, *LOGITS_KEPT, *self.pasts}
+        if unknown := [each for each in self.inputs if each not in known]:
+            raise InputError(
+                f"{name} takes '{unknown[0]}', which is no input of a decoder-only language model. "
+                f"{_EXPORT}"
+            )
+        for each in self.inputs.values():
+            rank, is_table = len(each.dimensions or ()), each.name in (*self.pasts, MASK)
+            if (is_table or each is self.tokens) and (rank < 2 or (each.name == MASK and rank > 2)):
+                shape = describe_shape(each.dimensions)
+                raise InputError(f"{name} has '{each.name}' in shape {shape}. {_EXPORT}")
+        if with_past and not self.pasts:
+            raise InputError(f"{name} takes no key-value cache, so it cannot decode. {_EXPORT}")
+        if not self.presents or len(self.pasts) not in (0, len(self.presents)):
+            raise InputError(
+                f"{name} takes {len(self.pasts)} cache tensor(s), and gives {len(self.presents)}. "
+                f"{_EXPORT}"
+            )
+
+
+def _fixed(tensor: ModelInput, axis: int) -> int | None:
+    size = tensor.dimensions[axis] if tensor.dimensions else None
+    return size if isinstance(size, int) else None
+
+
+def _suffix(name: str) -> str:
+    """`past_key_values.3.key` and `present.3.key` both give `3.key`."""
+    return re.sub(r"^\D*", "", name)
+
+
+def _configured_limit(file: ModelFile) -> Limit | None:
+    """Repositories keep their ONNX files beside `config.json`, or in the folder `onnx` below."""
+    if file.folder is None:
+        return None
+    folders = [file.folder, *[file.folder.parent] * (file.folder.name == "onnx")]
+    path = next((f / "config.json" for f in folders if (f / "config.json").is_file()), None)
+    if path is None:
+        return None
+    try:
+        with path.open("rb") as stream:
+            config = json.loads(stream.read(_LARGEST_CONFIG))
+        settings = {**config, **(config.get("text_config") or {})}
+    except (OSError, ValueError, TypeError, RecursionError):
+        logging.getLogger("aoe").warning("%s cannot be read as JSON, so it sets no limit.", path)
+        return None
+    for key in _LIMIT_KEYS:
+        if type(settings.get(key)) is int and settings[key] > 0:
+            return Limit(settings[key], f"{key} in config.json")
+    return None

@@ -1,0 +1,190 @@
+"""What a request costs: an image, a prompt, and then one token at a time."""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cache, cached_property, reduce
+from operator import or_
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from aoe.bank import Prices
+from aoe.errors import InputError
+from aoe.importer import ModelFile, read_model
+from aoe.importer.inputs import model_inputs
+from aoe.kernels.formats import Layout, Shape
+from aoe.llm.costs import StageCost, Times, stage_cost
+from aoe.llm.decoder import Decoder, Step
+from aoe.llm.host_table import host_table
+from aoe.llm.settings import Lengths, Settings
+from aoe.llm.stages import Stages, stage_model
+from aoe.options import TuningOption, merged
+from aoe.pipeline import warn_of_host_steps
+
+Tune = Callable[[ModelFile, TuningOption], object]
+
+_WIDEST_SPAN = 512
+"""In tokens. A longer answer has its middle step priced too."""
+
+_log = logging.getLogger("aoe")
+
+
+class Requests:
+    """Making one reads the model's files, and checks the lengths against them."""
+
+    def __init__(self, settings: Settings, prices: Prices, tune: Tune) -> None:
+        self._settings, self._prices, self._tune = settings, prices, tune
+        self._options, read = settings.options(), cache(read_model)
+        paths = (settings.prefill or settings.decode, settings.decode or settings.prefill)
+        self.stages = Stages.of(*(read(Path(str(path)).expanduser()) for path in paths))
+        for lengths in settings.cases:
+            self.stages.check_lengths(*lengths)
+        self._table = host_table(self.stages.decode, settings.embedding)
+        self._visual = read(Path(settings.visual).expanduser()) if settings.visual else None
+        self.step_cost = cache(self._step_cost)
+        self._priced: list[StageCost] = []
+
+    def report(self) -> dict[str, Any]:
+        settings, target = self._settings, self._prices.target
+        name = settings.name or settings.prefill or settings.decode
+        if settings.loop > 1 and not settings.no_warm_up:
+            _log.warning("Once warm, every request takes the same time, so loop changes nothing.")
+        cases = [self._case(lengths) for lengths in settings.cases]
+        warn_of_host_steps(self._priced[-1].plan)
+        if (peak := max(case["memory_bytes"]["peak"] for case in cases)) > target.memory_bytes:
+            _log.warning(
+                "%s needs %s bytes on a device, and %s has %s. Use more devices, or a larger chip.",
+                *(name, f"{peak:,}", target.name, f"{target.memory_bytes:,}"),
+            )
+        misses = sum(cost.misses for cost in self._priced)
+        kernels = sum(len(cost.plan.kernels) for cost in self._priced)
+        return {
+            "model": name,
+            "target": target.name,
+            "timing": target.timing,
+            "calibrated": target.calibrated,
+            **settings.model_dump(include={"batch", "devices", "loop", "no_warm_up"}),
+            "bank": {"hits": kernels - misses, "misses": misses},
+            "cases": cases,
+        }
+
+    def _case(self, lengths: Lengths) -> dict[str, Any]:
+        settings, stages = self._settings, self.stages
+        vision = self._vision_cost
+        prefill = self.step_cost(
+            stages.prefill, stages.prefill_step(settings.batch, lengths.prompt)
+        )
+        decode, last_step = self._decoding(lengths)
+        memory = _memory([prefill, *filter(None, [last_step])], vision)
+        load_us = 0.0
+        if settings.no_warm_up:
+            load_us = sum(self._prices.target.transfer_us(each["weights"]) for each in memory)
+        first_us = (
+            sum(prefill.times) + (sum(vision.times) if vision else 0) + load_us / settings.loop
+        )
+        total_us = first_us + sum(decode or ()) * (lengths.answer - 1)
+        return {
+            "input": lengths.prompt,
+            "output": lengths.answer,
+            "vision": vision and _in_ms(vision.times),
+            "prefill": _in_ms(prefill.times),
+            "decode": decode and _in_ms(decode),
+            "load_ms": load_us / 1e3,
+            "ttft_ms": first_us / 1e3,
+            "tpot_ms": decode and sum(decode) / 1e3,
+            "e2e_ms": total_us / 1e3,
+            "tokens_per_s": settings.batch * lengths.answer / total_us * 1e6,
+            "memory_bytes": max(memory, key=lambda each: each["peak"]),
+        }
+
+    def _decoding(self, lengths: Lengths) -> tuple[Times | None, StageCost | None]:
+        """The mean step, and the last. Time grows with the cache in a line, so few are priced."""
+        contexts = np.arange(lengths.prompt, lengths.prompt + lengths.answer - 1)
+        if not contexts.size:
+            return None, None
+        steps = [self.stages.decode_step(self._settings.batch, int(each)) for each in contexts]
+        middle = [steps[len(steps) // 2]] if len(steps) > _WIDEST_SPAN else []
+        anchors = sorted({steps[0], *middle, steps[-1]})
+        costs = [self.step_cost(self.stages.decode, step) for step in anchors]
+        wanted, known = ([step.past for step in each] for each in (steps, anchors))
+        columns = zip(*(cost.times for cost in costs), strict=True)
+        return Times(*(float(np.interp(wanted, known, us).mean()) for us in columns)), costs[-1]
+
+    def _step_cost(self, decoder: Decoder, step: Step) -> StageCost:
+        table, look_up = self._table, decoder.token_look_up
+        cost = self._cost(
+            stage_model(decoder, step, table),
+            self._options,
+            devices=self._settings.devices,
+            pasts=decoder.pasts,
+            look_up=look_up and look_up.name,
+        )
+        if table is None:
+            return cost
+        read_and_written = 2 * step.batch * step.tokens * table.width * table.itemsize
+        embedding_us = self._prices.target.host_cost(read_and_written)
+        return replace(cost, times=cost.times._replace(embedding=embedding_us))
+
+    @cached_property
+    def _vision_cost(self) -> StageCost | None:
+        if self._visual is None:
+            return None
+        file = replace(self._visual, usual_shapes=_batches(self._visual, self._settings.batch))
+        options = merged(self._options, {"input_shape": self._settings.input_shape or {}})
+        try:
+            cost = self._cost(file, options)
+        except InputError as error:
+            error.args = (f"In visual: {error}",)
+            raise
+        # An encoder whose batch is fixed runs once for each batch of that size.
+        first = next((cost.plan.tensors[t].type.shape for t in cost.plan.inputs.values()), ())
+        runs = -(-self._settings.batch // (first[0] if len(first) > 2 else 1))
+        return replace(cost, times=Times(*(us * runs for us in cost.times)))
+
+    def _cost(self, file: ModelFile, options: TuningOption, **placing: Any) -> StageCost:
+        if self._settings.tune:
+            self._tune(file, options)
+            self._prices.known.clear()
+        self._priced.append(stage_cost(file, options, self._prices, **placing))
+        return self._priced[-1]
+
+
+def _batches(file: ModelFile, batch: int) -> dict[str, Shape]:
+    """The shapes of the inputs that leave only their first size open."""
+    shapes = {}
+    for each in model_inputs(file.proto.graph):
+        rest = [size for size in (each.dimensions or ())[1:] if isinstance(size, int)]
+        if each.is_unfixed and len(rest) + 1 == len(each.dimensions or ()):
+            shapes[each.name] = (batch, *rest)
+    return shapes
+
+
+def _memory(stages: Sequence[StageCost], vision: StageCost | None) -> list[dict[str, int]]:
+    """For each device. A decoder's stages share their weights, and take turns with the rest."""
+    devices: list[dict[str, int]] = []
+    for footprints in zip(*(stage.footprints for stage in stages), strict=True):
+        weights: Counter[Layout] = reduce(or_, (each.weights for each in footprints))
+        if vision and not devices:
+            weights, footprints = (
+                weights + vision.footprints[0].weights,
+                (*footprints, *vision.footprints),
+            )
+        weight_bytes = sum(layout.nbytes for layout in weights.elements())
+        devices.append(
+            {
+                "weights": weight_bytes,
+                "kv_cache": max(each.cache_bytes for each in footprints),
+                "peak": weight_bytes + max(each.working_bytes for each in footprints),
+            }
+        )
+    return devices
+
+
+def _in_ms(times: Times) -> dict[str, float]:
+    parts = times._asdict() | {"total": sum(times)}
+    return {f"{name}_ms": us / 1e3 for name, us in parts.items()}

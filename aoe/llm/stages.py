@@ -1,0 +1,138 @@
+"""A decoder's prefill and decode steps, each as a model with fixed shapes.
+
+They are then tuned, priced and compiled like any other.
+"""
+
+from __future__ import annotations
+
+from copy import copy
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from aoe.errors import InputError, option_error
+from aoe.importer import ModelFile
+from aoe.kernels.counting import round_up
+from aoe.kernels.formats import FRACTAL_ROWS
+from aoe.llm import wiring
+from aoe.llm.decoder import BRANCH, EMBEDDINGS, IDS, LOGITS_KEPT, Decoder, Step
+from aoe.llm.host_table import HostTable
+
+NEXT_LOGITS = "aoe/next_logits"
+
+
+@dataclass(frozen=True)
+class Stages:
+    prefill: Decoder
+    decode: Decoder
+
+    @classmethod
+    def of(cls, prefill: ModelFile, decode: ModelFile) -> Stages:
+        second = Decoder(decode, with_past=True)
+        is_same = prefill is decode and BRANCH not in second.inputs
+        first = second if is_same else Decoder(prefill, with_past=False)
+        if first.fixed_past:
+            raise InputError(
+                f"{prefill.name} needs a cache of {first.fixed_past} tokens, so it cannot read a "
+                "prompt. Give a prefill graph that takes no cache, or an empty one."
+            )
+        if second.fixed_tokens not in (None, 1):
+            raise InputError(
+                f"{decode.name} takes {second.fixed_tokens} tokens at a time, so it cannot decode. "
+                "Give a decode graph that takes one."
+            )
+        if len(first.presents) != len(second.pasts):
+            raise InputError(
+                f"{prefill.name} gives {len(first.presents)} cache tensor(s), but {decode.name} "
+                f"takes {len(second.pasts)}. Give two graphs of one model."
+            )
+        return cls(first, second)
+
+    def check_lengths(self, prompt: int, answer: int) -> None:
+        """The answer's last token is never fed back, so it needs no room."""
+        name, fixed = self.prefill.file.name, self.prefill.fixed_tokens
+        if fixed and prompt > fixed:
+            raise InputError(
+                f"A prompt of {prompt:,} tokens is longer than the {fixed:,} that {name} was "
+                "exported for. Shorten it, or give a prefill graph with a dynamic sequence axis."
+            )
+        limit = min(filter(None, (self.prefill.limit, self.decode.limit)), default=None)
+        if limit is None or prompt + answer - 1 <= limit.tokens:
+            return
+        beyond = f"longer than {name}'s limit of {limit.tokens:,} ({limit.source})"
+        if prompt > limit.tokens:
+            raise InputError(f"A prompt of {prompt:,} tokens is {beyond}. Shorten it.")
+        raise InputError(
+            f"A prompt of {prompt:,} tokens with {answer:,} new ones is {beyond}. "
+            f"Shorten it, or ask for at most {limit.tokens - prompt + 1:,}."
+        )
+
+    def prefill_step(self, batch: int, prompt: int) -> Step:
+        return Step(batch, self.prefill.fixed_tokens or prompt, 0)
+
+    def decode_step(self, batch: int, context: int) -> Step:
+        """The step after `context` tokens. A cache grows by whole blocks, as the cube reads it."""
+        rows, limit = round_up(context + 1, FRACTAL_ROWS), self.decode.limit
+        rows = min(rows, limit.tokens) if limit else rows
+        return Step(batch, 1, self.decode.fixed_past or rows - 1)
+
+
+def stage_model(decoder: Decoder, step: Step, host_table: HostTable | None = None) -> ModelFile:
+    """It gives the last token's logits alone. With `host_table`, it takes rows of that table."""
+    nodes, inputs, constants = list(decoder.nodes), [], []
+    for name, each in decoder.inputs.items():
+        element = each.type.tensor_type.elem_type
+        if name in (BRANCH, *LOGITS_KEPT):
+            value = step.past > 0 if name == BRANCH else 1
+            dims = [1] * len(each.dimensions or ())
+            constants.append(helper.make_tensor(name, element, dims, [value]))
+        elif 0 in (shape := decoder.shape_of(name, step)):
+            constants.append(helper.make_tensor(name, element, shape, []))
+        elif name == IDS and host_table and EMBEDDINGS not in decoder.inputs:
+            # Other nodes still ask for its shape.
+            constants.append(numpy_helper.from_array(np.zeros(shape, each.dtype), name))
+            inputs.append(_take_embeddings(decoder, nodes, [*shape, host_table.width], host_table))
+        else:
+            inputs.append(helper.make_tensor_value_info(name, element, shape))
+    constants += _keep_last_token(decoder, nodes, step.tokens)
+    outputs = [onnx.ValueInfoProto(name=name) for name in (NEXT_LOGITS, *decoder.presents)]
+    graph = helper.make_graph(nodes, "stage", inputs, outputs, constants)
+    return replace(
+        decoder.file,
+        proto=helper.make_model(graph, opset_imports=decoder.opsets),
+        borrowed_weights=list(decoder.weights.values()),
+        caches=tuple(decoder.presents),
+        exact_nodes=wiring.rotary_angles(decoder.nodes, decoder.tokens.name),
+    )
+
+
+def _take_embeddings(
+    decoder: Decoder, nodes: list[onnx.NodeProto], shape: list[int], table: HostTable
+) -> onnx.ValueInfoProto:
+    if (look_up := decoder.token_look_up) is None:
+        raise option_error("embedding", f"{decoder.file.name} has no table to replace. Drop it.")
+    position = next(at for at, node in enumerate(nodes) if node is look_up)
+    nodes[position] = helper.make_node("Identity", [EMBEDDINGS], look_up.output, look_up.name)
+    return helper.make_tensor_value_info(EMBEDDINGS, table.element_type, shape)
+
+
+def _keep_last_token(
+    decoder: Decoder, nodes: list[onnx.NodeProto], tokens: int
+) -> list[onnx.TensorProto]:
+    """Cut before the head if there is one, which spares it all other tokens. Gives the index."""
+    index = numpy_helper.from_array(np.array([-1], np.int64), "aoe/last_token")
+
+    def cut(source: str, result: str) -> onnx.NodeProto:
+        return helper.make_node("Gather", [source, index.name], [result], "last_token", axis=1)
+
+    head = wiring.head_of(nodes, decoder.logits, decoder.weights) if tokens > 1 else None
+    if head is None:
+        nodes.append(cut(decoder.logits, NEXT_LOGITS))
+    else:
+        product = copy(nodes[head])
+        product.input[0] = "aoe/last_state"
+        nodes[head : head + 1] = [cut(nodes[head].input[0], product.input[0]), product]
+        nodes.append(helper.make_node("Identity", [decoder.logits], [NEXT_LOGITS]))
+    return [index]

@@ -1,0 +1,117 @@
+"""Questions about a decoder's ONNX nodes, and edits to them, that need no shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from copy import copy
+
+import onnx
+from onnx import helper
+
+from aoe.importer.nodes import names_read, origins_of, subgraphs
+
+_OF_SHAPES = ("Shape", "Size")
+_KEEPING_INDICES = ("Reshape", "Cast", "Identity", "Add")
+_AFTER_THE_HEAD = ("Identity", "Cast", "Add", "Mul", "Div", "Tanh")
+"""A bias, a scale or a soft cap on the logits."""
+
+
+def taking_branch(
+    nodes: Iterable[onnx.NodeProto], condition: str, is_true: bool
+) -> tuple[list[onnx.NodeProto], list[onnx.TensorProto]]:
+    """The nodes with each If on `condition` replaced by one branch, and that branch's weights."""
+    flat: list[onnx.NodeProto] = []
+    weights: list[onnx.TensorProto] = []
+    for node in nodes:
+        wanted = "then_branch" if is_true else "else_branch"
+        branch = next((each.g for each in node.attribute if each.name == wanted), None)
+        if branch is None or list(node.input) != [condition]:
+            flat.append(node)
+            continue
+        flat += branch.node
+        weights += branch.initializer
+        flat += [
+            helper.make_node("Identity", [inner.name], [outer])
+            for inner, outer in zip(branch.output, node.output, strict=False)
+            if inner.name != outer
+        ]
+    return flat, weights
+
+
+def named_and_shared(
+    nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]
+) -> list[onnx.NodeProto]:
+    """Copies with distinct names, less the repeats among constants and arithmetic on shapes.
+
+    Those are half of an export's nodes, and every stage would import them again.
+    """
+    pinned = {*outputs, *(n for node in nodes if any(subgraphs(node)) for n in names_read(node))}
+    firsts: dict[object, str] = {}
+    equals: dict[str, str] = {}
+    kept = []
+    for source, origin in zip(nodes, origins_of(nodes), strict=True):
+        inputs = [equals.get(name, name) for name in source.input]
+        is_known = source.op_type in _OF_SHAPES or all(name in equals for name in source.input)
+        is_pure = not source.op_type.startswith("Random") and not any(subgraphs(source))
+        if is_known and is_pure and len(source.output) == 1:
+            [output] = source.output
+            key = (source.op_type, *inputs, *(a.SerializeToString() for a in source.attribute))
+            equals[output] = output if output in pinned else firsts.setdefault(key, output)
+            if equals[output] != output:
+                continue
+        node = copy(source)
+        node.name, node.input[:] = origin.name, inputs
+        kept.append(node)
+    return kept
+
+
+def look_up(
+    nodes: Iterable[onnx.NodeProto], indices: str | None, tables: Mapping[str, onnx.TensorProto]
+) -> onnx.NodeProto | None:
+    """The Gather that picks rows of a weight by the input `indices`."""
+    reached = {indices}
+    for node in nodes:
+        if node.op_type == "Gather" and reached.intersection(node.input[1:]):
+            if node.input[0] in tables and len(tables[node.input[0]].dims) == 2:
+                return node
+        elif node.op_type in _KEEPING_INDICES and reached.intersection(node.input[:1]):
+            reached.update(node.output)
+    return None
+
+
+def rotary_angles(nodes: Sequence[onnx.NodeProto], tokens: str) -> tuple[str, ...]:
+    """The nodes that lead to a Sin or a Cos, and depend on no token."""
+    of_tokens = {tokens}
+    for node in nodes:
+        if node.op_type not in _OF_SHAPES and of_tokens.intersection(names_read(node)):
+            of_tokens.update(node.output)
+    waves = (node for node in nodes if node.op_type in ("Sin", "Cos"))
+    needed = {name for node in waves for name in node.input if name not in of_tokens}
+    names = []
+    for node in reversed(nodes):
+        if needed.intersection(node.output) and node.op_type not in _OF_SHAPES:
+            needed.update(node.input)
+            names.append(node.name)
+    return tuple(names)
+
+
+def head_of(nodes: Sequence[onnx.NodeProto], logits: str, weights: Container[str]) -> int | None:
+    """The position of the MatMul from which each token's logits, and nothing else, are made."""
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output}
+
+    def is_constant(name: str) -> bool:
+        maker = nodes[makers[name]] if name in makers else None
+        if maker is not None and maker.op_type in ("Constant", "Transpose", "Identity", "Cast"):
+            return all(map(is_constant, maker.input))
+        return name in weights
+
+    name, reader = logits, None
+    while name in makers and all(name not in each.input for each in nodes if each is not reader):
+        reader = nodes[makers[name]]
+        variables = [each for each in reader.input if not is_constant(each)]
+        if reader.op_type == "MatMul" and variables == reader.input[:1]:
+            return makers[name]
+        if reader.op_type not in _AFTER_THE_HEAD or len(variables) != 1:
+            break
+        [name] = variables
+    return None
