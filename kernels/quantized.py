@@ -10,7 +10,7 @@ import numpy as np
 from aoe.kernels.elementwise import FUNCTIONS
 from aoe.kernels.formats import Array
 from aoe.kernels.graph import Node
-from aoe.kernels.language import Expr
+from aoe.kernels.language import Expr, combine
 from aoe.kernels.primitives import Conv, Map, MatMul
 from aoe.kernels.workload import Workload
 
@@ -24,8 +24,7 @@ def rescales(operation: object) -> bool:
 
 
 def rescaled(function: Map, dtype: str, *operands: Expr) -> Expr:
-    graph, rank = operands[0].graph, max(operand.rank for operand in operands)
-    return Expr(graph, graph.add(function, [x.with_rank(rank).value for x in operands], dtype))
+    return combine(function.function, operands, dtype)
 
 
 def is_integer_product(node: Node) -> bool:

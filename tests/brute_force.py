@@ -57,55 +57,61 @@ def boxes(extents, units):
     return sorted(found)
 
 
+def fractal_depth(workload):
+    return 32 if workload.inputs[0].dtype == "int8" else 16
+
+
 def cube_axes(workload):
     """Each loop axis's extent and unit, then which are rows, and which is the columns."""
     head, shape = workload.head.primitive, workload.output.shape
-    left, right = workload.argument_shapes(workload.head)
+    left, right = workload.argument_shapes(workload.head)[:2]
+    deep, wide = fractal_depth(workload), 32 if workload.output.dtype == "int8" else 16
     axes = {axis: (extent, 1) for axis, extent in enumerate(shape)}
     last = len(shape) - 1
     if isinstance(head, Conv):
         taps = prod(right[2:])
-        axes |= {1: (head.group_outputs, 16), last: (shape[last], 16)}
-        axes |= {"k": (ceil(right[1] / 16) * 16 * taps, 16 * taps)}
+        axes |= {1: (head.group_outputs, wide), last: (shape[last], 16)}
+        axes |= {"k": (ceil(right[1] / deep) * deep * taps, deep * taps)}
         return (
             axes | {"group": (ceil(shape[1] / head.group_outputs), 1)},
             [0, *range(2, last + 1)],
             1,
         )
-    axes |= {last - 1: (shape[-2], 16), last: (shape[-1], 16)}
-    axes |= {"k": (ceil(left[-2 if head.transpose_a else -1] / 16) * 16, 16)}
+    axes |= {last - 1: (shape[-2], deep if head.transpose_a else 16)}
+    axes |= {last: (shape[-1], wide if head.transpose_b else deep)}
+    axes |= {"k": (ceil(left[-2 if head.transpose_a else -1] / deep) * deep, deep)}
     return axes, [*(axis for axis in range(last - 1) if right[axis] == 1), last - 1], last
 
 
 def cube_schedules(workload, chip):
     axes, rows, columns = cube_axes(workload)
     functions = [step.primitive.function for step in workload.steps[1:]]
-    has_residual = any(
-        prod(operand.shape) > operand.shape[columns] for operand in workload.inputs[2:]
-    )
+    has_residual = any(x.shape and prod(x.shape) > x.shape[columns] for x in workload.inputs[2:])
     is_simple = functions in ([], ["relu"], ["add"], ["add", "relu"]) and not has_residual
+    is_simple |= functions in (["scale_shift"], ["scale_shift", "max"])
+    wide, deep = axes[columns][1], fractal_depth(workload)
     for splits, share in shares(axes, chip.cores.count):
         repeats = prod(size for axis, size in share.items() if axis not in (*rows, columns, "k"))
         is_direct = chip.cores.fixpipe and (is_simple or splits.get("split_k", 1) > 1)
         extents = [share[axis] for axis in rows]
         for box, n0 in product(
-            boxes(extents, [axes[a][1] for a in rows]), tiles(share[columns], 16)
+            boxes(extents, [axes[a][1] for a in rows]), tiles(share[columns], wide)
         ):
             grid = [ceil(extent / size) for extent, size in zip(extents, box, strict=True)]
             widths = lengths(share[columns], n0)
             drains = [
                 {"ub_columns": width, "ub_buffers": count}
-                for width in ([n0] if is_direct else tiles(n0, 16))
+                for width in ([n0] if is_direct else tiles(n0, wide))
                 for count in slots(
                     1 if is_direct else repeats * prod(grid) * sum(ceil(w / width) for w in widths)
                 )
             ]
-            feeds = _feeds(grid, len(widths), repeats, share["k"], axes["k"][1])
+            feeds = _feeds(grid, len(widths), repeats, share["k"], axes["k"][1], deep)
             for feed, drain, c in product(feeds, drains, slots(repeats * prod(grid) * len(widths))):
                 yield splits | {"m0": prod(box), "n0": n0, "c_buffers": c} | feed | drain
 
 
-def _feeds(grid, across, repeats, depth, unit):
+def _feeds(grid, across, repeats, depth, unit, deep):
     """The ways to bring operands to a grid of row tiles, by `across` column tiles."""
     down = prod(grid)
     for held, hold_n in product([None, *boxes(grid, [1] * len(grid))], range(across + 1)):
@@ -115,14 +121,14 @@ def _feeds(grid, across, repeats, depth, unit):
         for n_outer, ka in product(
             [0, 1] if order_matters else [0], [depth] if held else tiles(depth, unit)
         ):
-            for kb in [ka] if hold_n else tiles(ka, 16):
+            for kb in [ka] if hold_n else tiles(ka, deep):
                 a_parts = lengths(depth, ka)
                 b_parts = [part for whole in a_parts for part in lengths(whole, kb)]
                 a_loads = row_blocks * (column_blocks if n_outer else 1)
                 b_loads = column_blocks * (1 if n_outer else row_blocks)
                 a_loads = a_loads if held else down * across * len(a_parts)
                 b_loads = b_loads if hold_n else down * across * len(b_parts)
-                for k0 in tiles(kb, 16):
+                for k0 in tiles(kb, deep):
                     steps = down * across * sum(ceil(part / k0) for part in b_parts)
                     for l0, a, b in product(
                         *(slots(repeats * n) for n in (steps, a_loads, b_loads))

@@ -4,16 +4,18 @@ import random
 
 import pytest
 from brute_force import every_cost
-from workloads import conv, half, matmul, npu, softmax, square, workload_of
+from workloads import conv, half, in_bytes, matmul, npu, softmax, square, workload_of
 
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, ProgramError
 from aoe.kernels.primitives import Map, Slide, Transpose, Window
+from aoe.kernels.quantized import weighted_multiply_adds
 from aoe.kernels.workload import TensorType, Workload
 from aoe.tuners.operator import tune_operator
 
 TIGHT = {"l0a_kib": 2, "l0b_kib": 2, "l0c_kib": 4, "l1_kib": 8, "ub_kib": 16}
 SNUG = {"l0a_kib": 4, "l0b_kib": 4, "l0c_kib": 8, "l1_kib": 16, "ub_kib": 24}
 BIAS, RESIDUAL = ("bias", "relu"), ("bias", "residual", "relu")
+INT8_RELU, INT8_RESIDUAL = ("requantize", "relu"), ("requantize", "residual")
 
 
 def pool(shape):
@@ -69,8 +71,14 @@ CASES = [
     (to_blocks((1, 3, 100, 150), "NC1HWC0"), npu("Ascend310P3")),
     (to_blocks((3, 197, 300), "FRACTAL_NZ"), npu("Ascend910B1")),
     (softmax((12, 97, 97), 2), npu("Ascend310P3")),
+    (in_bytes(matmul((32, 96), (96, 64))), npu("Ascend310P3", 2)),
+    (in_bytes(matmul((47, 120), (29, 120), (), (False, True)), ()), npu("Ascend310B1")),
+    (in_bytes(matmul((64, 128), (128, 64)), INT8_RELU), npu("Ascend910B4", 1, **SNUG)),
+    (in_bytes(conv((1, 64, 4, 14), 64, square(1)), INT8_RESIDUAL), npu("Ascend310P3", 2)),
+    (in_bytes(conv((1, 32, 3, 13), 64, square(3)), INT8_RELU), npu("Ascend310B1", 1, **SNUG)),
+    (in_bytes(conv((1, 64, 2, 16), 64, square(3), (), (32, 32))), npu("Ascend310P3", 2)),
 ]
-QUICK = {9, 18, 27}
+QUICK = {9, 18, 27, 33}
 
 
 def exceeds_l1(workload, target):
@@ -97,7 +105,9 @@ def test_the_tuner_is_within_a_hundredth_of_brute_force(workload, target):
     assert tuned.schedule in legal
     assert tuned.cost_us <= 1.01 * min(cost for cost, _ in priced)
     needed = sum(map(workload.bytes_needed, range(len(workload.inputs))))
-    assert target.bound(workload.multiply_adds, needed) < tuned.cost_us <= tuned.default_us
+    assert (
+        target.bound(weighted_multiply_adds(workload), needed) < tuned.cost_us <= tuned.default_us
+    )
     assert_nothing_else_is_legal(target.space(workload), legal)
 
 

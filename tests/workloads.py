@@ -68,6 +68,32 @@ def matmul(a, b, epilogue=(), transposed=(False, False), formats=("FRACTAL_NZ",)
     return with_epilogue(operands, MatMul(*transposed), formats[2], len(a) - 1, epilogue)
 
 
+def in_bytes(workload, epilogue=("requantize",), types=("int8", "int8"), is_padded=True):
+    """The same product of bytes. `epilogue` may name "requantize", "relu" and "residual"."""
+    head, output = workload.head.primitive, workload.output
+    inputs = [replace(x, dtype=dtype) for x, dtype in zip(workload.inputs, types, strict=False)]
+    column_axis = 1 if isinstance(head, Conv) else len(output.shape) - 1
+    column = tuple(n if axis == column_axis else 1 for axis, n in enumerate(output.shape))
+    columns, scalar = TensorType(column, "float32"), TensorType((), "float32", place="register")
+    byte = replace(scalar, dtype=types[0])
+    if isinstance(head, Conv) and is_padded:
+        inputs.append(byte)
+    steps = [(head, list(range(len(inputs))), "int32")]
+    for name in epilogue:
+        function, operands = {
+            "requantize": ("scale_shift", [columns, columns]),
+            "relu": ("max", [byte]),
+            "residual": ("scaled_sum", [scalar, replace(output, dtype=types[0]), scalar, scalar]),
+        }[name]
+        steps.append((Map(function), range(len(inputs), len(inputs) + len(operands)), types[0]))
+        inputs += operands
+    numbered = tuple(
+        Step(primitive, (*[len(inputs) + at - 1] * (at > 0), *arguments), dtype)
+        for at, (primitive, arguments, dtype) in enumerate(steps)
+    )
+    return Workload(tuple(inputs), numbered, replace(output, dtype=steps[-1][2]))
+
+
 def softmax(shape, axis, format="ND"):
     largest, total = Reduce("max", (axis,)), Reduce("sum", (axis,))
     steps = [(largest, 0), (Map("sub"), 0, -1), (Map("exp"), -1), (total, -1), (Map("div"), -2, -1)]
