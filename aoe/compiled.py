@@ -15,7 +15,8 @@ from aoe.compiled_file import Build, read_builds, write_builds
 from aoe.errors import option_error
 from aoe.feeding import gear_and_inputs
 from aoe.kernels.formats import Shape
-from aoe.kernels.plan import Join
+from aoe.kernels.plan import Join, Plan
+from aoe.kernels.quantized import multiplies_bytes
 from aoe.kernels.target import Timing
 from aoe.memory import MemoryUse, memory_use
 from aoe.pricing import PlanTime, price_plan
@@ -160,6 +161,7 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "latency_us": time.total_us,
         "bank": _counts(model),
         "host_operators": host_operators,
+        "products": _products(model.build.plan),
         "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
         "memory_bytes": {**asdict(memory), "peak": memory.peak},
         "gears": [
@@ -167,6 +169,15 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
             for each in model.gears
             if each.gear is not None
         ],
+    }
+
+
+def _products(plan: Plan) -> dict[str, list[str]]:
+    """The nodes that run on the cube, by what it multiplies for them."""
+    kinds = {k.name: multiplies_bytes(k.workload) for k in plan.kernels if k.workload.multiply_adds}
+    return {
+        "int8": [name for name, is_int8 in kinds.items() if is_int8],
+        "float": [name for name, is_int8 in kinds.items() if not is_int8],
     }
 
 

@@ -26,7 +26,8 @@ from quantized_models import (
     run_exactly,
     steps_off,
 )
-from random_graphs import SEEDED
+from random_graphs import SEEDED, models
+from test_random_graphs import in_random_formats_and_cuts
 
 import aoe
 from aoe.compiled import CompiledModel
@@ -280,6 +281,51 @@ def test_a_tuned_model_with_cuts_and_other_formats_gives_the_same_bytes(tmp_path
     assert "NC1HWC0_C04" in {tensor.type.format for tensor in compiled.build.plan.tensors}
     np.testing.assert_array_equal(*compiled.run(inputs).values(), before)
     assert max(assert_verifies(compiled, model)) <= 1
+
+
+def check_random_graphs(folder, examples):
+    on_the_cube = []
+
+    @settings(SEEDED, max_examples=examples)
+    @given(models(([1, 2], [3, 16, 40], [5, 12], [4, 16])), st.data())
+    def check(model, data):
+        names = [node.name for node in model.graph.node]
+        left_out = data.draw(st.lists(st.sampled_from(names), max_size=2))
+        scheme = SCHEMES[data.draw(st.sampled_from(list(SCHEMES)))]
+        model = quantized(model, folder, nodes_to_exclude=left_out, **scheme)
+        compiled, _ = in_random_formats_and_cuts(model, data)
+        assert_verifies(compiled, model)
+        on_the_cube.extend(products(compiled))
+
+    check()
+    assert sum(on_the_cube) > examples / 2
+
+
+def test_random_graphs_in_random_formats_and_cuts(tmp_path):
+    check_random_graphs(tmp_path, 20)
+
+
+@pytest.mark.acceptance
+def test_many_random_graphs_in_random_formats_and_cuts(tmp_path):
+    check_random_graphs(tmp_path, 400)
+
+
+def test_a_compile_says_which_layers_are_int8(cli, tmp_path):
+    b = ModelBuilder()
+    x = b.conv(b.input("x", [1, 8, 6, 6]), 8, 8, name="first")
+    model = b.model(b.conv(b.conv(x, 8, 8, name="kept"), 8, 8, name="last"))
+    path = save(quantized(model, tmp_path, nodes_to_exclude=["kept"]), tmp_path)
+    command = ("compile", "--model", path, "--output", tmp_path / "m")
+    assert cli(*command, "--json").json["products"] == {
+        "int8": ["first", "last"],
+        "float": ["kept"],
+    }
+    assert (
+        "int8: 2 of 3 convolutions and matrix products. In floats: 'kept'." in cli(*command).stdout
+    )
+    assert "by at most" in cli("verify", tmp_path / "m.aoem", "--model", path).stdout
+    save(model, tmp_path)
+    assert "int8:" not in cli(*command).stdout
 
 
 def test_verify_names_an_int8_layer_that_is_wrong(tmp_path):

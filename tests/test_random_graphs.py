@@ -47,30 +47,35 @@ def random_cuts(draw, groups):
     return cuts
 
 
+def in_random_formats_and_cuts(model, data):
+    target = npu(data.draw(st.sampled_from(["Ascend310P3", "Ascend910B4"])))
+    layouts = fuse_graph(import_model(model, {}), target)
+    formats = [data.draw(st.sampled_from(layouts.choices(group))) for group in layouts.groups]
+    # Nothing stays in L2 by default, and any piece fits there.
+    groups = Groups(assign_places(layouts.plan(formats), 0), 1 << 30)
+    cuts = random_cuts(data.draw, groups)
+    plan = groups.cut_plan(cuts)
+    for kernel in plan.kernels:
+        types = [plan.tensors[tensor].type for tensor in (*kernel.inputs, *kernel.outputs)]
+        assert types == [*kernel.workload.inputs, kernel.workload.output]
+    kernels = plan.distinct_kernels.items()
+    choices = {k: KernelChoice(target.space(x.workload).default(), 1, None) for k, x in kernels}
+    weights = {
+        t: plan.tensors[t].type.layout.pack(v.elements().reshape(plan.tensors[t].type.shape))
+        for t, v in plan.constants.items()
+    }
+    return CompiledModel(Build(plan, target, "", choices, weights)), cuts
+
+
 def check_random_formats_and_cuts(examples):
     axes = []
 
     @settings(SEEDED, max_examples=examples)
     @given(models(([1, 2, 3], [3, 16, 18], [5, 12, 33], [4, 16])), st.data())
     def check(model, data):
-        target = npu(data.draw(st.sampled_from(["Ascend310P3", "Ascend910B4"])))
-        layouts = fuse_graph(import_model(model, {}), target)
-        formats = [data.draw(st.sampled_from(layouts.choices(group))) for group in layouts.groups]
-        # Nothing stays in L2 by default, and any piece fits there.
-        groups = Groups(assign_places(layouts.plan(formats), 0), 1 << 30)
-        cuts = random_cuts(data.draw, groups)
+        compiled, cuts = in_random_formats_and_cuts(model, data)
         axes.extend(cut.axis for cut in cuts)
-        plan = groups.cut_plan(cuts)
-        for kernel in plan.kernels:
-            types = [plan.tensors[tensor].type for tensor in (*kernel.inputs, *kernel.outputs)]
-            assert types == [*kernel.workload.inputs, kernel.workload.output]
-        kernels = plan.distinct_kernels.items()
-        choices = {k: KernelChoice(target.space(x.workload).default(), 1, None) for k, x in kernels}
-        weights = {
-            t: plan.tensors[t].type.layout.pack(v.elements().reshape(plan.tensors[t].type.shape))
-            for t, v in plan.constants.items()
-        }
-        assert_matches_onnx_runtime(CompiledModel(Build(plan, target, "", choices, weights)), model)
+        assert_matches_onnx_runtime(compiled, model)
 
     check()
     assert min(axes.count(0), axes.count(2)) > examples / 10

@@ -11,6 +11,7 @@ from aoe import environment
 from aoe.cli import common, configured
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import InputError, option_error
+from aoe.operator_names import listed
 from aoe.options import TuningOption, has_several_models, require_one_source
 from aoe.outputs import output_path, write_outputs
 from aoe.process_log import process_log
@@ -153,6 +154,12 @@ def _misses(model: CompiledModel) -> list[dict[str, str]]:
     ]
 
 
+def _describe_int8(products: dict[str, list[str]]) -> str:
+    count, floats = len(products["int8"]), products["float"]
+    line = f"int8: {count} of {count + len(floats)} convolutions and matrix products."
+    return f"{line} In floats: {listed(floats)}." if floats else line
+
+
 def _print_summary(summary: dict[str, Any]) -> None:
     timing, bank, gears = summary["timing"], summary["bank"], summary["gears"]
     in_gear = " in its largest gear" * bool(gears)
@@ -170,6 +177,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
     common.print_text(
         f"Memory: {memory['peak']} at the peak, of which weights are {memory['weights']}."
     )
+    if summary["products"]["int8"]:
+        common.print_text(_describe_int8(summary["products"]))
     line = f"Tune bank: {bank['hits']} hit(s), {bank['misses']} miss(es)."
     if summary["groups"]:
         line += f" {summary['groups']} group(s) of kernels run in pieces."

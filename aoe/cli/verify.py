@@ -42,8 +42,10 @@ def _advice(names: Sequence[str] | None) -> str:
 
 def describe_pass(verification: Verification) -> str:
     cosine = verification.lowest_cosine
+    steps = [n for layer in verification.layers if (n := layer.agreement.steps) is not None]
     return (
         f"Verified: the outputs and {verification.compared_kernels} of {verification.kernels} "
         f"kernels were compared with ONNX Runtime on {verification.samples} input(s), and agree"
         + ("." if cosine is None else f" (lowest cosine {cosine:.6f}).")
+        + (f" Quantised tensors differ by at most {max(steps)} step(s)." if steps else "")
     )
