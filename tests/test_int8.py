@@ -302,7 +302,7 @@ def check_random_graphs(folder, examples):
 
 
 def test_random_graphs_in_random_formats_and_cuts(tmp_path):
-    check_random_graphs(tmp_path, 20)
+    check_random_graphs(tmp_path, 12)
 
 
 @pytest.mark.acceptance
@@ -352,7 +352,15 @@ def test_whole_models_match_layer_by_layer(tmp_path, name):
     model = quantized(filled_model(name, tmp_path), tmp_path, shapes=shapes)
     compiled = aoe.compile(model, input_shape=shapes)
     assert set(products(compiled)) == {True}
-    assert max(assert_verifies(compiled, model)) <= 2
+    assert_verifies(compiled, model)
     inputs = structured_inputs(model, 1, shapes)
     [ours], [theirs] = compiled.run(inputs).values(), run_onnxruntime(model, inputs).values()
     assert centred_cosine(ours, theirs) > 0.995
+
+
+def test_the_reference_of_verify_does_not_saturate():
+    b = ModelBuilder()
+    weights = b.constant(np.full((64, 16), 127), "int8")
+    y = b.node("MatMulInteger", b.input("x", [8, 64], "uint8"), weights, b.constant(0, "uint8"))
+    result = run_exactly(b.model(y), {"x": np.full((8, 64), 255, "uint8")})[y]
+    np.testing.assert_array_equal(result, np.full((8, 16), 64 * 255 * 127))

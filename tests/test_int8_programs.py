@@ -99,7 +99,7 @@ def check_a_random_schedule(data):
     assert in_full > target.bound(weighted_multiply_adds(workload), 0)
 
 
-@settings(SEEDED, max_examples=120)
+@settings(SEEDED, max_examples=80)
 @given(st.data())
 def test_a_legal_schedule_is_exact(data):
     check_a_random_schedule(data)

@@ -6,7 +6,7 @@ from aoe.kernels.formats import is_float
 from aoe.kernels.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.manual.primitive import Handwritten
 from aoe.kernels.primitives import Conv, Map, MatMul, Reduce, Reshape, Window
-from aoe.kernels.quantized import rescales
+from aoe.kernels.quantized import is_integer_product, rescales
 from aoe.passes.precision import Level, Origins
 
 
@@ -50,8 +50,7 @@ class Dtypes:
 
     def steps(self, kernel: Sequence[Node]) -> list[str]:
         """The type that each node of one kernel computes in."""
-        rescaling = (count for count, node in enumerate(kernel, 1) if rescales(node.operation))
-        summing = max([_summing_steps(kernel), *rescaling])
+        summing = max(_summing_steps(kernel), _rescaling_steps(kernel))
         return [self._step(node, position < summing) for position, node in enumerate(kernel)]
 
     def _step(self, node: Node, is_summing: bool) -> str:
@@ -92,6 +91,13 @@ def _summing_steps(nodes: Sequence[Node]) -> int:
         return 0
     has_bias = operations[1:2] == [Map("add")] and any(v.is_constant for v in nodes[1].inputs)
     return 2 if has_bias else 1
+
+
+def _rescaling_steps(nodes: Sequence[Node]) -> int:
+    """The same for quantised numbers, where a rounding to float16 could cost a whole step."""
+    count = max((n for n, node in enumerate(nodes, 1) if rescales(node.operation)), default=0)
+    # Sums that are only scaled can leave the cube in float16, with no further conversion.
+    return 1 if count == 2 and is_integer_product(nodes[0]) else count
 
 
 def _as(float_dtype: str, value: Value) -> str:
