@@ -78,7 +78,7 @@ CASES = [
     (in_bytes(conv((1, 32, 3, 13), 64, square(3)), INT8_RELU), npu("Ascend310B1", 1, **SNUG)),
     (in_bytes(conv((1, 64, 2, 16), 64, square(3), (), (32, 32))), npu("Ascend310P3", 2)),
 ]
-QUICK = {9, 18, 27, 33}
+QUICK = {9, 18, 27, 34}
 
 
 def exceeds_l1(workload, target):
