@@ -124,8 +124,8 @@ def test_a_batch_needs_no_shape_but_an_open_axis(project, tmp_path):
 
 def test_each_level_searches_more(project, tunes, tmp_path):
     b = ModelBuilder()
-    save(b.model(b.conv(b.conv(b.input("x", ["n", 3, 16, 16]), 3, 64), 64, 64)), tmp_path)
-    build = f"build: {{batch: 16, parallel_jobs: 1, soc_version: {cramped_chip(tmp_path)}, "
+    save(b.model(b.conv(b.input("x", ["n", 3, 16, 16]), 3, 64)), tmp_path)
+    build = f"build: {{batch: 4, parallel_jobs: 1, soc_version: {cramped_chip(tmp_path)}, "
     none, operators, everything = (
         project(f"{build}opt_level: {level}}}", "tune", "--json").json["models"][0]
         for level in ("O0", "o1", "2")

@@ -10,6 +10,7 @@ from onnx import numpy_helper
 from onnxruntime import quantization
 from PIL import Image
 
+import aoe
 from aoe.quantizing.images import read_image
 from aoe.quantizing.ranges import calibrate
 from aoe.quantizing.settings import Preprocessing
@@ -122,6 +123,18 @@ def test_shared_operands_and_several_inputs(quantize):
     old, new = run_onnxruntime(source, inputs), run_onnxruntime("int8.onnx", inputs)
     np.testing.assert_array_equal(old[y], new[y])
     assert min(map(centred_cosine, old.values(), new.values())) > 0.99
+
+
+def test_shortcuts_are_int8_with_their_convolutions(quantize):
+    b = ModelBuilder()
+    x = b.node("Relu", b.conv(b.input("x", [1, 3, 16, 16]), 3, 16))
+    x = b.node("Relu", b.node("Add", b.conv(x, 16, 32, 1), b.conv(x, 16, 32)))
+    x = b.node("Relu", b.node("Add", b.conv(x, 32, 32), x))
+    report = quantize({"a.npy": SAMPLES}, "--json", model=b.model(b.conv(x, 32, 16))).json
+
+    assert report["accuracy"]["result"] > 0.999
+    kernels = [k for k in aoe.compile("int8.onnx").build.plan.kernels if k.type == "Conv"]
+    assert [k.workload.output.layout.dtype for k in kernels[:-1]] == ["int8"] * 4
 
 
 def range_of(values, method, percentile=99.99):

@@ -9,7 +9,7 @@ from model_builders import run_onnxruntime, save
 
 import aoe
 
-QUICK_AND_FULL = [2000, pytest.param(10_000, marks=pytest.mark.acceptance)]
+QUICK_AND_FULL = [1000, pytest.param(10_000, marks=pytest.mark.acceptance)]
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -79,3 +80,22 @@ def layers_of(model: onnx.ModelProto) -> Iterator[Layer]:
         if len(weight.dims) >= 2 and all(weight.dims):
             axis = axes.get(node.op_type, len(weight.dims) - 1)
             yield Layer(node.name, node.op_type, node.input[0], weight.name, axis)
+
+
+def shortcuts_of(model: onnx.ModelProto, layers: Sequence[Layer]) -> dict[str, set[Layer]]:
+    """The tensors that wait in memory for a residual Add, and the convolutions that each goes with.
+
+    If those are int8, it pays to store the tensor as int8 too. A transformer's are left alone:
+    their outliers would suffer.
+    """
+    convolutions = {layer.name: layer for layer in layers if layer.type == "Conv"}
+    nodes, readers = model.graph.node, defaultdict[str, set[Layer]](set)
+    for layer in convolutions.values():
+        readers[layer.input].add(layer)
+    makers = {n.output[0]: {convolutions[n.name]} for n in nodes if n.name in convolutions}
+    shortcuts: dict[str, set[Layer]] = {}
+    for terms in (node.input for node in nodes if node.op_type == "Add"):
+        if all(name in makers for name in terms):  # A projection: either term may have to wait.
+            shortcuts |= {name: readers.get(name, makers[name]) for name in terms}
+        shortcuts |= {name: readers[name] for name in terms if name in readers}
+    return shortcuts

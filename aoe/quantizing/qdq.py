@@ -1,7 +1,7 @@
 """Writing a model with some of its layers in int8, as QuantizeLinear and DequantizeLinear.
 
-Only a layer's operands are quantised, and only for that layer. So a layer that stays in float
-loses nothing to its neighbours, and each can be chosen apart from the rest.
+A layer's operands are quantised, and not its result. So a layer that stays in float reads no
+input that was rounded for another, and each can be chosen apart from the rest.
 """
 
 from __future__ import annotations
@@ -31,7 +31,13 @@ class _Operand(NamedTuple):
 
 
 class QdqWriter:
-    def __init__(self, model: onnx.ModelProto, ranges: Mapping[str, Range]) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        shortcuts: Mapping[str, set[Layer]],
+        ranges: Mapping[str, Range],
+    ) -> None:
+        self._shortcuts = shortcuts
         self._model, self._ranges, graph = model, ranges, model.graph
         self._weights = {tensor.name: tensor for tensor in graph.initializer}
         self._names = {n for node in all_nodes(graph.node) for n in (node.name, *node.output)}
@@ -40,22 +46,28 @@ class QdqWriter:
 
     def model_with(self, int8_layers: Collection[Layer]) -> onnx.ModelProto:
         source, layers = self._model, {layer.name: layer for layer in int8_layers}
+        shortcuts = {n for n, owners in self._shortcuts.items() if owners.issubset(int8_layers)}
         kept = {f.name: value for f, value in source.ListFields() if f.name != "graph"}
         model, written = onnx.ModelProto(**kept), set()
         graph = model.graph
         graph.name, graph.doc_string = source.graph.name, source.graph.doc_string
         graph.input.extend(source.graph.input)
         graph.output.extend(source.graph.output)
+
+        def placed(operand: _Operand) -> str:
+            if (name := operand.nodes[-1].output[0]) not in written:
+                written.add(name)
+                graph.node.extend(operand.nodes)
+                graph.initializer.extend(operand.constants)
+            return str(name)
+
         for node in source.graph.node:
             inputs = list(node.input)
             if layer := layers.get(node.name):
                 operands = self._input(layer.input), self._weight(layer.weight, layer.axis)
-                for position, operand in enumerate(operands):
-                    inputs[position] = name = operand.nodes[-1].output[0]
-                    if name not in written:
-                        written.add(name)
-                        graph.node.extend(operand.nodes)
-                        graph.initializer.extend(operand.constants)
+                inputs[:2] = map(placed, operands)
+            elif node.op_type == "Add":
+                inputs = [placed(self._input(n)) if n in shortcuts else n for n in inputs]
             graph.node.append(node)
             graph.node[-1].input[:] = inputs
         read = {name for node in graph.node for name in names_read(node)}

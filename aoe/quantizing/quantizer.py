@@ -25,7 +25,7 @@ from aoe.options import TuningOption, target_of
 from aoe.pipeline import variants_of
 from aoe.pricing import price_plan
 from aoe.quantizing.accuracy import Judge
-from aoe.quantizing.float_model import Layer, layers_of, simplified
+from aoe.quantizing.float_model import layers_of, shortcuts_of, simplified
 from aoe.quantizing.labels import read_labels
 from aoe.quantizing.qdq import QdqWriter
 from aoe.quantizing.ranges import Range, calibrate
@@ -100,7 +100,11 @@ def quantize(
         )
 
     on_step(f"Calibrating on {len(calibration)} samples")
-    writer = QdqWriter(float_model, _ranges_of(float_model, layers, calibration, settings))
+    shortcuts = shortcuts_of(float_model, layers)
+    tensors = list(dict.fromkeys([*(layer.input for layer in layers), *shortcuts]))
+    writer = QdqWriter(
+        float_model, shortcuts, _ranges_of(float_model, tensors, calibration, settings)
+    )
     on_step(f"Running the float model on {len(evaluation)} samples")
     judge = Judge(float_model, evaluation, metric, labels)
     if floor is not None and floor > judge.float_accuracy:
@@ -217,11 +221,10 @@ def _read_data(feed: Feed, settings: QuantSettings) -> tuple[Samples, Samples, A
 
 
 def _ranges_of(
-    model: onnx.ModelProto, layers: Sequence[Layer], samples: Samples, settings: QuantSettings
+    model: onnx.ModelProto, names: Sequence[str], samples: Samples, settings: QuantSettings
 ) -> dict[str, Range]:
     if not any(values.any() for batch in samples.batches() for values in batch.inputs.values()):
         raise InputError(f"The samples in {samples.path} are all zero. Give real inputs.")
-    names = list(dict.fromkeys(layer.input for layer in layers))
 
     def run() -> Iterator[dict[str, Array]]:
         for _, values in results(model, names, samples):
