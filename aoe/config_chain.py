@@ -35,8 +35,12 @@ def default_output(config: Config, command: str, model: str) -> str:
 
 def model_for(config: Config, command: str, original: str) -> Chosen:
     lineage, made_by, skipped = [original], None, []
+    if original.endswith(_SUFFIXES["quantize"]):
+        return Chosen(original, None, [])
     for step in _STEPS_BEFORE.get(command, ("optimize", "quantize")):
         path, settings = default_output(config, step, original), _settings(config, step)
+        if Path(path).resolve() == Path(original).resolve():
+            continue
         note = _read_note(path) if Path(path).is_file() and Path(original).is_file() else None
         if note is None:
             skipped += [step] * bool(settings[step])
@@ -47,7 +51,7 @@ def model_for(config: Config, command: str, original: str) -> Chosen:
             raise option_error(
                 "config",
                 f"{path} was made from another model, or under other settings than {config.path} "
-                f"now has. Run `aoe {step}` again, delete that file, or name a model with --model.",
+                f"now has. Run `aoe {step}` again, or delete that file.",
             )
     return Chosen(lineage[-1], made_by, skipped)
 

@@ -176,6 +176,14 @@ def test_compile_follows_what_has_run(project, tmp_path):
     assert (dropped.status, dropped.stderr) == (0, "") and "Using" not in dropped.stdout
 
 
+def test_a_file_with_no_model_chains_from_the_flag(project, tmp_path):
+    text, flag = QUANT + "build: {batch: 1}", ("--model", tmp_path / "model.onnx")
+    project(text, "quantize", *flag, start="")
+    assert "Using" in project(text, "compile", *flag, start="").stdout
+    direct = project(text, "compile", "-m", tmp_path / "output" / "model.int8.onnx", start="")
+    assert (direct.status, direct.stderr) == (0, "")
+
+
 def test_an_outdated_model_is_refused(project, tmp_path):
     project(QUANT, "quantize")
     changed = project("quant: {calib_data: x.npy, method: entropy}", "compile")

@@ -52,10 +52,10 @@ def fill_in_files(arguments: Namespace, config: Config, command: str) -> None:
     has_several = getattr(arguments, "model_path", None) or getattr(arguments, "singleop", None)
     if config.path is None or has_several:
         return
-    if arguments.model is None and config.files.model:
-        arguments.model, made_by, skipped = model_for(
-            config, command, config.located(config.files.model)
-        )
+    own, flagged = config.files.model and config.located(config.files.model), arguments.model
+    # A flag that overrides the file's model names the very file to take, and starts no chain.
+    if bool(own) != bool(flagged):
+        arguments.model, made_by, skipped = model_for(config, command, own or flagged)
         for step in skipped:
             logger.warning("%s has settings for `aoe %s`, which has not run.", config.path, step)
         if made_by:
