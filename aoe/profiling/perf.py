@@ -89,8 +89,9 @@ def _diagnosis(service: Service, load: Load, latency_us: float, batch: int) -> D
     capacity = load.devices / work[busiest]
     admitted = load.at_once / alone_us
     offered = inf if load.interval_us is None else 1 / load.interval_us
-    # Little's law: so many requests at once keep the busiest part of a device busy.
-    enough = ceil(alone_us / work[busiest])
+    # Little's law: so many requests at once keep the busiest part of a device busy. Loops
+    # return to the device out of step with one another, which takes one more.
+    enough = ceil(alone_us / work[busiest]) + (load.loops > 1)
     threads = f"--threads {enough * load.devices}"
     most = f"{capacity * load.loops * batch * 1e6:,.0f} queries a second"
 
@@ -104,8 +105,10 @@ def _diagnosis(service: Service, load: Load, latency_us: float, batch: int) -> D
         return Diagnosis(
             "settings", f"{why} to keep the {name} busy. Use {' '.join(changes)} for up to {most}."
         )
-    if latency_us > _CROWDED * alone_us:
-        fewer = threads if load.interval_us is None else _interval_for(min(capacity, admitted))
+    is_closed, served = load.interval_us is None, min(capacity, admitted)
+    is_pressed = load.threads > enough * load.devices if is_closed else offered > served
+    if is_pressed and latency_us > _CROWDED * alone_us:
+        fewer = threads if is_closed else _interval_for(served)
         return Diagnosis(
             "contention",
             f"Requests spend {1 - alone_us / latency_us:.0%} of their time waiting, and the {name} "
