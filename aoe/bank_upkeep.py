@@ -44,6 +44,11 @@ class KnownChips:
     def target_of(self, record: Record) -> Target | None:
         return self._targets.get((record.target, record.structure))
 
+    def is_calibrated(self, record: Record) -> bool:
+        """Whether its costs come from a calibrated chip as that is now."""
+        target = self.target_of(record)
+        return target is not None and target.calibrated and record.stamp == target.stamp
+
 
 def workload_of(record: Record) -> Workload:
     """Raises `ShapeError` unless the record holds the workload that its key names."""

@@ -158,6 +158,7 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "output": output,
         "target": model.build.target.name,
         "timing": model.timing,
+        "calibrated": model.build.target.calibrated,
         "latency_us": time.total_us,
         "bank": _counts(model),
         "host_operators": host_operators,

@@ -24,6 +24,7 @@ class Summary(BaseModel):
 
     target: str
     timing: Literal["simulated", "measured"]
+    calibrated: bool = False
     default_us: float | None = Field(description="Only a tune has it.")
     tuned_us: float
 

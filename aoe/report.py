@@ -66,6 +66,8 @@ class TuningReport:
     gears: list[GearReport] = field(default_factory=list)
     output: str | None = None
     """The compiled model, if one was written."""
+    calibrated: bool = False
+    """Reports that were stored before there was a calibration lack it."""
 
     def to_json(self) -> dict[str, Any]:
         """One entry of `models` in the output of `aoe tune --json`."""

@@ -120,6 +120,7 @@ def test_only_a_matmul_on_a_known_chip_has_such_fields(cli, tmp_path):
     aoe.tune(convolutions(16), soc_version=str(chip), job_type=2, jobs=1)
     words = "bank", "show", key_of(cli, "Conv")
     assert "add --soc_version" in cli(*words).stdout
+    assert "uncalibrated" in cli(*words).stdout and "uncalibrated" in cli("bank", "list").stdout
     assert "im2col" in cli(*words, "--soc_version", chip).stdout
     assert "Add --soc_version" in cli(*words, "--ascend_c").stderr
     outcome = cli(*words, "--ascend_c", "--soc_version", chip)

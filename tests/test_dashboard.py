@@ -11,6 +11,7 @@ from model_builders import ModelBuilder, save
 from playwright.sync_api import expect
 
 import aoe
+from aoe.kernels.target import timing_label
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -58,7 +59,8 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
         with page.expect_download() as download:
             page.get_by_role("link", name="Download").click()
         compiled = aoe.load(download.value.path())
-        expect(panel).to_contain_text(f"After{compiled.latency_us:,.1f} µssimulated")
+        label = timing_label(compiled.build.target)
+        expect(panel).to_contain_text(f"After{compiled.latency_us:,.1f} µs{label}Roofline")
         with page.expect_popup() as report:
             page.get_by_role("link", name="Report").click()
         expect(report.value.get_by_role("cell", name=MARKUP).first).to_be_visible()

@@ -25,7 +25,7 @@ from aoe.cli import common
 from aoe.errors import BankError, InputError
 from aoe.files import replacing
 from aoe.kernels.npu.ascend_c import ascend_c_fields, ascend_c_remarks, matmul_tiling
-from aoe.kernels.target import Schedule, Target, timing_label
+from aoe.kernels.target import Schedule, Target
 from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import line_of, read_lines
@@ -95,7 +95,9 @@ def _list(bank: SqliteBank, arguments: Namespace) -> None:
         ]
         headers = ["key", "target", "workload", "state", "default", "tuned"]
         common.print_table(headers, rows, left=4)
-        common.print_text("\nTimes are simulated microseconds.")
+        rough = ", ".join(sorted({s["target"] for s in summaries if not s["calibrated"]}))
+        caveat = f" Some or all are uncalibrated on {rough}." * bool(rough)
+        common.print_text(f"\nTimes are simulated microseconds.{caveat}")
     common.print_text(f"{len(summaries)} record(s) in {bank.path}")
 
 
@@ -111,9 +113,9 @@ def _show(bank: SqliteBank, arguments: Namespace) -> None:
         print(canonical({"records": [record.model_dump() for record in records]}))
         return
     for record in records:
-        target = chips.target_of(record)
-        label = timing_label(target) if target else "simulated"
-        fields = _summary(record, chips) | {
+        summary = _summary(record, chips)
+        label = "simulated" + ", uncalibrated" * (not summary.pop("calibrated"))
+        fields = summary | {
             "cost_us": f"{record.cost_us:,.3f} ({label})",
             "default_us": f"{record.default_us:,.3f} ({label})",
             "stamp": record.stamp,
@@ -124,7 +126,7 @@ def _show(bank: SqliteBank, arguments: Namespace) -> None:
         if kernel := _kernel_of(record, chips):
             target, workload, schedule = kernel
             common.print_text(target.listing(workload, schedule))
-        elif target is None:
+        elif summary["state"] == "unknown chip":
             common.print_text("For its loop nest, add --soc_version with the chip's file.\n")
 
 
@@ -276,6 +278,7 @@ def _summary(record: Record, chips: KnownChips) -> dict[str, Any]:
         "state": state_of(record, chips),
         "cost_us": record.cost_us,
         "default_us": record.default_us,
+        "calibrated": chips.is_calibrated(record),
         "found_by": record.found_by,
     }
 

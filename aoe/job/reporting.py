@@ -23,6 +23,7 @@ def report_on(name: str, plain: Plan, best: Variant, prices: Prices, tally: Tall
         model=name,
         target=target.name,
         timing=target.timing,
+        calibrated=target.calibrated,
         default_us=before.total_us,
         tuned_us=after.total_us,
         bound_us=roofline_us(plain, target),

@@ -57,7 +57,7 @@ def report_page(sections: Sequence[Section]) -> bytes:
 
 def _parts(section: Section) -> Iterator[str]:
     report, profile = section.report, section.profile
-    label = timing_label(profile) if profile else report.timing
+    label = timing_label(report)
     yield f"<h1>{escape(report.model)} <small>on {escape(report.target)}</small></h1>"
     yield _summary(report, section.before, label)
     if report.gears:

@@ -37,6 +37,7 @@ def section_for(build: Build, profile: Profile, name: str, untuned: Plan | None)
         model=name,
         target=target.name,
         timing=target.timing,
+        calibrated=target.calibrated,
         default_us=before.total_us,
         tuned_us=profile.total_us,
         bound_us=roofline_us(plan, target),

@@ -17,7 +17,7 @@ from aoe.api.web.paging import DEFAULT_LIMIT, Cursor, Limit
 from aoe.api.web.problems import problems
 from aoe.api.web.service import TheService
 from aoe.api.work.banking import import_export
-from aoe.bank_upkeep import describe
+from aoe.bank_upkeep import KnownChips, describe
 from aoe.errors import option_error
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.record import Name, Record
@@ -36,6 +36,7 @@ class BankEntry(BaseModel):
     target: str
     workload: str
     timing: str = "simulated"
+    calibrated: bool
     cost_us: float
     default_us: float
     found_by: str
@@ -61,7 +62,8 @@ def list_records(
 ) -> BankPage:
     """Search the records by workload, chip, kind, method or key."""
     bank, words = service.store.bank, q.casefold().split()
-    entries = ((record, _entry(record)) for record in _records_after(bank, _identity_in(cursor)))
+    records, chips = _records_after(bank, _identity_in(cursor)), KnownChips()
+    entries = ((record, _entry(record, chips)) for record in records)
     found = list(islice((pair for pair in entries if _has_all(pair[1], words)), limit + 1))
     last = found[limit - 1][0].identity if len(found) > limit else None
     return BankPage(
@@ -122,9 +124,10 @@ def _records_after(bank: Bank, after: tuple[str, ...] | None) -> Iterator[Record
         after = records[-1].identity
 
 
-def _entry(record: Record) -> BankEntry:
+def _entry(record: Record, chips: KnownChips) -> BankEntry:
     fields = record.model_dump(include={*BankEntry.model_fields} - {"workload"})
-    return BankEntry(**fields, workload=describe(record).encode(errors="replace").decode())
+    workload = describe(record).encode(errors="replace").decode()
+    return BankEntry(**fields, workload=workload, calibrated=chips.is_calibrated(record))
 
 
 def _has_all(entry: BankEntry, words: list[str]) -> bool:

@@ -50,6 +50,7 @@ class CompileResult(BaseModel, extra="allow"):
 
     output: str
     timing: str
+    calibrated: bool = False
     latency_us: float
     bank: dict[str, int]
     host_operators: list[dict[str, Any]]

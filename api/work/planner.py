@@ -72,7 +72,11 @@ def _compile(
         tell_parent()
     first, total_us = results[0], sum(result["latency_us"] for result in results)
     summary = Summary(
-        target=first["target"], timing=first["timing"], default_us=None, tuned_us=total_us
+        target=first["target"],
+        timing=first["timing"],
+        calibrated=first["calibrated"],
+        default_us=None,
+        tuned_us=total_us,
     )
     return Product(first if sources.path else {"models": results}, summary)
 
@@ -96,6 +100,7 @@ def _tune(store: Store, turn: Turn, order: Order, sources: Sources, products: Pr
     summary = Summary(
         target=target.name,
         timing=target.timing,
+        calibrated=target.calibrated,
         default_us=sum(report.default_us for report in reports),
         tuned_us=sum(report.tuned_us for report in reports),
     )

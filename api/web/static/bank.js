@@ -1,4 +1,4 @@
-import { byId, counted, element, gain, microseconds, table } from "./dom.js";
+import { byId, counted, element, gain, microseconds, table, timingLabel } from "./dom.js";
 import { ask } from "./service.js";
 
 const COLUMNS = {
@@ -20,8 +20,8 @@ export async function showBank(earlier = [], cursor = null) {
   Object.assign(byId("more-records"), { hidden: !page.next, onclick: () => showBank(records, page.next) });
 }
 
-const rowOf = ({ workload, kind, target, key, timing, default_us: before, cost_us: after }) =>
-  [workload, kind, target, element("code", key.slice(0, 10)), microseconds(before), microseconds(after), gain(before, after), timing];
+const rowOf = ({ workload, kind, target, key, default_us: before, cost_us: after, ...timed }) =>
+  [workload, kind, target, element("code", key.slice(0, 10)), microseconds(before), microseconds(after), gain(before, after), timingLabel(timed)];
 
 let typing;
 byId("search").oninput = () => {

@@ -33,6 +33,8 @@ export function markCurrent(node, isCurrent) {
   node.ariaCurrent = isCurrent ? "page" : null;
 }
 
+export const timingLabel = ({ timing, calibrated }) => (calibrated ? timing : `${timing}, uncalibrated`);
+
 export const microseconds = (us) =>
   us.toLocaleString("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
 

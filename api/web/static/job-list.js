@@ -1,4 +1,4 @@
-import { byId, element, gain, markCurrent, microseconds } from "./dom.js";
+import { byId, element, gain, markCurrent, microseconds, timingLabel } from "./dom.js";
 import { ask } from "./service.js";
 
 const PAGE = 20;
@@ -51,5 +51,5 @@ function outcome({ summary, progress, created_at: created }) {
     return progress.total ? `${progress.done} of ${progress.total} searches` : `Submitted ${time}`;
   }
   const verdict = summary.default_us === null ? "compiled" : gain(summary.default_us, summary.tuned_us);
-  return `${verdict} · ${microseconds(summary.tuned_us)} µs ${summary.timing} · ${summary.target}`;
+  return `${verdict} · ${microseconds(summary.tuned_us)} µs ${timingLabel(summary)} · ${summary.target}`;
 }

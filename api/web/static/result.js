@@ -1,4 +1,4 @@
-import { counted, element, gain, microseconds, table } from "./dom.js";
+import { counted, element, gain, microseconds, table, timingLabel } from "./dom.js";
 
 const FIRST_ROWS = 12;
 
@@ -13,13 +13,14 @@ const figure = (name, value, remark, classes = "") =>
 
 const time = (name, us, timing) => figure(name, `${microseconds(us)} µs`, timing);
 
-function compileView({ latency_us: us, timing, bank }) {
+function compileView({ latency_us: us, bank, ...timed }) {
   const hits = figure("Tune bank", counted(bank.hits, "hit"), counted(bank.misses, "miss", "misses"));
-  return [element("div.figures", time("One inference", us, timing), hits)];
+  return [element("div.figures", time("One inference", us, timingLabel(timed)), hits)];
 }
 
 function reportView(report) {
-  const { timing, tasks, groups, left } = report;
+  const { tasks, groups, left } = report;
+  const timing = timingLabel(report);
   const figures = element(
     "div.figures",
     figure("Gain", gain(report.default_us, report.tuned_us), `on ${report.target}`, ".gain"),
@@ -36,7 +37,7 @@ function reportView(report) {
   return [figures, element("p.soft", facts.filter(Boolean).join(" ")), ...layersView(report)];
 }
 
-function layersView({ operators, timing }) {
+function layersView({ operators, ...timed }) {
   const layers = operators.toSorted((a, b) => b.default_us - a.default_us);
   const longest = layers.reduce((most, layer) => Math.max(most, layer.default_us, layer.tuned_us), 0);
   const bar = (us) => {
@@ -55,5 +56,5 @@ function layersView({ operators, timing }) {
     more.hidden = count >= layers.length;
   };
   show(FIRST_ROWS);
-  return [element("h2", "Before and after, by layer ", element("small", `${timing} µs`)), holder, element("div", more)];
+  return [element("h2", "Before and after, by layer ", element("small", `µs, ${timingLabel(timed)}`)), holder, element("div", more)];
 }
