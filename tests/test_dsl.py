@@ -187,6 +187,7 @@ def test_build_writes_a_kernel_that_loads_and_its_description(tmp_path, cli):
     [
         (lambda x, n: x + n, "float16 and int8. Use dsl.cast"),
         (lambda x, n: n + 0.5, "int8 cannot hold 0.5"),
+        (lambda x, n: x + "0.1", "'0.1' is text"),
         (lambda x, n: n * 200, "int8 cannot hold 200"),
         (lambda x, n: dsl.exp(n), "exp takes floats, not int8"),
         (lambda x, n: x + x.transpose(), "do not broadcast"),
@@ -208,6 +209,24 @@ def test_build_writes_a_kernel_that_loads_and_its_description(tmp_path, cli):
 def test_mistakes_name_their_cause(write, message):
     with pytest.raises(aoe.InputError, match=message):
         write(dsl.placeholder([4, 6]), dsl.placeholder([4, 6], "int8"))
+
+
+def test_scalars_and_outputs_that_need_no_kernel():
+    x, scale = values((3, 4), "float32"), np.array(1.5, "float32")
+    assert_like_numpy(
+        lambda m, x, scale: [x * scale, x, scale + 1, x.reshape(12), x[1, 2]], x, scale
+    )
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    page = (ROOT / "docs" / "custom_operators.md").read_text()
+    names = {"values": (x := values((64, 4000), "float16")), "dsl": dsl}
+    for block in re.findall(r"(?s)```python\n(.*?)```", page):
+        # A domain of its own keeps the operator from other tests' models.
+        exec(block.replace("com.example", "manual"), names)  # noqa: S102
+    np.testing.assert_allclose(names["y"], np.exp(x.astype("f8")).sum(1), 2e-3)
+    np.testing.assert_allclose(*run(names["exp"], x[0]), np.exp(x[0].astype("f8")), 2e-3)
 
 
 def test_only_the_documented_names_are_public():

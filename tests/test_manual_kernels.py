@@ -242,6 +242,16 @@ def wrong_shape(p, x, y):
     p.copy(p.buffer("UB", [64, 16], "float16"), x)  # here
 
 
+def no_fixpipe(p, x, y):
+    a, b = (p.buffer(memory, [64, 64], "float16") for memory in ("L0A", "L0B"))
+    p.copy(near := p.buffer("L1", [64, 64], "float16"), x[:, :64])
+    p.copy(a, near)
+    p.copy(b, near)
+    with p.tiles(512, 64) as columns:
+        p.matmul(sums := p.buffer("L0C", [64, 64], "float32"), a, b)
+        p.copy(y[:, columns], sums)  # here
+
+
 def endless(p, x, y):  # here
     with p.tiles(10**12, 1):
         p.buffer("UB", [1], "bool")
@@ -262,6 +272,7 @@ def endless(p, x, y):  # here
         (lost_tail, "2,048 of the output's 32,768 elements are never written"),
         (expired_buffer, "a buffer is used after the loop"),
         (no_path, "no path leads from global memory to L0A"),
+        (no_fixpipe, "Ascend310P3 has no path out of L0C but to the UB"),
         (wrong_shape, "copy of [64, 512] does not fit a target of [64, 16]"),
         (endless, "it takes 1,000,000,000,000 steps"),
     ],
@@ -277,6 +288,21 @@ def test_a_fault_is_reported_with_its_line(write, cause):
     with pytest.raises(aoe.InputError) as caught:
         built(kernel, halves(64, 512))
     assert f"{__file__}:{line}: {cause}" in str(caught.value)
+
+
+def test_the_default_is_the_first_setting_that_fits():
+    @dsl.kernel
+    def negate(p, x):
+        y = p.output(x.shape, x.dtype)
+        with p.cores(x.shape[0], p.knob("size", [1, 1000, 1 << 18, 1 << 12, 1 << 13])) as tile:
+            p.copy(held := p.buffer("UB", [tile], x.dtype), x[tile])
+            p.vector("neg", held, held)
+            p.copy(y[tile], held)
+
+    # Too many steps, misaligned, and too large.
+    model = built(negate, x := halves(1 << 18))
+    assert model.build.choices[handwritten(model).key].schedule == {"size": 1 << 12}
+    np.testing.assert_array_equal(model.run({"x0": x})["y0"], -x)
 
 
 def test_a_knob_has_no_value_in_python():

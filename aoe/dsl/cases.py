@@ -22,7 +22,9 @@ _Tolerance = Annotated[float, Field(ge=0)] | None
 
 
 class _Entry(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, str_strip_whitespace=True
+    )
 
 
 class Input(_Entry):
@@ -35,7 +37,7 @@ class Input(_Entry):
     @classmethod
     def _known(cls, name: str) -> str:
         try:
-            return dtype_of(name.strip().lower())
+            return dtype_of(name.lower())
         except InputError as error:
             raise ValueError(f"t{str(error)[1:-1]}") from None
 

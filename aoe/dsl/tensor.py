@@ -228,6 +228,8 @@ def common_dtype(operation: str, kinds: str, *operands: Operand) -> str:
 
 def lift(operand: Operand, dtype: str) -> Tensor:
     """A number takes the type of the tensors beside it. Registers hold float16 as float32."""
+    if isinstance(operand, str):
+        raise InputError(f"{operand!r:.40} is text. Give a number or a tensor.")
     if not isinstance(operand, Real | np.bool_):
         return tensor_of(operand)
     require_holdable(operand, dtype)
