@@ -73,7 +73,7 @@ def _keep_away_from_the_users_bank(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNE_BANK_PATH", str(tmp_path_factory.mktemp("bank")))
         patch.setenv("ASCEND_WORK_PATH", str(tmp_path_factory.mktemp("work")))
-        ours = "REPEAT_TUNE AOE_ ASCEND_ DUMP_G TE_PARALLEL_ MAX_COMPILE_ OP_NO_REUSE_"
+        ours = "REPEAT_TUNE PROFILING_ AOE_ ASCEND_ DUMP_G TE_PARALLEL_ MAX_COMPILE_ OP_NO_REUSE_"
         for name in set(os.environ) - {"AOE_PRETRAINED", "ASCEND_WORK_PATH"}:
             if name.startswith(tuple(ours.split())):
                 patch.delenv(name)

@@ -82,5 +82,5 @@ def _of_vector(layer: Layer, share: str) -> Advice:
     else:
         remedy = "Only fewer element-wise steps will help, or a chip with a wider vector unit."
     if layer.busy_us.get("cube"):
-        return Advice(f"Its fused steps keep the vector unit busy for {share}.", remedy)
+        return Advice(f"Finishing the sums keeps the vector unit busy for {share}.", remedy)
     return Advice(f"The vector unit is busy for {share}.", remedy)
