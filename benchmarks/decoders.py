@@ -52,7 +52,13 @@ def sizing_row(name: str) -> list[object]:
 def main() -> None:
     # A child's peak memory includes its parent's at the fork, so this comes before the tuning.
     print("aoe llm-perf, 512 tokens in and 3,584 out, untuned on Ascend310P3\n")
-    headers = ["model", "CPU s", "peak MiB", "first token, simulated ms", "each token, simulated ms"]
+    headers = [
+        "model",
+        "CPU s",
+        "peak MiB",
+        "first token, simulated ms",
+        "each token, simulated ms",
+    ]
     print_table(headers, map(sizing_row, MODELS))
     print("\nTuning at 512 tokens: one layer → all\n")
     headers = ["model", "layers", "stage", "tasks", "evaluations", "CPU s"]

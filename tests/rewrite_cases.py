@@ -87,6 +87,14 @@ def shared_heads(b, q, mask=None, axis=-1, repeated_axis=2):
     return b.MatMul(b.Softmax(scores, axis=axis), v)
 
 
+def rotated(b, x, batch="n", is_doubled=True, middle=2):
+    angles = b.input("angles", [batch, "s", 2])
+    angles = b.Concat(angles, angles if is_doubled else b.Neg(angles), axis=-1)
+    cos, sin = (b.Unsqueeze(wave(angles), [1]) for wave in (b.Cos, b.Sin))
+    turned = b.Concat(b.Neg(cut(b, x, middle, END, 3)), cut(b, x, 0, middle, -1), axis=-1)
+    return b.Add(b.Mul(x, cos), b.Mul(turned, sin))
+
+
 def padded(b, x, pads=(0, 0, 1, 0, 0, 0, 2, 1), value=0.0, **mode):
     return b.conv(b.Pad(x, pads, value, **mode), 4, 4)
 
@@ -175,6 +183,10 @@ CASES = [
     Case("recognise_attention", HEADS, lambda b, x: attention(b, x, axis=2)),
     Case("recognise_attention", HEADS, lambda b, x: attention(b, x, divisor=-3.0)),
     Case("recognise_attention", (1, 2, "s", 4), lambda b, x: attention(b, x, ["n", 1, 1, "s"])),
+    Case("recognise_rotary", HEADS, rotated, "Concat Cos Unsqueeze Sin Unsqueeze Slice Squeeze Slice Squeeze RotaryEmbedding"),
+    Case("recognise_rotary", HEADS, lambda b, x: rotated(b, x, batch=1)),
+    Case("recognise_rotary", HEADS, lambda b, x: rotated(b, x, is_doubled=False)),
+    Case("recognise_rotary", HEADS, lambda b, x: rotated(b, x, middle=1)),
     Case("scale_queries", (2, 6, 1, 4), lambda b, x: b.MatMul(x, b.Div(b.input("k", [2, 6, 4, 9]), 3.0)), "Div MatMul"),
     Case("scale_queries", (2, 6, 9, 4), lambda b, x: b.MatMul(x, b.Div(b.input("k", [2, 6, 4, 9]), 3.0))),
     Case("group_queries", (2, 6, 3, 4), shared_heads, "Reshape Transpose MatMul Tanh Softmax MatMul Reshape"),

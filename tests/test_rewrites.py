@@ -84,7 +84,7 @@ def test_a_compile_computes_the_same_after_the_rules(case):
     graph = assert_compiles_alike(case.model())
     if case.left and case.rule.startswith("recognise"):
         assert not host_nodes(graph)
-        assert graph.nodes[0].origins[0].type == case.left.split()[0]
+        assert graph.nodes[-1].origins[0].type == case.left.split()[-1]
 
 
 def test_random_chains_of_moves_keep_their_outputs(tmp_path):

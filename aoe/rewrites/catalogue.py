@@ -13,10 +13,11 @@ from aoe.errors import AoeError, InputError
 from aoe.rewrites.names import CLASSES, KNOWN_NAMES, USER_CLASS
 from aoe.rewrites.net import Net
 from aoe.rewrites.rule import Rule
-from aoe.rewrites.rules import attention, constants, folding, moves, recognition
+from aoe.rewrites.rules import attention, constants, folding, moves, recognition, rotary
 
 _CORRECT = "Correct it, or leave it out"
-_DEFINED = vars(constants) | vars(moves) | vars(folding) | vars(recognition) | vars(attention)
+_MODULES = (constants, moves, folding, recognition, rotary, attention)
+_DEFINED = {name: each for module in _MODULES for name, each in vars(module).items()}
 BUILT_IN: list[Rule] = [_DEFINED[name] for rules in CLASSES.values() for name in rules]
 
 

@@ -20,7 +20,7 @@ COMPILED_RULES = frozenset(
     {"remove_idle_pools", "remove_idle_moves", "fold_pad"}
     | {"merge_transposes", "merge_reshapes", "merge_slices", "merge_gathers"}
     | {"recognise_layer_norm", "recognise_rms_norm", "recognise_gelu"}
-    | {"scale_queries", "group_queries"}
+    | {"recognise_rotary", "scale_queries", "group_queries"}
 )
 """The importer and the passes over primitives do the work of the others."""
 

@@ -33,6 +33,7 @@ CLASSES: dict[str, dict[str, tuple[str, ...]]] = {
         "recognise_layer_norm": ("LayerNormONNXFusionPass", "LayerNormFusionPass"),
         "recognise_rms_norm": (),
         "recognise_gelu": ("GeluONNXFusionPass", "GeluFusionPass"),
+        "recognise_rotary": (),
         "recognise_attention": (),
     },
     "attention": {"scale_queries": (), "group_queries": ()},

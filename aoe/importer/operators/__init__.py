@@ -14,6 +14,7 @@ from aoe.importer.operators import (  # noqa: F401
     recurrent,
     reductions,
     resizing,
+    rotary,
     shapes,
     windows,
 )
