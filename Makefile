@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+OPTIMUM ?= .venv-optimum
 PRETRAINED ?= .cache/pretrained
 TOOLS ?= $(CURDIR)/.cache/tools
 BIN := $(VENV)/bin
@@ -29,7 +30,7 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-acceptance: tools $(PRETRAINED)/exported
+acceptance: tools $(PRETRAINED)/exported $(PRETRAINED)/decoders
 	$(BIN)/pip install --quiet --editable '.[dev,tensorflow]'
 	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
 	$(MAKE) benchmarks
@@ -40,6 +41,7 @@ benchmarks: tools $(PEERS)/installed
 	$(BIN)/python benchmarks/conformance.py
 	$(BIN)/python benchmarks/published.py
 	$(BIN)/python benchmarks/deeper.py
+	$(BIN)/python benchmarks/decoders.py
 	$(BIN)/python benchmarks/gains.py
 
 $(VENV)/installed: pyproject.toml
@@ -56,4 +58,16 @@ $(PEERS)/installed:
 $(PRETRAINED)/exported: | $(PEERS)/installed
 	$(PEERS)/bin/python ../shared/peers/export_models.py $(PRETRAINED) resnet50 bert_base
 	cp "$$($(PEERS)/bin/python -c "$(FETCH_MINILM)")" $(PRETRAINED)/minilm_open.onnx
+	touch $@
+
+# optimum-onnx pins an old transformers, so it has an environment of its own.
+$(OPTIMUM)/installed:
+	$(PYTHON) -m venv $(OPTIMUM)
+	$(OPTIMUM)/bin/pip install --quiet torch==2.13.0 onnxscript 'optimum-onnx[onnxruntime]==0.1.0'
+	touch $@
+
+EXPORT_DECODER = $(OPTIMUM)/bin/optimum-cli export onnx --task text-generation-with-past --model
+$(PRETRAINED)/decoders: | $(OPTIMUM)/installed
+	$(EXPORT_DECODER) HuggingFaceTB/SmolLM2-135M $(PRETRAINED)/smollm2
+	$(EXPORT_DECODER) distilbert/distilgpt2 $(PRETRAINED)/distilgpt2
 	touch $@

@@ -13,6 +13,7 @@ import pytest
 import yaml
 from llamas import LLAMA_7B, Llama, without_weights
 from model_builders import save, small_cnn, write_chip
+from rewrite_cases import Builder
 
 import aoe
 from aoe.compiler import compile_model
@@ -71,8 +72,8 @@ def test_the_figures_add_up_and_are_those_of_the_compiled_stages(perf, tmp_path)
 
 def test_a_long_answer_costs_the_sum_of_its_steps(cli, tmp_path):
     path = Llama(1, 1024, 8, 8, limit=4096, has_weights=False).save(tmp_path)
-    contexts = [1 + 256 + 512 * each for each in range(6)]
-    inputs, outputs = ",".join(map(str, [1, *contexts])), "3073" + ",2" * 6
+    contexts = [1 + 384 + 768 * each for each in range(4)]
+    inputs, outputs = ",".join(map(str, [1, *contexts])), "3073" + ",2" * 4
     outcome = cli("llm-perf", "--decode", path, "--input", inputs, "--output", outputs, "--json")
     long, *steps = outcome.json["models"][0]["cases"]
     times = [step["tpot_ms"] for step in steps]
@@ -115,8 +116,8 @@ def test_devices_share_the_layers_and_pass_the_state_through_the_host(perf, tmp_
     assert two["memory_bytes"]["weights"] / one["memory_bytes"]["weights"] == pytest.approx(
         0.5, 0.02
     )
-    # The hidden state, the cosines, the sines and the mask.
-    passing_ms = 2 * transfers_ms(1024 * 2, 128 * 2, 128 * 2, 16 * 2)
+    # The hidden state, a rotary matrix for each pair of a head, and the mask.
+    passing_ms = 2 * transfers_ms(1024 * 2, 64 * 4 * 2, 16 * 2)
     added_ms = two["decode"]["inference_ms"] - one["decode"]["inference_ms"]
     assert added_ms == pytest.approx(CHIP.inference_us / 1e3 + passing_ms, rel=0.01)
 
@@ -146,6 +147,7 @@ def test_an_image_encoder_runs_before_the_first_token(perf, tmp_path):
     assert one_by_one["vision"]["set_input_ms"] == pytest.approx(2 * transfers_ms(3 * 16 * 16 * 4))
 
 
+@pytest.mark.acceptance
 def test_what_is_tuned_is_banked_for_later_runs(perf, tmp_path):
     path = TINY.save(tmp_path)
     before, tuned = perf(path), perf(path, tune=True)
@@ -237,6 +239,23 @@ def test_a_bad_config_gives_one_message(text, message, cli, tmp_path):
     outcome = cli("llm-perf", "--config", config)
     assert (outcome.status, outcome.stderr.count("\n")) == (2, 1)
     assert message in outcome.stderr
+
+
+def test_the_table_of_positions_is_a_limit_too(cli, tmp_path):
+    b = Builder()
+    tokens, positions = (b.input(n, ["b", "s"], "int64") for n in ("input_ids", "position_ids"))
+    x = b.Add(b.Gather(b.weight(50, 8), tokens), b.Gather(b.weight(24, 8), positions))
+    cache = b.Concat(b.input("past", ["b", "p", 8]), x, axis=1)
+    path = save(b.model(b.MatMul(x, b.Transpose(cache, perm=[0, 2, 1])), cache), tmp_path)
+    assert cli("llm-perf", "--decode", path, "--input", 20, "--output", 5).status == 0
+    refusal = cli("llm-perf", "--decode", path, "--input", 25).stderr
+    assert "limit of 24 (its table of positions)" in refusal
+
+
+def test_the_other_commands_guess_a_mask_that_fits_the_cache(cli, tmp_path):
+    path = TINY.save(tmp_path)
+    assert "attention_mask:1,352" in cli("inspect", path).stdout  # 224 cached, and 128 new.
+    assert cli("optimize", "--model", path, "--output", tmp_path / "new.onnx").status == 0
 
 
 def in_own_process(*words):

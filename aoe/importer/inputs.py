@@ -103,11 +103,27 @@ def example_shapes(inputs: Sequence[ModelInput], given: Mapping[str, Shape]) -> 
         for axis, size in zip(each.dimensions or (), given.get(each.name, ()), strict=False)
         if axis != "?"
     }
-    return {
+    shapes = {
         each.name: given.get(each.name) or _example(each.dimensions or ["?"] * 4, sizes)
         for each in inputs
         if each.is_unfixed or given.get(each.name)
     }
+    return with_sums(inputs, shapes) | {name: given[name] for name in shapes if given.get(name)}
+
+
+def with_sums(inputs: Sequence[ModelInput], shapes: Mapping[str, Shape]) -> dict[str, Shape]:
+    """A decoder's mask has an axis called `past + new`, which must be the sum of those two."""
+    axes = {
+        each.name: each.dimensions for each in inputs if each.dimensions and each.name in shapes
+    }
+    sizes = {a: size for name in axes for a, size in zip(axes[name], shapes[name], strict=False)}
+
+    def summed(axis: int | str, size: int) -> int:
+        terms = [term.strip() for term in str(axis).split("+")]
+        is_sum = len(terms) > 1 and all(term in sizes or term.isdecimal() for term in terms)
+        return sum(sizes[t] if t in sizes else int(t) for t in terms) if is_sum else size
+
+    return dict(shapes) | {name: tuple(map(summed, axes[name], shapes[name])) for name in axes}
 
 
 def input_shape_flag(shapes: Mapping[str, Shape]) -> str:

@@ -13,6 +13,7 @@ from aoe.importer import ModelFile
 from aoe.importer.inputs import ModelInput, describe_shape, model_inputs
 from aoe.importer.translation import outline_of
 from aoe.kernels.formats import Shape
+from aoe.kernels.graph import DTYPES
 from aoe.llm import wiring
 
 IDS, EMBEDDINGS, MASK = "input_ids", "inputs_embeds", "attention_mask"
@@ -76,8 +77,17 @@ class Decoder:
     def vocabulary(self) -> int | None:
         if self.token_look_up:
             return int(self.weights[self.token_look_up.input[0]].dims[0])
-        logits = next(each for each in self.file.proto.graph.output if each.name == self.logits)
-        return _fixed(ModelInput(logits.name, logits.type), -1)
+        return _fixed(self._declared_logits, -1)
+
+    @property
+    def gives_every_token(self) -> bool:
+        """Or else its logits have no axis of tokens."""
+        return len(self._declared_logits.dimensions or ()) != 2
+
+    @property
+    def _declared_logits(self) -> ModelInput:
+        info = self.file.proto.graph.output[self.outputs.index(self.logits)]
+        return ModelInput(info.name, info.type)
 
     @property
     def embedding_width(self) -> int:
@@ -141,6 +151,11 @@ class Decoder:
                 f"{_EXPORT}"
             )
         for each in self.inputs.values():
+            if each.dtype not in DTYPES:
+                raise InputError(
+                    f"{name} takes '{each.name}' as {each.dtype}, which the chip does not have. "
+                    "Export it with `--dtype fp16`, or in float32."
+                )
             rank, is_table = len(each.dimensions or ()), each.name in (*self.pasts, MASK)
             if (is_table or each is self.tokens) and (rank < 2 or (each.name == MASK and rank > 2)):
                 shape = describe_shape(each.dimensions)

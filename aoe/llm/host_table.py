@@ -41,7 +41,9 @@ def host_table(decoder: Decoder, path: str | None) -> HostTable | None:
     if decoder.vocabulary is None:
         cause = f"{name} does not state the size of its logits, so embedding cannot be checked"
         raise option_error("embedding", f"{cause}. Drop it.")
-    return HostTable(width, _itemsize(Path(path), decoder.vocabulary, width), element_type)
+    return HostTable(
+        width, _itemsize(Path(path).expanduser(), decoder.vocabulary, width), element_type
+    )
 
 
 def _itemsize(path: Path, rows: int, width: int) -> int:

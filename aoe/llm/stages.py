@@ -96,7 +96,7 @@ def stage_model(decoder: Decoder, step: Step, host_table: HostTable | None = Non
             inputs.append(_take_embeddings(decoder, nodes, [*shape, host_table.width], host_table))
         else:
             inputs.append(helper.make_tensor_value_info(name, element, shape))
-    constants += _keep_last_token(decoder, nodes, step.tokens)
+    constants.append(_keep_last_token(decoder, nodes, step.tokens))
     outputs = [onnx.ValueInfoProto(name=name) for name in (NEXT_LOGITS, *decoder.presents)]
     graph = helper.make_graph(nodes, "stage", inputs, outputs, constants)
     return replace(
@@ -120,19 +120,20 @@ def _take_embeddings(
 
 def _keep_last_token(
     decoder: Decoder, nodes: list[onnx.NodeProto], tokens: int
-) -> list[onnx.TensorProto]:
+) -> onnx.TensorProto:
     """Cut before the head if there is one, which spares it all other tokens. Gives the index."""
     index = numpy_helper.from_array(np.array([-1], np.int64), "aoe/last_token")
 
     def cut(source: str, result: str) -> onnx.NodeProto:
         return helper.make_node("Gather", [source, index.name], [result], "last_token", axis=1)
 
-    head = wiring.head_of(nodes, decoder.logits, decoder.weights) if tokens > 1 else None
-    if head is None:
-        nodes.append(cut(decoder.logits, NEXT_LOGITS))
-    else:
-        product = copy(nodes[head])
-        product.input[0] = "aoe/last_state"
-        nodes[head : head + 1] = [cut(nodes[head].input[0], product.input[0]), product]
-        nodes.append(helper.make_node("Identity", [decoder.logits], [NEXT_LOGITS]))
-    return [index]
+    last = helper.make_node("Identity", [decoder.logits], [NEXT_LOGITS])
+    if tokens > 1 and decoder.gives_every_token:
+        if (head := wiring.head_of(nodes, decoder.logits, decoder.weights)) is None:
+            last = cut(decoder.logits, NEXT_LOGITS)
+        else:
+            product = copy(nodes[head])
+            product.input[0] = "aoe/last_state"
+            nodes[head : head + 1] = [cut(nodes[head].input[0], product.input[0]), product]
+    nodes.append(last)
+    return index

@@ -10,7 +10,7 @@ import onnx
 import onnxruntime
 
 from aoe.errors import InputError
-from aoe.importer.inputs import ModelInput, example_shapes
+from aoe.importer.inputs import ModelInput, example_shapes, with_sums
 from aoe.kernels.formats import Array, Shape
 from aoe.rewrites.net import Net
 from aoe.rewrites.source import Source
@@ -90,17 +90,21 @@ def _seeded_inputs(
     for seed in range(2):
         random, feeds = np.random.default_rng(seed), {}
         sizes: dict[str, int] = {}
+        shapes = {}
         for each in inputs:
             shape = list(usual.get(each.name) or map(int, each.dimensions or ()))
             for axis, symbol in enumerate(() if each.name in given else each.dimensions or ()):
                 if isinstance(symbol, str):
                     size = (_OTHER_LENGTH if axis else _OTHER_BATCH) if seed else shape[axis]
                     shape[axis] = size if symbol == "?" else sizes.setdefault(symbol, size)
+            shapes[each.name] = tuple(shape)
+        shapes = with_sums(inputs, shapes) | dict(given)
+        for each in inputs:
             # Zero and one are valid as a mask and as an index alike.
             values = (
-                random.normal(size=shape)
+                random.normal(size=shapes[each.name])
                 if "float" in each.dtype
-                else random.integers(2, size=shape)
+                else random.integers(2, size=shapes[each.name])
             )
             dtype = onnx.helper.tensor_dtype_to_np_dtype(each.type.tensor_type.elem_type)
             feeds[each.name] = np.asarray(values).astype(dtype)
