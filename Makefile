@@ -43,6 +43,7 @@ benchmarks: tools $(PEERS)/installed
 	$(BIN)/python benchmarks/deeper.py
 	$(BIN)/python benchmarks/decoders.py
 	$(BIN)/python benchmarks/gains.py
+	$(BIN)/python benchmarks/int8.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

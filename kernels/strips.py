@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.formats import Box, Shape, extents_of, whole
-from aoe.kernels.primitives import Primitive
+from aoe.kernels.primitives import Primitive, Reduce
 from aoe.kernels.workload import TensorType, Workload
 
 
@@ -45,6 +45,8 @@ def cut_workload(workload: Workload, strip: Strip) -> tuple[Workload, list[Deman
     steps = list(workload.steps)
     for value in reversed(range(first, len(shapes))):
         step, wanted = steps[value - first], demands[value]
+        if isinstance(step.primitive, Reduce) and strip.axis in step.primitive.axes:
+            return None  # Its terms and the strip would not lie in one nest of loops.
         needs: Sequence[Demand] = [None] * len(step.arguments)
         if wanted is not None:
             cut = _cut_primitive(

@@ -6,13 +6,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from model_builders import run_onnxruntime, structured_inputs
 from random_graphs import SEEDED, models
-from workloads import npu
+from workloads import half, npu, workload_of
 
 import aoe
 from aoe.compiled import CompiledModel
 from aoe.compiled_file import Build, KernelChoice
 from aoe.importer import import_model
 from aoe.kernels.groups import Cut, Groups
+from aoe.kernels.primitives import Map, Reduce
+from aoe.kernels.strips import Strip, cut_workload
 from aoe.passes.places import assign_places
 from aoe.pipeline import fuse_graph
 from aoe.tuners.subgraph import ways_to_cut
@@ -79,6 +81,13 @@ def check_random_formats_and_cuts(examples):
 
     check()
     assert min(axes.count(0), axes.count(2)) > examples / 10
+
+
+def test_a_kernel_is_not_cut_along_an_axis_that_it_sums_over():
+    steps = [(Reduce("sum", (2, 3)), 0), (Map("mul"), -1, 1)]
+    workload = workload_of([half((2, 3, 5, 4))] * 2, steps)
+    assert cut_workload(workload, Strip(2, 0, 2)) is None
+    assert cut_workload(workload, Strip(0, 0, 1))[0].output.shape == (1, 3, 5, 4)
 
 
 def test_random_formats_and_cuts_match_onnx_runtime():
