@@ -6,7 +6,14 @@ import re
 
 import numpy as np
 import pytest
-from model_builders import one_node, run_onnxruntime, save, small_cnn, structured_inputs
+from model_builders import (
+    ModelBuilder,
+    one_node,
+    run_onnxruntime,
+    save,
+    small_cnn,
+    structured_inputs,
+)
 
 import aoe
 from aoe.profiling.perf import measure
@@ -58,6 +65,27 @@ def test_warm_up_is_not_counted():
     # Only the first of two threads ever finds the device free.
     cold, warm = (measure(Service(0, 0, 1000, 0), Load(4, threads=2), n, 1) for n in (0, 1))
     assert (cold["ms"]["end_to_end"]["min"], warm["ms"]["end_to_end"]["min"]) == (1, 2)
+
+
+@pytest.mark.parametrize("warm_up", [0, 1, 100])
+def test_a_device_that_never_rests_has_its_full_rate_whatever_the_warm_up(warm_up):
+    result = measure(Service(0, 0, 1000, 0), Load(10, threads=64), warm_up, 1)
+    assert (result["qps"], result["busy"]["device"]) == pytest.approx((1000, 1))
+
+
+def test_no_more_queries_end_than_arrive():
+    result = measure(Service(0, 0, 1000, 0), Load(1, interval_us=500_000), 1, 1)
+    assert result["qps"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize("loops", [2, 8, 100])
+def test_loops_that_end_together_leave_the_device_idle(loops):
+    # Two requests would just fill it if they stayed out of step.
+    service, load = Service(50 * loops, 1, 100, 50 * loops), Load(200, loops, threads=2)
+    before = measure(service, load, 0, 1)
+    after = measure(service, followed(load, before["advice"]), 0, 1)
+    assert (before["diagnosis"], after["diagnosis"]) == ("settings", "compute")
+    assert before["busy"]["device"] < 0.85 < after["busy"]["device"]
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -148,6 +176,24 @@ def test_a_batch_takes_its_gear(cli, tmp_path):
     result = cli("perf", "-m", path, "-b", 2, "--json").json
     assert 1000 * result["ms"]["inference"]["avg"] == pytest.approx(model.gears[0].latency_us)
     assert "has the batch 2, 8, not 3" in cli("perf", "-m", path, "-b", 3).stderr
+
+
+def test_the_inputs_choose_among_the_gears_of_a_batch(cli, tmp_path):
+    source = one_node("Relu", [1, "n"])
+    model = aoe.compile(source, input_shape="x0:1,-1", input_format="ND", dynamic_dims="16;4096")
+    model.save(path := tmp_path / "m.aoem")
+    np.save(tmp_path / "x0.npy", np.ones((1, 16), "float32"))
+    for flags, gear in ((["-i", tmp_path], 0), ([], 1)):
+        ms = cli("perf", "-m", path, "-b", 1, *flags, "--json").json["ms"]["inference"]["avg"]
+        assert 1000 * ms == pytest.approx(model.gears[gear].latency_us)
+
+
+@pytest.mark.parametrize("flags", ["-b 32", "--input_shape x:32,7"])
+def test_a_table_among_the_inputs_is_not_the_batch(cli, tmp_path, flags):
+    b = ModelBuilder()
+    table, x = b.input("table", [7, 16]), b.input("x", ["n", 7])
+    model = save(b.model(b.node("MatMul", x, table)), tmp_path)
+    assert cli("perf", "-m", model, *flags.split(), "--json").json["batch"] == 32
 
 
 def test_a_full_queue_fails_the_run(cli, tmp_path):

@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> int:
     model = _model(arguments)
     if arguments.input:
         model, faults = _check(model, arguments.input, arguments.folder)
-    target, batch = model.build.target, _batch_of(model.gears[-1])
+    target, batch = model.build.target, arguments.batch or _batch_of(model.gears[-1])
     service = service_of(model, transfers=not arguments.infer_only)
     document: dict[str, Any] = {
         "target": target.name,
@@ -125,16 +125,18 @@ def _model(arguments: Namespace) -> CompiledModel:
     if batch is None:
         return model
     if fitting := [gear for gear in model.gears if _batch_of(gear) == batch]:
-        return fitting[-1]
+        return CompiledModel(*(gear.build for gear in fitting))
     batches = ", ".join(map(str, sorted(set(map(_batch_of, model.gears)))))
     raise InputError(f"The model has the batch {batches}, not {batch}. Compile it for that batch.")
 
 
 def _batch_of(model: CompiledModel) -> int:
-    """The first size of the first input."""
+    """The first size of an input: of one that shares it with an output, unlike a table."""
     inlets, inputs = model.build.interface.inlets, model.inputs
     shapes = (inlets[name].shape if name in inlets else info.shape for name, info in inputs.items())
-    return next((shape[0] for shape in shapes if shape), 1)
+    sizes = [shape[0] for shape in shapes if shape] or [1]
+    of_outputs = {info.shape[0] for info in model.outputs.values() if info.shape}
+    return next((size for size in sizes if size in of_outputs), sizes[0])
 
 
 def _check(

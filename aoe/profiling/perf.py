@@ -12,6 +12,9 @@ from aoe.errors import InputError
 from aoe.profiling.queueing import Load, Service, simulate_load
 
 _SATURATED = 0.85
+_NEARLY_FULL = 0.95
+_TRIAL_ROUNDS, _TRIAL_LOOPS, _TRIAL_OVERLAP = 24, 16, 32
+"""These keep a trial run short."""
 _CROWDED = 2
 """A latency so many times that of a lone request is mostly waiting."""
 _REMEDIES = {
@@ -41,13 +44,15 @@ def service_of(model: CompiledModel, *, transfers: bool) -> Service:
 
 
 def measure(service: Service, load: Load, warm_up: int, batch: int) -> dict[str, Any]:
-    """`warm_up` more requests go first. They fill the queues, and are not counted."""
+    """`warm_up` more requests go first. They fill the queues, and their times are not counted."""
     work = _work(service, load)
     if not any(work.values()):
         raise InputError("The model computes nothing, so there is no load. Leave out --infer_only.")
     run = simulate_load(service, replace(load, requests=warm_up + load.requests))
     counted = run.requests[warm_up:]
-    elapsed_us = max(each.ended for each in counted) - counted[0].arrived
+    # The warm-up's work overlaps the rest, so rates are over both, up to the last interval's end.
+    last_us = max(each.ended for each in run.requests)
+    rate = len(run.requests) / max(last_us, len(run.requests) * (load.interval_us or 0))
     times = {
         "input": _statistics(each.input_us for each in counted),
         "inference": _statistics(each.inference_us for each in counted),
@@ -57,9 +62,9 @@ def measure(service: Service, load: Load, warm_up: int, batch: int) -> dict[str,
     cause, advice = _diagnosis(service, load, 1000 * times["end_to_end"]["avg"], batch)
     return {
         "ms": times,
-        "qps": len(counted) * load.loops * batch / elapsed_us * 1e6,
+        "qps": rate * load.loops * batch * 1e6,
         "longest_queue": run.longest_queue,
-        "busy": {name: len(counted) * us / load.devices / elapsed_us for name, us in work.items()},
+        "busy": {name: rate * us / load.devices for name, us in work.items()},
         "diagnosis": cause,
         "advice": advice,
     }
@@ -85,13 +90,16 @@ def _diagnosis(service: Service, load: Load, latency_us: float, batch: int) -> D
     work = _work(service, load)
     busiest = max(work, key=work.__getitem__)
     name = busiest.replace("_", " ")
-    alone_us = fsum(work.values()) + service.host_us * load.loops
+    alone_us = _alone_us(service, load)
     capacity = load.devices / work[busiest]
-    admitted = load.at_once / alone_us
+    each, extra = divmod(load.at_once, load.devices)
+    admitted = (load.devices - extra) * _steady_rate(service, load, each)
+    admitted += extra * _steady_rate(service, load, each + 1)
     offered = inf if load.interval_us is None else 1 / load.interval_us
-    # Little's law: so many requests at once keep the busiest part of a device busy. Loops
-    # return to the device out of step with one another, which takes one more.
-    enough = ceil(alone_us / work[busiest]) + (load.loops > 1)
+    # By Little's law, no fewer requests at once keep the busiest part of a device busy.
+    enough = ceil(alone_us / work[busiest])
+    while (full := _steady_rate(service, load, enough)) * work[busiest] < _NEARLY_FULL:
+        enough += 1
     threads = f"--threads {enough * load.devices}"
     most = f"{capacity * load.loops * batch * 1e6:,.0f} queries a second"
 
@@ -99,7 +107,7 @@ def _diagnosis(service: Service, load: Load, latency_us: float, batch: int) -> D
         changes = [
             *[threads] * (load.threads < enough * load.devices),
             *[f"--streams {enough}"] * (load.streams < enough),
-            *[_interval_for(capacity)] * (offered < capacity),
+            *[_interval_for(full * load.devices)] * (offered < capacity),
         ]
         why = "Requests come too seldom" if offered < admitted else "Too few requests overlap"
         return Diagnosis(
@@ -116,6 +124,27 @@ def _diagnosis(service: Service, load: Load, latency_us: float, batch: int) -> D
         )
     cause: Literal["compute", "transfer"] = "compute" if busiest == "device" else "transfer"
     return Diagnosis(cause, f"The {name} is the limit, at {most}. {_REMEDIES[busiest]}")
+
+
+def _alone_us(service: Service, load: Load) -> float:
+    return fsum(_work(service, load).values()) + service.host_us * load.loops
+
+
+def _steady_rate(service: Service, load: Load, at_once: int) -> float:
+    """Requests a microsecond, from one device that always has so many under way."""
+    most = min(at_once / _alone_us(service, load), 1 / max(_work(service, load).values()))
+    if load.loops == 1 or not 1 < at_once <= _TRIAL_OVERLAP:
+        return most
+    # Loops that take turns on the device end together, and it then rests during their transfers.
+    # Only a trial shows how much that costs. Fewer and longer loops behave alike.
+    loops = min(load.loops, _TRIAL_LOOPS)
+    longer = load.loops / loops
+    service = service._replace(
+        host_us=service.host_us * longer, compute_us=service.compute_us * longer
+    )
+    trial = Load(_TRIAL_ROUNDS * at_once, loops, threads=at_once, streams=at_once)
+    steady = simulate_load(service, trial).requests[4 * at_once : -2 * at_once]
+    return min(most, at_once * len(steady) / fsum(each.total_us for each in steady))
 
 
 def _interval_for(requests_per_us: float) -> str:
