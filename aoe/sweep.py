@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import product
@@ -17,7 +18,7 @@ from aoe.gears import at_batch
 from aoe.importer import ModelFile
 from aoe.job.tuning import Setting, tune_model
 from aoe.kernels.errors import ChipError
-from aoe.kernels.npu.chip import Chip, load_chip, with_figures
+from aoe.kernels.npu.chip import Chip, Link, load_chip, with_figures
 from aoe.kernels.target import Timing
 from aoe.options import TuningOption, target_of
 from aoe.profiling.profile import profile_of
@@ -27,6 +28,7 @@ MOST_POINTS = 256
 
 @dataclass(frozen=True, slots=True)
 class Design:
+    label: str
     chip: Chip
     changes: dict[str, float]
     """The figures in which it differs from the chip that it is named after."""
@@ -52,11 +54,23 @@ class Point:
 
 def designs_for(names: Sequence[str], changes: Mapping[str, Sequence[str]]) -> list[Design]:
     """Each chip with each combination of the values."""
+    if idle := [key for key in changes if key in Link.model_fields]:
+        raise InputError(
+            f"{idle[0]} is of the host's link, which a sweep does not time. Set it in a chip "
+            "file, for `aoe perf`. DRAM's rate is dram_gb_per_s."
+        )
     combinations = [dict(zip(changes, each, strict=True)) for each in product(*changes.values())]
     try:
+        chips = {name: load_chip(name) for name in names}
+        # An edited or a fitted copy of a preset keeps its name, so its path must tell them apart.
+        uses = Counter(chip.name for chip in chips.values())
         return [
-            Design(with_figures(chip, texts), {k: json.loads(v.lower()) for k, v in texts.items()})
-            for chip in map(load_chip, names)
+            Design(
+                name if uses[chip.name] > 1 else chip.name,
+                with_figures(chip, texts),
+                {key: json.loads(text.lower()) for key, text in texts.items()},
+            )
+            for name, chip in chips.items()
             for texts in combinations
         ]
     except ChipError as error:
@@ -74,7 +88,7 @@ def sweep(
             # In the user's bank, a changed chip's records would displace the real chip's.
             bank = Path(folder, str(number)) if design.changes else None
             for batch, own in shaped or [({}, options)]:
-                settings = {"soc_version": design.chip.name, **design.changes, **batch}
+                settings = {"soc_version": design.label, **design.changes, **batch}
                 on_chip = own.model_copy(update={"soc_version": str(path)})
                 yield _point(settings, file, on_chip, bank, Path(folder))
 

@@ -306,6 +306,8 @@ def test_a_processors_flags_are_not_ignored_in_silence(cli, tmp_path):
         ("m.aoem --fp16Priority", "--fp16Priority cannot apply"),
         ("model.onnx --fp16Priority --precision_mode force_fp32", "Keep one"),
         ("m.aoem --inDataPath missing.bin", "missing.bin"),
+        ("m.aoem --report ./m.aoem", "--report and the model are both"),
+        ("m.aoem --csv out --trace out", "--trace and --csv are both"),
         ("m.aoem --csv .", "is a folder"),
         ("m.aoem --trace m.aoem/t.json", "is a file"),
     ],

@@ -7,6 +7,7 @@ import pytest
 from model_builders import ModelBuilder, one_node, save, write_chip
 
 import aoe
+from aoe.kernels.npu.chip import preset_text
 
 
 def layer(batch="n"):
@@ -55,6 +56,13 @@ def test_unchanged_chips_use_the_bank(cli, tmp_path):
         assert compiled.bank_misses == 0
 
 
+def test_chips_of_one_name_are_told_apart(cli, tmp_path):
+    (copy := tmp_path / "copy.toml").write_text(preset_text("Ascend310"))
+    flags = "--soc_version", f"Ascend310,{copy}", "--jobs", 1, "--json"
+    points = cli("sweep", "-m", save(layer(16), tmp_path), *flags).json["points"]
+    assert [point["soc_version"] for point in points] == ["Ascend310", str(copy)]
+
+
 @pytest.mark.parametrize("figure", ["dram_gib=0.00001,1", "l0c_kib=0.1,256"])
 def test_a_chip_that_is_too_small_is_a_row(cli, tmp_path, figure):
     flags = "--set", figure, "--jobs", 1, "--plot", tmp_path / "s.svg", "--json"
@@ -85,6 +93,8 @@ def test_the_batch_replaces_only_the_first_size(cli, tmp_path):
         ("--batch 1,0", "at least 1"),
         ("--batch 2", "fixes its batch"),
         (f"--set count={','.join(map(str, range(1, 300)))}", "299 points"),
+        ("--set gb_per_s=1,100", "dram_gb_per_s"),
+        ("--csv s.svg --plot s.svg", "--plot and --csv are both"),
         ("--plot s.png", "s.svg"),
         ("-m m.aoem", "Give its source"),
     ],

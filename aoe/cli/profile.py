@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aoe.cli import common
-from aoe.cli.subjects import MODEL_OPTIONS, source_at, subject
+from aoe.cli.subjects import MODEL_OPTIONS, require_distinct, source_at, subject
 from aoe.compiled import CompiledModel
 from aoe.errors import InputError
 from aoe.feeding import gear_and_inputs
@@ -56,6 +56,7 @@ def run(arguments: Namespace) -> int:
     if bool(arguments.model) == bool(arguments.modelPath):
         raise InputError("Name one model, by itself or with --modelPath.")
     path, options = arguments.model or arguments.modelPath, _options(arguments)
+    require_distinct(path, {f"--{n}": getattr(arguments, n) for n in ("csv", "trace", "report")})
     source = source_at(path, options)
     if source is None and arguments.fp16Priority is not None:
         raise InputError(

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from os.path import realpath
+from pathlib import Path
+
 from aoe.compiled import CompiledModel
 from aoe.compiled_file import read_builds
 from aoe.compiler import compile_model
@@ -19,6 +23,14 @@ MODEL_OPTIONS = [
     for name in TuningOption.model_fields
     if name not in {*SEARCH_OPTIONS, *_OF_SEVERAL_MODELS, *_OF_WHAT_IS_WRITTEN, "build_bypass"}
 ]
+
+
+def require_distinct(model: str, outputs: Mapping[str, Path | None]) -> None:
+    """No output may overwrite the model, or another output. They are keyed by their flags."""
+    owners = {realpath(model): "the model"}
+    for flag, path in outputs.items():
+        if path and (owner := owners.setdefault(realpath(path), flag)) != flag:
+            raise InputError(f"{flag} and {owner} are both {path}. Name another file.")
 
 
 def source_at(path: str, options: TuningOption) -> ModelFile | None:

@@ -8,7 +8,7 @@ from argparse import ArgumentParser, Namespace
 from math import prod
 
 from aoe.cli import common
-from aoe.cli.subjects import MODEL_OPTIONS, source_at
+from aoe.cli.subjects import MODEL_OPTIONS, require_distinct, source_at
 from aoe.cli.tune import progress_bar
 from aoe.errors import InputError
 from aoe.files import write_file
@@ -52,6 +52,7 @@ def run(arguments: Namespace) -> int:
         raise InputError(f"That is {total:,} points. Give values for 1 to {MOST_POINTS}.")
     if arguments.plot and arguments.plot.suffix.lower() != ".svg":
         raise InputError(f"The plot is an SVG file. Name it {arguments.plot.stem}.svg.")
+    require_distinct(arguments.model, {"--csv": arguments.csv, "--plot": arguments.plot})
     designs, points = designs_for(names, changes), []
     if (source := source_at(arguments.model, options)) is None:
         raise InputError(f"{arguments.model} is compiled for one chip already. Give its source.")
