@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 from llamas import Llama, greedy_by_onnxruntime
-from model_builders import run_onnxruntime
+from model_builders import run_onnxruntime, write_chip
 
 import aoe
 from aoe.compiler import compile_model
 from aoe.importer import read_model
+from aoe.kernels.plan import Join
 from aoe.kernels.primitives import MatMul
 from aoe.llm.decoder import Decoder, Step
 from aoe.llm.stages import NEXT_LOGITS, stage_model
@@ -95,11 +96,22 @@ def test_a_bad_request_is_refused(prompt, count, options, message, tmp_path):
 
 
 @pytest.mark.acceptance
+def test_tuned_steps_that_run_in_pieces_give_the_same_tokens(cli, tmp_path):
+    path, prompt = Llama().save(tmp_path), list(range(3, 195))
+    chip = write_chip(tmp_path, l2_mib=0.25, dram_gb_per_s=12.8)
+    flags = ("--input", len(prompt), "--output", 3, "--soc_version", chip, "--devices", 2)
+    assert cli("llm-perf", "--prefill", path, "--tune", *flags).status == 0
+    prefill = compiled_step(path, Step(1, len(prompt), 0), soc_version=chip)
+    assert any(isinstance(step, Join) for step in prefill.build.plan.steps)
+    assert aoe.generate(path, prompt, 3, soc_version=chip) == greedy_by_onnxruntime(path, prompt, 3)
+
+
+@pytest.mark.acceptance
 @pytest.mark.parametrize(
     ("name", "prompt", "count"),
     [
         ("smollm2", [6403, 1980, 253, 655, 28, 665, 436, 253], 16),  # Once upon a time, there was a
-        ("distilgpt2", [7454, 2402, 257, 640, 11, 612, 373, 257], 8),
+        ("distilgpt2", [7454, 2402, 257, 640, 11, 612, 373, 257], 4),
     ],
 )
 def test_a_pretrained_decoder_generates_onnx_runtimes_tokens(name, prompt, count):

@@ -252,6 +252,19 @@ def test_the_table_of_positions_is_a_limit_too(cli, tmp_path):
     assert "limit of 24 (its table of positions)" in refusal
 
 
+@pytest.mark.parametrize(
+    ("dtype", "message"), [("float32", "depends on the data"), ("bfloat16", "--dtype fp16")]
+)
+def test_what_the_chip_cannot_hold_is_refused(dtype, message, cli, tmp_path):
+    b = Builder()
+    chosen = b.NonZero(b.input("input_ids", ["b", "s"], "int64"))
+    routed = b.Gather(b.weight(50, 8), b.Reshape(chosen, [1, -1]))
+    cache = b.Concat(b.input("past", ["b", "p", 8], dtype), routed, axis=1)
+    outcome = cli("llm-perf", "--decode", save(b.model(b.Relu(cache), cache), tmp_path))
+    assert (outcome.status, outcome.stderr.count("\n")) == (2, 1)
+    assert message in outcome.stderr
+
+
 def test_the_other_commands_guess_a_mask_that_fits_the_cache(cli, tmp_path):
     path = TINY.save(tmp_path)
     assert "attention_mask:1,352" in cli("inspect", path).stdout  # 224 cached, and 128 new.

@@ -9,6 +9,7 @@ from math import fsum
 from typing import NamedTuple
 
 from aoe.bank import Prices
+from aoe.errors import InputError
 from aoe.fitting import interface_of
 from aoe.gears import gears_of
 from aoe.importer import ModelFile
@@ -63,6 +64,7 @@ def stage_cost(
     target, recipe, [gear] = prices.target, recipe_of(options), gears_of(options)
     variants = variants_of(file, recipe, interface_of(file, recipe, gear), target)
     require_runnable(variants.plain.plan)
+    _require_sizes(variants.plain.plan)
     best = best_of(variants.contenders(prices), prices)
     plan, schedules = best.plan, best.schedules(prices)
     time = price_plan(plan, target, {key: prices.known[key].cost_us for key in schedules})
@@ -97,3 +99,13 @@ def stage_cost(
 
     misses = sum(prices.known[kernel.workload.key].miss is not None for kernel in plan.kernels)
     return StageCost(plan, times, list(map(footprint, parts)), misses)
+
+
+def _require_sizes(plan: Plan) -> None:
+    """All that follows such a node runs on the host, at a price that would mean nothing."""
+    for step in plan.host_steps:
+        if not all(plan.tensors[tensor].is_array for tensor in step.outputs):
+            raise InputError(
+                f"Node '{step.name}' ({step.type}) cannot be timed: the size of its result depends "
+                "on the data, or the chip lacks its type. Export the model without it."
+            )

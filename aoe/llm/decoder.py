@@ -191,10 +191,9 @@ def _configured_limit(file: ModelFile) -> Limit | None:
         with path.open("rb") as stream:
             config = json.loads(stream.read(_LARGEST_CONFIG))
         settings = {**config, **(config.get("text_config") or {})}
-    except (OSError, ValueError, TypeError, RecursionError):
-        logging.getLogger("aoe").warning("%s cannot be read as JSON, so it sets no limit.", path)
+        key = next((key for key in _LIMIT_KEYS if settings.get(key) is not None), None)
+        tokens = int(settings[key]) if key else 0
+        return Limit(tokens, f"{key} in config.json") if tokens > 0 else None
+    except (OSError, ValueError, TypeError, OverflowError, RecursionError) as error:
+        logging.getLogger("aoe").warning("No limit can be read from %s: %s.", path, error)
         return None
-    for key in _LIMIT_KEYS:
-        if type(settings.get(key)) is int and settings[key] > 0:
-            return Limit(settings[key], f"{key} in config.json")
-    return None

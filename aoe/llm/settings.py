@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, Self
 
@@ -23,7 +24,9 @@ _FILES = ("prefill", "decode", "visual", "embedding")
 
 def _whole_numbers(value: Any) -> list[int]:
     items = value if isinstance(value, list | tuple) else [value]
-    words = " ".join(map(str, items)).replace(",", " ").split()
+    words = [
+        word.removesuffix(".0") for item in items for word in re.findall(r"[^,\s]+", str(item))
+    ]
     if not words or not all(word.isdecimal() and len(word) < 19 for word in words):
         raise ValueError("give a whole number, or a list such as 128,512")
     if any(word.startswith("0") and len(word) == 3 for word in words):
