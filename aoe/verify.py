@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from math import isclose
 from typing import TYPE_CHECKING, Any
 
@@ -51,6 +51,8 @@ class Verification:
     """Those whose result is a tensor of the source model."""
     keep_dtype: Sequence[str] | None = None
     """The nodes to keep in the model's precision, with which it was found to pass."""
+    custom_operators: Sequence[str] = ()
+    """Those of the source, which numpy computed for ONNX Runtime."""
 
     @property
     def failure(self) -> str | None:
@@ -92,6 +94,7 @@ def verify_model(
 ) -> Verification:
     """Without `inputs`, each gear runs two seeded sets. `reading` names Caffe's other files."""
     from aoe.sources import read_source
+    from aoe.verify_custom import custom_labels
 
     builds, recipe = compiled.builds, compiled.build.recipe
     if faults := [fault for build in builds for fault in _schedule_faults(build)]:
@@ -121,7 +124,7 @@ def verify_model(
         total = _with_gear(total, builds[number], file, each)
         if total.failure:
             break
-    return total
+    return replace(total, custom_operators=custom_labels(file.proto))
 
 
 def _with_gear(

@@ -2,22 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import groupby
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper
+from onnx import helper, numpy_helper
 
+from aoe.errors import AoeError, InputError
 from aoe.importer.custom import CustomOperator, find_custom
 from aoe.importer.custom_nodes import compute_custom, plain_attributes
 from aoe.importer.functions import inlined_outline
-from aoe.importer.nodes import domain_of, names_read, opsets_of, schema_of
+from aoe.importer.nodes import (
+    all_nodes,
+    domain_of,
+    names_read,
+    opsets_of,
+    schema_of,
+    stored_tensors,
+)
 from aoe.importer.tensors import Tensors
 
 Run: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
+
+_IR_VERSION = 10
+
+
+def custom_labels(model: onnx.ModelProto) -> list[str]:
+    """The operators that `run_with_custom` computes in numpy."""
+    outline = inlined_outline(model)
+    return sorted({each.label for each in _customs_in(outline.graph.node, opsets_of(outline))})
 
 
 def run_with_custom(
@@ -26,11 +42,7 @@ def run_with_custom(
     """`load` gives what runs a model of standard operators."""
     outline = inlined_outline(model)
     opsets, nodes = opsets_of(outline), list(outline.graph.node)
-    customs = [
-        None if schema_of(node, opsets) else find_custom(domain_of(node.domain), node.op_type)
-        for node in nodes
-    ]
-    if not any(customs):
+    if not _customs_in(nodes, opsets):
         return load(model)
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     outputs = [info.name for info in model.graph.output]
@@ -54,15 +66,20 @@ def run_with_custom(
             [onnx.ValueInfoProto(name=name) for name in made],
             [weights[name] for name in read if name not in known],
         )
-        versions = {"opset_imports": outline.opset_import, "ir_version": model.ir_version}
-        return load(helper.make_model(graph, **versions))(feeds)
+        versions = {"opset_imports": outline.opset_import, "ir_version": _IR_VERSION}
+        part = helper.make_model(graph, **versions)
+        if inside := _customs_in(stretch, opsets):
+            return _run_in_numpy(part, inside, tensors, feeds)
+        return load(part)(feeds)
 
     stages: list[Run] = []
-    for operator, pairs in groupby(zip(customs, nodes, strict=True), key=lambda pair: pair[0]):
-        run = [node for _, node in pairs]
-        stages += (
-            [partial(custom, operator, n) for n in run] if operator else [partial(standard, run)]
-        )
+    for has_custom, run in groupby(nodes, key=lambda node: bool(_customs_in([node], opsets))):
+        if not has_custom:
+            stages.append(partial(standard, list(run)))
+            continue
+        for node in run:
+            own = _custom_of(node, opsets)
+            stages.append(partial(custom, own, node) if own else partial(standard, [node]))
 
     def run_all(inputs: Mapping[str, Any]) -> dict[str, Any]:
         known = dict(inputs)
@@ -71,6 +88,54 @@ def run_with_custom(
         return {name: value_of(known, name) for name in outputs}
 
     return run_all
+
+
+def _custom_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> CustomOperator | None:
+    return None if schema_of(node, opsets) else find_custom(domain_of(node.domain), node.op_type)
+
+
+def _customs_in(nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) -> list[CustomOperator]:
+    return [operator for node in all_nodes(nodes) if (operator := _custom_of(node, opsets))]
+
+
+def _run_in_numpy(
+    model: onnx.ModelProto,
+    operators: Sequence[CustomOperator],
+    tensors: Tensors,
+    feeds: Mapping[str, Any],
+) -> dict[str, Any]:
+    """An If, a Loop or a Scan, from whose body ONNX Runtime could not call back."""
+    from onnx.reference import ReferenceEvaluator  # Slow to import.
+    from onnx.reference.op_run import OpRun
+
+    from aoe.host_loops import Loop, Scan
+
+    def implementation(operator: CustomOperator) -> type[OpRun]:
+        def _run(self: OpRun, *arrays: Any, **_: Any) -> tuple[Any, ...]:
+            attributes = plain_attributes(self.onnx_node, tensors)
+            return tuple(compute_custom(operator, arrays, attributes))[: len(self.output)]
+
+        return type(operator.type, (OpRun,), {"op_domain": operator.domain, "_run": _run})
+
+    for weight in stored_tensors(model.graph):
+        if weight.data_location == weight.EXTERNAL:
+            weight.CopyFrom(
+                numpy_helper.from_array(tensors.constant(weight).elements(), weight.name)
+            )
+    distinct = {each.label: each for each in operators}.values()
+    own: list[type[OpRun]] = [Loop, Scan, *map(implementation, distinct)]
+    try:
+        evaluator = ReferenceEvaluator(model, new_ops=own)
+        with np.errstate(all="ignore"):
+            return dict(zip(evaluator.output_names, evaluator.run(None, dict(feeds)), strict=True))
+    except AoeError:
+        raise
+    except Exception as error:  # noqa: BLE001 (its errors share no base class)
+        node, cause = model.graph.node[0], str(error).partition("\n")[0][:200].rstrip(".")
+        raise InputError(
+            f"Node {node.name!r} ({node.op_type}) holds {operators[0].label}, and cannot be "
+            f"computed in numpy: {cause}. Move the operator out of it."
+        ) from None
 
 
 def _declaration(name: str, value: Any) -> onnx.ValueInfoProto:

@@ -246,7 +246,65 @@ def test_verify_uses_the_reference_or_else_the_definition(folder, cli, reference
     path = save(b.model(b.node("Add", scaled, x)), folder)
     aoe.compile(path).save(folder / "m.aoem")
     verdict = json.loads(cli("verify", folder / "m.aoem", "--model", path, "--json").stdout)
-    assert verdict["passed"] is passes
+    assert verdict["passed"] is passes and verdict["custom_operators"] == ["test::Scale"]
+
+
+def scaled_inside(kind, *, is_decided=True):
+    """Scale in an If's branch, or on each of a Loop's three turns."""
+
+    def body(nodes, inputs, outputs):
+        types = {"turn": (7, []), "go": (9, []), "on": (9, [])}
+        ends = (
+            [helper.make_tensor_value_info(n, *types.get(n, (1, [8, 40]))) for n in names]
+            for names in (inputs, outputs)
+        )
+        return helper.make_graph(nodes, "body", *ends)
+
+    b, helper = ModelBuilder(), onnx.helper
+    b.opsets["test"] = 1
+    x = b.node("Abs", b.input("x", [8, 40]))
+    condition = b.constant(True) if is_decided else b.input("condition", [], "bool")
+    scale = helper.make_node("Scale", [x if kind == "If" else "old"], ["new"], domain="test")
+    if kind == "If":
+        other = body([helper.make_node("Neg", [x], ["other"])], [], ["other"])
+        y = b.node("If", condition, then_branch=body([scale], [], ["new"]), else_branch=other)
+    else:
+        nodes = [scale, helper.make_node("Identity", ["go"], ["on"])]
+        turn = body(nodes, ["turn", "go", "old"], ["on", "new"])
+        y = b.node("Loop", b.constant(3, "i8"), condition, x, body=turn)
+    return b.model(b.node("Neg", y))
+
+
+@pytest.mark.parametrize(("kind", "factor"), [("If", -2), ("Loop", -8)])
+def test_an_operator_inside_a_subgraph(folder, cli, x, kind, factor):
+    (folder / "scale.py").write_text(SCALE)
+    path = save(scaled_inside(kind), folder)
+    np.testing.assert_array_equal(run(path, x), [factor * x])
+    aoe.compile(path).save(folder / "m.aoem")
+    verify = "verify", folder / "m.aoem", "--model", path
+    assert "ONNX Runtime (numpy for test::Scale)" in cli(*verify).stdout
+    assert cli("optimize", "--model", path, "--output", folder / "o.onnx").status == 0
+    with pytest.raises(aoe.InputError, match="condition is not known until the model runs"):
+        aoe.compile(scaled_inside(kind, is_decided=False))
+    (folder / "scale.py").write_text(SCALE.replace("2.0", "3.0"))
+    assert cli(*verify).status == 1
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_optimize_checks_a_model_with_a_custom_operator(folder, cli, external):
+    b = ModelBuilder()
+    x = b.batch_norm(b.conv(b.input("x", ["n", 8, 5, 5]), 8, 32), 32)
+    model, path = b.model(b.node("Scale", x, domain="test")), folder / "model.onnx"
+    onnx.save(model, path, save_as_external_data=external)
+    words = "optimize", "--model", path, "--output", folder / "out.onnx"
+    assert VARIABLE in cli(*words).stderr
+    (folder / "scale.py").write_text(SCALE)
+    assert "agree in ONNX Runtime (numpy for test::Scale) on 2" in cli(*words).stdout
+    assert [node.op_type for node in onnx.load(folder / "out.onnx").graph.node] == ["Conv", "Scale"]
+    (folder / "scale.py").write_text(SCALE.replace("FACTOR\n", "missing\n"))
+    outcome = cli(*words)
+    assert outcome.status == 2 and "scale.py:8: NameError" in outcome.stderr
+    assert "ONNX Runtime" not in outcome.stderr
 
 
 @pytest.mark.parametrize("command", ["tune", "compile"])

@@ -71,7 +71,8 @@ def run(arguments: Namespace) -> int:
     if result.changes:
         common.print_table(["rule", "changes"], result.changes.items())
     raised = f" (was {result.opset_before})" * (result.opset_after != result.opset_before)
-    checked = f"agree in ONNX Runtime on {result.checked_inputs} input(s)"
+    custom = f" (numpy for {', '.join(result.custom_operators)})" * bool(result.custom_operators)
+    checked = f"agree in ONNX Runtime{custom} on {result.checked_inputs} input(s)"
     common.print_text(
         f"Wrote {arguments.output}: {result.nodes_after} nodes (was {result.nodes_before}), "
         f"opset {result.opset_after}{raised}. "

@@ -43,9 +43,11 @@ def _advice(names: Sequence[str] | None) -> str:
 def describe_pass(verification: Verification) -> str:
     cosine = verification.lowest_cosine
     steps = [n for layer in verification.layers if (n := layer.agreement.steps) is not None]
+    custom = ", ".join(verification.custom_operators)
+    reference = f"ONNX Runtime (numpy for {custom})" if custom else "ONNX Runtime"
     return (
         f"Verified: the outputs and {verification.compared_kernels} of {verification.kernels} "
-        f"kernels were compared with ONNX Runtime on {verification.samples} input(s), and agree"
+        f"kernels were compared with {reference} on {verification.samples} input(s), and agree"
         + ("." if cosine is None else f" (lowest cosine {cosine:.6f}).")
         + (f" Quantised tensors differ by at most {max(steps)} step(s)." if steps else "")
     )

@@ -10,11 +10,14 @@ import onnx
 import onnxruntime
 
 from aoe.errors import InputError
-from aoe.importer.inputs import ModelInput, example_shapes, with_sums
+from aoe.importer.inputs import ModelInput, example_shapes, model_inputs, with_sums
+from aoe.importer.model_file import read_model
+from aoe.importer.tensors import Tensors
 from aoe.kernels.formats import Array, Shape
 from aoe.rewrites.net import Net
 from aoe.rewrites.source import Source
 from aoe.rewrites.writing import write_model
+from aoe.verify_custom import Run, custom_labels, run_with_custom
 
 _TOLERANCES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
 """As a share of an output's largest magnitude. Other types must be equal."""
@@ -24,21 +27,34 @@ _OTHER_BATCH, _OTHER_LENGTH = 3, 96
 class Reference:
     """The source's outputs for seeded inputs, at two sizes if some dimensions are dynamic."""
 
-    def __init__(self, path: Path, inputs: list[ModelInput], shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, path: Path, model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
+        self.custom_operators = custom_labels(model)
         self.samples: list[tuple[dict[str, Array], dict[str, Any]]] = []
-        session, cause = None, ""
-        for feeds in _seeded_inputs(inputs, shapes):
+        run, faults = None, []
+        for feeds in _seeded_inputs(model_inputs(model.graph), shapes):
             try:
-                session = session or _session(path)
-                self.samples.append((feeds, _run(session, feeds)))
+                run = run or self._load(path)
+                self.samples.append((feeds, run(feeds)))
             except Exception as error:  # noqa: BLE001 (its errors share no base class)
-                cause = _one_line(error)
+                faults.append(error)
         if not self.samples:
+            if isinstance(faults[0], InputError):  # A custom operator's own.
+                raise faults[0]
             raise InputError(
-                f"ONNX Runtime cannot run {path.name}, so nothing can be checked: {cause}. "
-                "Give --input_shape if the sizes are at fault, or use --check none."
+                f"ONNX Runtime cannot run {path.name}, so nothing can be checked: "
+                f"{_one_line(faults[0])}. Give --input_shape if the sizes are at fault, set "
+                "ASCEND_CUSTOM_OPP_PATH if an operator is your own, or use --check none."
             )
         self._path = path
+
+    def _load(self, path: Path) -> Run:
+        if not self.custom_operators:
+            return _in_onnxruntime(str(path), path.parent)
+        return run_with_custom(
+            read_model(path).proto,
+            Tensors(path.parent),
+            lambda part: _in_onnxruntime(part.SerializeToString(), path.parent),
+        )
 
     def require_repeatable(self) -> None:
         if self._difference_of(self._path, runs=2):
@@ -54,8 +70,8 @@ class Reference:
 
     def _difference_of(self, path: Path, runs: int = 1) -> str | None:
         try:
-            session = _session(path)
-            results = [(old, _run(session, feeds)) for feeds, old in self.samples * runs]
+            run = self._load(path)
+            results = [(old, run(feeds)) for feeds, old in self.samples * runs]
         except Exception as error:  # noqa: BLE001
             return f"ONNX Runtime cannot run the result: {_one_line(error)}"
         for old, new in results:
@@ -65,16 +81,15 @@ class Reference:
         return None
 
 
-def _session(path: Path) -> Any:
+def _in_onnxruntime(model: str | bytes, folder: Path) -> Run:
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    return onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-
-
-def _run(session: Any, feeds: Mapping[str, Array]) -> dict[str, Any]:
+    key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(key, str(folder.absolute()))
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(names, feeds), strict=True))
+    return lambda feeds: dict(zip(names, session.run(names, dict(feeds)), strict=True))
 
 
 def _one_line(error: Exception) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 import onnx
 
 from aoe.errors import AoeError, InputError
-from aoe.importer.inputs import model_inputs
 from aoe.importer.model_file import read_model
 from aoe.kernels.formats import Shape
 from aoe.rewrites.checking import Reference
@@ -31,6 +30,8 @@ class Optimized:
     changes: dict[str, int]
     """For each rule that fired."""
     checked_inputs: int
+    custom_operators: Sequence[str]
+    """Those that numpy computed in the check."""
 
 
 def optimize(
@@ -54,10 +55,10 @@ def optimize(
     if net.newer_operators:
         source = _raised(plain, max(net.newer_operators.values()))
         net, changes = _rewritten(source, rules, source.opset)
-    samples = 0
+    samples, custom = 0, []
     if check != "none":
-        reference = Reference(model, model_inputs(file.proto.graph), input_shapes)
-        samples = len(reference.samples)
+        reference = Reference(model, file.proto, input_shapes)
+        samples, custom = len(reference.samples), reference.custom_operators
         if check == "end":
             difference = reference.difference(net, source)
         else:
@@ -67,7 +68,7 @@ def optimize(
             raise AoeError(_blame(reference, plain, source, rules) or difference)
     write_model(net, source, output)
     nodes = len(file.proto.graph.node), len(net.nodes)
-    return Optimized(*nodes, plain.opset, source.opset, changes, samples)
+    return Optimized(*nodes, plain.opset, source.opset, changes, samples, custom)
 
 
 def _rewritten(source: Source, rules: Sequence[Rule], opset: int) -> tuple[Net, dict[str, int]]:
