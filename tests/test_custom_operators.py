@@ -170,6 +170,22 @@ def test_an_edit_makes_the_old_records_miss(folder, x):
     np.testing.assert_array_equal(run(around("Scale"), x), [3 * x])
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        SCALE.replace("2.0", "{'by': (2.0,)}").replace("* FACTOR", "* FACTOR['by'][0]"),
+        SCALE.replace("FACTOR = 2.0", "") + "FACTOR = 2.0",
+        SCALE + "def by(n):\n    return lambda x: x * n\ndsl.operator('test', 'Scale')(by(2.0))",
+    ],
+)
+def test_an_edit_to_a_table_or_a_later_or_enclosed_number_is_seen(folder, source):
+    (folder / "scale.py").write_text(source)
+    aoe.tune(around("Scale"))
+    assert aoe.compile(around("Scale")).bank_misses == 0
+    (folder / "scale.py").write_text(source.replace("2.0", "3.0"))
+    assert aoe.compile(around("Scale")).bank_misses == 1
+
+
 def test_earlier_places_come_first_and_files_may_be_saved_any_way(tmp_path, monkeypatch, caplog, x):
     for name, factor in (("first", "4.0"), ("second", "2.0")):
         (tmp_path / name).mkdir()

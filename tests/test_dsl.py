@@ -59,7 +59,7 @@ def test_functions_of_floats(dtype):
     def function(m, x, y):
         curves = [m.exp, m.sin, m.cos, m.tanh, m.sigmoid, m.erf, m.floor, m.ceil, m.round]
         positive = abs(y) + 0.5
-        arithmetic = [1 - x / positive, 3 / positive, 2**x, positive**x, x**2, x // 0.5, x % 0.5]
+        arithmetic = [1 - x / positive, 3 / positive, 2**x, positive**x, x**2, +x]
         return [*(f(x) for f in curves), m.log(positive), m.sqrt(positive), *arithmetic, x.mean(0)]
 
     assert_like_numpy(function, values((3, 37), dtype), values((37,), dtype, 1))
@@ -80,7 +80,9 @@ def test_arithmetic_comparisons_and_reductions(dtype):
 def test_integer_division_rounds_down(dtype):
     x, y = values((9, 11), dtype), values((11,), dtype, 1)
     y[y == 0] = 4
-    assert_like_numpy(lambda m, x, y: [x // y, x % y, x // 3], x, y)
+    assert_like_numpy(
+        lambda m, x, y: [x // y, x % y, x // 3, 7 // y, 7 % y, 6 & x, 1 | x, 3 ^ x], x, y
+    )
 
 
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int16"])
@@ -103,6 +105,7 @@ def test_moves(dtype):
     def function(m, x):
         table = m.constant(values((2, 5, 7), dtype, 2), dtype)
         indexed = [x[1], x[..., -1], x[:, None, 3:0:-2], x[-1, ..., 1:6], m.gather(x, [4, 0, 4], 1)]
+        indexed += [m.gather(x, 1, 1), m.gather(x, [[1, 0], [-1, 2]], 2), *x[: len(x) - 1]]
         turned = [x.transpose(), x.transpose(1, 0, -1), x.reshape(-1, 7)]
         return [*indexed, *turned, m.concat([x, table]), m.broadcast(x[0, 0], (2, 7))]
 
@@ -187,6 +190,19 @@ def test_build_writes_a_kernel_that_loads_and_its_description(tmp_path, cli):
     [
         (lambda x, n: x + n, "float16 and int8. Use dsl.cast"),
         (lambda x, n: n + 0.5, "int8 cannot hold 0.5"),
+        (lambda x, n: x % 3, "no exact remainder of floats"),
+        (lambda x, n: 3 // x, "no exact remainder of floats"),
+        (lambda x, n: n // 0, "divisor is 0"),
+        (lambda x, n: x[4], "index 4 is out of bounds"),
+        (lambda x, n: np.where(x > 0, x, 0), "Use dsl's functions"),
+        (lambda x, n: x[True], "An index holds numbers"),
+        (lambda x, n: dsl.constant([1, 1.5], "int32"), "int32 cannot hold 1.5"),
+        (lambda x, n: dsl.constant(np.array([300]), "int8"), "int8 cannot hold 300"),
+        (lambda x, n: dsl.constant(1e5, "float16"), "float16 cannot hold 100000"),
+        (lambda x, n: dsl.constant("1", "float16"), "made of numbers"),
+        (lambda x, n: dsl.concat([x, x], 0.5), "must be a whole number"),
+        (lambda x, n: dsl.placeholder([4], name=3), "cannot name a tensor"),
+        (lambda x, n: dsl.auto_schedule({"": -x}), "cannot name a tensor"),
         (lambda x, n: x + "0.1", "'0.1' is text"),
         (lambda x, n: n * 200, "int8 cannot hold 200"),
         (lambda x, n: dsl.exp(n), "exp takes floats, not int8"),

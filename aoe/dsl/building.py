@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from math import fsum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import ValueInfoProto, helper
 
-from aoe.dsl.tensor import Tensor, graph_of, tensor_of
+from aoe.dsl.tensor import Tensor, graph_of, name_of, tensor_of
 from aoe.errors import InputError
 from aoe.files import make_folder, replacing
 from aoe.importer.custom import CustomOperator, lending
@@ -77,7 +78,7 @@ def auto_schedule(
     if len({*names, *outputs}) < len(names) + len(outputs):
         raise InputError(f"The names {[*names, *outputs]} are not all different. Change one.")
     inputs = dict(zip(names, leaves, strict=True))
-    graph = Graph(inputs, dict(zip(outputs, results, strict=True)), nodes)
+    graph = Graph(inputs, dict(zip(map(name_of, outputs), results, strict=True)), nodes)
     operator = CustomOperator("aoe.dsl", "Operator", lambda types, attributes: graph)
     return Schedule(compile_alone(operator, graph, soc_version, search=search))
 
@@ -115,8 +116,7 @@ def compile_alone(
     is_wide = any(value.dtype in ("float32", "float64") for value in values)
     mode = "must_keep_origin_dtype" if is_wide else "force_fp16"
     options = merged(None, {"soc_version": soc_version, "precision_mode": mode})
-    alone = CustomOperator(operator.domain, operator.type, lambda *_: traced, operator.revision)
-    with lending(alone):
+    with lending(replace(operator, trace=lambda *_: traced)):
         if search:
             tune_model(model, merged(options, {"job_type": 2}))
         return compile_model(model, options)

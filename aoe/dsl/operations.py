@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from aoe.dsl.tensor import (
     ANY,
@@ -18,7 +19,9 @@ from aoe.dsl.tensor import (
     dtype_of,
     elementwise,
     lift,
+    name_of,
     tensor_of,
+    whole_number,
     whole_numbers,
 )
 from aoe.errors import InputError
@@ -34,15 +37,25 @@ def placeholder(shape: Sequence[int], dtype: Any = "float16", name: str | None =
     sizes = whole_numbers(shape, "A shape")
     if min(sizes, default=1) < 1:
         raise InputError(f"Shape {list(sizes)} has a size below 1. Shapes are fixed.")
-    return derive(lambda x: x, Tensor(graph.Value(sizes, dtype_of(dtype), name or "")))
+    value = graph.Value(sizes, dtype_of(dtype), "" if name is None else name_of(name))
+    return derive(lambda x: x, Tensor(value))
 
 
 def constant(values: Any, dtype: Any) -> Tensor:
     """A number or an array, which is stored with the kernel."""
+    dtype = dtype_of(dtype)
     try:
-        return Tensor(graph.constant(np.array(values, dtype_of(dtype))))
+        given = np.asarray(values)
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype)
     except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"These values make no {dtype_of(dtype)} constant: {error}.") from None
+        raise InputError(f"These values make no {dtype} constant: {error}.") from None
+    if given.dtype.kind not in ANY:
+        raise InputError(f"A constant is made of numbers, not {values!r:.40}.")
+    is_lost = np.isinf(array) & np.isfinite(given) if is_float(dtype) else array != given
+    if is_lost.any():
+        raise InputError(f"{dtype} cannot hold {given[is_lost][0]}. Give another type.")
+    return derive(lambda x: x, Tensor(graph.constant(array)))
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
@@ -97,15 +110,17 @@ def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
 
 def concat(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
     common_dtype("concat", ANY, *tensors)
+    axis = whole_number(axis, "An axis")
     return derive(lambda first, *rest: first.concat(rest, axis), *tensors)
 
 
-def gather(x: Tensor, indices: Tensor | Sequence[int], axis: int = 0) -> Tensor:
+def gather(x: Tensor, indices: Tensor | ArrayLike, axis: int = 0) -> Tensor:
     """numpy's `take`."""
+    axis = whole_number(axis, "An axis")
     return derive(lambda x, at: x.gather(at, axis), x, _integers(indices, "Indices"))
 
 
-def segment(x: Tensor, ids: Tensor | Sequence[int], count: int, reducer: str = "sum") -> Tensor:
+def segment(x: Tensor, ids: Tensor | ArrayLike, count: int, reducer: str = "sum") -> Tensor:
     """Row `i` of the result reduces the rows of `x` whose id is `i`, in any order.
 
     The reducer is sum, mean, prod, max or min. Ids outside the result are left out. An empty
@@ -115,7 +130,7 @@ def segment(x: Tensor, ids: Tensor | Sequence[int], count: int, reducer: str = "
         raise InputError(f"There is no reducer {reducer!r}. Use sum, mean, prod, max or min.")
     dtype = common_dtype(f"A segment {reducer}", FLOATS if reducer == "mean" else NUMBERS, x)
     ids = _integers(ids, "Segment ids")
-    if not x.shape or ids.shape != x.shape[:1] or min(whole_numbers(count, "A count")) < 1:
+    if not x.shape or ids.shape != x.shape[:1] or whole_number(count, "A count") < 1:
         raise InputError(
             f"A segment {reducer} of {list(x.shape)} needs an id for each row and a count of at "
             f"least 1, not ids of shape {list(ids.shape)} and a count of {count}."
@@ -169,7 +184,7 @@ def conv(
             strides=for_each_axis(strides, "Strides"),
             dilations=for_each_axis(dilations, "Dilations"),
             pads=sides * 2 if len(sides) == rank else sides,
-            group=groups,
+            group=whole_number(groups, "The count of groups"),
         )
 
     return derive(build, x, weights)
@@ -184,8 +199,8 @@ def _are_bytes(operation: str, *operands: Tensor) -> bool:
     return False
 
 
-def _integers(given: Tensor | Sequence[int], what: str) -> Tensor:
-    tensor = given if isinstance(given, Tensor) else constant(whole_numbers(given, what), "int32")
+def _integers(given: Tensor | ArrayLike, what: str) -> Tensor:
+    tensor = given if isinstance(given, Tensor) else constant(given, "int32")
     if np.dtype(tensor.dtype).kind not in "iu":
         raise InputError(f"{what} are integers, not {tensor.dtype}. Use dsl.cast.")
     return tensor

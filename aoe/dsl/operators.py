@@ -6,8 +6,9 @@ import ast
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
-from types import CodeType
+from contextlib import suppress
+from functools import cache, partial
+from types import CodeType, FunctionType
 from typing import Any, TypeVar
 
 from aoe.dsl.tensor import Tensor, graph_of
@@ -48,7 +49,8 @@ def as_operator(
     type: str,
     reference: Callable[..., Any] | None = None,
 ) -> CustomOperator:
-    revision = digest(list(_sources(function, set())))[:12]
+    # Not at once, since what the function names may be defined below it.
+    revision = cache(lambda: digest(list(_sources(function, set())))[:12])
     return CustomOperator(domain, type, partial(_trace, function), revision, reference, function)
 
 
@@ -81,7 +83,7 @@ def _fault(function: Callable[..., Any], cause: str) -> InputError:
 
 
 def _sources(function: Any, seen: set[CodeType]) -> Iterator[str]:
-    """Its code, and the functions and numbers of its own file that it names; without comments."""
+    """Its code, and the functions and constants of its file that it names; without comments."""
     function = inspect.unwrap(function)
     if not inspect.isfunction(function) or function.__code__ in seen:
         return
@@ -90,12 +92,28 @@ def _sources(function: Any, seen: set[CodeType]) -> Iterator[str]:
         yield ast.unparse(ast.parse(textwrap.dedent(inspect.getsource(function))))
     except (OSError, SyntaxError):  # It was typed at a prompt.
         yield repr([code.co_code, [x for x in code.co_consts if not isinstance(x, CodeType)]])
-    for name in _names(code):
-        named = function.__globals__.get(name)
-        if isinstance(named, int | float | str):
+    known = function.__globals__ | _enclosed(function)
+    for name in (*_names(code), *code.co_freevars):
+        if _is_plain(named := known.get(name)):
             yield f"{name} = {named!r}"
         elif inspect.isfunction(named) and inspect.unwrap(named).__module__ == function.__module__:
             yield from _sources(named, seen)
+
+
+def _enclosed(function: FunctionType) -> dict[str, Any]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It is not assigned yet.
+            found[name] = cell.cell_contents
+    return found
+
+
+def _is_plain(value: object) -> bool:
+    if isinstance(value, dict):
+        return _is_plain(list(value.items()))
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str)
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from numbers import Real
+from types import EllipsisType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -56,6 +57,9 @@ class Tensor:
     def __bool__(self) -> NoReturn:
         raise InputError("A tensor is neither true nor false until it runs. Use dsl.where.")
 
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise InputError("A tensor has no values until it runs. Use dsl's functions, not numpy's.")
+
     def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return _reduced("sum", NUMBERS, self, axis, keepdims)
 
@@ -83,10 +87,14 @@ class Tensor:
     def __getitem__(self, index: Any) -> Tensor:
         """Whole numbers, slices, `...` and None, as in numpy."""
         items = list(index) if isinstance(index, tuple) else [index]
-        if not all(x is None or x is ... or isinstance(x, slice | int | np.integer) for x in items):
+        kinds = slice | int | np.integer | EllipsisType | None
+        if not all(isinstance(x, kinds) and not isinstance(x, bool) for x in items):
             raise InputError("An index holds numbers, slices, ... and None. Use dsl.gather.")
-        # numpy checks the index, and gives the shape, without any elements.
-        shape = np.broadcast_to(0, self.shape)[index].shape
+        try:
+            # numpy checks the index, and gives the shape, without any elements.
+            shape = np.broadcast_to(0, self.shape)[index].shape
+        except (IndexError, TypeError, ValueError) as error:
+            raise InputError(f"The index does not suit {list(self.shape)}: {error}.") from None
         items = [item for item in items if item is not None]
         at = items.index(...) if ... in items else len(items)
         rest = [item for item in items[at:] if item is not ...]
@@ -94,6 +102,14 @@ class Tensor:
         picked = (range(size)[item] for size, item in zip(self.shape, items, strict=True))
         ranges = {a: r if isinstance(r, range) else range(r, r + 1) for a, r in enumerate(picked)}
         return derive(lambda x: x.slice(ranges).reshape(shape), self)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise InputError("A tensor with no axes has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[row] for row in range(len(self)))
 
     def __add__(self, other: Operand) -> Tensor:
         return elementwise("add", NUMBERS, self, other)
@@ -121,7 +137,12 @@ class Tensor:
 
     def __floordiv__(self, other: Operand) -> Tensor:
         if is_float(self.dtype):
-            return elementwise("floor", FLOATS, self / other)
+            raise InputError(
+                "// and % take integers, since the chip has no exact remainder of floats. "
+                "If a rounded quotient will do, use dsl.floor(a / b)."
+            )
+        if isinstance(other, Real) and other == 0:
+            raise InputError("The divisor is 0.")
         # The chip's division rounds toward zero.
         quotient = elementwise("div", NUMBERS, self, other)
         rest = self - quotient * other
@@ -130,6 +151,12 @@ class Tensor:
 
     def __mod__(self, other: Operand) -> Tensor:
         return self - self // other * other
+
+    def __rfloordiv__(self, other: float) -> Tensor:
+        return lift(other, self.dtype) // self
+
+    def __rmod__(self, other: float) -> Tensor:
+        return lift(other, self.dtype) % self
 
     def __pow__(self, other: Operand) -> Tensor:
         if isinstance(other, Real) and other == 2:
@@ -146,6 +173,9 @@ class Tensor:
 
     def __neg__(self) -> Tensor:
         return elementwise("neg", NUMBERS, self)
+
+    def __pos__(self) -> Tensor:
+        return self
 
     def __abs__(self) -> Tensor:
         return elementwise("abs", NUMBERS, self)
@@ -176,6 +206,8 @@ class Tensor:
 
     def __xor__(self, other: Operand) -> Tensor:
         return _bitwise("xor", self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __invert__(self) -> Tensor:
         return _bitwise("not", self)
@@ -265,6 +297,19 @@ def whole_numbers(given: Any, what: str) -> tuple[int, ...]:
         return tuple(map(operator.index, given if isinstance(given, Iterable) else [given]))
     except TypeError:
         raise InputError(f"{what} must be whole numbers, not {given!r}.") from None
+
+
+def whole_number(given: Any, what: str) -> int:
+    try:
+        return operator.index(given)
+    except TypeError:
+        raise InputError(f"{what} must be a whole number, not {given!r}.") from None
+
+
+def name_of(given: Any) -> str:
+    if not isinstance(given, str) or not given:
+        raise InputError(f"{given!r} cannot name a tensor. Give some text.")
+    return given
 
 
 def _spread(arguments: Sequence[Any], what: str) -> tuple[int, ...]:

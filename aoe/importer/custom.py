@@ -32,10 +32,14 @@ class CustomOperator:
     type: str
     trace: Callable[[Sequence[Value | None], Mapping[str, Any]], Graph]
     """What it computes for such inputs and attributes. The graph's inputs are those not None."""
-    revision: str = ""
-    """Changes with its code."""
+    find_revision: Callable[[], str] = str
     reference: Callable[..., Any] | None = None
     function: Callable[..., Any] | None = None
+
+    @property
+    def revision(self) -> str:
+        """Changes with its code."""
+        return self.find_revision()
 
     @property
     def label(self) -> str:
