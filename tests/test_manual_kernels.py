@@ -4,7 +4,7 @@ import copy
 import inspect
 import json
 import runpy
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import wraps
 from pathlib import Path
 
@@ -376,3 +376,101 @@ def test_a_damaged_script_is_refused_or_still_runs(matmul_relu):
             assert target.cost(other, schedule) > 0
             target.prove(other, schedule)
     assert 40 < refused < 120
+
+
+def _nested(script):
+    for _ in range(2000):
+        script["body"] = [{"cuts": [], "on_cores": False, "body": script["body"]}]
+
+
+def _deep(script):
+    cuts = [{"number": 9 + n, "extent": [[3, []]], "step": [[2, []]]} for n in range(5)]
+    script["body"][0]["cuts"] += cuts
+    script["knobs"][0][1] = list(range(1, 80))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (_nested, "nested too deeply"),
+        (_deep, "too many to simulate"),
+        (lambda s: s.update(body=s["body"] * 100_000), "too large"),
+        (lambda s: s.update(body=[3] * 1000), r"\(its script is malformed\)$"),
+        (lambda s: s.update(site="text for a message"), "a field or a value that no kernel has"),
+        (lambda s: s["knobs"].extend([f"k{n}", [1]] for n in range(99)), "103 knobs"),
+        (lambda s: s["inputs"][0].update(shape=[1] * 70), "70 axes"),
+        (lambda s: s["inputs"][0].update(shape=[10**9, 70]), "elements in an input"),
+        (lambda s: s["body"][0]["cuts"][0].update(step=[[1, ["m0"] * 9999]]), "is huge"),
+        (lambda s: s["body"][0]["cuts"][0].update(extent=[[10**4000, []]]), "is huge"),
+    ],
+)
+def test_an_absurd_script_is_refused_as_it_is_read(matmul_relu, damage, message):
+    data = handwritten(built(matmul_relu, halves(40, 70), halves(70, 50))).to_json()
+    damage(data["steps"][0]["script"])
+    with pytest.raises(ShapeError, match=message):
+        Workload.from_json(data)
+
+
+def test_the_deepest_nest_can_be_read_back():
+    @dsl.kernel
+    def deep(p, x):
+        y, tile = p.output(x.shape, x.dtype), x.shape[0]
+        with ExitStack() as loops:
+            for _ in range(8):
+                tile = loops.enter_context(p.tiles(tile, 16))
+            p.copy(held := p.buffer("UB", [tile], x.dtype), x[tile])
+            p.copy(y[tile], held)
+
+    workload = handwritten(built(deep, halves(40)))
+    assert Workload.from_json(workload.to_json()) == workload
+
+
+def test_a_workload_must_pass_its_inputs_in_order(matmul_relu):
+    model = built(matmul_relu, halves(32, 32), halves(32, 32))
+    data = handwritten(model).to_json()
+    data["steps"][0]["arguments"] = [0, 0]
+    with pytest.raises(KernelError, match="other types"):
+        model.build.target.space(Workload.from_json(data))
+
+
+def test_huge_buffers_count_against_the_limits():
+    @dsl.kernel
+    def fill(p, x, turns, buffers):
+        p.output(x.shape, x.dtype)
+        held = [p.buffer("UB", [1 << 27], x.dtype) for _ in range(buffers)]
+        with p.tiles(turns, 1):
+            p.vector("cast", held[0], 0)
+
+    with pytest.raises(aoe.InputError, match="steps, and the limit"):
+        fill(dsl.placeholder([4]), 1000, 1)
+    with pytest.raises(aoe.InputError, match="overflow: no UB holds"):
+        fill(dsl.placeholder([4]), 1, 3)
+
+
+def test_few_faulty_settings_are_rehearsed(monkeypatch):
+    @dsl.kernel
+    def gap(p, x):
+        y = p.output(x.shape, x.dtype)
+        short = p.knob("short", range(1, 21)) - 1
+        p.copy(held := p.buffer("UB", [32], x.dtype), x)
+        p.copy(y[: 32 - short], held[: 32 - short])
+
+    model = built(gap, halves(32))
+    data = handwritten(model).to_json()
+    data["steps"][0]["script"]["knobs"][0][1] = [*range(2, 21), 1]
+    monkeypatch.setattr("aoe.kernels.npu.manual.space.MOST_INSTRUCTIONS", 8)
+    with pytest.raises(KernelError, match=r"never written.* short=4\.$"):
+        model.build.target.space(Workload.from_json(data)).default()
+
+
+@pytest.mark.parametrize("number", [2**63 - 1, -(2**53) - 1])
+def test_an_int64_operand_is_exact(number, tmp_path):
+    @dsl.kernel
+    def add(p, x):
+        y = p.output(x.shape, x.dtype)
+        p.copy(held := p.buffer("UB", x.shape, x.dtype), x)
+        p.vector("add", held, held, number)
+        p.copy(y, held)
+
+    built(add, x := np.array([0, -2])).save(tmp_path / "m.aoem")
+    np.testing.assert_array_equal(aoe.load(tmp_path / "m.aoem").run({"x0": x})["y0"], x + number)

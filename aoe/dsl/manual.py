@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import wraps
 from itertools import count
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, get_args
 
 from aoe.dsl.indexing import Buffer, Scalar, Tile, region_of, size_of, whole_buffer
@@ -27,6 +27,7 @@ from aoe.kernels.manual.script import (
     Script,
     Statement,
     Tiles,
+    number_text,
 )
 from aoe.user_code import LocatedError, callers_line, definition_line
 
@@ -158,7 +159,7 @@ class Program:
         self._operate("matmul", flags, target, a, b)
 
     def _operate(self, kind: Any, function: str, target: Buffer, *operands: Buffer | float) -> None:
-        sources = (repr(float(x)) if isinstance(x, Real) else region_of(x, self) for x in operands)
+        sources = (_text_of(x) if isinstance(x, Real) else region_of(x, self) for x in operands)
         region = region_of(target, self)
         self._add(Operate(kind, str(function), region, tuple(sources), callers_line()))
 
@@ -194,6 +195,10 @@ class Program:
         if self._output is None:
             raise LocatedError(f"{site}: the kernel has no result. Call the program's output.")
         return Script(self._types, self._output, tuple(self._knobs), tuple(self._body), site)
+
+
+def _text_of(number: Any) -> str:
+    return number_text(int(number) if isinstance(number, Integral) else number)
 
 
 def _listed(given: Any) -> list[Any]:

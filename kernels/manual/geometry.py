@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import prod
 from typing import NamedTuple
 
 from aoe.kernels.formats import Shape
 from aoe.kernels.manual.script import Allocate, Operate, Region, Script, Statement, Tiles, fault
-from aoe.kernels.manual.sizes import Variables, value_of
+from aoe.kernels.manual.sizes import Size, Variables, value_of
 
+MOST_HELD = 1 << 28
+"""Elements in all buffers: far more than any core holds."""
 MOST_INSTRUCTIONS = 500_000
+_ELEMENTS_OF_A_STEP = 1 << 18
+"""A statement over more, which few memories hold, counts as several."""
 
 
 class Part(NamedTuple):
@@ -56,25 +61,33 @@ def oriented(product: Operate, shapes: list[Shape]) -> list[Shape]:
 
 def first_setting(script: Script) -> dict[str, int]:
     """The one that says what the script means: the first that is short enough to run, if any."""
-    short = (x for x in script.settings() if _length(script.body, x) <= MOST_INSTRUCTIONS)
+    short = (x for x in script.settings() if length_of(script.body, x) <= MOST_INSTRUCTIONS)
     return next(short, next(script.settings()))
 
 
 def check_length(body: tuple[Statement, ...], variables: Variables, site: str) -> None:
-    if (count := _length(body, variables)) > MOST_INSTRUCTIONS:
+    if (count := length_of(body, variables)) > MOST_INSTRUCTIONS:
         raise fault(
             site,
             f"it takes {count:,} steps, and the limit is {MOST_INSTRUCTIONS:,}. Use larger tiles",
         )
 
 
-def _length(body: tuple[Statement, ...], variables: Variables) -> int:
-    return sum(
-        sum(turns * max(_length(each.body, at), 1) for at, turns in each.unlike_turns(variables))
-        if isinstance(each, Tiles)
-        else 1
-        for each in body
-    )
+def length_of(body: tuple[Statement, ...], variables: Variables) -> int:
+    """The steps that a run takes."""
+    return sum(_steps(statement, variables) for statement in body)
+
+
+def _steps(statement: Statement, variables: Variables) -> int:
+    if isinstance(statement, Tiles):
+        turns = statement.unlike_turns(variables)
+        return sum(count * max(length_of(statement.body, at), 1) for at, count in turns)
+    if isinstance(statement, Allocate):
+        shapes: list[Sequence[Size | None]] = [statement.shape]
+    else:
+        shapes = [region.sizes for region in statement.regions]
+    elements = max(prod(abs(value_of(x, variables)) for x in shape if x) for shape in shapes)
+    return 1 + min(elements, MOST_HELD) // _ELEMENTS_OF_A_STEP
 
 
 def _part(region: Region, variables: Variables, whole: Shape, site: str) -> Part:

@@ -8,7 +8,7 @@ from functools import cache
 from math import prod
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.formats import Array, Box, Shape, whole
@@ -17,6 +17,8 @@ from aoe.kernels.manual.rules import check_script
 from aoe.kernels.manual.running import Work, rehearse, run_script
 from aoe.kernels.manual.script import Script
 from aoe.kernels.primitives import Primitive
+
+_MOST_JSON_ITEMS, _MOST_JSON_LEVELS, _LONGEST_TEXT = 200_000, 32, 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,9 +60,31 @@ class Handwritten(Primitive):
     @staticmethod
     def from_json(fields: Any) -> Handwritten:
         """Raises `ValueError` or `ProgramError`."""
-        kernel = _adapter().validate_python(fields)
+        _check_bulk(fields)
+        try:
+            kernel = _adapter().validate_python(fields)
+        except ValidationError:
+            raise ValueError("its script is malformed") from None
+        if kernel.to_json() != fields or not kernel.function.isprintable():
+            raise ValueError("its script has a field or a value that no kernel has")
         check_script(kernel.script)
         return kernel
+
+
+def _check_bulk(fields: Any) -> None:
+    """Before anything recurses over them."""
+    level, count = [fields], 0
+    for _ in range(_MOST_JSON_LEVELS):
+        groups = [
+            x.values() if isinstance(x, dict) else x for x in level if isinstance(x, dict | list)
+        ]
+        count += sum(map(len, groups))
+        is_long = any(isinstance(x, str) and len(x) > _LONGEST_TEXT for x in level)
+        if is_long or count > _MOST_JSON_ITEMS:
+            raise ValueError("its script is too large")
+        if not (level := [item for group in groups for item in group]):
+            return
+    raise ValueError("its script is nested too deeply")
 
 
 @cache

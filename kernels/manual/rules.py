@@ -20,12 +20,16 @@ from aoe.kernels.manual.script import (
     fault,
     statements,
 )
-from aoe.kernels.manual.sizes import Size, names_in
+from aoe.kernels.manual.sizes import MOST_FACTORS, MOST_TERMS, Size, is_modest, names_in
 
+MOST_KNOBS = 32
 MOST_SETTINGS = 1024
 MOST_STATEMENTS = 512
 MOST_NESTED_CUTS = 8
+MOST_AXES = 8
+MOST_INPUT_ELEMENTS = 1 << 30
 MOST_OUTPUT_ELEMENTS = 1 << 26
+MOST_LOWERED = 1 << 18
 
 GLOBAL = "global memory"
 PATHS = {GLOBAL: ("UB", "L1"), "UB": (GLOBAL,), "L1": ("L0A", "L0B"), "L0C": ("UB", GLOBAL)}
@@ -53,6 +57,7 @@ class _Holder(NamedTuple):
 
 def check_script(script: Script) -> None:
     """Raises `ProgramError`."""
+    _check_limits(script)
     names = [name for name, _ in script.knobs]
     for name, values in script.knobs:
         # A table of schedules keeps its times beside the knobs.
@@ -60,13 +65,6 @@ def check_script(script: Script) -> None:
             raise fault(script.site, f"{name!r} cannot name a knob. Give each a word of its own")
         if not values or not all(0 < value < 2**31 for value in values):
             raise fault(script.site, f"the knob {name} needs positive values, not {list(values)}")
-    for what, count, limit in (
-        ("settings of its knobs", prod(len(values) for _, values in script.knobs), MOST_SETTINGS),
-        ("statements", sum(1 for _ in statements(script.body)), MOST_STATEMENTS),
-        ("elements in its output", prod(script.output.shape), MOST_OUTPUT_ELEMENTS),
-    ):
-        if count > limit:
-            raise fault(script.site, f"it has {count:,} {what}, and the limit is {limit:,}")
     if any(x.dtype not in DTYPES or min(x.shape, default=0) < 1 for x in script.tensors):
         raise fault(script.site, "each tensor needs a numeric type, an axis and some elements")
     every = list(statements(script.body))
@@ -79,6 +77,37 @@ def check_script(script: Script) -> None:
         raise fault(script.site, "its buffers are not numbered in order")
     holders = {n: _Holder(GLOBAL, x.dtype, len(x.shape)) for n, x in enumerate(script.tensors)}
     _Scope(len(script.inputs), holders, set(names), set()).check(script.body)
+    if _lowered(script.body) * _settings(script) > MOST_LOWERED:
+        raise fault(
+            script.site,
+            f"{_settings(script):,} settings of so many nested statements are too many to "
+            "simulate. Give the knobs fewer values",
+        )
+
+
+def _check_limits(script: Script) -> None:
+    """A script may come from a file. Each count is taken only once those before it are small."""
+
+    def require(what: str, count: int, limit: int) -> None:
+        if count > limit:
+            raise fault(script.site, f"it has {count:,} {what}, and the limit is {limit:,}")
+
+    require("knobs", len(script.knobs), MOST_KNOBS)
+    require("settings of its knobs", _settings(script), MOST_SETTINGS)
+    require("statements", sum(1 for _ in statements(script.body)), MOST_STATEMENTS)
+    require("axes in a tensor", max(len(x.shape) for x in script.tensors), MOST_AXES)
+    require("elements in its output", prod(script.output.shape), MOST_OUTPUT_ELEMENTS)
+    for tensor in script.inputs:
+        require("elements in an input", prod(tensor.shape), MOST_INPUT_ELEMENTS)
+
+
+def _settings(script: Script) -> int:
+    return prod(len(values) for _, values in script.knobs)
+
+
+def _lowered(body: Sequence[Statement]) -> int:
+    """A loop's body is lowered for a whole tile and for a short one, on each axis."""
+    return sum(_lowered(x.body) << len(x.cuts) if isinstance(x, Tiles) else 1 for x in body)
 
 
 def _check_early_stores(script: Script) -> None:
@@ -123,6 +152,9 @@ class _Scope:
         return _Scope(self._output, holders, self._sizes | {cut.size for cut in loop.cuts}, starts)
 
     def _check_sizes(self, site: str, *sizes: Size | None, may_move: bool = False) -> None:
+        if not all(is_modest(size) for size in sizes if size):
+            limits = f"{MOST_TERMS} terms, each of {MOST_FACTORS} knobs or tiles"
+            raise fault(site, f"a size or a position is huge, or has over {limits}")
         names = names_in(*sizes)
         if not names <= self._sizes | self._starts:
             raise fault(site, "a tile is used after its loop has ended")
@@ -135,8 +167,8 @@ class _Scope:
         if buffer.dtype not in dtypes:
             listed = " or ".join(sorted(dtypes))
             raise fault(buffer.site, f"{buffer.memory} holds {listed}, not {buffer.dtype}")
-        if not buffer.shape or (buffer.memory != "UB" and len(buffer.shape) != 2):
-            needed = "an axis" if buffer.memory == "UB" else "two axes"
+        if len(buffer.shape) not in (range(1, MOST_AXES + 1) if buffer.memory == "UB" else [2]):
+            needed = f"1 to {MOST_AXES} axes" if buffer.memory == "UB" else "two axes"
             raise fault(buffer.site, f"a buffer in {buffer.memory} needs {needed}")
         self._holders[buffer.buffer] = _Holder(buffer.memory, buffer.dtype, len(buffer.shape))
 

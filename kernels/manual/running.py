@@ -11,12 +11,20 @@ import numpy as np
 
 from aoe.kernels import elementwise
 from aoe.kernels.formats import Array
-from aoe.kernels.manual.geometry import Part, check_length, oriented, parts_of, shape_of
-from aoe.kernels.manual.script import Allocate, Operate, Script, Statement, fault
-from aoe.kernels.manual.sizes import Variables
+from aoe.kernels.manual.geometry import MOST_HELD, Part, check_length, oriented, parts_of, shape_of
+from aoe.kernels.manual.script import (
+    Allocate,
+    Operate,
+    Script,
+    Statement,
+    fault,
+    number_in,
+    statements,
+)
+from aoe.kernels.manual.sizes import Variables, names_in
 from aoe.kernels.primitives import Reduce
 
-_MORE_THAN_ANY_CORE_HOLDS = 1 << 30
+_MOST_REMEMBERED = 1 << 14
 
 
 class Work(NamedTuple):
@@ -28,8 +36,12 @@ class Work(NamedTuple):
 def run_script(script: Script, knobs: Variables, inputs: Sequence[Array]) -> Array:
     """Takes and gives plain arrays. Raises `ProgramError`."""
     output = np.empty(script.output.shape, script.output.dtype)
+    arrays = dict(enumerate((*inputs, output)))
+    for number in script.matrices():
+        if arrays[number].dtype == "float16":
+            arrays[number] = arrays[number].astype("float32")
     with np.errstate(all="ignore"):
-        _Run(script, dict(enumerate((*inputs, output)))).whole(knobs)
+        _Run(script, arrays).whole(knobs)
     return output
 
 
@@ -50,6 +62,13 @@ class _Run:
         self._script, self._arrays, self._output = script, arrays, len(script.inputs)
         self._shapes = {number: tensor.shape for number, tensor in enumerate(script.tensors)}
         self._is_written: dict[int, Array] = {}
+        self._held: dict[int, int] = {}
+        self._parts: dict[tuple[object, ...], list[Part]] = {}
+        self._names = {
+            id(each): names_in(*(x for r in each.regions for x in (*r.starts, *r.sizes)))
+            for each in statements(script.body)
+            if isinstance(each, Operate)
+        }
         self._writers = np.zeros(script.output.shape, np.int32)
         self._turn = 1
         self._last_store = script.site
@@ -70,7 +89,7 @@ class _Run:
     def _run(self, body: Sequence[Statement], variables: Variables) -> None:
         for statement in body:
             if isinstance(statement, Operate):
-                self._operate(statement, parts_of(statement, variables, self._shapes))
+                self._operate(statement, self._parts_of(statement, variables))
             elif isinstance(statement, Allocate):
                 self._allocate(statement, variables)
             else:
@@ -78,13 +97,27 @@ class _Run:
                     self._turn = number if statement.on_cores else self._turn
                     self._run(statement.body, bound)
 
+    def _parts_of(self, operation: Operate, variables: Variables) -> list[Part]:
+        """Most turns touch what an earlier one did."""
+        key = (
+            id(operation),
+            *[variables[name] for name in self._names[id(operation)]],
+            *[self._shapes[region.holder] for region in operation.regions],
+        )
+        if key not in self._parts:
+            if len(self._parts) > _MOST_REMEMBERED:
+                self._parts.clear()
+            self._parts[key] = parts_of(operation, variables, self._shapes)
+        return self._parts[key]
+
     def _allocate(self, buffer: Allocate, variables: Variables) -> None:
         shape = self._shapes[buffer.buffer] = shape_of(buffer, variables)
-        if prod(shape) > _MORE_THAN_ANY_CORE_HOLDS:
+        self._held[buffer.buffer] = prod(shape)
+        if sum(self._held.values()) > MOST_HELD:
             raise fault(buffer.site, f"overflow: no {buffer.memory} holds {list(shape)} elements")
         self._is_written[buffer.buffer] = np.zeros(shape, bool)
         if self._arrays is not None:
-            self._arrays[buffer.buffer] = np.zeros(shape, buffer.dtype)
+            self._arrays[buffer.buffer] = np.zeros(shape, _held_as(buffer))
 
     def _operate(self, operation: Operate, parts: Sequence[Part]) -> None:
         target, *sources = parts
@@ -117,23 +150,32 @@ class _Run:
         writers[...] = self._turn
 
 
+def _held_as(buffer: Allocate) -> str:
+    """numpy widens float16 slowly. So the cube's operands are widened once, and not at each use."""
+    return "float32" if buffer.memory != "UB" and buffer.dtype == "float16" else buffer.dtype
+
+
 def _compute(operation: Operate, target: Array, sources: Sequence[Array]) -> None:
-    dtype = target.dtype.name
+    dtype = target.dtype
     if operation.kind == "copy":
         target[...] = sources[0]
     elif operation.kind == "matmul":
         # Doubles hold sums of int8 exactly, and numpy multiplies them far faster than integers.
-        wide = (x.astype("float32" if dtype == "float32" else "float64") for x in sources)
+        wide = (x if dtype.kind == "f" else x.astype("float64") for x in sources)
         a, b = (x.T if flag == "T" else x for x, flag in zip(wide, operation.function, strict=True))
-        target += (a @ b).astype(dtype)
+        target += (a @ b).astype(dtype, copy=False)
     elif operation.kind == "reduce":
         axes = tuple(axis for axis, size in enumerate(target.shape) if size == 1)
-        target[...] = Reduce(operation.function, axes).evaluate(sources, dtype)
+        target[...] = Reduce(operation.function, axes).evaluate(sources, dtype.name)
     else:
-        like = sources[-1].dtype.name if sources and operation.function != "where" else dtype
+        like = sources[-1].dtype if sources and operation.function != "where" else dtype
         buffers = iter(sources)
         operands = [
-            elementwise.narrow(np.array(float(x)), like) if isinstance(x, str) else next(buffers)
+            _scalar(x, like.name) if isinstance(x, str) else next(buffers)
             for x in operation.sources
         ]
-        target[...] = elementwise.apply(operation.function, operands, dtype)
+        target[...] = elementwise.apply(operation.function, operands, dtype.name)
+
+
+def _scalar(text: str, dtype: str) -> Array:
+    return elementwise.narrow(np.array(number_in(text)), dtype)

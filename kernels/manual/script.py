@@ -20,7 +20,19 @@ from aoe.kernels.manual.sizes import Size, Variables, value_of
 LocalMemory: TypeAlias = Literal["UB", "L1", "L0A", "L0B", "L0C"]
 Site: TypeAlias = Annotated[str, Field(exclude=True)]
 """The user's file and line. It is neither stored nor compared."""
-Number: TypeAlias = Annotated[str, AfterValidator(lambda text: repr(float(text)))]
+
+
+def number_text(number: float) -> str:
+    """As a float, unless that would round an int64."""
+    is_rounded = isinstance(number, int) and abs(number) < 2**63 and float(number) != number
+    return repr(number if is_rounded else float(number))
+
+
+def number_in(text: str) -> float:
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
+
+
+Number: TypeAlias = Annotated[str, AfterValidator(lambda text: number_text(number_in(text)))]
 """Kept as text, since JSON has no infinity."""
 
 
@@ -143,6 +155,13 @@ class Script:
     @property
     def tensors(self) -> tuple[Global, ...]:
         return (*self.inputs, self.output)
+
+    def matrices(self) -> set[int]:
+        """The inputs that are copied to L1."""
+        every = list(statements(self.body))
+        in_l1 = {s.buffer for s in every if isinstance(s, Allocate) and s.memory == "L1"}
+        loads = (s.regions for s in every if isinstance(s, Operate) and s.target.holder in in_l1)
+        return {source.holder for _, source in loads}
 
     def settings(self) -> Iterator[dict[str, int]]:
         """Every choice of knobs, that of their first values first."""

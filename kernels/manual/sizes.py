@@ -14,6 +14,8 @@ Term: TypeAlias = tuple[int, tuple[str, ...]]
 Size: TypeAlias = tuple[Term, ...]
 Variables: TypeAlias = Mapping[str, int]
 
+MOST_TERMS, MOST_FACTORS = 16, 4
+
 
 def fixed(number: int) -> Size:
     return _collected([(number, ())])
@@ -37,6 +39,12 @@ def times(a: Size, b: Size) -> Size:
 
 def names_in(*sizes: Size | None) -> set[str]:
     return {name for size in sizes for _, names in size or () for name in names}
+
+
+def is_modest(size: Size) -> bool:
+    """Whether its value is quick to work out, and to print."""
+    terms = (abs(number) < 2**62 and len(names) <= MOST_FACTORS for number, names in size)
+    return len(size) <= MOST_TERMS and all(terms)
 
 
 def value_of(size: Size, variables: Variables) -> int:

@@ -12,10 +12,10 @@ import numpy as np
 from aoe.kernels import tables
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, ProgramError
 from aoe.kernels.formats import Array, Format
-from aoe.kernels.manual.geometry import first_setting
+from aoe.kernels.manual.geometry import MOST_INSTRUCTIONS, first_setting, length_of
 from aoe.kernels.manual.primitive import Handwritten
 from aoe.kernels.manual.running import rehearse, run_script
-from aoe.kernels.manual.script import Allocate, Operate, fault, statements
+from aoe.kernels.manual.script import fault
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.hazards import check_program
 from aoe.kernels.npu.manual.lowering import lower_script
@@ -41,7 +41,9 @@ class ManualSpace:
             raise EmptySpaceError("a hand-written kernel cannot have other steps")
         self._workload, self._script, self._costs = workload, kernel.script, costs
         types = [[(x.shape, x.dtype) for x in xs] for xs in (self._tensors, kernel.script.tensors)]
-        if types[0] != types[1]:
+        head = workload.head
+        in_order = head.arguments == tuple(range(len(workload.inputs)))
+        if types[0] != types[1] or head.dtype != workload.output.dtype or not in_order:
             raise EmptySpaceError(f"{kernel.function} was written for other types")
         self.levels = [[name for name, _ in kernel.script.knobs]]
 
@@ -50,10 +52,14 @@ class ManualSpace:
 
     @cached_property
     def _default(self) -> Schedule:
-        faults = []
+        faults: list[str] = []
+        rehearsed = 0
         for setting in self._script.settings():
+            if rehearsed > MOST_INSTRUCTIONS:  # Or a faulty script could take hours to refuse.
+                raise EmptySpaceError(f"{faults[-1]}.")
             try:
                 self._lowered(setting)
+                rehearsed += length_of(self._script.body, setting)
                 rehearse(self._script, setting)
             except ProgramError as error:
                 faults.append(f"{error}. That is with {_shown(setting)}" if setting else str(error))
@@ -129,10 +135,7 @@ class ManualSpace:
 
     def format_choices(self) -> list[FormatChoice]:
         """As for generated kernels: only cores with a FixPipe turn rows into fractals, or back."""
-        every, converts = list(statements(self._script.body)), self._costs.chip.cores.fixpipe
-        in_l1 = {s.buffer for s in every if isinstance(s, Allocate) and s.memory == "L1"}
-        loads = (s.regions for s in every if isinstance(s, Operate) and s.target.holder in in_l1)
-        matrices = {source.holder for _, source in loads}
+        matrices, converts = self._script.matrices(), self._costs.chip.cores.fixpipe
         fractals: tuple[Format, ...] = ("FRACTAL_NZ", "ND") if converts else ("FRACTAL_NZ",)
         inputs = tuple(
             fractals if number in matrices else ("ND",)
