@@ -55,31 +55,44 @@ def run_with_custom(
         results = compute_custom(operator, arrays, plain_attributes(node, tensors))
         return dict(zip(node.output, results, strict=False))
 
-    def standard(stretch: Sequence[onnx.NodeProto], known: Mapping[str, Any]) -> Any:
+    def standard(stretch: Sequence[onnx.NodeProto]) -> Run:
         made = [name for node in stretch for name in node.output if name]
         read = sorted({name for node in stretch for name in names_read(node)}.difference(made))
-        feeds = {name: known[name] for name in read if name in known}
+        loaded: Run | None = None
+
+        def run(known: Mapping[str, Any]) -> dict[str, Any]:
+            nonlocal loaded
+            feeds = {name: known[name] for name in read if name in known}
+            # Only a first run shows the types that the custom operators give.
+            loaded = loaded or load_part(stretch, feeds, [n for n in read if n not in feeds], made)
+            return loaded(feeds)
+
+        return run
+
+    def load_part(
+        stretch: Sequence[onnx.NodeProto], feeds: Mapping[str, Any], own: list[str], made: list[str]
+    ) -> Run:
         graph = helper.make_graph(
             stretch,
             "stretch",
             [_declaration(name, value) for name, value in feeds.items()],
             [onnx.ValueInfoProto(name=name) for name in made],
-            [weights[name] for name in read if name not in known],
+            [weights[name] for name in own],
         )
         versions = {"opset_imports": outline.opset_import, "ir_version": _IR_VERSION}
         part = helper.make_model(graph, **versions)
         if inside := _customs_in(stretch, opsets):
-            return _run_in_numpy(part, inside, tensors, feeds)
-        return load(part)(feeds)
+            return partial(_run_in_numpy, part, inside, tensors)
+        return load(part)
 
     stages: list[Run] = []
     for has_custom, run in groupby(nodes, key=lambda node: bool(_customs_in([node], opsets))):
         if not has_custom:
-            stages.append(partial(standard, list(run)))
+            stages.append(standard(list(run)))
             continue
         for node in run:
             own = _custom_of(node, opsets)
-            stages.append(partial(custom, own, node) if own else partial(standard, [node]))
+            stages.append(partial(custom, own, node) if own else standard([node]))
 
     def run_all(inputs: Mapping[str, Any]) -> dict[str, Any]:
         known = dict(inputs)

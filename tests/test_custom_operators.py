@@ -370,6 +370,14 @@ def test_the_examples_pass_op_test(cli, name, flags):
     assert all(case["max_abs_error"] < 0.05 for case in report["cases"])
 
 
+def test_op_test_compares_int64_exactly(folder, cli):
+    (file := folder / "scale.py").write_text(SCALE + "def reference(x): return 2 * x + 1")
+    case = {"inputs": [{"shape": [4], "dtype": "int64", "range": [2**60, 2**61]}]}
+    (cases := folder / "cases.json").write_text(json.dumps([case]))
+    outcome = cli("op", "test", file, "--reference", file, "--cases", cases, "--no_search")
+    assert outcome.status == 1 and "4 of 4 elements" in outcome.stdout
+
+
 def test_op_test_reports_each_failure_and_goes_on(folder, cli):
     (folder / "scale.py").write_text(SCALE)
     (folder / "_right.py").write_text("def reference(x): return 2 * abs(x)")

@@ -96,6 +96,8 @@ def _compared(
         typical = float(np.sqrt(np.mean(np.square(e, where=np.isfinite(e), out=np.zeros_like(e)))))
         atol = rtol * typical if case.atol is None else case.atol
         is_wrong = ~np.isclose(a, e, rtol=rtol, atol=atol, equal_nan=True)
+        if not rtol and not atol and {own.dtype.kind, wanted.dtype.kind} <= set("iu"):
+            is_wrong = own != wanted  # Doubles would round an int64.
         finite = np.isfinite(a) & np.isfinite(e)
         largest = max(largest, float(np.abs(a[finite] - e[finite]).max(initial=0)))
         mismatches += int(is_wrong.sum())
