@@ -344,6 +344,23 @@ def test_a_mistake_is_one_line_with_its_place(folder, cli, command, old, new, li
     assert outcome.status == 2 and f"{file}:{line}: " in message and cause in message
 
 
+def test_quantize_calibrates_through_a_custom_operator(folder, cli):
+    b = ModelBuilder()
+    first, second = b.random.normal(0, 0.2, (2, 40, 40))
+    product = b.node("MatMul", b.input("x", [8, 40]), b.constant(first, "f4"))
+    y = b.node("MatMul", b.node("Scale", product, domain="test"), b.constant(second, "f4"))
+    (data := folder / "data").mkdir()
+    np.save(data / "x.npy", x := b.random.normal(size=(24, 40)).astype("f4"))
+    output = folder / "int8.onnx"
+    words = "quantize", "-m", save(b.model(y), folder), "-o", output, "--calib_data", data
+    refused = cli(*words)
+    assert refused.status == 2 and VARIABLE in refused.stderr
+    (folder / "scale.py").write_text(SCALE)
+    assert cli(*words).status == 0
+    assert [node.op_type for node in onnx.load(output).graph.node].count("QuantizeLinear") >= 2
+    np.testing.assert_allclose(*run(output, x[:8]), 2 * x[:8] @ first @ second, 0, 0.25)
+
+
 def test_outputs_must_be_those_of_the_node(folder):
     (folder / "scale.py").write_text(SCALE)
     with pytest.raises(aoe.InputError, match=r"gives 1 output\(s\), and the node has 2"):
