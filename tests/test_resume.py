@@ -33,7 +33,9 @@ def files_in(folder):
 
 
 def noted_tasks(folder):
-    entries = (e for path in folder.rglob("journal") for e in Journal(path).read())
+    # Unlike `rglob`, `walk` passes over a folder that the job removes meanwhile.
+    paths = (Path(root, "journal") for root, _, names in os.walk(folder) if "journal" in names)
+    entries = (entry for path in paths for entry in Journal(path).read())
     return [entry[0] for entry in entries if isinstance(entry, list)]
 
 
