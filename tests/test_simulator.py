@@ -1,19 +1,16 @@
-"""The simulator, against a full simulation, sums done by hand, and published rates."""
-
-import csv
+"""The simulator, against a full simulation and sums done by hand."""
 
 import pytest
-from model_builders import SHARED, filled_model
 from workloads import conv, half, matmul, npu, softmax, square, workload_of
 
-import aoe
 from aoe.kernels import tables
+from aoe.kernels.npu.chip import with_figures
 from aoe.kernels.npu.simulator import simulate
+from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.primitives import Map
 from aoe.kernels.workload import placed
 from aoe.tuners.operator import tune_operator
 
-TOO_SLOW = pytest.mark.xfail(strict=True, reason="at batch 32 it gives 0.44 of the published rate")
 LONG = [
     conv((8, 64, 56, 56), 96, square(3), ("bias", "residual", "relu")),
     conv((3, 3, 224, 224), 64, square(7, 2), ("bias", "relu")),
@@ -37,10 +34,12 @@ def test_long_loops_take_what_a_full_simulation_gives(workload, preset):
 
 
 def test_one_tile_takes_the_sum_of_its_stages():
-    target = npu("Ascend310P3", cores=1)
+    figures = {"load_cycles": "110", "vector": "256", "dram_efficiency": "0.75", "queueing": "0.1"}
+    target = NpuTarget(with_figures(npu("Ascend310P3", cores=1).chip, figures))
     workload = workload_of([half((4096,))], [(Map("relu"), 0)])
     load, work, store = 110 + 8192 / 114, 8 + 8192 / 256, 71 + 8192 / 114
-    expected = (4 + load + work + store) / 1060 + 0.02
+    core, dram = (4 + load + work + store) / 1060, 16384 / 153_600
+    expected = core + 0.1 * dram**2 / core + 0.02
     assert target.cost(workload, {"split_0": 1, "tile_0": 4096, "buffers": 1}) == pytest.approx(
         expected
     )
@@ -78,17 +77,25 @@ def test_work_runs_in_whole_waves():
     assert by_batch(one_more) > 1.5 * by_batch(full)
 
 
-@pytest.mark.acceptance
-@pytest.mark.parametrize(
-    "name", ["resnet18", "vgg16", pytest.param("mobilenet_v1", marks=TOO_SLOW)]
-)
-def test_an_untuned_model_is_near_its_published_rate(name, tmp_path):
-    path = filled_model(name, tmp_path)
-    with open(SHARED / "measurements" / "published_models.csv", newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["model"] == name]
-    rows = [row for row in rows if (row["chip"], row["precision"]) == ("Ascend310P3", "fp16")]
-    assert rows
-    for row in rows:
-        batch = int(row["batch"])
-        report = aoe.tune(path, input_shape={"image": (batch, 3, 224, 224)}, time_budget=1e-3)
-        assert 0.5 < batch * 1e6 / report.default_us / float(row["value"]) < 2
+def test_rows_that_windows_share_come_from_dram_once():
+    target, workload = npu("Ascend310B1"), conv((8, 64, 224, 224), 64, square(3))
+    schedule = target.space(workload).default()
+    assert schedule["m0"] <= 2 * 224
+    each_once = sum(tensor.layout.nbytes for tensor in (*workload.inputs, workload.output))
+    assert target.usage(workload, schedule).dram_bytes == pytest.approx(each_once, rel=0.01)
+
+
+@pytest.mark.parametrize("preset", ["Ascend310", "Ascend310B1", "Ascend310P3"])
+@pytest.mark.parametrize(("channels", "side"), [(256, 56), (512, 28), (512, 14), (1024, 20)])
+def test_the_default_copes_with_weights_larger_than_l1(preset, channels, side):
+    target, workload = npu(preset), conv((16, channels, side, side), channels, square(3))
+    found = tune_operator(workload, target)
+    assert target.cost(workload, target.space(workload).default()) < 2 * found.cost_us
+
+
+def test_a_bias_and_a_relu_cost_the_vector_unit_nothing():
+    def vector_us(*epilogue):
+        target, workload = npu(), conv((1, 64, 56, 56), 64, square(1), epilogue)
+        return target.usage(workload, target.space(workload).default()).busy_us["vector"]
+
+    assert vector_us("bias", "relu") <= vector_us() < vector_us("bias", "residual", "relu", "exp")

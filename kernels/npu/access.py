@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeAlias
 
-from aoe.kernels.counting import Count, ceil_div, least
+from aoe.kernels.counting import Count, ceil_div, least, product
 from aoe.kernels.formats import Box, Format, Layout, Shape
 from aoe.kernels.workload import Place, TensorType
 
@@ -87,6 +87,14 @@ class Access:
 
     def traffic(self, extents: Extents) -> tuple[Count, Count]:
         return self.layout.traffic(self.tile(extents))
+
+    def fresh_part(self, extents: Extents) -> Count:
+        """The part of a tile that its neighbours' windows do not overlap."""
+        return product(
+            least(extents[span.axis] * abs(span.stride) / least(span.extent(extents), size), 1.0)
+            for span, _, size in self._axes_with_slack
+            if span.axis is not None and span.reach > abs(span.stride) > 0
+        )
 
     def box(self, position: Sequence[int], extents: Shape) -> Box:
         """What the tile at `position` touches. It may be empty."""

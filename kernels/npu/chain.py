@@ -113,7 +113,10 @@ class Chain:
 
     def _count_steps(self, skipped: int) -> None:
         workload = self.workload
-        converted = set()
+        # The last free step also narrows its result.
+        converted = (
+            {(len(workload.inputs) + skipped - 1, ("float32", "float16"))} if skipped else set()
+        )
         for value, step in enumerate(workload.steps[skipped:], len(workload.inputs) + skipped):
             shape = workload.shapes[value]
             working = "float32" if rescales(step.primitive) else step.dtype

@@ -76,6 +76,7 @@ class Overheads(_Section):
     mmad_cycles: _Delay
     vector_cycles: _Delay
     issue_cycles: _Delay
+    queueing: Annotated[float, Field(ge=0, le=0.5)] = 0
 
 
 class Link(_Section):
@@ -88,12 +89,13 @@ class Link(_Section):
 class Calibration(_Section):
     """What `aoe targets calibrate` fitted, and to how much."""
 
-    fitted: Annotated[list[Annotated[str, Field(max_length=64)]], Field(max_length=8)]
     rows: Annotated[int, Field(ge=1)]
     models: Annotated[int, Field(ge=1)]
     median_error: Annotated[float, Field(ge=0)]
     figures: Annotated[str, Field(max_length=64)]
     """The chip's fingerprint. One that is edited afterwards is no longer the one measured."""
+    before: Annotated[dict[str, _Delay], Field(max_length=8)]
+    """Each fitted constant, with the value that the fit started from."""
 
 
 class Chip(_Section):
@@ -132,6 +134,11 @@ class Chip(_Section):
     def streaming_bytes(self) -> int:
         """The part of L2 for a kernel's own traffic. The rest holds tensors between kernels."""
         return self.capacity("L2") // 4
+
+    @property
+    def reread_bytes(self) -> int:
+        """The largest tensor that is still in L2 when a kernel comes back to it."""
+        return self.capacity("L2") // 2
 
     def capacity(self, memory: Memory) -> int:
         if memory == "L2":

@@ -11,11 +11,12 @@ from aoe.kernels.npu.program import Matrix
 from aoe.kernels.npu.sharing import Sharing
 from aoe.kernels.primitives import Reduce
 
-MODEL_VERSION = 1
+MODEL_VERSION = 2
 """Raise it whenever a schedule's simulated time changes, so that banks are priced again."""
 
 FRACTAL_BYTES = 512
-_ND_TO_NZ_SLOWDOWN = 1.5
+_ND_TO_NZ_BURST = 512
+"""A load that turns rows into fractals takes as long for a shorter row."""
 
 
 class Costs:
@@ -27,47 +28,64 @@ class Costs:
 
     def kernel_us(self, cycles: Count, dram_bytes: Count, cores: Count) -> Count:
         """A phase's time. Loads and stores overlap on a core, but share the one DRAM."""
-        busy = most(cycles, dram_bytes / self.dram_rate) / self.rates.clock_mhz
-        return busy + cores * self.overheads.launch_per_core_us
+        streaming = dram_bytes / self.dram_rate
+        longer, shorter = most(cycles, streaming), least(cycles, streaming)
+        # Requests queue when the cores and DRAM are both nearly always busy.
+        busy = longer + self.overheads.queueing * shorter * shorter / most(longer, 1)
+        return busy / self.rates.clock_mhz + cores * self.overheads.launch_per_core_us
 
     def workspace_us(self, nbytes: int) -> float:
         """Clearing a workspace, and the barriers after that and after filling it."""
         cycles = self.overheads.store_cycles + nbytes / (self.rates.store * self.chip.cores.count)
         return cycles / self.rates.clock_mhz + 2 * self.overheads.barrier_us
 
-    def miss_ratio(self, access: Access, requested: Count, sharing: Sharing) -> Count:
-        """The part of the bytes that all cores request of a tensor which comes from DRAM."""
+    def missed_bytes(self, access: Access, fresh: Count, sharing: Sharing) -> Count:
+        """What crosses to or from DRAM, of the bytes that all cores request of a tensor.
+
+        `fresh` leaves out where windows overlap, since a neighbour has just brought that into L2.
+        """
         if access.place != "dram":
             return 0.0
-        nbytes, room = access.layout.nbytes, self.chip.streaming_bytes
-        first_reads = least(nbytes / requested, 1.0)
+        nbytes, room = access.layout.nbytes, self.chip.reread_bytes
+        first_reads = least(nbytes, fresh)
         if nbytes <= room:
             return first_reads
         # It is gone from L2 before a core comes back to it, unless one wave's block of it fits.
         touched, parts = sharing.in_a_wave(access.axes)
         block = nbytes * touched / parts
-        in_step = touched / sharing.cores
-        by_blocks = least(block * sharing.waves / requested, in_step)
+        in_step = fresh * touched / sharing.cores
+        by_blocks = least(block * sharing.waves, in_step)
         return most(first_reads, choose(block <= room, by_blocks, in_step))
 
-    def load_port(self, source: Access, stored_as: Access) -> float:
-        converts = source.layout.format != stored_as.layout.format
-        return self.rates.load / (_ND_TO_NZ_SLOWDOWN if converts else 1)
+    def load_port(self, source: Access, stored_as: Access, extents: Extents) -> Count:
+        if source.layout.format == stored_as.layout.format:
+            return self.rates.load
+        _, run = source.traffic(extents)
+        usual = round_up(run, self.rates.burst_bytes)
+        return self.rates.load * usual / round_up(usual, _ND_TO_NZ_BURST)
 
-    def streaming(self, nbytes: Count, run: Count, port: float, dram_load: Count) -> Count:
-        """`dram_load` is the miss ratio times the number of cores that compete."""
-        fetched = nbytes * (round_up(run, self.rates.burst_bytes) / run)
-        return most(fetched / port, nbytes * dram_load / self.dram_rate)
+    def fetched(self, nbytes: Count, run: Count) -> Count:
+        return nbytes * (round_up(run, self.rates.burst_bytes) / run)
+
+    def streaming(
+        self, nbytes: Count, run: Count, port: Count, miss_ratio: Count, sharing: Sharing
+    ) -> Count:
+        """The mean over the waves, in each of which the busy cores share DRAM evenly."""
+        alone, each = self.fetched(nbytes, run) / port, nbytes * miss_ratio / self.dram_rate
+        full = most(alone, each * sharing.cores)
+        if type(sharing.waves) is int and sharing.waves == 1:
+            return full
+        last = most(alone, each * (sharing.cells - (sharing.waves - 1) * sharing.cores))
+        return full + (last - full) / sharing.waves
 
     def transfer(
-        self, access: Access, extents: Extents, tiles: Count, port: float, sharing: Sharing
+        self, access: Access, extents: Extents, tiles: Count, port: Count, sharing: Sharing
     ) -> tuple[Count, Count]:
         """Each core moves so many tiles: cycles to stream one, and DRAM bytes for all."""
         nbytes, run = access.traffic(extents)
-        cores = sharing.cores
-        requested = nbytes * tiles * cores
-        misses = self.miss_ratio(access, requested, sharing)
-        return self.streaming(nbytes, run, port, misses * cores), misses * requested
+        requested = nbytes * tiles * sharing.busy_cores
+        missed = self.missed_bytes(access, requested * access.fresh_part(extents), sharing)
+        return self.streaming(nbytes, run, port, missed / requested, sharing), missed
 
     def unfold_per_fractal(self, matrix: Matrix, extents: Extents, is_left: bool) -> Count:
         cycles = FRACTAL_BYTES / (self.rates.l1_to_l0a if is_left else self.rates.l1_to_l0b)

@@ -23,6 +23,8 @@ class Sharing:
         self.cells = product(splits)
         self.cores = self.cells if limit is None else least(self.cells, limit)
         self.waves = 1 if limit is None else ceil_div(self.cells, limit)
+        self.busy_cores = self.cores if limit is None else self.cells / self.waves
+        """On average, since the last wave may leave some idle."""
 
     def cells_of(self, core: int) -> list[list[int]]:
         """Each cell's place in the grid."""

@@ -8,7 +8,7 @@ steps that grows with the logarithm of its length.
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -63,17 +63,21 @@ class Durations:
     """Cycles for each operation, while all the phase's cores share DRAM evenly."""
 
     def __init__(self, phase: Phase, costs: Costs) -> None:
-        self._costs, self._units, self._cores = costs, phase.vector_units, phase.sharing.cores
+        self._costs, self._units, self._sharing = costs, phase.vector_units, phase.sharing
         self._traffic: dict[Operation, tuple[int, int]] = {}
-        requested: Counter[Access] = Counter()
+        requested: dict[Access, float] = defaultdict(float)
+        fresh: dict[Access, float] = defaultdict(float)
         for operation, repeats in operations(phase.body_of(0)):
             if isinstance(operation, Load | Store | FixPipe):
                 access = operation.source if isinstance(operation, Load) else operation.target
                 if operation not in self._traffic:
                     self._traffic[operation] = access.traffic(operation.extents)
-                requested[access] += self._traffic[operation][0] * repeats * self._cores
-        self._misses = {a: costs.miss_ratio(a, n, phase.sharing) for a, n in requested.items()}
-        self.dram_bytes = sum(self._misses[a] * n for a, n in requested.items())
+                nbytes = self._traffic[operation][0] * repeats * phase.sharing.busy_cores
+                requested[access] += nbytes
+                fresh[access] += nbytes * access.fresh_part(operation.extents)
+        missed = {a: costs.missed_bytes(a, n, phase.sharing) for a, n in fresh.items()}
+        self._misses = {access: nbytes / requested[access] for access, nbytes in missed.items()}
+        self.dram_bytes = sum(missed.values())
 
     def of(self, operation: Operation) -> float:
         costs, overheads = self._costs, self._costs.overheads
@@ -85,7 +89,7 @@ class Durations:
             case Mmad(_, _, _, rows, columns, depth, lanes):
                 cycles = overheads.mmad_cycles + rows * columns * depth // (FRACTAL_ROWS**2 * lanes)
             case Load(source, _, extents, stored_as, indices):
-                port = costs.load_port(source, stored_as)
+                port = costs.load_port(source, stored_as, extents)
                 cycles = overheads.load_cycles + self._streaming(operation, source, port)
                 if indices is not None:
                     cycles += indices.tile(extents)[0] * overheads.lookup_cycles
@@ -109,7 +113,7 @@ class Durations:
 
     def _streaming(self, operation: Load | Store | FixPipe, access: Access, port: float) -> Any:
         nbytes, run = self._traffic.get(operation) or access.traffic(operation.extents)
-        return self._costs.streaming(nbytes, run, port, self._misses[access] * self._cores)
+        return self._costs.streaming(nbytes, run, port, self._misses[access], self._sharing)
 
 
 class Timeline:

@@ -63,6 +63,10 @@ class TiledSpace(ABC, Generic[T]):
     def _burden(self, splits: Table) -> Count:
         """The default rule takes the split that gives a core the least of this."""
 
+    def _amended(self, splits: Schedule) -> Schedule:
+        """With any knobs for which the default rule knows better, now that the split is chosen."""
+        return splits
+
     def _plausible(self, knobs: Sequence[str], wishes: Table) -> Count:
         """A quick test that spares the full one."""
         return True
@@ -86,6 +90,7 @@ class TiledSpace(ABC, Generic[T]):
     def _default(self) -> Schedule:
         splits = self._loops.splits(self._loops.cores)
         chosen = tables.schedule_at(splits, int(np.argmin(self._burden(splits)))) if splits else {}
+        chosen = self._amended(chosen)
         # Where the rule overflows a memory, give up its choices from the last level backwards.
         for level in range(len(self.levels), 0, -1):
             tiling = self.settle({**chosen, **dict.fromkeys(self._knobs_from(level), 0)})

@@ -68,7 +68,11 @@ def spans_of(program: Program, costs: Costs, most_each: int) -> Iterator[Span]:
         if streaming := durations.dram_bytes / costs.dram_rate / mhz:
             yield Span(None, "DRAM", f"{durations.dram_bytes:,.0f} bytes", now, float(streaming))
         cycles = max(timeline.end(phase.body_of(core)) for core in phase.busiest)
-        now += float(max(cycles / mhz, streaming))
+        busy = float(max(cycles / mhz, streaming))
+        whole = float(costs.kernel_us(cycles, durations.dram_bytes, 0))
+        if whole > busy:
+            yield Span(None, "DRAM", "requests queue", now + busy, whole - busy)
+        now += whole
 
 
 def _timed(phase: Phase, costs: Costs) -> tuple[Durations, Timeline]:

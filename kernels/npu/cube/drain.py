@@ -40,7 +40,7 @@ class Drain:
             workload.output,
             [first],
             problem.native_format,
-            free_steps=int(_scales_columns(workload, problem.column_axis)),
+            free_steps=_steps_on_the_way(workload, problem.column_axis),
         )
         sides = {
             value: Access.of(value, workload.inputs[value], problem.spans)
@@ -91,6 +91,20 @@ def _sums(problem: CubeProblem) -> Access:
     fits = sums.layout.nbytes <= problem.chip.streaming_bytes
     sums = TensorType(sums.shape, sums.dtype, sums.format, "l2" if fits else "dram")
     return Access.of(len(workload.inputs) + 1, sums, problem.spans)
+
+
+def _steps_on_the_way(workload: Workload, column_axis: int) -> int:
+    """Sums start from the bias, and the copy out of L0C can apply a ReLU."""
+    if multiplies_bytes(workload):
+        return int(_scales_columns(workload, column_axis))
+    count, sums = 0, len(workload.inputs)
+    for function in ("add", "relu"):
+        for step in workload.steps[count + 1 : count + 2]:
+            sides = [workload.shapes[value] for value in step.arguments if value != sums + count]
+            long_axes = {axis for shape in sides for axis, size in enumerate(shape) if size > 1}
+            is_own = len(sides) == len(step.arguments) - 1 and long_axes <= {column_axis}
+            count += step.primitive == Map(function) and is_own
+    return count
 
 
 def _scales_columns(workload: Workload, column_axis: int) -> bool:

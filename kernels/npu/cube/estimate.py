@@ -137,7 +137,7 @@ class _Estimate:
         tiling, costs, problem = self._tiling, self._costs, self._problem
         axes = problem.row_axes if operand is problem.left else (problem.column_axis,)
         full = passes * self._part(tiling.share, extents, (*axes, problem.depth_axis))
-        port = costs.load_port(operand.source, operand.matrix.access)
+        port = costs.load_port(operand.source, operand.matrix.access, extents)
         each, dram_bytes = costs.transfer(operand.source, extents, full, port, tiling.sharing)
         start = costs.overheads.load_cycles
         return _Loads(count * start + full * each, start + each, dram_bytes)

@@ -33,6 +33,7 @@ from aoe.kernels.workload import Workload
 
 _WAVES_LISTED = 8
 _BUSY_PART = 0.85
+_NARROWER_TILES = (128, 64, 32)
 _HELD_TILES = np.array([0.0, 1, 2, 3, 4, 8, 16, 64, 1 << 30])
 
 
@@ -164,6 +165,15 @@ class CubeSpace(TiledSpace[CubeTiling]):
             sums = 4 * wishes["m0"] * wishes["n0"] * wishes["c_buffers"]
             return sums <= self._costs.chip.capacity("L0C")
         return wishes["kb"] <= wishes["ka"] if "kb" in knobs else True
+
+    def _amended(self, splits: Schedule) -> Schedule:
+        """If the right operand is loaded again and again, narrower tiles may hold or spare it."""
+        usual = self.settle(splits)
+        narrower = [n0 for n0 in _NARROWER_TILES if n0 < usual.knobs["n0"]]
+        if usual.b_passes == usual.repeats or not narrower:
+            return splits
+        options = [{**splits, "n0": n0} for n0 in (usual.knobs["n0"], *narrower)]
+        return options[int(np.argmin(self._burden(tables.table_of(options))))]
 
     def _burden(self, splits: Table) -> Count:
         """Cube cycles and transfers, with the default tiles. The depth is never shared."""

@@ -54,4 +54,4 @@ class VectorSpace(TiledSpace[VectorTiling]):
         problem, costs = self._problem, self._costs
         share = Tiling(self._loops, splits).share
         accesses = (problem.output, *(operand.source for operand in problem.distinct_operands))
-        return sum(costs.streaming(*access.traffic(share), 1, 0) for access in accesses)
+        return sum(costs.fetched(*access.traffic(share)) for access in accesses)
