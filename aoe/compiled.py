@@ -71,6 +71,11 @@ class CompiledModel:
         return self.build.target.timing
 
     @property
+    def calibrated(self) -> bool:
+        """Whether the chip was fitted to whole models on the real one."""
+        return self.build.target.calibrated
+
+    @property
     def bank_hits(self) -> int:
         """How many kernels, in all gears, run a schedule from the tune bank."""
         return sum(
@@ -158,7 +163,7 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "output": output,
         "target": model.build.target.name,
         "timing": model.timing,
-        "calibrated": model.build.target.calibrated,
+        "calibrated": model.calibrated,
         "latency_us": time.total_us,
         "bank": _counts(model),
         "host_operators": host_operators,

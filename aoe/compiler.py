@@ -20,6 +20,7 @@ from aoe.kernels.elementwise import narrow
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.formats import Array
 from aoe.kernels.plan import Plan
+from aoe.kernels.target import timing_label
 from aoe.knowledge_bank.empty import EmptyBank
 from aoe.knowledge_bank.store import Bank
 from aoe.operator_names import Selection, listed
@@ -62,7 +63,7 @@ def compile_model(
     compiled = CompiledModel(*builds)
     if shortage := compiled.memory_use().shortage(target):
         raise option_error(None, shortage, "E10042")
-    _log.info("Compiled %s: %.1f us (%s).", file.name, compiled.latency_us, compiled.timing)
+    _log.info("Compiled %s: %.1f us (%s).", file.name, compiled.latency_us, timing_label(compiled))
     return compiled
 
 

@@ -65,6 +65,7 @@ def _write_kernels(build: Build, level: int, folder: Path) -> None:
             "kernel": workload.describe(),
             "target": target.name,
             "timing": target.timing,
+            "calibrated": target.calibrated,
             "us": choice.us,
             "source": "default" if choice.miss else "bank",
             "schedule": dict(choice.schedule),

@@ -17,6 +17,7 @@ from aoe.kernels.errors import KernelError
 from aoe.kernels.formats import slices_of
 from aoe.kernels.plan import HostStep, Kernel, Part, Plan, PlanStep
 from aoe.kernels.quantized import BYTES, rescales
+from aoe.kernels.target import timing_label
 from aoe.options import TuningOption, merged
 from aoe.runtime import Runner
 from aoe.verify_compare import Agreement, compare, compare_steps, rank
@@ -175,7 +176,7 @@ def _schedule_faults(build: Build) -> Iterator[str]:
         # A time from another version of the cost model cannot be reproduced.
         if build.stamp == target.stamp and not isclose(us, choice.us, rel_tol=1e-6):
             yield (
-                f"{subject} takes {us:.3f} us ({target.timing}), not the recorded "
+                f"{subject} takes {us:.3f} us ({timing_label(target)}), not the recorded "
                 f"{choice.us:.3f} us. Compile the model again."
             )
 

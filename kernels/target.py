@@ -37,9 +37,14 @@ class Timed(Protocol):
         """Whether the times are measured, or fitted to whole models on the real chip."""
 
 
-def timing_label(timed: Timed) -> str:
+def timing_label(timed: Timed | Mapping[str, Any]) -> str:
     """What stands beside a time, wherever people read it."""
-    return timed.timing if timed.calibrated else f"{timed.timing}, uncalibrated"
+    timing, calibrated = (
+        (timed["timing"], timed["calibrated"])
+        if isinstance(timed, Mapping)
+        else (timed.timing, timed.calibrated)
+    )
+    return str(timing) if calibrated else f"{timing}, uncalibrated"
 
 
 class Usage(NamedTuple):

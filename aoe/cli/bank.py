@@ -25,7 +25,7 @@ from aoe.cli import common
 from aoe.errors import BankError, InputError
 from aoe.files import replacing
 from aoe.kernels.npu.ascend_c import ascend_c_fields, ascend_c_remarks, matmul_tiling
-from aoe.kernels.target import Schedule, Target
+from aoe.kernels.target import Schedule, Target, timing_label
 from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import line_of, read_lines
@@ -114,7 +114,7 @@ def _show(bank: SqliteBank, arguments: Namespace) -> None:
         return
     for record in records:
         summary = _summary(record, chips)
-        label = "simulated" + ", uncalibrated" * (not summary.pop("calibrated"))
+        label = timing_label({"timing": "simulated", "calibrated": summary.pop("calibrated")})
         fields = summary | {
             "cost_us": f"{record.cost_us:,.3f} ({label})",
             "default_us": f"{record.default_us:,.3f} ({label})",

@@ -11,6 +11,7 @@ from aoe import environment
 from aoe.cli import common, configured
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import InputError, option_error
+from aoe.kernels.target import timing_label
 from aoe.operator_names import listed
 from aoe.options import TuningOption, has_several_models, require_one_source
 from aoe.outputs import output_path, write_outputs
@@ -161,7 +162,7 @@ def _describe_int8(products: dict[str, list[str]]) -> str:
 
 
 def _print_summary(summary: dict[str, Any]) -> None:
-    timing, bank, gears = summary["timing"], summary["bank"], summary["gears"]
+    timing, bank, gears = timing_label(summary), summary["bank"], summary["gears"]
     in_gear = " in its largest gear" * bool(gears)
     common.print_text(
         f"Wrote {summary['output']} for {summary['target']}: "

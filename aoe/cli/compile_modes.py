@@ -19,6 +19,7 @@ from aoe.files import write_file
 from aoe.importer import ModelSource
 from aoe.importer.nodes import origins_of, stored_tensors
 from aoe.job.job import Job
+from aoe.kernels.target import timing_label
 from aoe.options import TuningOption, changed, target_of
 from aoe.pipeline import require_runnable
 from aoe.sources import read_source
@@ -115,7 +116,7 @@ def _describe(arguments: Namespace, options: TuningOption) -> None:
         "host": facts["host"] or "any",
         "precision": facts["precision_mode"],
         "gears": "; ".join(gear["gear"] for gear in facts["gears"]) or "none",
-        "latency": f"{facts['latency_us']:,.1f} us ({facts['timing']})",
+        "latency": f"{facts['latency_us']:,.1f} us ({timing_label(facts)})",
         "weights": f"{facts['memory_bytes']['weights']:,} bytes",
         "memory": f"{facts['memory_bytes']['peak']:,} bytes at the peak",
         "tune bank": f"{facts['bank']['hits']} hit(s), {facts['bank']['misses']} miss(es)",

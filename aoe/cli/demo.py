@@ -11,6 +11,7 @@ from aoe.compiler import compile_model
 from aoe.demo_model import resnet50
 from aoe.errors import AoeError
 from aoe.files import printable
+from aoe.kernels.target import timing_label
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import target_of
 from aoe.verify import verify_model
@@ -31,7 +32,7 @@ def run(arguments: Namespace) -> int:
         compiled = compile_model(model, options, SqliteBank.under(Path(folder)))
     common.print_text(
         f"{compiled.bank_hits} hit(s), {compiled.bank_misses} miss(es): "
-        f"{compiled.latency_us:,.1f} us an inference ({compiled.timing})."
+        f"{compiled.latency_us:,.1f} us an inference ({timing_label(compiled)})."
     )
     _announce("\n3. Executing the tuned tile programs, beside ONNX Runtime")
     verification = verify_model(compiled, model)

@@ -12,6 +12,7 @@ from aoe.cli.tune import print_report, progress_bar
 from aoe.client.client import DEFAULT_URL, Client, require_success
 from aoe.errors import InputError
 from aoe.job_status import Job, State
+from aoe.kernels.target import timing_label
 from aoe.outputs import compiled_path
 from aoe.report import report_from_json
 
@@ -167,7 +168,7 @@ def _print_table(jobs: Sequence[Job]) -> None:
             *(job.id, job.kind, job.name, job.state),
             f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
             f"{job.progress.done}/{job.progress.total}",
-            f"{job.summary.tuned_us:,.1f} us {job.summary.timing}" if job.summary else "",
+            f"{job.summary.tuned_us:,.1f} us {timing_label(job.summary)}" if job.summary else "",
         ]
         for job in jobs
     ]

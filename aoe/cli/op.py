@@ -59,7 +59,12 @@ def run(arguments: Namespace) -> int:
     trials = [run_case(operator, reference, c, options.soc_version, **settings) for c in cases]
     passed = sum(trial.failure is None for trial in trials)
     if arguments.json:
-        about = {"operator": operator.label, "target": target.name, "timing": target.timing}
+        about = {
+            "operator": operator.label,
+            "target": target.name,
+            "timing": target.timing,
+            "calibrated": target.calibrated,
+        }
         listed = [{"passed": trial.failure is None} | asdict(trial) for trial in trials]
         common.print_json(about | {"passed": passed == len(trials), "cases": listed})
     else:

@@ -9,6 +9,7 @@ from aoe.compiled import CompiledModel, load
 from aoe.errors import InputError
 from aoe.feeding import gear_and_inputs
 from aoe.files import make_folder
+from aoe.kernels.target import timing_label
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -64,6 +65,7 @@ def run(arguments: Namespace) -> int:
             {
                 "outputs": [str(destination) for _, destination in inferences],
                 "timing": model.timing,
+                "calibrated": model.calibrated,
                 "latency_us": max(latencies.values()),
             }
             | ({"gears": [gear.gear for gear in used]} if model.gear else {})
@@ -74,7 +76,7 @@ def run(arguments: Namespace) -> int:
         )
         common.print_text(
             f"Wrote {arguments.output}: {len(inferences)} inference(s) of "
-            f"{times} on {model.build.target.name} ({model.timing})."
+            f"{times} on {model.build.target.name} ({timing_label(model)})."
         )
     return 0
 

@@ -8,35 +8,58 @@ from aoe.errors import InputError
 from aoe.kernels.errors import ChipError
 from aoe.kernels.npu.chip import Chip, chip_from_file_data, load_chip, preset_names, preset_text
 from aoe.kernels.npu.platform_file import chip_text_from_platform
+from aoe.kernels.targets import DEFAULT_TARGET
 from aoe.side_files.text import reading
 
 _HEADERS = ("chip", "cores", "MHz", "fp16 TFLOPS", "L1 KiB", "UB KiB", "L2 MiB", "DRAM GB/s")
+_USAGE = (
+    "Write `aoe targets [NAME]`, `aoe targets import FILE.ini`, or "
+    "`aoe targets calibrate FILE.csv --output CHIP.toml [--soc_version S] [--models FOLDER]`."
+)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", help="print this preset as a file to edit; or `import`")
     parser.add_argument(
-        "file", nargs="?", help="after `import`: CANN's platform .ini, to print as a chip file"
+        "name", nargs="?", help="print this preset as a file to edit; or `import`, or `calibrate`"
+    )
+    parser.add_argument(
+        "file",
+        nargs="?",
+        help="to import: CANN's platform .ini. To calibrate: a CSV of measurements",
     )
     common.add_json_flag(parser)
+    fit = parser.add_argument_group("calibrate")
+    fit.add_argument("--soc_version", help=f"the chip to start from (default: {DEFAULT_TARGET})")
+    fit.add_argument("--models", metavar="FOLDER", help="of the rows' models (default: the CSV's)")
+    fit.add_argument("--output", "-o", type=common.file_to_write, help="the chip file to write")
 
 
 def run(arguments: Namespace) -> int:
-    if (arguments.name == "import") != (arguments.file is not None):
-        raise InputError("Write `aoe targets import FILE.ini`, or `aoe targets NAME`.")
-    if arguments.file is not None:
+    action = arguments.name if arguments.file is not None else None
+    has_fit_flags = arguments.soc_version or arguments.models or arguments.output
+    if action == "calibrate" and arguments.output:
+        from aoe.cli import calibrate
+
+        arguments.soc_version = arguments.soc_version or DEFAULT_TARGET
+        return calibrate.run(arguments)
+    if action == "import" and not has_fit_flags:
         _print_imported(arguments.file, as_json=arguments.json)
-        return 0
-    if arguments.name is not None:
+    elif action or has_fit_flags or arguments.name in ("import", "calibrate"):
+        raise InputError(_USAGE)
+    elif arguments.name is not None:
         _print_preset(arguments.name, as_json=arguments.json)
-        return 0
+    else:
+        _print_all(as_json=arguments.json)
+    return 0
+
+
+def _print_all(*, as_json: bool) -> None:
     chips = [load_chip(name) for name in preset_names()]
-    if arguments.json:
+    if as_json:
         common.print_json([chip.model_dump() for chip in chips])
     else:
-        common.print_table(_HEADERS, map(_row, chips))
+        common.print_table([*_HEADERS, "fitted to"], map(_row, chips))
         common.print_text("\nAll are simulated. `aoe targets NAME` prints one as a file to edit.")
-    return 0
 
 
 def _print_preset(name: str, *, as_json: bool) -> None:
@@ -66,4 +89,6 @@ def _row(chip: Chip) -> list[str]:
     memory, rates = chip.memory, chip.rates
     speed = (chip.cores.count, rates.clock_mhz, round(chip.peak_tflops, 1))
     sizes = (memory.l1_kib, memory.ub_kib, memory.l2_mib, rates.dram_gb_per_s)
-    return [chip.name, *(f"{figure:g}" for figure in (*speed, *sizes))]
+    fit = chip.calibration if chip.is_calibrated else None
+    evidence = f"{fit.models} models" if fit else "uncalibrated"
+    return [chip.name, *(f"{figure:g}" for figure in (*speed, *sizes)), evidence]

@@ -17,6 +17,7 @@ from aoe.cli import common, configured
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import AoeError
 from aoe.files import write_file
+from aoe.kernels.target import timing_label
 from aoe.options import TuningOption, require_one_source
 from aoe.process_log import process_log
 from aoe.report import TuningReport
@@ -93,9 +94,8 @@ def _print_closing_lines(reports: Sequence[TuningReport], seconds: float) -> Non
     print()
     for report in (report for report in reports if report.tuned_us < report.default_us):
         gain = improvement(report.default_us, report.tuned_us)
-        common.print_text(
-            f"<{report.model}> process finished. Performance improved by {gain} ({report.timing})"
-        )
+        closing = f"<{report.model}> process finished. Performance improved by {gain}"
+        common.print_text(f"{closing} ({timing_label(report)})")
     print(f"[Aoe]Aoe process finished,cost time {seconds:.0f}s.")
 
 
@@ -183,14 +183,14 @@ def print_report(report: TuningReport) -> None:
         ("bound", report.bound_us, "the roofline"),
     ]
     for label, time_us, remark in times:
-        common.print_text(f"  {label:7}{time_us:12,.1f} us {report.timing}   {remark}")
+        common.print_text(f"  {label:7}{time_us:12,.1f} us {timing_label(report)}   {remark}")
     if report.gears:
-        common.print_text(f"\nThose are the largest gear's. Each gear ({report.timing} us):")
+        common.print_text(f"\nThose are the largest gear's. Each gear ({timing_label(report)} us):")
         figures = ((g.gear, f"{g.default_us:,.1f}", f"{g.tuned_us:,.1f}") for g in report.gears)
         common.print_table(["gear", "before", "after"], figures)
     costliest = sorted(report.operators, key=lambda op: -op.tuned_us)[:_ROWS_SHOWN]
     if costliest:
-        common.print_text(f"\nThe costliest operators ({report.timing} us):")
+        common.print_text(f"\nThe costliest operators ({timing_label(report)} us):")
         rows: list[tuple[str, ...]] = [
             (op.name, op.type, op.source, f"{op.default_us:,.1f}", f"{op.tuned_us:,.1f}")
             for op in costliest

@@ -134,6 +134,7 @@ def _description(schedule: Schedule, file: Path) -> dict[str, Any]:
         "file": file.name,
         "target": model.build.target.name,
         "timing": model.timing,
+        "calibrated": model.calibrated,
         "us": schedule.us,
         "default_us": schedule.default_us,
         "inputs": [{"name": name, **info._asdict()} for name, info in model.inputs.items()],

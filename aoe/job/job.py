@@ -22,7 +22,7 @@ from aoe.job.reporting import over_gears, report_on
 from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
 from aoe.job.tasks import Tasks
 from aoe.kernels.plan import Kernel
-from aoe.kernels.target import Target
+from aoe.kernels.target import Target, timing_label
 from aoe.options import (
     TuningOption,
     deeper_trials,
@@ -72,7 +72,7 @@ class Job:
             for label in reversed(self.gears)
         }
         report = over_gears({label: reports[label] for label in self.gears}, tasks.tally)
-        _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, report.timing)
+        _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, timing_label(report))
         return report
 
     def report(self, tasks: Tasks) -> TuningReport:

@@ -36,6 +36,7 @@ class ResultFiles:
             "tuning_name": os.path.splitext(name)[0],
             "tuning_time(s)": round(time.monotonic() - started),
             "timing": tasks.prices.target.timing,
+            "calibrated": tasks.prices.target.calibrated,
         }
         for kind, document in self._documents.items():
             document[key] = [{"basic": basic}, {kind: _block(kind, tasks, report)}]

@@ -1,0 +1,1 @@
+"""Fitting a chip's constants to times measured on the real one."""

@@ -1,0 +1,93 @@
+"""A CSV of whole-model measurements."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from aoe.kernels.formats import Shape
+from aoe.side_files.text import reading
+
+MOST_ROWS = 2000
+
+_MICROSECONDS: dict[str, Callable[[float, int], float]] = {
+    "fps": lambda value, batch: 1e6 * batch / value,
+    "fps_card_x4": lambda value, batch: 4e6 * batch / value,
+    "ms": lambda value, _: 1e3 * value,
+    "us": lambda value, _: value,
+}
+_NEEDED = ("model", "batch", "value", "unit")
+_FIX = f"It needs the columns {', '.join(_NEEDED)}, with a unit of {', '.join(_MICROSECONDS)}."
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    line: int
+    model: str
+    batch: int
+    sample_shape: Shape
+    """Of each input, after the batch. Empty where the model fixes it."""
+    us: float
+    """For one inference of the whole batch."""
+    chip: str = ""
+    precision: str = "fp16"
+    is_tuned: bool = False
+    notes: frozenset[str] = frozenset()
+
+    def is_of(self, chip: str) -> bool:
+        """A row that names no chip is of any, and one that names no variant is of each."""
+        own = self.chip.lower()
+        return not own or bool(re.fullmatch(rf"{re.escape(own)}((?<=\D)\d)?", chip.lower()))
+
+
+def read_measurements(path: str) -> list[Measurement]:
+    with reading("the measurements", path, _FIX) as text:
+        header = text.lstrip().partition("\n")[0]
+        reader = csv.reader(
+            io.StringIO(text), delimiter=max(",;\t", key=header.count), skipinitialspace=True
+        )
+        try:
+            lines = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
+        except csv.Error as error:
+            raise ValueError(f"line {reader.line_num}: {error}") from None
+        if not 1 < len(lines) <= MOST_ROWS + 1:
+            raise ValueError(f"it must have a header, and 1 to {MOST_ROWS} rows")
+        columns = [cell.strip().lower() for cell in lines[0][1]]
+        if missing := [column for column in _NEEDED if column not in columns]:
+            raise ValueError(f"it has no column '{missing[0]}'")
+        if twice := [column for column in columns if column and columns.count(column) > 1]:
+            raise ValueError(f"it has the column '{twice[0]}' twice")
+        return [_measurement(line, columns, cells) for line, cells in lines[1:]]
+
+
+def _measurement(line: int, columns: list[str], cells: list[str]) -> Measurement:
+    row = dict.fromkeys(columns, "") | dict(zip(columns, map(str.strip, cells), strict=False))
+
+    def checked(column: str, pattern: str, expected: str) -> str:
+        if not re.fullmatch(pattern, text := row.get(column, ""), re.IGNORECASE | re.ASCII):
+            raise ValueError(f"line {line}: {column} is '{text[:40]}', not {expected}")
+        return text.lower()
+
+    if "".join(cells[len(columns) :]).strip():
+        raise ValueError(f"line {line} has more cells than the header; quote those with a comma")
+    checked("model", r".+", "a name")
+    batch = int(checked("batch", r"0*[1-9]\d{0,5}", "a whole number from 1 up"))
+    value = float(checked("value", r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", "a number such as 12.5"))
+    if not 1e-9 < value < 1e12:
+        raise ValueError(f"line {line}: value is {value:g}, which no chip gives")
+    unit = checked("unit", "|".join(_MICROSECONDS), "a known unit")
+    shape = checked("input_shape", r"((seq)?\d{1,9}( *x *\d{1,9})*)?", "like 3x224x224 or seq128")
+    return Measurement(
+        line=line,
+        model=row["model"],
+        batch=batch,
+        sample_shape=tuple(map(int, re.findall(r"\d+", shape))),
+        us=_MICROSECONDS[unit](value, batch),
+        chip=row.get("chip", ""),
+        precision=row.get("precision", "").lower() or "fp16",
+        is_tuned=row.get("tuned_with_aoe", "").lower() in ("yes", "true", "1"),
+        notes=frozenset(note.strip() for note in re.split("[;,]", row.get("notes", "").lower())),
+    )

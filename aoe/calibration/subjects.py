@@ -1,0 +1,88 @@
+"""The untuned plan that stands for a measurement."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from aoe.aipp.settings import Aipp
+from aoe.calibration.measurements import Measurement
+from aoe.errors import InputError
+from aoe.fitting import interface_of
+from aoe.gears import Gear
+from aoe.importer import ModelFile
+from aoe.importer.inputs import ModelInput, model_inputs
+from aoe.kernels.formats import Shape, is_float
+from aoe.kernels.plan import Plan
+from aoe.kernels.target import Target
+from aoe.options import TuningOption
+from aoe.pipeline import variants_of
+from aoe.recipe import Recipe
+from aoe.sources import read_source
+
+_NORMALISING = Aipp.model_validate(
+    {"input_format": "RGB888_U8"}
+    | {f"mean_chn_{channel}": 120 - channel for channel in range(3)}
+    | {f"var_reci_chn_{channel}": 1 / (58 - channel) for channel in range(3)}
+)
+"""The usual recipe. Its time does not depend on the numbers."""
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    measurement: Measurement
+    plan: Plan
+
+
+def reason_to_skip(row: Measurement, chip: str, folder: Path) -> str | None:
+    """No rule looks at a time."""
+    if not row.is_of(chip):
+        return "of another chip"
+    if not os.path.isfile(_file_of(row.model, folder)):
+        return "with no graph"
+    if row.precision not in ("fp16", "float16"):
+        return "not in fp16"
+    return "tuned" if row.is_tuned else None
+
+
+def subjects_of(rows: Iterable[Measurement], folder: Path, target: Target) -> list[Subject]:
+    read = lru_cache(1)(lambda name: read_source(_file_of(name, folder), TuningOption()))
+    subjects = []
+    for row in rows:
+        try:
+            subjects.append(Subject(row, _plan_of(row, read(row.model), target)))
+        except InputError as error:
+            raise InputError(f"Line {row.line} of the measurements: {error}") from None
+    return subjects
+
+
+def _file_of(model: str, folder: Path) -> Path:
+    return folder / (model if model.lower().endswith(".onnx") else f"{model}.onnx")
+
+
+def _plan_of(row: Measurement, file: ModelFile, target: Target) -> Plan:
+    inputs = model_inputs(file.proto.graph)
+    recipe = Recipe(
+        aipp=(_NORMALISING,) * ("aipp" in row.notes),
+        small_channel="small_channel" in row.notes,
+        half_inputs=_floats(inputs) if "fp16 input" in row.notes else (),
+    )
+    gear = Gear(None, {each.name: _shape_of(each, row) for each in inputs})
+    return variants_of(file, recipe, interface_of(file, recipe, gear), target).plain.plan
+
+
+def _floats(inputs: Sequence[ModelInput]) -> tuple[str, ...]:
+    return tuple(each.name for each in inputs if each.is_tensor and is_float(each.dtype))
+
+
+def _shape_of(each: ModelInput, row: Measurement) -> Shape:
+    sizes = (each.dimensions or [])[1:]
+    fixed = tuple(size for size in sizes if isinstance(size, int))
+    if len(fixed) == len(sizes) and len(sizes) != len(row.sample_shape):
+        return (row.batch, *fixed)
+    if not row.sample_shape:
+        raise InputError(f"Input '{each.name}' has an open size. Give it in a column input_shape.")
+    return (row.batch, *row.sample_shape)

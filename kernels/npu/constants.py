@@ -1,0 +1,75 @@
+"""The figures of a chip that no data sheet gives, and which measurements may therefore fit."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from aoe.kernels.counting import Count
+from aoe.kernels.npu.chip import Chip
+
+
+class Constant(NamedTuple):
+    section: str
+    low: float
+    high: float
+    meaning: str
+
+
+CONSTANTS = {
+    "inference_us": Constant("overheads", 10, 300, "the host starts an inference and waits for it"),
+    "launch_us": Constant("overheads", 0.5, 10, "from one kernel's end to the next one's start"),
+    "load_cycles": Constant("overheads", 40, 500, "a load's wait for its first byte"),
+    "mmad_cycles": Constant("overheads", 2, 62, "the start of a cube instruction"),
+    "queueing": Constant("overheads", 0.02, 0.5, "the loss when cores and DRAM are equally busy"),
+    "dram_efficiency": Constant("rates", 0.5, 0.95, "the part of DRAM's rating that is reached"),
+    "l1_to_l0a": Constant("rates", 128, 512, "bytes a cycle into the cube, im2col included"),
+    "vector": Constant("rates", 64, 256, "bytes a cycle, after bank conflicts and idle lanes"),
+}
+
+
+def constants_of(chip: Chip) -> dict[str, float]:
+    return {name: getattr(getattr(chip, c.section), name) for name, c in CONSTANTS.items()}
+
+
+def with_constants(chip: Chip, values: Mapping[str, Count]) -> Chip:
+    """Unchecked, so that each value may be a column: estimates then price many chips at once."""
+    for name, value in values.items():
+        section = CONSTANTS[name].section
+        changed = getattr(chip, section).model_copy(update={name: value})
+        chip = chip.model_copy(update={section: changed})
+    return chip
+
+
+def unfitted(chip: Chip) -> Chip:
+    before = chip.calibration.before if chip.calibration else {}
+    return with_constants(chip, {n: v for n, v in before.items() if n in CONSTANTS}).model_copy(
+        update={"calibration": None}
+    )
+
+
+def fitted_text(chip: Chip) -> str:
+    """A chip file, with the meaning and the range of each fitted constant."""
+    lines = []
+    for key, content in chip.model_dump(exclude_none=True).items():
+        if isinstance(content, dict):
+            lines += [
+                "",
+                f"[{key}]",
+                *(_line(*item) + _remark(item[0]) for item in content.items()),
+            ]
+        else:
+            lines.append(_line(key, content))
+    return "\n".join([*lines, ""])
+
+
+def _line(key: str, value: object) -> str:
+    if isinstance(value, dict):
+        return f"{key} = {{ {', '.join(_line(*item) for item in value.items())} }}"
+    return f"{key} = {json.dumps(value, ensure_ascii=False).removesuffix('.0')}"
+
+
+def _remark(key: str) -> str:
+    fitted = CONSTANTS.get(key)
+    return f" # fitted, {fitted.low:g} to {fitted.high:g}: {fitted.meaning}" if fitted else ""
