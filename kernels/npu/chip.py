@@ -76,7 +76,7 @@ class Overheads(_Section):
     mmad_cycles: _Delay
     vector_cycles: _Delay
     issue_cycles: _Delay
-    queueing: Annotated[float, Field(ge=0, le=0.5)] = 0
+    queueing: Annotated[float, Field(ge=0, le=0.5)] = 0.0
 
 
 class Link(_Section):
@@ -96,6 +96,9 @@ class Calibration(_Section):
     """The chip's fingerprint. One that is edited afterwards is no longer the one measured."""
     before: Annotated[dict[str, _Delay], Field(max_length=8)]
     """Each fitted constant, with the value that the fit started from."""
+
+    def __hash__(self) -> int:
+        return hash(self.figures)
 
 
 class Chip(_Section):
