@@ -35,11 +35,12 @@ acceptance: tools $(PRETRAINED)/exported $(PRETRAINED)/decoders
 	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
 	$(MAKE) benchmarks
 
-benchmarks: tools $(PEERS)/installed
+benchmarks: tools $(PEERS)/installed $(PRETRAINED)/others/exported
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/speed.py --zigzag-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/conformance.py
-	$(BIN)/python benchmarks/published.py
+	$(BIN)/python benchmarks/accuracy.py --others $(PRETRAINED)/others
+	$(BIN)/python benchmarks/operator_accuracy.py
 	$(BIN)/python benchmarks/deeper.py
 	$(BIN)/python benchmarks/decoders.py
 	$(BIN)/python benchmarks/gains.py
@@ -59,6 +60,12 @@ $(PEERS)/installed:
 $(PRETRAINED)/exported: | $(PEERS)/installed
 	$(PEERS)/bin/python ../shared/peers/export_models.py $(PRETRAINED) resnet50 bert_base
 	cp "$$($(PEERS)/bin/python -c "$(FETCH_MINILM)")" $(PRETRAINED)/minilm_open.onnx
+	touch $@
+
+# torchvision stays off the peers' path, where transformers would load its native operators.
+$(PRETRAINED)/others/exported: | $(PEERS)/installed
+	$(PEERS)/bin/pip install --quiet --no-deps --upgrade --target $(PEERS)/vision 'torchvision==0.28.*'
+	PYTHONPATH=$(PEERS)/vision $(PEERS)/bin/python benchmarks/export_others.py $(@D)
 	touch $@
 
 # optimum-onnx pins an old transformers, so it has an environment of its own.
