@@ -94,7 +94,8 @@ def roofline(
 
 
 def ranks(values: Array) -> Array:
-    return np.argsort(np.argsort(values))
+    ordered = np.sort(values)
+    return (np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right")) / 2
 
 
 def scores(results: Sequence[Result], method: str) -> list[str]:

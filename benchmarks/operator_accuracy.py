@@ -1,4 +1,4 @@
-"""The simulated Ascend 910B against published times of single operators. Nothing is fitted to them.
+"""The simulated Ascend 910B against published times of single operators.
 
 A row is rebuilt if it is in fp16, gives its tiles, and uses nothing that a schedule cannot say.
 """

@@ -93,6 +93,32 @@ def test_constants_stay_in_their_ranges_whatever_the_times(cli, one_row, tmp_pat
     for name, values in summary["constants"].items():
         assert CONSTANTS[name].low <= values["after"] <= CONSTANTS[name].high
     assert summary["median_error"] > 0.9
+    assert not load_chip(str(tmp_path / "c.toml")).is_calibrated
+
+
+def test_a_designers_figure_outside_its_range_is_kept(cli, one_row, tmp_path):
+    chip = write(tmp_path / "c.toml", 'inherits = "Ascend910A"\nname = "Wide"\nrates.vector = 1024')
+    summary = cli("targets", "calibrate", one_row, "--soc_version", chip, "-o", chip, "--json").json
+    assert "vector" not in summary["constants"]
+    assert "\nvector = 1024\n" in chip.read_text()
+
+
+def test_the_measurements_are_not_overwritten(cli, one_row):
+    assert "the measurements are both" in cli("targets", "calibrate", one_row, "-o", one_row).stderr
+    assert one_row.read_text().startswith(HEADER)
+
+
+def test_side_inputs_keep_their_fixed_sizes(one_row, tmp_path):
+    b = ModelBuilder()
+    masked = b.node(
+        "Mul", b.input("image", ["n", 8, "h", "w"]), b.input("mask", ["n", 1, "h", "w"])
+    )
+    scaled = b.node("Mul", b.node("Add", masked, b.input("shift", [1, 8, 1, 1])), b.input("by", []))
+    save(b.model(scaled), tmp_path, "net.onnx")
+    rows = read_measurements(str(write(one_row, f"{HEADER}\nnet,4,8x16x16,1,ms")))
+    [subject] = subjects_of(rows, tmp_path, NpuTarget(load_chip("Ascend310")))
+    shapes = [subject.plan.tensors[tensor].type.shape for tensor in subject.plan.inputs.values()]
+    assert shapes == [(4, 8, 16, 16), (4, 1, 16, 16), (1, 8, 1, 1), ()]
 
 
 def test_a_rows_notes_are_the_options_of_its_compile(one_row, tmp_path):
@@ -162,8 +188,7 @@ def test_only_presets_with_whole_model_data_are_calibrated():
     assert {chip.name for chip in chips if chip.is_calibrated} == FITTED
     assert len(CONSTANTS) <= 8
     for chip in chips:
-        for name, value in constants_of(chip).items():
-            assert CONSTANTS[name].low <= value <= CONSTANTS[name].high
+        assert constants_of(chip).keys() == CONSTANTS.keys()
 
 
 def test_an_uncalibrated_chip_is_called_so_wherever_its_times_are(cli, tmp_path):
@@ -179,7 +204,7 @@ def test_an_uncalibrated_chip_is_called_so_wherever_its_times_are(cli, tmp_path)
             ("perf", "-m", compiled),
         ]
         for command in commands:
-            assert ("uncalibrated" in cli(*command).stdout) == (chip not in FITTED), command
+            assert (", uncalibrated" in cli(*command).stdout) == (chip not in FITTED), command
         assert aoe.load(compiled).calibrated == (chip in FITTED)
     assert "uncalibrated on Ascend310P3, Ascend910B1" in cli("bank", "list").stdout
 

@@ -87,7 +87,7 @@ def test_atcs_loose_syntax_and_idle_flags(cli, tmp_path, monkeypatch):
         "--out_node",
         "conv0",
         "--precision_mode_v2=fp16",
-        "--aicore_num=1",
+        "--external_weight=1",
         "-o",
         "old",
         "--output=out/net",
@@ -95,10 +95,8 @@ def test_atcs_loose_syntax_and_idle_flags(cli, tmp_path, monkeypatch):
         "5",
     ]
     outcome = cli("compile", *words)
-    assert (
-        outcome.stderr
-        == "warning: --aicore_num has no meaning here: set the count of cores in a chip file.\n"
-    )
+    reason = "the weights are always in the compiled model"
+    assert outcome.stderr == f"warning: --external_weight has no meaning here: {reason}.\n"
     assert aoe.load("out/net.aoem").outputs == {"t0_0": ((2, 16, 16, 16), "float16")}
     assert "E10053" in cli("compile", *words, "--colour=red").stderr
     assert "E10053" in cli("compile", *words, "--input=x").stderr
@@ -316,3 +314,11 @@ def test_options_survive_json():
         {"input_shape": "x:-1,3;s:", "dynamic_dims": "1;2", "out_nodes": "a:0;b"}
     )
     assert parse_options(json.loads(options.model_dump_json())) == options
+
+
+def test_aicore_num_limits_the_cores(cli, tmp_path):
+    flags = ("compile", "--model", save(convolutions(256), tmp_path), "--output", "m", "--json")
+    whole, ours, atcs = (
+        cli(*flags, *more).json["latency_us"] for more in ([], ["--ncore=1"], ["--aicore_num=1"])
+    )
+    assert whole < ours == atcs

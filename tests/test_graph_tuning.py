@@ -16,6 +16,7 @@ from model_builders import (
     structured_inputs,
     write_chip,
 )
+from workloads import npu
 
 import aoe
 from aoe.kernels.plan import Join
@@ -186,7 +187,8 @@ def test_a_fused_group_is_what_is_tuned():
     x = b.input("x", [1, 16, 8, 8])
     report = aoe.tune(b.model(b.node("Relu", b.node("Add", b.conv(x, 16, 16), x))))
     assert [op.type for op in report.operators if op.type != "TransData"] == ["Conv"]
-    assert report.tuned_us == pytest.approx(75 + sum(op.tuned_us for op in report.operators))
+    kernels_us = sum(op.tuned_us for op in report.operators)
+    assert report.tuned_us == pytest.approx(npu().inference_us + kernels_us)
 
 
 @pytest.mark.parametrize(

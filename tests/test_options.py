@@ -253,7 +253,7 @@ def test_op_debug_level(front, work_folder):
         }
         assert (compiled.bank_hits == 0) == (level == 2)
     assert [len(described[level]) for level in (0, 3, 4, 1, 2)] == [0, 1, 2, 3, 3]
-    assert any("Mmad" in path.read_text() for path in work_folder.glob("kernel_meta/*.txt"))
+    assert any("mmad" in path.read_text() for path in work_folder.glob("kernel_meta/*.txt"))
 
 
 def test_tune_ops_file(front):

@@ -34,12 +34,8 @@ def regress(
 
     All the fits and all their slopes come from one call of `predict` for each step.
     """
-    ranges = [
-        (u.start, u.low, u.high) if u.start else (u.low, u.low, u.high) for u in unknowns.values()
-    ]
-    start, low, high = np.log(ranges).T
+    start, low, high = np.log(list(unknowns.values())).T
     stiffness = (2 * _CAUTION / (high - low)) ** 2
-    low, high = np.minimum(low, start), np.maximum(high, start)
     count, points = len(start), np.tile(start, (len(weights), 1))
     probes = _PROBE * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
     for _ in range(_STEPS):

@@ -70,7 +70,9 @@ def _plan_of(row: Measurement, file: ModelFile, target: Target) -> Plan:
         small_channel="small_channel" in row.notes,
         half_inputs=_floats(inputs) if "fp16 input" in row.notes else (),
     )
-    gear = Gear(None, {each.name: _shape_of(each, row) for each in inputs})
+    gear = Gear(
+        None, {each.name: _shape_of(each, row, is_first=each is inputs[0]) for each in inputs}
+    )
     return variants_of(file, recipe, interface_of(file, recipe, gear), target).plain.plan
 
 
@@ -78,11 +80,17 @@ def _floats(inputs: Sequence[ModelInput]) -> tuple[str, ...]:
     return tuple(each.name for each in inputs if each.is_tensor and is_float(each.dtype))
 
 
-def _shape_of(each: ModelInput, row: Measurement) -> Shape:
-    sizes = (each.dimensions or [])[1:]
-    fixed = tuple(size for size in sizes if isinstance(size, int))
-    if len(fixed) == len(sizes) and len(sizes) != len(row.sample_shape):
-        return (row.batch, *fixed)
-    if not row.sample_shape:
-        raise InputError(f"Input '{each.name}' has an open size. Give it in a column input_shape.")
-    return (row.batch, *row.sample_shape)
+def _shape_of(each: ModelInput, row: Measurement, *, is_first: bool) -> Shape:
+    """The row gives all of the first input's shape, and only the open sizes of the others."""
+    given, axes = (row.batch, *row.sample_shape), each.dimensions
+    if axes is None or (is_first and row.sample_shape):
+        return given
+    if any(isinstance(size, str) for size in axes[1:]) and len(axes) != len(given):
+        raise InputError(
+            f"Input '{each.name}' has an open size. Give its {len(axes) - 1} size(s) after the "
+            "batch in a column input_shape."
+        )
+    return tuple(
+        given[axis] if isinstance(size, str) or (is_first and axis == 0) else size
+        for axis, size in enumerate(axes)
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from argparse import Namespace
 from collections import Counter
 from pathlib import Path
@@ -11,10 +12,11 @@ from aoe.calibration.fit import calibrate, simulated_us
 from aoe.calibration.measurements import read_measurements
 from aoe.calibration.subjects import reason_to_skip, subjects_of
 from aoe.cli import common
+from aoe.cli.subjects import require_distinct
 from aoe.errors import InputError, option_error
 from aoe.files import write_file
 from aoe.kernels.errors import ChipError
-from aoe.kernels.npu.chip import load_chip
+from aoe.kernels.npu.chip import WORST_FIT, load_chip
 from aoe.kernels.npu.constants import CONSTANTS, constants_of, fitted_text
 from aoe.kernels.npu.target import NpuTarget
 
@@ -24,6 +26,11 @@ def run(arguments: Namespace) -> int:
         chip = load_chip(arguments.soc_version)
     except ChipError as error:
         raise option_error("soc_version", str(error)) from None
+    if not constants_of(chip):
+        raise option_error(
+            "soc_version", "Each constant is outside its range. Start from a preset."
+        )
+    require_distinct(arguments.file, {"--output": arguments.output}, "the measurements")
     folder = Path(arguments.models or Path(arguments.file).parent).expanduser()
     rows = read_measurements(arguments.file)
     reasons = [reason_to_skip(row, chip.name, folder) for row in rows]
@@ -40,8 +47,9 @@ def run(arguments: Namespace) -> int:
     summary = {
         "output": str(arguments.output),
         "timing": NpuTarget.timing,
+        "calibrated": fitted.is_calibrated,
         "median_error": fitted.calibration and fitted.calibration.median_error,
-        "constants": {name: {"before": before[name], "after": after[name]} for name in CONSTANTS},
+        "constants": {name: {"before": before[name], "after": after[name]} for name in before},
         "rows": [
             {"line": row.line, "model": row.model, "batch": row.batch, "measured_us": row.us}
             | {"before_us": old, "after_us": new}
@@ -53,6 +61,12 @@ def run(arguments: Namespace) -> int:
             if reason
         ],
     }
+    if not fitted.is_calibrated:
+        logging.getLogger("aoe").warning(
+            "The median error is over %.0f%%, so the chip stays uncalibrated. Check the rows' "
+            "units and batches, and the chip's cores, clock and DRAM rate.",
+            100 * WORST_FIT,
+        )
     if arguments.json:
         common.print_json(summary)
     else:

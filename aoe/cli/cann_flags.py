@@ -26,7 +26,6 @@ IDLE_FLAGS = {
         ("is_input_adjust_hw_layout", "is_output_adjust_hw_layout"),
         "inputs and outputs are always plain arrays",
     ),
-    "aicore_num": "set the count of cores in a chip file",
     "auto_tune_mode": "tune with `aoe tune`, then compile",
     "enable_scope_fusion_passes": "TensorFlow's scopes are not fused",
     "enable_single_stream": "a model always runs as one stream",
@@ -39,7 +38,11 @@ IDLE_FLAGS = {
 }
 """Real flags that have no meaning here, each with the reason."""
 
-_OTHER_NAMES = {"input_shape_range": "input_shape", "precision_mode_v2": "precision_mode"}
+_OTHER_NAMES = {
+    "input_shape_range": "input_shape",
+    "precision_mode_v2": "precision_mode",
+    "aicore_num": "ncore",
+}
 _ABBREVIABLE = (
     "model weight framework output soc_version mode om json check_report input_format "
     "input_shape out_nodes output_type input_fp16_nodes insert_op_conf op_select_implmode "

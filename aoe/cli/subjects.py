@@ -25,9 +25,11 @@ MODEL_OPTIONS = [
 ]
 
 
-def require_distinct(model: str, outputs: Mapping[str, Path | None]) -> None:
-    """No output may overwrite the model, or another output. They are keyed by their flags."""
-    owners = {realpath(model): "the model"}
+def require_distinct(
+    source: str, outputs: Mapping[str, Path | None], role: str = "the model"
+) -> None:
+    """No output may overwrite the source, or another output. They are keyed by their flags."""
+    owners = {realpath(source): role}
     for flag, path in outputs.items():
         if path and (owner := owners.setdefault(realpath(path), flag)) != flag:
             raise InputError(f"{flag} and {owner} are both {path}. Name another file.")

@@ -17,6 +17,9 @@ from aoe.kernels.workload import digest
 
 Memory: TypeAlias = Literal["L0A", "L0B", "L0C", "L1", "UB", "L2"]
 
+WORST_FIT = 0.25
+"""A chip whose fit leaves a larger median error does not count as calibrated."""
+
 _PRESETS = Path(__file__).parent / "presets"
 _OLD_NAMES = {"ascend910": "ascend910a", "ascend710": "ascend310p3"}
 _LARGEST_FILE = 1 << 16
@@ -119,7 +122,8 @@ class Chip(_Section):
 
     @property
     def is_calibrated(self) -> bool:
-        return self.calibration is not None and self.calibration.figures == self.fingerprint
+        fit = self.calibration
+        return fit is not None and fit.figures == self.fingerprint and fit.median_error <= WORST_FIT
 
     @property
     def is_separated(self) -> bool:

@@ -30,7 +30,9 @@ CONSTANTS = {
 
 
 def constants_of(chip: Chip) -> dict[str, float]:
-    return {name: getattr(getattr(chip, c.section), name) for name, c in CONSTANTS.items()}
+    """A figure outside its range is a choice of the chip's designer, which no fit may undo."""
+    values = {name: getattr(getattr(chip, c.section), name) for name, c in CONSTANTS.items()}
+    return {n: v for n, v in values.items() if CONSTANTS[n].low <= v <= CONSTANTS[n].high}
 
 
 def with_constants(chip: Chip, values: Mapping[str, Count]) -> Chip:
@@ -57,7 +59,7 @@ def fitted_text(chip: Chip) -> str:
             lines += [
                 "",
                 f"[{key}]",
-                *(_line(*item) + _remark(item[0]) for item in content.items()),
+                *(_line(*item) + _remark(item[0], chip) for item in content.items()),
             ]
         else:
             lines.append(_line(key, content))
@@ -70,6 +72,6 @@ def _line(key: str, value: object) -> str:
     return f"{key} = {json.dumps(value, ensure_ascii=False).removesuffix('.0')}"
 
 
-def _remark(key: str) -> str:
-    fitted = CONSTANTS.get(key)
+def _remark(key: str, chip: Chip) -> str:
+    fitted = CONSTANTS[key] if key in constants_of(chip) else None
     return f" # fitted, {fitted.low:g} to {fitted.high:g}: {fitted.meaning}" if fitted else ""
