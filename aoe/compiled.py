@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from aoe import environment
 from aoe.aipp.running import AippSettings
-from aoe.compiled_file import Build, read_builds, write_builds
+from aoe.compiled_file import Build, read_builds, time_of, write_builds
 from aoe.errors import option_error
 from aoe.feeding import gear_and_inputs
 from aoe.kernels.formats import Shape
@@ -19,7 +19,6 @@ from aoe.kernels.plan import Join, Plan
 from aoe.kernels.quantized import multiplies_bytes
 from aoe.kernels.target import Timing
 from aoe.memory import MemoryUse, memory_use
-from aoe.pricing import PlanTime, price_plan
 from aoe.recipe import this_host
 from aoe.runtime import Runner
 
@@ -144,11 +143,6 @@ def load(path: str | os.PathLike[str]) -> CompiledModel:
             "E10041",
         )
     return model
-
-
-def time_of(build: Build) -> PlanTime:
-    kernel_us = {key: choice.us for key, choice in build.choices.items()}
-    return price_plan(build.plan, build.target, kernel_us)
 
 
 def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:

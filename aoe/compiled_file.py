@@ -25,6 +25,7 @@ from aoe.kernels.strips import Strip
 from aoe.kernels.target import Schedule, Target
 from aoe.kernels.targets import restore_target
 from aoe.kernels.workload import TensorType, Workload
+from aoe.pricing import PlanTime, price_plan
 from aoe.recipe import Recipe
 
 FORMAT_VERSION = 1
@@ -54,6 +55,11 @@ class Build:
     """By tensor, in stored formats. Gears share equal ones. Empty in a plan that is not built."""
     recipe: Recipe = field(default_factory=Recipe)
     interface: Interface = field(default_factory=Interface)
+
+
+def time_of(build: Build) -> PlanTime:
+    kernel_us = {key: choice.us for key, choice in build.choices.items()}
+    return price_plan(build.plan, build.target, kernel_us)
 
 
 def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:

@@ -140,6 +140,7 @@ def test_a_rows_notes_are_the_options_of_its_compile(one_row, tmp_path):
     "content",
     [
         "\ufeffModel, Batch ,INPUT_SHAPE,Value,Unit\r\n\r\n net , 2, 3 X 32X32 ,0.4 ,MS\r\n,,\r\n",
+        "sep=,\nOur board, May\nModel,Batch,Input Shape,Value,Unit\nnet,2.0,3x32x32,400,us",
         "model;batch;input_shape;value;unit\nnet;2;3x32x32;5000;fps",
         "model\tbatch\tinput_shape\tvalue\tunit\nnet\t2\t3x32x32\t2e4\tfps_card_x4".encode(
             "utf-16"

@@ -20,6 +20,7 @@ _MICROSECONDS: dict[str, Callable[[float, int], float]] = {
     "us": lambda value, _: value,
 }
 _NEEDED = ("model", "batch", "value", "unit")
+_HEADER = re.compile("(?im)^" + "".join(rf"(?=.*\b{name}\b)" for name in _NEEDED) + ".*")
 _FIX = f"It needs the columns {', '.join(_NEEDED)}, with a unit of {', '.join(_MICROSECONDS)}."
 
 
@@ -45,17 +46,18 @@ class Measurement:
 
 def read_measurements(path: str) -> list[Measurement]:
     with reading("the measurements", path, _FIX) as text:
-        header = text.lstrip().partition("\n")[0]
-        reader = csv.reader(
-            io.StringIO(text), delimiter=max(",;\t", key=header.count), skipinitialspace=True
-        )
+        header = _HEADER.search(text)
+        delimiter = max(",;\t", key=(header[0] if header else text).count)
+        titles = text.count("\n", 0, header.start()) if header else 0
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
         try:
             lines = [(reader.line_num, cells) for cells in reader if "".join(cells).strip()]
         except csv.Error as error:
             raise ValueError(f"line {reader.line_num}: {error}") from None
+        lines = [(line, cells) for line, cells in lines if line > titles]
         if not 1 < len(lines) <= MOST_ROWS + 1:
             raise ValueError(f"it must have a header, and 1 to {MOST_ROWS} rows")
-        columns = [cell.strip().lower() for cell in lines[0][1]]
+        columns = [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in lines[0][1]]
         if missing := [column for column in _NEEDED if column not in columns]:
             raise ValueError(f"it has no column '{missing[0]}'")
         if twice := [column for column in columns if column and columns.count(column) > 1]:
@@ -74,7 +76,7 @@ def _measurement(line: int, columns: list[str], cells: list[str]) -> Measurement
     if "".join(cells[len(columns) :]).strip():
         raise ValueError(f"line {line} has more cells than the header; quote those with a comma")
     checked("model", r".+", "a name")
-    batch = int(checked("batch", r"0*[1-9]\d{0,5}", "a whole number from 1 up"))
+    batch = int(float(checked("batch", r"0*[1-9]\d{0,5}(\.0*)?", "a whole number from 1 up")))
     value = float(checked("value", r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", "a number such as 12.5"))
     if not 1e-9 < value < 1e12:
         raise ValueError(f"line {line}: value is {value:g}, which no chip gives")

@@ -11,8 +11,7 @@ from itertools import accumulate
 from math import fsum
 from typing import Literal, NamedTuple, TypeAlias
 
-from aoe.compiled import time_of
-from aoe.compiled_file import Build
+from aoe.compiled_file import Build, time_of
 from aoe.kernels.plan import HostStep, Join, Kernel, Plan
 from aoe.kernels.quantized import multiplies_bytes, weighted_multiply_adds
 from aoe.kernels.target import Timing

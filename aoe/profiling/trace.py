@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO
 
-from aoe.compiled import time_of
-from aoe.compiled_file import Build
+from aoe.compiled_file import Build, time_of
 from aoe.kernels.target import Span, Target, timing_label
 
 MOST_SPANS = 300_000
