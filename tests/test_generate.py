@@ -35,6 +35,27 @@ def test_greedy_tokens_are_onnx_runtimes(llama, kind, options, tmp_path):
     assert aoe.generate(path, PROMPT, 6, **options) == wanted
 
 
+@pytest.mark.parametrize(("tokens", "past"), [(5, 0), (1, 5)], ids=["prefill", "decode"])
+def test_an_export_compiles_and_runs_like_any_other_model(tokens, past, cli, tmp_path):
+    path, random = Llama(layers=1).save(tmp_path), np.random.default_rng(0)
+    feeds = {
+        "input_ids": random.integers(200, size=(1, tokens)),
+        "attention_mask": np.ones((1, past + tokens), "int64"),
+        "position_ids": np.arange(past, past + tokens)[None],
+    }
+    for kind in ("key", "value"):
+        feeds[f"past_key_values.0.{kind}"] = random.normal(size=(1, 2, past, 16)).astype("float32")
+    step, given, taken = (tmp_path / name for name in ("step.aoem", "in.npz", "out.npz"))
+    np.savez(given, **feeds)
+    shapes = ";".join(f"{name}:{','.join(map(str, x.shape))}" for name, x in feeds.items())
+    compiling = cli("compile", "--model", path, "--output", step, "--input_shape", shapes, "--json")
+    assert compiling.json["host_operators"] == []
+    assert cli("run", step, "--input", given, "--output", taken).status == 0
+    with np.load(taken) as got:
+        for name, wanted in run_onnxruntime(path, feeds).items():
+            np.testing.assert_allclose(got[name], wanted, atol=0.03)
+
+
 def compiled_step(path, step, **options):
     model = stage_model(Decoder(read_model(path), with_past=True), step)
     return compile_model(model, aoe.TuningOption(**options))

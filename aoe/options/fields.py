@@ -235,7 +235,9 @@ class TuningOption(BaseModel):
     @classmethod
     def _require_sizes(cls, shapes: dict[str, tuple[int | str, ...]]) -> Any:
         for name, shape in shapes.items():
-            if any(size != -1 and not 0 < size < 2**63 for size in map(syntax.upper_end, shape)):
+            # A decoder's key-value cache is empty in the prefill.
+            sizes = (*shape[:1], *filter(None, shape[1:])) if name.startswith("past") else shape
+            if any(size != -1 and not 0 < size < 2**63 for size in map(syntax.upper_end, sizes)):
                 raise Fault("E10011", f"'{name}' has a bad size; give a positive number, or -1")
         return shapes
 
