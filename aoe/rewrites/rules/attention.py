@@ -11,6 +11,8 @@ from aoe.rewrites.rules.matching import axis_of, permutation, with_scalar
 _WITHIN_ROWS = ("Add", "Sub", "Mul", "Div", "Max", "Where", "IsNaN", "Tanh", "Cast", "Softmax")
 _SWAP = [0, 1, 3, 2]
 _LONGEST_CHAIN = 12
+_LEAST_SCALE = 1 / 256
+"""One over the width of the widest heads."""
 
 
 @rule("MatMul")
@@ -18,12 +20,17 @@ def scale_queries(net: Net, node: Node) -> Tensor | None:
     """Make q @ (k * c) into (q * c) @ k, if k is the larger, is repeated, or is stored anyway."""
     q, scaled = node.inputs
     scaling = scaled.only_from("Mul", "Div")
-    if not scaling or scaled.is_constant or not (q.dtype or "").startswith("float"):
+    if not scaling or scaled.is_constant or q.is_constant:
         return None
     k, number = with_scalar(scaling)
+    if not number or not (q.dtype or "").startswith("float"):
+        return None
+    # Any other scale is there to bring k into range, and could take q out of float16's.
+    if not _LEAST_SCALE <= (number if scaling.op == "Mul" else 1 / number) <= 1:
+        return None
     source = _before_swap(k)
     is_larger = q.size is not None and (k.size or 0) > q.size
-    if not number or not (is_larger or source.is_pinned or _before_repeat(source)):
+    if not (is_larger or source.is_pinned or _before_repeat(source)):
         return None
     product = net.add(scaling.op, q, net.constant(number, q.dtype))
     return net.add("MatMul", _described(product, q.shape), k)
