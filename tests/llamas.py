@@ -23,6 +23,7 @@ class Llama:
     has_weights: bool = True
     takes_embeddings: bool = False
     takes_positions: bool = True
+    takes_cache_position: bool = False
 
     @property
     def head(self):
@@ -68,6 +69,8 @@ class _Graph:
         total = b.Gather(b.Shape(present), 1)
         keys = b.Range(0, total, 1)
         queries = b.Range(b.Sub(total, b.Gather(b.Shape(x), 1)), total, 1)
+        if llama.takes_cache_position:
+            queries = b.input("cache_position", ["sequence"], "int64")
         is_visible = b.And(
             b.LessOrEqual(keys, b.Unsqueeze(queries, [1])),
             b.Cast(b.Unsqueeze(present, [1, 2]), to=TensorProto.BOOL),
@@ -185,6 +188,7 @@ def greedy_by_onnxruntime(path, prompt, count):
     for _ in range(count):
         feeds["input_ids"] = np.array([tokens[-fresh:]])
         feeds["position_ids"] = np.arange(len(tokens))[None, -fresh:]
+        feeds["cache_position"] = feeds["position_ids"][0]
         feeds["attention_mask"] = np.ones([1, len(tokens)], "int64")
         feeds["use_cache_branch"] = np.array([len(tokens) > len(prompt)])
         logits, *caches = session.run(None, {each.name: feeds[each.name] for each in inputs})

@@ -25,6 +25,7 @@ PROMPT = [5, 199, 17, 0, 42, 42, 108, 3, 77, 150, 9, 61, 23]
         (Llama(), "with_past", {}),
         (Llama(layers=1, kv_heads=4), "merged", {"soc_version": "Ascend910B4"}),
         (Llama(layers=1, takes_positions=False), "with_past", {}),
+        (Llama(layers=1, takes_cache_position=True), "with_past", {}),
         (Llama(layers=1, limit=18), "with_past", {"precision_mode": "must_keep_origin_dtype"}),
     ],
 )

@@ -211,6 +211,11 @@ def test_a_model_too_large_for_the_chip_is_timed_with_a_warning(cli, tmp_path):
         ("--decode without_past.onnx", "takes no key-value cache"),
         ("--decode model.onnx", "is not a decoder"),
         ("--dump_file absent/out.yaml", "Cannot write"),
+        ("--dump_file ./with_past.onnx", "is an input"),
+        ("--dump_file with_past.onnx_data", "is an input"),
+        ("--dump_file config.json", "is an input"),
+        ("--visual model.onnx --dump_file model.onnx", "is an input"),
+        ("--visual ~nobody-at-all/model.onnx", "does not exist"),
         ("--config a.yaml", "Drop --prefill"),
     ],
 )
@@ -227,6 +232,7 @@ def test_bad_flags_give_one_message(flags, message, cli, tmp_path, monkeypatch):
     ("text", "message"),
     [
         ("", "has no key 'models'"),
+        ("{models: [{decode: a}], dump_file: config.yml}", "is an input"),
         ("models: []", "Bad models"),
         ("models: [{prefil: a}]", "model 1: There is no key 'prefil'. Did you mean 'prefill'?"),
         ("models: [{input: 3}]", "give prefill, decode or both"),
@@ -239,6 +245,49 @@ def test_a_bad_config_gives_one_message(text, message, cli, tmp_path):
     outcome = cli("llm-perf", "--config", config)
     assert (outcome.status, outcome.stderr.count("\n")) == (2, 1)
     assert message in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"layers": 2}, "gives 2 cache tensor(s)"),
+        ({"hidden": 128}, "width is 64 in the prefill graph, but 128"),
+        ({"vocabulary": 300}, "vocabulary is 200 in the prefill graph, but 300"),
+    ],
+)
+def test_graphs_of_two_models_are_refused(change, message, cli, tmp_path):
+    first, second = TINY.save(tmp_path, "without_past"), replace(TINY, **change).save(tmp_path)
+    outcome = cli("llm-perf", "--prefill", first, "--decode", second)
+    assert outcome.status == 2
+    assert message in outcome.stderr
+
+
+def test_a_step_too_large_to_import_is_named_by_its_length(cli, tmp_path):
+    outcome = cli(
+        "llm-perf", "--decode", replace(TINY, limit=None).save(tmp_path), "--input", 2**20
+    )
+    assert outcome.status == 2
+    assert "At batch 1 and 1,048,576 token(s): " in outcome.stderr
+
+
+def test_each_stage_looks_tokens_up_where_its_own_graph_does(perf, tmp_path):
+    headless = replace(TINY, takes_embeddings=True).save(tmp_path, "without_past")
+    path = TINY.save(tmp_path)
+    mixed = perf(headless, decode=path)
+    assert mixed["prefill"]["embedding_ms"] == CHIP.host_cost(2 * 20 * 64 * 4) / 1e3
+    assert mixed["decode"] == perf(path)["decode"]
+
+
+def test_an_encoder_of_patches_needs_their_count_and_tells_of_host_operators(cli, tmp_path):
+    b = Builder()
+    features = b.MatMul(b.input("patches", ["count", 12]), b.weight(12, 4))
+    visual = save(b.model(b.Det(b.Reshape(features, [-1, 2, 2]))), tmp_path)
+    words = ("llm-perf", "--decode", TINY.save(tmp_path), "--visual", visual, "--output", 1)
+    assert "In visual: The model leaves dimensions unfixed" in cli(*words).stderr
+    outcome = cli(*words, "--batch", 2, "--input_shape", "patches:9,12", "--json")
+    vision = outcome.json["models"][0]["cases"][0]["vision"]
+    assert vision["set_input_ms"] == pytest.approx(2 * transfers_ms(9 * 12 * 4))
+    assert "type Det" in outcome.stderr
 
 
 def test_the_table_of_positions_is_a_limit_too(cli, tmp_path):

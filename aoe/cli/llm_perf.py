@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
+from os.path import expanduser, isdir, realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from aoe.cli import common
 from aoe.errors import InputError, option_error
 from aoe.files import replacing
 from aoe.kernels.target import timing_label
-from aoe.llm.settings import COMPILE_OPTIONS, Settings, read_config
+from aoe.llm.settings import COMPILE_OPTIONS, Settings, config_paths, read_config
 from aoe.options import TuningOption, target_of
 from aoe.validation import validated
 
@@ -42,8 +43,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     models, dump_file = _asked_for(arguments)
-    if dump_file and (dump_file.is_dir() or not dump_file.parent.is_dir()):
-        raise option_error("dump_file", f"Cannot write {dump_file}. Name a file in a folder.")
+    if dump_file:
+        _check_dump_file(dump_file, models, arguments.config)
     reports, status = [], 0
     for settings in models:
         try:
@@ -51,9 +52,8 @@ def run(arguments: Namespace) -> int:
         except InputError as error:
             if len(models) == 1:
                 raise
-            name = settings.name or settings.prefill or settings.decode
-            reports.append({"model": name, "error": str(error)})
-            status = common.report_error(error, name)
+            reports.append({"model": settings.title, "error": str(error)})
+            status = common.report_error(error, settings.title)
         else:
             if not arguments.json:
                 print("\n" * (len(reports) > 1), end="")
@@ -71,12 +71,23 @@ def _asked_for(arguments: Namespace) -> tuple[list[Settings], Path | None]:
     given = {name: value for name, value in flags.items() if value is not None}
     if arguments.config is None:
         dump_file = given.pop("dump_file", None)
-        return [validated(Settings, given)], Path(dump_file).expanduser() if dump_file else None
+        return [validated(Settings, given)], Path(expanduser(dump_file)) if dump_file else None
     if given:
         name = next(iter(given))
         message = f"--config stands for the other flags. Drop --{name}, or move it into the file."
         raise option_error("config", message, "E10047")
     return read_config(arguments.config)
+
+
+def _check_dump_file(path: Path, models: list[Settings], config: str | None) -> None:
+    if isdir(path) or not isdir(path.parent):
+        raise option_error("dump_file", f"Cannot write {path}. Name a file in a folder.")
+    inputs = [Path(expanduser(config))] if config else []
+    for file in (file for settings in models for file in settings.files().values()):
+        # An export's weights and its limits lie beside it.
+        inputs += [file, Path(f"{file}_data"), Path(f"{file}.data"), *config_paths(file.parent)]
+    if realpath(path) in (realpath(each) for each in inputs if "\0" not in str(each)):
+        raise option_error("dump_file", f"{path} is an input. Name another file for dump_file.")
 
 
 def _report(settings: Settings) -> dict[str, Any]:
@@ -117,7 +128,7 @@ def _print_report(report: dict[str, Any], settings: Settings) -> None:
 
 def _figures(case: dict[str, Any], report: dict[str, Any], label: str) -> list[tuple[str, str]]:
     mib = {name: f"{nbytes / 2**20:,.1f} MiB" for name, nbytes in case["memory_bytes"].items()}
-    memory = f"{mib['peak']}: weights {mib['weights']}, key-value cache {mib['kv_cache']}"
+    memory = f"{mib['peak']}, with {mib['weights']} of weights and {mib['kv_cache']} of cache"
     load = f"{case['load_ms']:,.3f} ms ({label}), shared among {report['loop']:,} request(s)"
     figures = [
         ("loading the weights", case["load_ms"] and load),

@@ -6,6 +6,7 @@ import json
 import logging
 import re
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from aoe.errors import InputError
@@ -15,13 +16,14 @@ from aoe.importer.translation import outline_of
 from aoe.kernels.formats import Shape
 from aoe.kernels.graph import DTYPES
 from aoe.llm import wiring
+from aoe.llm.settings import config_paths
 
 IDS, EMBEDDINGS, MASK = "input_ids", "inputs_embeds", "attention_mask"
-POSITIONS = ("position_ids", "cache_position")
+POSITIONS, CACHE_ROWS = "position_ids", "cache_position"
 BRANCH = "use_cache_branch"
 LOGITS_KEPT = ("num_logits_to_keep", "logits_to_keep")
 
-_BY_TOKEN = (IDS, EMBEDDINGS, *POSITIONS, "token_type_ids")
+_BY_TOKEN = (IDS, EMBEDDINGS, POSITIONS, CACHE_ROWS, "token_type_ids")
 _LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
 _LARGEST_CONFIG = 1 << 22
 _EXPORT = "Export it with `optimum-cli export onnx --task text-generation-with-past`."
@@ -67,7 +69,7 @@ class Decoder:
         """How many an inference takes, if the export fixes that."""
         return _fixed(self.tokens, 1)
 
-    @property
+    @cached_property
     def fixed_past(self) -> int | None:
         if not self.pasts:
             return None
@@ -78,6 +80,18 @@ class Decoder:
         if self.token_look_up:
             return int(self.weights[self.token_look_up.input[0]].dims[0])
         return _fixed(self._declared_logits, -1)
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Those that the graph states, and that both stages of one model share."""
+        table = self.token_look_up and self.weights[self.token_look_up.input[0]]
+        sizes = {
+            "vocabulary": _fixed(self._declared_logits, -1),
+            "embedding width": table.dims[1] if table else None,
+        }
+        if EMBEDDINGS in self.inputs:
+            sizes["embedding width"] = _fixed(self.inputs[EMBEDDINGS], -1)
+        return {name: size for name, size in sizes.items() if size}
 
     @property
     def gives_every_token(self) -> bool:
@@ -132,7 +146,7 @@ class Decoder:
     def limit(self) -> Limit | None:
         """The most tokens in a sequence."""
         limits = [_configured_limit(self.file)]
-        if table := wiring.look_up(self.nodes, POSITIONS[0], self.weights):
+        if table := wiring.look_up(self.nodes, POSITIONS, self.weights):
             limits.append(Limit(self.weights[table.input[0]].dims[0], "its table of positions"))
         if self.fixed_past:
             limits.append(Limit(self.fixed_past + 1, "the fixed size of its cache"))
@@ -180,11 +194,9 @@ def _suffix(name: str) -> str:
 
 
 def _configured_limit(file: ModelFile) -> Limit | None:
-    """Repositories keep their ONNX files beside `config.json`, or in the folder `onnx` below."""
     if file.folder is None:
         return None
-    folders = [file.folder, *[file.folder.parent] * (file.folder.name == "onnx")]
-    path = next((f / "config.json" for f in folders if (f / "config.json").is_file()), None)
+    path = next(filter(Path.is_file, config_paths(file.folder)), None)
     if path is None:
         return None
     try:

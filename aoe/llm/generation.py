@@ -12,7 +12,7 @@ from aoe.compiler import compile_model
 from aoe.errors import InputError, option_error
 from aoe.importer import ModelSource, read_model
 from aoe.kernels.formats import Array
-from aoe.llm.decoder import EMBEDDINGS, IDS, MASK, POSITIONS, Decoder, Step
+from aoe.llm.decoder import CACHE_ROWS, EMBEDDINGS, IDS, MASK, POSITIONS, Decoder, Step
 from aoe.llm.stages import NEXT_LOGITS, Stages, stage_model
 from aoe.options import TuningOption, changed
 
@@ -37,7 +37,7 @@ def generate(
         return compile_model(stage_model(decoder, step), options)
 
     # Where the unused rows can be masked, one step with room for the answer serves every token.
-    can_pad = {MASK, POSITIONS[0]} <= stages.decode.inputs.keys()
+    can_pad = {MASK, POSITIONS} <= stages.decode.inputs.keys()
     roomy = stages.decode_step(1, len(tokens) + count - 2)
     decoder, step = stages.prefill, Step(1, len(tokens), 0)
     caches: dict[str, Array] = {}
@@ -82,7 +82,8 @@ def _inputs(
     known = {
         IDS: np.array(tokens[-step.tokens :]),
         MASK: np.arange(rows) >= rows - len(tokens),
-        **dict.fromkeys(POSITIONS, np.arange(len(tokens) - step.tokens, len(tokens))),
+        POSITIONS: np.arange(len(tokens) - step.tokens, len(tokens)),
+        CACHE_ROWS: np.arange(step.past, rows),
     }
     inputs = {}
     for name, (shape, dtype) in stage.inputs.items():

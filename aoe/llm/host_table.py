@@ -21,7 +21,7 @@ class HostTable(NamedTuple):
     """As the graph takes it."""
 
 
-def host_table(decoder: Decoder, path: str | None) -> HostTable | None:
+def host_table(decoder: Decoder, path: Path | None) -> HostTable | None:
     """None if the chip looks the tokens up."""
     name = decoder.file.name
     if embeddings := decoder.inputs.get(EMBEDDINGS):
@@ -41,9 +41,7 @@ def host_table(decoder: Decoder, path: str | None) -> HostTable | None:
     if decoder.vocabulary is None:
         cause = f"{name} does not state the size of its logits, so embedding cannot be checked"
         raise option_error("embedding", f"{cause}. Drop it.")
-    return HostTable(
-        width, _itemsize(Path(path).expanduser(), decoder.vocabulary, width), element_type
-    )
+    return HostTable(width, _itemsize(path, decoder.vocabulary, width), element_type)
 
 
 def _itemsize(path: Path, rows: int, width: int) -> int:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property, reduce
 from operator import or_
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,31 +40,33 @@ class Requests:
     def __init__(self, settings: Settings, prices: Prices, tune: Tune) -> None:
         self._settings, self._prices, self._tune = settings, prices, tune
         self._options, read = settings.options(), cache(read_model)
-        paths = (settings.prefill or settings.decode, settings.decode or settings.prefill)
-        self.stages = Stages.of(*(read(Path(str(path)).expanduser()) for path in paths))
+        files = settings.files()
+        graphs = [read(files[name]) for name in ("prefill", "decode") if name in files]
+        self.stages = Stages.of(graphs[0], graphs[-1])
         for lengths in settings.cases:
             self.stages.check_lengths(*lengths)
-        self._table = host_table(self.stages.decode, settings.embedding)
-        self._visual = read(Path(settings.visual).expanduser()) if settings.visual else None
+        decoders = (self.stages.prefill, self.stages.decode)
+        self._tables = {each: host_table(each, files.get("embedding")) for each in decoders}
+        self._visual = read(files["visual"]) if settings.visual else None
         self.step_cost = cache(self._step_cost)
         self._priced: list[StageCost] = []
 
     def report(self) -> dict[str, Any]:
         settings, target = self._settings, self._prices.target
-        name = settings.name or settings.prefill or settings.decode
         if settings.loop > 1 and not settings.no_warm_up:
             _log.warning("Once warm, every request takes the same time, so loop changes nothing.")
         cases = [self._case(lengths) for lengths in settings.cases]
-        warn_of_host_steps(self._priced[-1].plan)
+        for cost in filter(None, (self._vision_cost, self._priced[-1])):
+            warn_of_host_steps(cost.plan)
         if (peak := max(case["memory_bytes"]["peak"] for case in cases)) > target.memory_bytes:
             _log.warning(
                 "%s needs %s bytes on a device, and %s has %s. Use more devices, or a larger chip.",
-                *(name, f"{peak:,}", target.name, f"{target.memory_bytes:,}"),
+                *(settings.title, f"{peak:,}", target.name, f"{target.memory_bytes:,}"),
             )
         misses = sum(cost.misses for cost in self._priced)
         kernels = sum(len(cost.plan.kernels) for cost in self._priced)
         return {
-            "model": name,
+            "model": settings.title,
             "target": target.name,
             "timing": target.timing,
             "calibrated": target.calibrated,
@@ -104,26 +106,28 @@ class Requests:
 
     def _decoding(self, lengths: Lengths) -> tuple[Times | None, StageCost | None]:
         """The mean step, and the last. Time grows with the cache in a line, so few are priced."""
-        contexts = np.arange(lengths.prompt, lengths.prompt + lengths.answer - 1)
-        if not contexts.size:
+        contexts = range(lengths.prompt, lengths.prompt + lengths.answer - 1)
+        if not contexts:
             return None, None
-        steps = [self.stages.decode_step(self._settings.batch, int(each)) for each in contexts]
+        steps = [self.stages.decode_step(self._settings.batch, each) for each in contexts]
         middle = [steps[len(steps) // 2]] if len(steps) > _WIDEST_SPAN else []
         anchors = sorted({steps[0], *middle, steps[-1]})
         costs = [self.step_cost(self.stages.decode, step) for step in anchors]
-        wanted, known = ([step.past for step in each] for each in (steps, anchors))
+        wanted, known = (np.array([step.past for step in each]) for each in (steps, anchors))
         columns = zip(*(cost.times for cost in costs), strict=True)
         return Times(*(float(np.interp(wanted, known, us).mean()) for us in columns)), costs[-1]
 
     def _step_cost(self, decoder: Decoder, step: Step) -> StageCost:
-        table, look_up = self._table, decoder.token_look_up
-        cost = self._cost(
-            stage_model(decoder, step, table),
-            self._options,
-            devices=self._settings.devices,
-            pasts=decoder.pasts,
-            look_up=look_up and look_up.name,
-        )
+        table, look_up = self._tables[decoder], decoder.token_look_up
+        model = stage_model(decoder, step, table)
+        with _blaming(f"At batch {step.batch:,} and {step.past + step.tokens:,} token(s)"):
+            cost = self._cost(
+                model,
+                self._options,
+                devices=self._settings.devices,
+                pasts=decoder.pasts,
+                look_up=look_up and look_up.name,
+            )
         if table is None:
             return cost
         read_and_written = 2 * step.batch * step.tokens * table.width * table.itemsize
@@ -136,11 +140,8 @@ class Requests:
             return None
         file = replace(self._visual, usual_shapes=_batches(self._visual, self._settings.batch))
         options = merged(self._options, {"input_shape": self._settings.input_shape or {}})
-        try:
+        with _blaming("In visual", of_options=True):
             cost = self._cost(file, options)
-        except InputError as error:
-            error.args = (f"In visual: {error}",)
-            raise
         # An encoder whose batch is fixed runs once for each batch of that size.
         first = next((cost.plan.tensors[t].type.shape for t in cost.plan.inputs.values()), ())
         runs = -(-self._settings.batch // (first[0] if len(first) > 2 else 1))
@@ -154,10 +155,23 @@ class Requests:
         return self._priced[-1]
 
 
+@contextmanager
+def _blaming(place: str, *, of_options: bool = False) -> Iterator[None]:
+    """Say where an error arose. One that names an option needs that only if `of_options`."""
+    try:
+        yield
+    except InputError as error:
+        if of_options or error.field in (None, "model"):
+            error.args = (f"{place}: {error}",)
+        raise
+
+
 def _batches(file: ModelFile, batch: int) -> dict[str, Shape]:
     """The shapes of the inputs that leave only their first size open."""
-    shapes = {}
-    for each in model_inputs(file.proto.graph):
+    inputs, shapes = model_inputs(file.proto.graph), {}
+    if inputs and len(inputs[0].dimensions or ()) <= 2:
+        return {}  # Its rows are the patches of one image, and their count cannot be guessed.
+    for each in inputs:
         rest = [size for size in (each.dimensions or ())[1:] if isinstance(size, int)]
         if each.is_unfixed and len(rest) + 1 == len(each.dimensions or ()):
             shapes[each.name] = (batch, *rest)

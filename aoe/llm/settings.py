@@ -107,6 +107,10 @@ class Settings(BaseModel):
         return self
 
     @property
+    def title(self) -> str:
+        return str(self.name or self.prefill or self.decode)
+
+    @property
     def cases(self) -> list[Lengths]:
         count = max(len(self.input), len(self.output))
         return list(map(Lengths, (self.input * count)[:count], (self.output * count)[:count]))
@@ -114,12 +118,21 @@ class Settings(BaseModel):
     def options(self) -> TuningOption:
         return parse_options(self.model_dump(include={*COMPILE_OPTIONS}, exclude_none=True))
 
+    def files(self) -> dict[str, Path]:
+        """Those that it names, by their flags."""
+        paths = {name: getattr(self, name) for name in (*_FILES, *named_files(self.options()))}
+        return {name: Path(os.path.expanduser(path)) for name, path in paths.items() if path}
+
     def beside(self, folder: Path) -> Settings:
         """With its relative paths taken from `folder`."""
-        names = (*_FILES, *named_files(self.options()))
-        paths = {name: path for name in names if (path := getattr(self, name))}
-        found = {name: str(folder / os.path.expanduser(path)) for name, path in paths.items()}
+        found = {name: str(folder / path) for name, path in self.files().items()}
         return self.model_copy(update=found)
+
+
+def config_paths(folder: Path) -> list[Path]:
+    """Repositories keep their ONNX files beside `config.json`, or in the folder `onnx` below."""
+    folder = folder.absolute()
+    return [each / "config.json" for each in (folder, *[folder.parent] * (folder.name == "onnx"))]
 
 
 class _Config(BaseModel):
@@ -131,7 +144,7 @@ class _Config(BaseModel):
 
 def read_config(path: str) -> tuple[list[Settings], Path | None]:
     """The models, and where to dump their figures."""
-    data, folder = read_structured("config", path), Path(path).expanduser().parent
+    data, folder = read_structured("config", path), Path(os.path.expanduser(path)).parent
     if not isinstance(data, dict):
         raise option_error("config", f"{path} has no key 'models'. List the models under it.")
     where = path

@@ -48,6 +48,12 @@ class Stages:
                 f"{prefill.name} gives {len(first.presents)} cache tensor(s), but {decode.name} "
                 f"takes {len(second.pasts)}. Give two graphs of one model."
             )
+        for name, size in first.sizes.items():
+            if (other := second.sizes.get(name, size)) != size:
+                raise InputError(
+                    f"The {name} is {size:,} in the prefill graph, but {other:,} in the decode "
+                    "graph. Give two graphs of one model."
+                )
         return cls(first, second)
 
     def check_lengths(self, prompt: int, answer: int) -> None:
