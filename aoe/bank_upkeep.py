@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from math import inf, isclose
 from typing import Literal
@@ -18,6 +20,7 @@ from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
+from aoe.options import with_cores
 
 State = Literal["current", "stale", "invalid", "unknown chip"]
 
@@ -35,14 +38,28 @@ _UNKNOWN_CHIP = (
 
 
 class KnownChips:
-    """The presets and the user's own chips: the targets whose records can be checked."""
+    """The presets and the user's own chips, with any `ncore`: their records can be checked."""
 
     def __init__(self, own: Iterable[Target] = ()) -> None:
-        targets = [*map(find_target, preset_names()), *own]
-        self._targets = {(target.name, target.structure): target for target in targets}
+        self._whole = [*map(find_target, preset_names()), *own]
+        self._targets: dict[tuple[str, str], Target | None] = {
+            (target.name, target.structure): target for target in self._whole
+        }
 
     def target_of(self, record: Record) -> Target | None:
-        return self._targets.get((record.target, record.structure))
+        if (chip := (record.target, record.structure)) not in self._targets:
+            self._targets[chip] = self._with_fewer_cores(*chip)
+        return self._targets[chip]
+
+    def _with_fewer_cores(self, name: str, structure: str) -> Target | None:
+        if not (parts := re.fullmatch(r"(.+)-([1-9][0-9]{0,5})core", name)):
+            return None
+        for whole in (each for each in self._whole if each.name.startswith(parts[1])):
+            with suppress(InputError):  # It has not so many.
+                target = with_cores(whole, int(parts[2]))
+                if (target.name, target.structure) == (name, structure):
+                    return target
+        return None
 
     def is_calibrated(self, record: Record) -> bool:
         """Whether its costs come from a calibrated chip as that is now."""

@@ -213,6 +213,16 @@ def test_records_of_an_unknown_chip_are_not_trusted(cli, take, exported, bank_fo
     assert exported() == honest
 
 
+def test_records_of_fewer_cores_are_checked(cli, take, exported, bank_folder):
+    aoe.tune(MODEL, ncore=2)
+    lines = exported()
+    take(lines[0] | {"target": "Ascend310P3-99core"}, lines[0] | {"target": "Ascend310P3-3core"})
+    found = cli("bank", "verify", "--json").json
+    assert (found["valid"], found["unchecked"]) == (len(lines), 2)
+    execute(bank_folder, "UPDATE records SET cost_us = 0.5")
+    assert "claims 0.5 us" in cli("bank", "verify").stdout
+
+
 def test_merge_keeps_the_better_records_and_leaves_the_source(
     cli, tuned, lines, liar, take, exported
 ):

@@ -89,10 +89,10 @@ def target_of(options: TuningOption) -> Target:
         target = find_target(options.soc_version)
     except ChipError as error:
         raise option_error("soc_version", str(error)) from None
-    return target if options.ncore is None else _with_cores(target, options.ncore)
+    return target if options.ncore is None else with_cores(target, options.ncore)
 
 
-def _with_cores(target: Target, count: int) -> Target:
+def with_cores(target: Target, count: int) -> Target:
     """Under a name of its own, so that its records stay apart from the whole chip's."""
     from aoe.kernels.targets import restore_target
 
