@@ -13,6 +13,7 @@ from aoe.gears import for_inputs
 from aoe.importer import ModelFile, ModelSource, read_model
 from aoe.importer.inputs import input_name, model_inputs
 from aoe.importer.outputs import cut_down
+from aoe.importer.usual_shapes import recorded_shapes
 from aoe.options import TuningOption, syntax
 from aoe.options.fields import CAFFE, MINDSPORE, ONNX, TENSORFLOW
 
@@ -104,6 +105,7 @@ def read_source(model: ModelSource, options: TuningOption, name: str | None = No
 
 def _read_onnx(model: ModelSource, options: TuningOption, *, is_ours: bool) -> ModelFile:
     file = read_model(model)
+    file = replace(file, usual_shapes={**recorded_shapes(file.proto), **file.usual_shapes})
     if options.out_nodes:
         file = file if is_ours else replace(file, proto=deepcopy(file.proto))
         names = tuple(each.name for each in model_inputs(file.proto.graph))

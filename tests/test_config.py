@@ -195,6 +195,47 @@ def test_an_outdated_model_is_refused(project, tmp_path):
     assert project(QUANT, "compile").status == 0
 
 
+def test_changed_samples_outdate_the_model_but_absent_ones_do_not(project, tmp_path):
+    text, folder = "quant: {calib_data: data}", tmp_path / "data"
+    folder.mkdir()
+    shutil.copy(tmp_path / "x.npy", folder)
+    project(text, "quantize")
+    np.save(folder / "x.npy", np.load(tmp_path / "x.npy") * 2)
+    assert f"before {folder} changed. Run `aoe quantize` again" in project(text, "compile").stderr
+    shutil.copy(tmp_path / "x.npy", folder)
+    assert project(text, "compile").status == 0
+    shutil.copy(tmp_path / "x.npy", folder / "more.npy")
+    assert project(text, "compile").status == 2
+    shutil.rmtree(folder)
+    assert "model.int8.onnx" in project(text, "compile").stdout
+
+
+@pytest.mark.parametrize("name", ["rules.py", "weights.bin", "output/model.optimized.onnx"])
+def test_changed_rules_weights_or_results_outdate_the_model(project, tmp_path, name):
+    shutil.copy(EXAMPLES / "rules.py", tmp_path)
+    apart = {"save_as_external_data": True, "location": "weights.bin"}
+    onnx.save(small_cnn(batch="n"), tmp_path / "model.onnx", **apart)
+    text = "optimize: {rules: rules.py, check: none}"
+    assert project(text, "optimize").status == 0
+    with open(tmp_path / name, "ab") as file:
+        file.write(b"\n")
+    assert "Run `aoe optimize` again" in project(text, "compile").stderr
+
+
+def test_steps_in_the_wrong_order_give_a_warning(project, tmp_path):
+    project(QUANT, "quantize", "-o", f"{tmp_path}/./output/model.int8.onnx")
+    project(QUANT, "optimize")
+    assert "was made without `aoe optimize`" in project(QUANT, "compile").stderr
+    project(QUANT, "quantize")
+    assert project(QUANT, "compile").stderr == ""
+
+
+def test_no_step_overwrites_the_file_and_quantize_spares_its_model(project, tmp_path):
+    project(QUANT, "optimize")
+    for command, name in [("optimize", "config.yml"), ("quantize", "model.onnx")]:
+        assert "would be lost" in project(QUANT, command, "-o", tmp_path / name).stderr
+
+
 @pytest.mark.parametrize("command", ["optimize", "quantize", "tune", "compile"])
 def test_an_unknown_key_gives_the_nearest(project, command):
     outcome = project("quant: {calib_dta: x}", command)
@@ -224,6 +265,7 @@ def test_an_unknown_key_gives_the_nearest(project, command):
             "compile",
             "no input 'xx'. Did you mean 'x'?",
         ),
+        ("model: model.onnx\noptimize: {switches: {foldin: off}}", "quantize", "mean 'folding'?"),
         ("model: other.onnx", "compile", "other.onnx does not exist"),
         ("model: model.onnx", "quantize", "no calibration data"),
         ("save_dir: out", "compile", "There is no model"),

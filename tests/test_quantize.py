@@ -9,6 +9,8 @@ from model_builders import ModelBuilder, centred_cosine, one_node, run_onnxrunti
 from onnx import numpy_helper
 from onnxruntime import quantization
 from PIL import Image
+from test_caffe import conv, opencv, sample
+from test_caffe import write as write_caffe
 
 import aoe
 from aoe.quantizing.images import read_image
@@ -303,6 +305,8 @@ GOOD, SCALED = {"a.npy": SAMPLES}, "--std=255"
         (GOOD, ["-o", "data"], "is a folder"),
         (GOOD | {"l.txt": b"1.2e+01\n" * 6}, ["--labels=data/l.txt"], "A label is 12"),
         (GOOD, ["-o", "model.onnx"], "would be lost"),
+        (GOOD | {"b.npy": SAMPLES}, ["-o", "data/b.npy"], "would be lost"),
+        (GOOD | {"l.txt": b"1\n" * 6}, ["--labels=data/l.txt", "-o=data/l.txt"], "would be lost"),
         (GOOD | {"l.txt": b"1\n2"}, ["--labels=data/l.txt"], "2 label(s), but data has 6"),
         (GOOD | {"l.txt": b"1\ncat"}, ["--labels=data/l.txt"], "line 2 does not end in"),
         (GOOD | {"l.npy": np.arange(5, 11)}, ["--labels=data/l.npy"], "has 10 classes"),
@@ -331,3 +335,36 @@ def test_images_without_pillow_name_the_extra(quantize, tmp_path, monkeypatch):
     write(tmp_path / "data" / "a.png", PIXELS[0])
     monkeypatch.setitem(sys.modules, "PIL", None)
     assert "aoe[images]" in quantize({}, SCALED).stderr
+
+
+def test_samples_under_another_path_are_not_held_out(quantize, tmp_path):
+    assert not quantize(GOOD, "--eval_data", tmp_path / "data", "--json").json["accuracy"][
+        "held_out"
+    ]
+
+
+def test_the_times_follow_the_fusion_switches_as_a_compiles_do(quantize, tmp_path):
+    (tmp_path / "off.cfg").write_text("ConvFusion:off\nfoldin:off")
+    model = small_cnn()
+    outcome = quantize(GOOD, "--fusion_switch_file=off.cfg", "--json", model=model)
+    assert outcome.stderr.count("no pass here is called foldin") == 1
+    unfused = aoe.compile("int8.onnx", fusion_switch_file="off.cfg").latency_us
+    assert outcome.json["result_us"] == pytest.approx(unfused)
+    assert unfused > aoe.compile("int8.onnx").latency_us
+
+
+def test_a_caffe_model_keeps_its_sizes_and_its_weights(cli, tmp_path):
+    files = write_caffe(tmp_path, [conv("num_output: 6 kernel_size: 3", (6, 4, 3, 3), (6,))])
+    np.save(data := tmp_path / "x.npy", x := sample())
+    command = "quantize", "-m", files[0], "--weight", files[1], "--calib_data", data, "-o"
+    assert "would be lost" in cli(*command, files[1]).stderr
+    result = tmp_path / "int8.onnx"
+    assert cli(*command, result).status == 0
+    assert centred_cosine(*aoe.compile(result).run({"x": x}).values(), opencv(files, x)) > 0.999
+    assert aoe.compile(result, input_shape="x:1,4,5,5").inputs["x"].shape == (1, 4, 5, 5)
+
+    model = onnx.load(result)
+    for unsuitable in ("2,4,10", "2,4,10,-8", "wide"):
+        model.metadata_props[0].value = unsuitable
+        with pytest.raises(aoe.InputError, match="leaves dimensions unfixed"):
+            aoe.compile(model)

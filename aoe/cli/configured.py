@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
+from os.path import realpath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -74,6 +75,8 @@ def fill_in_onnx_files(arguments: Namespace, config: Config, command: str) -> No
         )
     if not Path(arguments.output).name or arguments.output.endswith("/"):
         raise InputError(f"--output '{arguments.output}' names no file. Add one, such as new.onnx.")
+    if config.path and realpath(arguments.output) == realpath(config.path):
+        raise InputError("--output is the config file, which would be lost. Name another file.")
 
 
 def options_of(arguments: Namespace, config: Config) -> TuningOption:

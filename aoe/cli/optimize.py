@@ -47,7 +47,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     config = configured.config_of(arguments)
-    rules = all_rules(arguments.rules or list(map(config.located, config.optimize.rules)))
+    rule_files = arguments.rules or list(map(config.located, config.optimize.rules))
+    rules = all_rules(rule_files)
     allowed = _allowed(rules, config, arguments.fusion_switch_file)
     if arguments.list_rules:
         if given := [name for name in _MODEL_FLAGS if getattr(arguments, name) is not None]:
@@ -64,7 +65,7 @@ def run(arguments: Namespace) -> int:
     if config.path:
         make_folder(paths[1].parent)
     result = optimize(*paths, allowed, shapes, opset, arguments.check or config.optimize.check)
-    note_origin(config, "optimize", arguments.model, arguments.output)
+    note_origin(config, "optimize", arguments.model, arguments.output, map(Path, rule_files))
     if arguments.json:
         common.print_json({"output": arguments.output} | asdict(result))
         return 0

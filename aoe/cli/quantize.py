@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from aoe.cli import common, configured
 from aoe.config import Config
 from aoe.config_chain import note_origin
+from aoe.config_files import files_in, weight_files
 from aoe.errors import InputError
 from aoe.files import make_folder, printable, write_file
 from aoe.quantizing.settings import PATHS, Preprocessing, QuantSettings, Section
@@ -47,10 +48,16 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> int:
     config = configured.config_of(arguments)
+    _check_switches(config)
     configured.fill_in_onnx_files(arguments, config, "quantize")
-    _check_output(Path(arguments.output), Path(arguments.model))
     options, settings = configured.options_of(arguments, config), _settings(arguments, config)
     switches = configured.switches_of(config, arguments.fusion_switch_file)
+    named = (
+        *(getattr(settings, name) for name in PATHS),
+        options.weight,
+        options.fusion_switch_file,
+    )
+    also_read = [Path(name).expanduser() for name in named if name]
 
     from aoe.importer.inputs import input_name
     from aoe.quantizing.quantizer import quantize
@@ -62,10 +69,11 @@ def run(arguments: Namespace) -> int:
         return validated(Preprocessing, written | _flags(arguments, Preprocessing))
 
     file = read_source(arguments.model, options)
+    _check_output(Path(arguments.output), arguments.model, config, also_read)
     with _status_line() as on_step:
         model, report = quantize(file, options, settings, preprocessing, switches, on_step)
     write_file(Path(arguments.output), model.SerializeToString())
-    note_origin(config, "quantize", arguments.model, arguments.output)
+    note_origin(config, "quantize", arguments.model, arguments.output, also_read)
     if all(layer.precision != "int8" for layer in report.layers):
         logger.warning("No layer can be int8 under this floor. Lower it, or try another method.")
     elif report.result_us >= report.float16_us:
@@ -77,10 +85,24 @@ def run(arguments: Namespace) -> int:
     return 0
 
 
-def _check_output(output: Path, model: Path) -> None:
+def _check_switches(config: Config) -> None:
+    if config.optimize.switches:
+        from aoe.rewrites.catalogue import all_rules
+
+        rules = all_rules(list(map(config.located, config.optimize.rules)))
+        config.check_switches(each.name for each in rules)
+
+
+def _check_output(output: Path, model: str, config: Config, also_read: list[Path]) -> None:
     """Before the work, which can be long."""
-    if output.resolve() == model.resolve():
-        raise InputError("--output is the float model, which would be lost. Name another file.")
+    if output.is_file():
+        inputs = [Path(model), *weight_files(model), *also_read]
+        if config.files.model:  # In a chain, `model` was made from it.
+            inputs.append(Path(config.located(config.files.model)))
+        if any(output.samefile(file) for path in inputs for file in files_in(path)):
+            raise InputError(
+                f"--output {output} is one of the inputs, which would be lost. Name another file."
+            )
     if output.is_dir():
         raise InputError(f"--output {output} is a folder. Name a file, such as int8.onnx.")
     make_folder(output.parent)

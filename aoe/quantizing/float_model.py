@@ -13,6 +13,7 @@ import onnx
 from aoe.errors import InputError
 from aoe.importer import ModelFile
 from aoe.importer.nodes import is_standard, opsets_of, origins_of
+from aoe.importer.usual_shapes import record_usual_shapes
 from aoe.rewrites.catalogue import BUILT_IN
 from aoe.rewrites.rule import applying
 from aoe.rewrites.source import Source, prepare
@@ -52,6 +53,7 @@ def simplified(file: ModelFile, switches: Switches) -> onnx.ModelProto:
         node.name = origin.name
     # They may hold a batch size, and samples run in batches of their own.
     del model.graph.value_info[:]
+    record_usual_shapes(model, file.usual_shapes)
     return model
 
 

@@ -33,7 +33,7 @@ from aoe.quantizing.running import results
 from aoe.quantizing.samples import Feed, Samples, find_samples
 from aoe.quantizing.search import Kept, cheapest_to_keep
 from aoe.quantizing.settings import Metric, Preprocessing, QuantSettings
-from aoe.recipe import Recipe
+from aoe.recipe import Recipe, recipe_of
 from aoe.side_files.fusion_switches import Switches
 
 _LARGEST_OPEN_BATCH = 8
@@ -90,7 +90,7 @@ def quantize(
 ) -> tuple[onnx.ModelProto, Report]:
     """`options` give the chip and the shapes. `preprocessing` takes an input's name."""
     metric, floor, target = _metric_of(settings), settings.min_accuracy, target_of(options)
-    shapes = _shapes_of(file, options)
+    shapes, recipe = _shapes_of(file, options), Recipe(switches=recipe_of(options).switches)
     calibration, evaluation, labels = _read_data(_feed_of(file, shapes, preprocessing), settings)
     float_model = simplified(file, switches)
     if not (layers := list(layers_of(float_model))):
@@ -125,7 +125,7 @@ def quantize(
 
     @cache
     def time_us(kept: Kept) -> float:
-        return _untuned_us(ModelFile(model_keeping(kept), file.name, None), shapes, prices)
+        return _untuned_us(ModelFile(model_keeping(kept), file.name, None), recipe, shapes, prices)
 
     none, kept, noises, costs = Kept(), Kept(), list[float](), list[float]()
     all_int8_us, float16_us = time_us(none), time_us(frozenset(range(len(layers))))
@@ -137,7 +137,7 @@ def quantize(
         kept = cheapest_to_keep(noises, costs, lambda trial: accuracy(trial) >= floor)
 
     scores = judge.float_accuracy, accuracy(none), accuracy(kept)
-    is_held_out = not {*calibration.items} & {*evaluation.items}
+    is_held_out = not calibration.overlaps(evaluation)
     return model_keeping(kept), Report(
         target=target.name,
         timing=target.timing,
@@ -233,8 +233,10 @@ def _ranges_of(
     return calibrate(run, settings.method, settings.percentile)
 
 
-def _untuned_us(file: ModelFile, shapes: Mapping[str, Shape], prices: Prices) -> float:
-    recipe, target = Recipe(), prices.target
+def _untuned_us(
+    file: ModelFile, recipe: Recipe, shapes: Mapping[str, Shape], prices: Prices
+) -> float:
+    target = prices.target
     interface = interface_of(file, recipe, Gear(None, shapes))
     plan = variants_of(file, recipe, interface, target).plain.plan
     choices = prices.choices(kernel.workload for kernel in plan.kernels)

@@ -6,7 +6,7 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +66,12 @@ class Samples:
         count = min(count, len(self))
         return replace(self, items=[self.items[i * len(self) // count] for i in range(count)])
 
+    def overlaps(self, other: Samples) -> bool:
+        """However their paths were spelled."""
+        resolved = cache(Path.resolve)
+        own = {(resolved(file), row) for file, row in self.items}
+        return any((resolved(file), row) in own for file, row in other.items)
+
     def batches(self) -> Iterator[Batch]:
         feed, size = self.feed, self.feed.batch or 1
         stacks_in = lru_cache(1)(lambda file: _stacks(file, feed))
@@ -88,9 +94,11 @@ class Samples:
 def find_samples(option: str, given: str, feed: Feed, other_than: str | None = None) -> Samples:
     """`other_than` is the file of labels, which may lie among the samples."""
     path = Path(given).expanduser()
-    files = _files_under(option, path, Path(other_than).expanduser() if other_than else None)
+    if not path.exists():
+        raise InputError(f"{option} {path} does not exist. Check the path.")
+    unwanted = other_than and Path(other_than).expanduser().resolve()
     items, kinds = [], set()
-    for file in files:
+    for file in (file for file in sample_files(path) if file.resolve() != unwanted):
         if _is_image(file):
             items.append(Sample(file, 0))
             kinds.add((_image_input(file, feed), "image"))
@@ -108,17 +116,13 @@ def find_samples(option: str, given: str, feed: Feed, other_than: str | None = N
     return Samples(path, feed, items)
 
 
-def _files_under(option: str, path: Path, left_out: Path | None) -> list[Path]:
-    if not path.exists():
-        raise InputError(f"{option} {path} does not exist. Check the path.")
-    unwanted = left_out and left_out.resolve()
+def sample_files(path: Path) -> list[Path]:
     files = (
         file
         for file in (path.rglob("*") if path.is_dir() else [path])
         if file.suffix.lower() in (*_ARRAYS, *images.SUFFIXES)
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
         and file.is_file()
-        and file.resolve() != unwanted
     )
     return sorted(files, key=_in_natural_order)
 
