@@ -63,6 +63,7 @@ class Prices:
         distinct = {workload.key: workload for workload in workloads}
         if new := [key for key in distinct if key not in self.known]:
             records = find_records(self.bank, self.target, new)
+            self.target.expect(distinct[key] for key in new if key not in records)
             self.known |= {k: _choose(distinct[k], records.get(k), self.target) for k in new}
         return {key: self.known[key] for key in distinct}
 

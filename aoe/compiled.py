@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from aoe import environment
 from aoe.aipp.running import AippSettings
@@ -21,6 +21,9 @@ from aoe.kernels.target import Timing
 from aoe.memory import MemoryUse, memory_use
 from aoe.recipe import this_host
 from aoe.runtime import Runner
+
+if TYPE_CHECKING:
+    from aoe.native_runtime import NativeRunner
 
 
 class TensorInfo(NamedTuple):
@@ -92,20 +95,27 @@ class CompiledModel:
         return self.memory_use().peak
 
     def run(self, inputs: Mapping[str, Any], aipp: AippSettings | None = None) -> dict[str, Any]:
-        """Execute the tile programs of the gear that fits. Arrays are keyed by tensor name.
+        """Run the gear that fits. Arrays are keyed by tensor name.
 
-        A model with dynamic AIPP takes its settings in `aipp`.
+        A model with dynamic AIPP takes its settings in `aipp`. Several threads may call it at once.
         """
         number, accepted = gear_and_inputs(self.builds, inputs, aipp)
-        outputs = (gear := self.gears[number])._runner.run(accepted)
+        outputs = (gear := self.gears[number]).runner.run(accepted)
         if environment.is_profiling() and gear.profile_folder is None:
             from aoe.profiling.automatic import write_profile_folder
 
-            gear.profile_folder = write_profile_folder(gear.build)
+            time = None if isinstance(gear.runner, Runner) else gear.runner.timed(accepted, 1)
+            gear.profile_folder = write_profile_folder(gear.build, time)
         return outputs
 
     def save(self, path: str | os.PathLike[str]) -> None:
         write_builds(self.builds, path)
+
+    def export(self, path: str | os.PathLike[str]) -> list[str]:
+        """Write a `cpu` model as `path`.so and `path`.h, which need no Python. Gives their names."""
+        from aoe.exporting import export_libraries
+
+        return export_libraries(self.builds, path)
 
     def memory_use(self) -> MemoryUse:
         """Internal. Gears share their weights, and take turns with the rest."""
@@ -124,16 +134,25 @@ class CompiledModel:
         return MemoryUse(sum(weights.values()), tensors, workspace)
 
     @cached_property
-    def _runner(self) -> Runner:
-        return Runner(self.build)
+    def runner(self) -> Runner | NativeRunner:
+        """Internal."""
+        return runner_of(self.build)
 
     def _described(self, tensors: Mapping[str, int]) -> dict[str, TensorInfo]:
         types = {name: self.build.plan.tensors[tensor].type for name, tensor in tensors.items()}
         return {name: TensorInfo(type.shape, type.dtype) for name, type in types.items()}
 
 
+def runner_of(build: Build) -> Runner | NativeRunner:
+    if not build.target.is_native:
+        return Runner(build)
+    from aoe.native_runtime import NativeRunner
+
+    return NativeRunner(build)
+
+
 def load(path: str | os.PathLike[str]) -> CompiledModel:
-    """Read a `.aoem` file."""
+    """Read a `.aoem` file. One for `cpu` holds machine code, which its first run loads."""
     model = CompiledModel(*read_builds(path))
     if (host := model.build.recipe.host) not in (None, this_host()):
         raise option_error(
@@ -142,6 +161,10 @@ def load(path: str | os.PathLike[str]) -> CompiledModel:
             "Compile it with other host_env_os and host_env_cpu, or with neither.",
             "E10041",
         )
+    if model.build.target.is_native:
+        from aoe.native_runtime import require_instructions
+
+        require_instructions(model.build, os.fspath(path))
     return model
 
 

@@ -23,10 +23,10 @@ from aoe.kernels.graph import HostProgram, Origin, Value
 from aoe.kernels.plan import HostStep, Join, Kernel, Part, Plan, PlanStep, PlanTensor, View
 from aoe.kernels.strips import Strip
 from aoe.kernels.target import Schedule, Target
-from aoe.kernels.targets import restore_target
 from aoe.kernels.workload import TensorType, Workload
 from aoe.pricing import PlanTime, price_plan
 from aoe.recipe import Recipe
+from aoe.targets import restore_target
 
 FORMAT_VERSION = 1
 _KEY = "aoem"  # The only key: safetensors would write several in a random order.
@@ -55,6 +55,8 @@ class Build:
     """By tensor, in stored formats. Gears share equal ones. Empty in a plan that is not built."""
     recipe: Recipe = field(default_factory=Recipe)
     interface: Interface = field(default_factory=Interface)
+    library: bytes = b""
+    """For a processor: the machine code of the whole plan."""
 
 
 def time_of(build: Build) -> PlanTime:
@@ -82,6 +84,8 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
         for position, step in enumerate(build.plan.steps):
             if isinstance(step, HostStep):
                 arrays[f"{prefix}host.{position}"] = np.frombuffer(step.program.model, np.uint8)
+        if build.library:
+            arrays[f"{prefix}library"] = np.frombuffer(build.library, np.uint8)
         bodies.append(body)
     recipe = builds[-1].recipe.model_dump(mode="json")
     body = bodies[0] | {"recipe": recipe, "smaller_gears": bodies[1:]}
@@ -224,7 +228,8 @@ def _build_from(
         restore_target(body["target"]),
         Interface.model_validate(body.get("interface", {})),
     )
-    return Build(plan, target, body["stamp"], choices, weights, recipe, interface)
+    library = arrays[f"{prefix}library"].tobytes() if target.is_native else b""
+    return Build(plan, target, body["stamp"], choices, weights, recipe, interface, library)
 
 
 def _step_from_json(data: Any, workloads: list[Workload], host_model: Array | None) -> PlanStep:

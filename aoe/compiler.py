@@ -24,10 +24,11 @@ from aoe.kernels.target import timing_label
 from aoe.knowledge_bank.empty import EmptyBank
 from aoe.knowledge_bank.store import Bank
 from aoe.operator_names import Selection, listed
-from aoe.options import TuningOption, target_of
+from aoe.options import TuningOption, target_of, warn_of_npu_options
 from aoe.pipeline import require_runnable, variants_of, warn_of_host_steps
 from aoe.recipe import Recipe, recipe_of
 from aoe.sources import read_source
+from aoe.targets import as_cpu, as_target_errors
 from aoe.variants import Variant, best_of
 
 _UNOPTIMISED_LEVEL = 2
@@ -35,6 +36,7 @@ _UNOPTIMISED_LEVEL = 2
 _log = logging.getLogger("aoe")
 
 
+@as_target_errors()
 def compile_model(
     model: ModelSource,
     options: TuningOption,
@@ -49,6 +51,7 @@ def compile_model(
         WeightPool(),
         Dumps.from_environment(),
     )
+    warn_of_npu_options(options, target)
     if options.op_debug_level == _UNOPTIMISED_LEVEL:
         bank = graph_bank = EmptyBank()
     with open_bank() as own_bank:
@@ -59,7 +62,7 @@ def compile_model(
                     file, recipe, interface_of(file, recipe, gear), prices, weights, dumps
                 )
             builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
-    warn_of_host_steps(builds[-1].plan)
+    warn_of_host_steps(builds[-1].plan, target)
     compiled = CompiledModel(*builds)
     if shortage := compiled.memory_use().shortage(target):
         raise option_error(None, shortage, "E10042")
@@ -67,6 +70,7 @@ def compile_model(
     return compiled
 
 
+@as_target_errors()
 def build_gear(
     file: ModelFile,
     recipe: Recipe,
@@ -87,7 +91,11 @@ def build_gear(
         _log.debug("Node '%s' runs %s: %s.", kernel.name, key, choices[key].miss or "from the bank")
     with blaming_option("model", "E10042"):
         stored = {tensor: weights.shared(_stored_weight(plan, tensor)) for tensor in plan.constants}
-    return Build(plan, target, target.stamp, choices, stored, recipe, interface)
+    build = Build(plan, target, target.stamp, choices, stored, recipe, interface)
+    if not target.is_native:
+        return build
+    program = as_cpu(target).program(plan, best.schedules(prices))
+    return replace(build, library=as_cpu(target).link(program))
 
 
 def choices_of(variant: Variant, prices: Prices) -> dict[str, KernelChoice]:

@@ -1,6 +1,8 @@
 """Every environment variable that `aoe` reads. CANN's keep their names and their order."""
 
 import os
+import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -17,6 +19,32 @@ def bank_folder(op_bank_path: str | None = None) -> Path:
 def work_folder() -> Path:
     """Where checkpoints go."""
     return _folder("ASCEND_WORK_PATH", "aoe_checkpoints") or _state_folder() / "checkpoints"
+
+
+def compile_cache_folder() -> Path:
+    given = _folder("ASCEND_CACHE_PATH", "aoe_kernels") or _folder("XDG_CACHE_HOME", "aoe")
+    return given or Path(os.path.expanduser("~/.cache/aoe"))
+
+
+def compile_cache_limits() -> tuple[int | None, float]:
+    """The most bytes, if there is a limit, and the share of them that a trim keeps."""
+    megabytes = _number("ASCEND_MAX_OP_CACHE_SIZE", -1, 2**31 - 1)
+    percent = _number("ASCEND_REMAIN_CACHE_SIZE_RATIO", 0, 100)
+    most = None if megabytes == -1 else (500 if megabytes is None else megabytes) << 20
+    return most, (50 if percent is None else percent) / 100
+
+
+def c_compiler() -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(_text("CC")))
+    except ValueError:
+        raise _refusal("CC", "a command, with its quotes closed") from None
+
+
+def cpu_instructions(known: Sequence[str]) -> str | None:
+    if (name := _text("AOE_CPU_INSTRUCTIONS").lower()) and name not in known:
+        raise _refusal("AOE_CPU_INSTRUCTIONS", f"one of {', '.join(known)}")
+    return name or None
 
 
 def results_folder() -> Path:
@@ -127,7 +155,7 @@ def _folder(name: str, *inside: str) -> Path | None:
 
 def _number(name: str, least: int, most: int) -> int | None:
     if text := _text(name):
-        if text not in map(str, range(least, most + 1)):
+        if not (re.fullmatch(r"-?[0-9]{1,18}", text) and least <= int(text) <= most):
             raise _refusal(name, f"a whole number from {least} to {most}")
         return int(text)
     return None

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from aoe.kernels.counting import round_up
 from aoe.kernels.plan import Plan
 from aoe.kernels.target import Schedule, Target
+from aoe.targets import as_cpu
 
 _ALIGNMENT = 512
 
@@ -26,6 +27,7 @@ class MemoryUse:
     tensors: int
     """L2 is a cache, so the tensors that stay in it have addresses too."""
     workspace: int
+    """On a processor, it includes the weights as they are laid out for the kernels."""
 
     @property
     def peak(self) -> int:
@@ -75,4 +77,5 @@ def memory_use(plan: Plan, target: Target, schedules: Mapping[str, Schedule]) ->
     kernels = plan.distinct_kernels.items()
     workspaces = (target.workspace_bytes(k.workload, schedules[key]) for key, k in kernels)
     weights = sum(plan.tensors[tensor].nbytes for tensor in plan.constants)
-    return MemoryUse(weights, plan_arena(plan).nbytes, max(workspaces, default=0))
+    packed = as_cpu(target).packed_bytes(plan, schedules) if target.is_native else 0
+    return MemoryUse(weights, plan_arena(plan).nbytes, max(workspaces, default=0) + packed)

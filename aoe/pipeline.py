@@ -17,7 +17,7 @@ from aoe.kernels.plan import HostStep, Plan
 from aoe.kernels.target import Target
 from aoe.passes.affine import fold_affine_maps
 from aoe.passes.caches import CacheLayouts
-from aoe.passes.dtypes import Dtypes
+from aoe.passes.dtypes import Dtypes, OwnDtypes
 from aoe.passes.fusion import fuse
 from aoe.passes.int8 import compute_on_integers
 from aoe.passes.layout import Layouts
@@ -52,8 +52,9 @@ def variants_of(
     graph = interface.wrap(source.graph)
     dumps.write("Imported", graph)
     layouts = fuse_graph(graph, target, recipe.keeping(file.exact_nodes), dumps)
-    layouts = CacheLayouts(layouts, file.caches) if file.caches else layouts
-    variants = Variants(layouts, allows_cuts=recipe.allows_cuts)
+    if file.caches and not target.is_native:
+        layouts = CacheLayouts(layouts, file.caches)
+    variants = Variants(layouts, allows_cuts=recipe.allows_cuts and not target.is_native)
     plan = variants.plain.plan
     dumps.write("Fused", plan)
     _require_fit(plan, target)
@@ -73,9 +74,11 @@ def fuse_graph(
     dumps.write("Simplified", graph)
     levels = levels_of(graph, recipe.precision)
     graph = approximate(graph, recipe.precision)
-    graph = target.prepare(graph, lambda node: levels[node.origins] == Level.EXACT)
+    never_rounds = target.is_native and recipe.precision.mode != "allow_fp32_to_bf16"
+    graph = target.prepare(graph, lambda node: never_rounds or levels[node.origins] == Level.EXACT)
     dumps.write("Prepared", graph)
-    stages = fuse(graph, target, Dtypes(graph, levels), recipe.switches)
+    dtypes = OwnDtypes() if target.is_native else Dtypes(graph, levels)
+    stages = fuse(graph, target, dtypes, recipe.switches)
     return Layouts(graph, stages, target, "NC1HWC0_C04" if recipe.small_channel else None)
 
 
@@ -104,11 +107,12 @@ def require_runnable(plan: Plan) -> None:
         raise option_error("model", message, "E19010")
 
 
-def warn_of_host_steps(plan: Plan) -> None:
+def warn_of_host_steps(plan: Plan, target: Target) -> None:
     if steps := plan.host_steps:
         logger.warning(
-            "%d operator(s) are left to the host, and are not tuned:\n%s",
+            "%d operator(s) are left to the host, and are not tuned%s:\n%s",
             len(steps),
+            ". Only `aoe profile` and `aoe perf` count their time" * target.is_native,
             _listed(steps),
         )
 

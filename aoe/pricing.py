@@ -6,7 +6,6 @@ from math import fsum
 
 from aoe.kernels.graph import Value
 from aoe.kernels.plan import CONVERSION, HostStep, Kernel, Plan
-from aoe.kernels.quantized import weighted_multiply_adds
 from aoe.kernels.target import Target
 
 
@@ -42,7 +41,7 @@ def price_plan(plan: Plan, target: Target, kernel_us: Mapping[str, float]) -> Pl
 def roofline_us(uncut: Plan, target: Target) -> float:
     # One roofline for the whole model: another plan might overlap one layer's traffic with
     # another layer's work, so a sum of the layers' rooflines would not be a bound.
-    multiply_adds = sum(weighted_multiply_adds(kernel.workload) for kernel in uncut.kernels)
+    multiply_adds = sum(target.least_multiply_adds(kernel.workload) for kernel in uncut.kernels)
     return target.bound(multiply_adds, _unavoidable_bytes(uncut))
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from aoe.aipp.settings import Aipp
 from aoe.operator_names import Selection
 from aoe.options import TuningOption, syntax
-from aoe.options.fields import PROCESSOR_ALIASES, InputFormat
+from aoe.options.fields import PROCESSOR_ALIASES, InputFormat, PrecisionMode
 from aoe.passes.precision import Level, Precision, Rule
 from aoe.side_files import precision as precision_files
 from aoe.side_files.fusion_switches import Switches, read_switches
@@ -90,6 +90,16 @@ def _switches_of(options: TuningOption) -> Switches:
     return switches
 
 
+def _mode_of(options: TuningOption) -> PrecisionMode:
+    """The NPU has no bfloat16, and a processor no float16. The model's own types serve instead."""
+    from aoe.kernels.targets import is_cpu
+
+    mode = options.precision_mode
+    if is_cpu(options.soc_version) != (mode == "allow_fp32_to_bf16"):
+        return "must_keep_origin_dtype"
+    return mode or "force_fp16"
+
+
 def _precision_of(options: TuningOption) -> Precision:
     mode, types = options.op_select_implmode, options.optypelist_for_implmode
     is_precise, is_for_all = mode.startswith("high_precision"), mode.endswith("_for_all")
@@ -114,5 +124,5 @@ def _precision_of(options: TuningOption) -> Precision:
     }
     read = {name: reader(path) for name, (path, reader) in readers.items() if path}
     return Precision.model_validate(
-        read | {"mode": options.precision_mode, "by_operator": by_operator, "curves": curves}
+        read | {"mode": _mode_of(options), "by_operator": by_operator, "curves": curves}
     )

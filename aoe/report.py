@@ -68,6 +68,8 @@ class TuningReport:
     """The compiled model, if one was written."""
     calibrated: bool = False
     """Reports that were stored before there was a calibration lack it."""
+    failed_candidates: int = 0
+    """On `cpu`: those that crashed, hung or computed wrong numbers."""
 
     def to_json(self) -> dict[str, Any]:
         """One entry of `models` in the output of `aoe tune --json`."""

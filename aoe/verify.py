@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aoe.aipp.running import AippSettings
-from aoe.compiled import CompiledModel
+from aoe.compiled import CompiledModel, runner_of
 from aoe.compiled_file import Build
 from aoe.feeding import gear_and_inputs
 from aoe.kernels.errors import KernelError
@@ -25,6 +25,7 @@ from aoe.verify_inputs import seeded_run
 
 if TYPE_CHECKING:
     from aoe.importer import ModelFile, ModelSource
+    from aoe.native_runtime import NativeRunner
 
 _SEEDS = (0, 1)
 _CHOOSERS = ("NonMaxSuppression", "TopK", "NonZero", "Unique", "Compress")
@@ -152,7 +153,7 @@ def _with_gear(
 def _layers(build: Build, file: ModelFile, samples: Sequence[Mapping[str, Any]]) -> list[Layer]:
     from aoe.verify_reference import Reference
 
-    reference, runner, interface = Reference(file, build), Runner(build), build.interface
+    reference, runner, interface = Reference(file, build), runner_of(build), build.interface
     runs = [
         _compare_layers(build, runner, s, reference.run(interface.source_inputs(s)))
         for s in samples
@@ -163,8 +164,9 @@ def _layers(build: Build, file: ModelFile, samples: Sequence[Mapping[str, Any]])
 
 
 def _schedule_faults(build: Build) -> Iterator[str]:
+    """A processor runs the stored machine code, whatever the schedules say."""
     target = build.target
-    for key, kernel in build.plan.distinct_kernels.items():
+    for key, kernel in () if target.is_native else build.plan.distinct_kernels.items():
         choice = build.choices[key]
         subject = f"The schedule of node '{kernel.name}' ({kernel.type})"
         try:
@@ -182,7 +184,10 @@ def _schedule_faults(build: Build) -> Iterator[str]:
 
 
 def _compare_layers(
-    build: Build, runner: Runner, inputs: Mapping[str, Any], expected: Mapping[str, Any]
+    build: Build,
+    runner: Runner | NativeRunner,
+    inputs: Mapping[str, Any],
+    expected: Mapping[str, Any],
 ) -> list[Layer]:
     plan, gear, layers = build.plan, build.interface.gear, []
     quantizes = any(rescales(s.primitive) for k in plan.kernels for s in k.workload.steps)

@@ -17,6 +17,10 @@ class ChipError(KernelError):
     """A chip description is missing or invalid."""
 
 
+class ToolError(Exception):
+    """There is no C compiler, or it failed, or what it made cannot run here. No kernel is at fault."""
+
+
 class IllegalScheduleError(KernelError):
     """A schedule breaks a rule of the target."""
 
@@ -26,10 +30,11 @@ class EmptySpaceError(KernelError):
 
 
 class ProgramError(KernelError):
-    """A tile program overflowed a buffer, raced, deadlocked or computed wrong numbers."""
+    """A kernel overflowed a buffer, raced, deadlocked, crashed, hung or computed wrong numbers."""
 
     @property
     def cause(self) -> str:
         """The kind of fault, by which failures are counted."""
-        kinds = (kind for kind in ("overflow", "race", "deadlock") if kind in str(self))
+        known = ("overflow", "race", "deadlock", "crash", "hanging")
+        kinds = (kind for kind in known if kind in str(self))
         return next(kinds, "wrong results")

@@ -187,7 +187,7 @@ class Conv(Primitive):
         channels = (first * w[1], min(last * w[1], x[1]))
         width = self.group_outputs if self.group_outputs < w[0] else box[1][1] - box[1][0]
         boxes = [(box[0], channels, *spans), (box[1], *((0, size) for size in w[1:]))]
-        return Conv(slides, width, self.packed), [*boxes, *map(whole, padding)]
+        return replace(self, slides=slides, group_outputs=width), [*boxes, *map(whole, padding)]
 
     def multiply_adds(self, shapes: Sequence[Shape]) -> int:
         return prod(self.result_shape(shapes)) * prod(shapes[1][1:]) // self.packed
@@ -235,6 +235,26 @@ class MatMul(Primitive):
 
     def multiply_adds(self, shapes: Sequence[Shape]) -> int:
         return prod(self.result_shape(shapes)) * self.depth(shapes)
+
+
+def _as_bfloat16(array: Array) -> Array:
+    bits = array.astype(np.float32).view(np.uint32)
+    rounded: Array = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16
+    return np.where(np.isnan(array), array, rounded.view(np.float32))
+
+
+@dataclass(frozen=True, slots=True)
+class Bfloat16Conv(Conv):
+    """Its operands are rounded to bfloat16, which no tensor is stored in."""
+
+    def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
+        return Conv.evaluate(self, list(map(_as_bfloat16, arrays)), dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Bfloat16MatMul(MatMul):
+    def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
+        return MatMul.evaluate(self, list(map(_as_bfloat16, arrays)), dtype)
 
 
 @dataclass(frozen=True, slots=True)
@@ -444,5 +464,8 @@ class Concat(Move):
 
 PRIMITIVES: dict[str, type[Primitive]] = {
     kind.__name__: kind
-    for kind in (Conv, MatMul, Map, Reduce, Window, Gather, Reshape, Transpose, Slice, Pad, Concat)
+    for kind in (
+        *(Conv, MatMul, Bfloat16Conv, Bfloat16MatMul, Map, Reduce, Window, Gather),
+        *(Reshape, Transpose, Slice, Pad, Concat),
+    )
 }

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from aoe.kernels.formats import Array, Format
 from aoe.kernels.graph import Graph, Node
-from aoe.kernels.workload import Workload
+from aoe.kernels.workload import Place, Workload
 
 Schedule: TypeAlias = Mapping[str, int]
 """A value for each knob."""
@@ -108,6 +108,10 @@ class Target(Timed, Protocol):
     def name(self) -> str: ...
 
     @property
+    def is_native(self) -> bool:
+        """Whether kernels are machine code: in the model's own types, and on whole tensors."""
+
+    @property
     def structure(self) -> str:
         """Changes with anything that decides which schedules are legal."""
 
@@ -133,8 +137,11 @@ class Target(Timed, Protocol):
 
     def space(self, workload: Workload) -> Space: ...
 
+    def expect(self, workloads: Iterable[Workload]) -> None:
+        """Their defaults are about to be priced, and may be made ready together."""
+
     def cost(self, workload: Workload, schedule: Schedule) -> float:
-        """Microseconds, launch included. Every reported time comes from here."""
+        """Microseconds, launch included. To measure is to check, so it may raise `ProgramError`."""
 
     def build(self, workload: Workload, schedule: Schedule) -> Executable: ...
 
@@ -143,6 +150,12 @@ class Target(Timed, Protocol):
 
     def bound(self, multiply_adds: int, dram_bytes: int) -> float:
         """The roofline: microseconds that this work and traffic take at the rated peaks."""
+
+    def least_multiply_adds(self, workload: Workload) -> int:
+        """For `bound`: by the cheapest method, and as so many of those that the peak counts."""
+
+    def weight_place(self, all_weight_bytes: int) -> Place:
+        """Of the constants of a model that has so many."""
 
     def least_cost(self, dram_bytes: int) -> float:
         """No kernel that moves this much to or from DRAM costs less."""
@@ -178,3 +191,11 @@ class Target(Timed, Protocol):
 
         `wide` adds those that only a search should pick.
         """
+
+
+@runtime_checkable
+class Measuring(Protocol):
+    """A target whose costs are noisy."""
+
+    def duel(self, workload: Workload, schedules: Sequence[Schedule]) -> list[list[float]]:
+        """Fresh microseconds for each schedule, from rounds in which they take turns."""

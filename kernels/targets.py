@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aoe.kernels.errors import ChipError
-from aoe.kernels.npu.chip import chip_from, is_preset, load_chip, preset_names, preset_text
+from aoe.kernels.npu import chip
+from aoe.kernels.npu.chip import chip_from, load_chip, preset_names, preset_text
 from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.target import Target
 
+if TYPE_CHECKING:
+    from aoe.kernels.cpu.machine import Machine
+    from aoe.kernels.cpu.target import CpuTarget
+    from aoe.kernels.cpu.toolchain import Workshop
+
 __all__ = [
+    "CPU",
     "DEFAULT_TARGET",
+    "cpu_target",
     "find_target",
+    "is_cpu",
     "is_preset",
     "preset_names",
     "preset_text",
@@ -20,17 +30,41 @@ __all__ = [
 ]
 
 DEFAULT_TARGET = "Ascend310P3"
+CPU = "cpu"
 
 _npu_target = lru_cache(8)(NpuTarget)
 
 
+def is_cpu(soc_version: str) -> bool:
+    return soc_version.strip().lower() == CPU
+
+
+def is_preset(soc_version: str) -> bool:
+    """Whether it names no file."""
+    return is_cpu(soc_version) or chip.is_preset(soc_version)
+
+
 def find_target(soc_version: str) -> Target:
-    """A preset, or a chip file. Raises `ChipError`."""
+    """A simulated chip: a preset, or a chip file. Raises `ChipError`."""
     return _npu_target(load_chip(soc_version))
 
 
-def restore_target(description: Any) -> Target:
+@lru_cache(8)
+def cpu_target(machine: Machine, workshop: Workshop, compiler: str | None = None) -> CpuTarget:
+    from aoe.kernels.cpu.target import CpuTarget
+
+    return CpuTarget(machine, workshop, compiler)
+
+
+def restore_target(description: Any, workshop: Callable[[], Workshop]) -> Target:
     """Raises `ChipError`."""
-    if not isinstance(description, dict) or description.get("kind") != "npu":
+    kind = description.get("kind") if isinstance(description, dict) else None
+    if kind == CPU:
+        from aoe.kernels.cpu.machine import Machine
+
+        return cpu_target(
+            Machine.from_json(description), workshop(), str(description.get("compiler"))
+        )
+    if kind != "npu":
         raise ChipError("the target is of a kind that this version does not know")
     return _npu_target(chip_from(description.get("chip")))

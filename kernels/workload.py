@@ -16,8 +16,10 @@ from aoe.kernels.formats import Array, Box, Format, Layout, Shape, layout_of, sl
 from aoe.kernels.manual.primitive import Handwritten
 from aoe.kernels.primitives import PRIMITIVES, Map, Primitive, Slide
 
-Place: TypeAlias = Literal["dram", "l2", "register"]
+Place: TypeAlias = Literal["dram", "l2", "register", "weight", "cached weight"]
 """Where an operand is when its kernel starts. Scalar constants travel in registers."""
+WEIGHT_PLACES = ("weight", "cached weight")
+"""Of constants, on a target that lays them out anew when it loads a model."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,8 @@ class Tuned:
     """Faster schedules that failed their proof."""
     trials: int = 0
     """How deep the search went beyond the usual one."""
+    failures: Sequence[str] = ()
+    """How each candidate failed that could not be measured."""
 
 
 class Search:

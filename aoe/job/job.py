@@ -13,6 +13,7 @@ from aoe.bank import Prices
 from aoe.compiled_file import Build
 from aoe.compiler import choices_of
 from aoe.dumps import Dumps
+from aoe.errors import option_error
 from aoe.fitting import interface_of
 from aoe.gears import blaming_gear, gears_of
 from aoe.importer import ModelFile
@@ -22,6 +23,7 @@ from aoe.job.reporting import over_gears, report_on
 from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
 from aoe.job.tasks import Tasks
 from aoe.kernels.plan import Kernel
+from aoe.kernels.primitives import Conv, MatMul
 from aoe.kernels.target import Target, timing_label
 from aoe.options import (
     TuningOption,
@@ -29,11 +31,13 @@ from aoe.options import (
     has_several_models,
     tunes_operators,
     tunes_subgraphs,
+    warn_of_npu_options,
 )
 from aoe.pipeline import variants_of, warn_of_host_steps
 from aoe.recipe import recipe_of
 from aoe.report import TuningReport
 from aoe.side_files.tune_ops import check_tune_ops, read_tune_ops
+from aoe.targets import as_target_errors
 from aoe.tuners.estimates import Estimates
 from aoe.variants import Variants, best_of
 
@@ -47,6 +51,13 @@ class Job:
 
     def __init__(self, file: ModelFile, options: TuningOption, target: Target) -> None:
         self._name, self._options, recipe = file.name, options, recipe_of(options)
+        if target.is_native and target.timing != "measured":
+            raise option_error(
+                "soc_version",
+                "Tuning for cpu measures, so it must run on the processor that it is for. "
+                "Tune there, or only compile here.",
+            )
+        warn_of_npu_options(options, target)
         self._ops = read_tune_ops(options.tune_ops_file) if options.tune_ops_file else None
         self.gears: dict[str | None, Variants] = {}
         dumps = Dumps.from_environment()
@@ -55,15 +66,16 @@ class Job:
                 interface = interface_of(file, recipe, gear)
                 self.gears[gear.label] = variants_of(file, recipe, interface, target, dumps)
         plans = [variants.plain.plan for variants in self.gears.values()]
-        warn_of_host_steps(plans[-1])
+        warn_of_host_steps(plans[-1], target)
         if self._ops:
             kernels = (kernel for plan in plans for kernel in plan.kernels)
             check_tune_ops(
                 self._ops, kernels, file.name, must_match=not has_several_models(options)
             )
-        if options.seed and not deeper_trials(options):
+        if options.seed and not (deeper_trials(options) or target.is_native):
             _log.warning("Only the deeper search is random, so seed changes nothing.")
 
+    @as_target_errors()
     def tune(self, tasks: Tasks) -> TuningReport:
         """The largest gear goes first, since a time budget is best spent there."""
         estimates = Estimates(tasks.prices.target, tasks.is_out_of_time)
@@ -75,6 +87,7 @@ class Job:
         _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, timing_label(report))
         return report
 
+    @as_target_errors()
     def report(self, tasks: Tasks) -> TuningReport:
         """On the model as it now compiles, with no search."""
         prices, reports = tasks.prices, {}
@@ -95,7 +108,9 @@ class Job:
             prices.total_us(plain.kernels)
 
         if tunes_operators(options):
-            tasks.search_operators(self._selected(plain.kernels))
+            tasks.search_operators(self._selected(plain.kernels), options.seed)
+        elif prices.target.is_native:
+            tasks.search_operators(list(filter(_is_a_subgraph, plain.kernels)), options.seed)
         if options.Fop_format:
             search_formats(variants.layouts, tasks, estimates)
         self._tune_alternatives(variants, tasks, estimates)
@@ -121,15 +136,20 @@ class Job:
         for groups in variants.uncut(bank):
             if tunes_operators(options):
                 kernels += groups.plan.kernels
-            if tunes_subgraphs(options):
+            if tunes_subgraphs(options) and not tasks.prices.target.is_native:
                 search_cuts(groups, tasks, estimates, unequal=options.Fnonhomo_split)
             for cut in variants.cuts(groups, bank):
                 kernels += groups.kernels(cut) + groups.uncut_kernels(cut)
-        tasks.search_operators(self._selected(kernels))
+        tasks.search_operators(self._selected(kernels), options.seed)
 
     def _selected(self, kernels: Sequence[Kernel]) -> list[Kernel]:
         """A fused kernel is selected by any of its nodes."""
         return [k for k in kernels if self._ops is None or self._ops.selects(k.origins)]
+
+
+def _is_a_subgraph(kernel: Kernel) -> bool:
+    """A processor's groups are single kernels, whose strips are among their knobs."""
+    return sum(isinstance(step.primitive, Conv | MatMul) for step in kernel.workload.steps) > 1
 
 
 def _could_still_win(variants: Variants, prices: Prices) -> list[Kernel]:

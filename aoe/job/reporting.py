@@ -28,6 +28,7 @@ def report_on(name: str, plain: Plan, best: Variant, prices: Prices, tally: Tall
         tuned_us=after.total_us,
         bound_us=roofline_us(plain, target),
         evaluations=tally.evaluations,
+        failed_candidates=tally.failed_candidates,
         tasks=_counts(tally),
         operators=_operators(before, after, prices, tally),
         groups=[
@@ -43,6 +44,7 @@ def over_gears(reports: Mapping[str | None, TuningReport], tally: Tally) -> Tuni
     return replace(
         list(reports.values())[-1],
         evaluations=tally.evaluations,
+        failed_candidates=tally.failed_candidates,
         tasks=_counts(tally),
         left=list(tally.left.values()),
         gears=[

@@ -9,11 +9,12 @@ from typing import Any, TypeAlias, TypeGuard
 
 from aoe.job.journal import Journal
 from aoe.job.workers import Failure
-from aoe.kernels.errors import KernelError
-from aoe.kernels.target import Schedule, Target
-from aoe.kernels.targets import restore_target
+from aoe.kernels.errors import KernelError, ToolError
+from aoe.kernels.target import Measuring, Schedule, Target
 from aoe.kernels.workload import Workload
+from aoe.targets import restore_target
 from aoe.tuners.deeper import tune_deeper
+from aoe.tuners.measured import tune_measured
 from aoe.tuners.operator import tune_operator
 from aoe.tuners.search import Tuned
 
@@ -52,13 +53,29 @@ def run_search(search: Search) -> Outcome:
         return None
     try:
         target = restore_target(search.target_description)
+        if isinstance(target, Measuring):
+            return _measure(search, target)
         if search.trials:
             return _go_deeper(search, target)
         return tune_operator(search.workload, target, search.seeds)
-    except KernelError as error:
+    except (KernelError, ToolError) as error:
         return Failure(str(error))
     except Exception as error:  # noqa: BLE001 - one operator must not stop the others
         return Failure(f"{type(error).__name__}: {error}")
+
+
+def _measure(search: Search, target: Target) -> Tuned:
+    trials = Journal(search.trials_file)
+    return tune_measured(
+        search.workload,
+        target,
+        search.trials,
+        seeds=search.seeds,
+        seed=search.random_seed,
+        earlier=trials.read(),
+        on_trial=lambda schedule, outcome: trials.append([schedule, outcome]),
+        should_stop=lambda: time.time() >= search.deadline,
+    )
 
 
 def _go_deeper(search: Search, target: Target) -> Tuned:

@@ -35,8 +35,8 @@ from aoe.kernels.quantized import weighted_multiply_adds
 from aoe.kernels.target import Schedule
 from aoe.kernels.workload import Workload, digest
 from aoe.knowledge_bank.record import Record
+from aoe.tuners import measured, operator
 from aoe.tuners.estimates import OutOfTimeError
-from aoe.tuners.operator import METHOD
 from aoe.tuners.search import Tuned
 
 OnProgress = Callable[[int, int], None]
@@ -59,6 +59,7 @@ class Tally:
     found: dict[str, tuple[Origin, float | None]] = field(default_factory=dict)
     """Each workload's first node, and the cost that the bank had for it before this job."""
     failed: list[str] = field(default_factory=list)
+    failed_candidates: int = 0
     earlier: dict[str, int] = field(default_factory=dict)
     """The evaluations of searches that the job made before it was taken up again."""
 
@@ -123,11 +124,18 @@ class Tasks:
             if displaces(record, graph_records.find(bank, target, record.workload, record.kind)):
                 bank.offer([record], displaces)
 
-    def search_operators(self, kernels: Sequence[Kernel]) -> None:
+    def search_operators(self, kernels: Sequence[Kernel], seed: int = 0) -> None:
         """The usual search, for each workload that lacks it."""
-        description = self.prices.target.description
-        pending = self.pending(kernels, trials=0)
-        self.run([Search(w, description, seeds, self.deadline) for w, seeds in pending], kernels)
+        target, searches = self.prices.target, []
+        for workload, seeds in self.pending(kernels, trials=0):
+            # Only measurements are dear enough to keep one by one.
+            file = (
+                self.checkpoint.trials_file(f"{workload.key}-usual") if target.is_native else None
+            )
+            searches.append(
+                Search(workload, target.description, seeds, self.deadline, 0, seed, file)
+            )
+        self.run(searches, kernels)
 
     def pending(
         self, kernels: Sequence[Kernel], trials: int
@@ -188,10 +196,21 @@ class Tasks:
                 if isinstance(result, Tuned):
                     self.tally.add_run(key, result.evaluations)
                     _log.debug("Searched '%s' in %d evaluations.", node.name, result.evaluations)
+                    self._note_failures(node, result.failures)
                     commit(self.prices, search.workload, result, held)
                 self._advance()
         if failures:
             raise _error_for(failures)
+
+    def _note_failures(self, node: Origin, failures: Sequence[str]) -> None:
+        self.tally.failed_candidates += len(failures)
+        for cause, count in Counter(failures).items():
+            _log.warning(
+                "%d candidate(s) for '%s' failed, and are not used: %s.",
+                count,
+                node.name,
+                cause.rstrip("."),
+            )
 
     def _begin(self, count: int) -> None:
         if not self._started:
@@ -225,14 +244,16 @@ def commit(prices: Prices, workload: Workload, tuned: Tuned, held: Mapping[str, 
 
     def displaces(new: Record, rival: Record) -> bool:
         # The search started from this rival, and has priced it again or shown it to be wrong.
-        if rival == held.get(key) and (tuned.rejected or not is_current(rival, target)):
+        is_outdated = tuned.rejected or target.is_native or not is_current(rival, target)
+        if rival == held.get(key) and is_outdated:
             return True
         if rank(new, workload, target) < rank(rival, workload, target):
             return True
         known[key] = appraise(rival, workload, target)
         return False
 
-    method = deeper_method(tuned.trials) if tuned.trials else METHOD
+    usual = measured.METHOD if target.is_native else operator.METHOD
+    method = deeper_method(tuned.trials) if tuned.trials else usual
     prices.bank.offer([record_of(workload, target, choice, method)], displaces)
 
 

@@ -57,7 +57,7 @@ class Requests:
             _log.warning("Once warm, every request takes the same time, so loop changes nothing.")
         cases = [self._case(lengths) for lengths in settings.cases]
         for cost in filter(None, (self._vision_cost, self._priced[-1])):
-            warn_of_host_steps(cost.plan)
+            warn_of_host_steps(cost.plan, prices.target)
         if (peak := max(case["memory_bytes"]["peak"] for case in cases)) > target.memory_bytes:
             _log.warning(
                 "%s needs %s bytes on a device, and %s has %s. Use more devices, or a larger chip.",

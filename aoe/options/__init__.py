@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 from aoe.errors import option_error
@@ -18,6 +19,11 @@ __all__ = ["SEARCH_OPTIONS", "TuningOption", "with_bypass_applied"]
 
 NO_BEARING_ON_RESULTS = {"jobs", "time_budget", "reload", "log"}
 
+_ONLY_FOR_THE_NPU = (
+    *("Fnonhomo_split", "buffer_optimize", "enable_small_channel"),
+    *("modify_mixlist", "customize_dtypes"),
+)
+_MODES_WITH_FLOAT16 = ("force_fp16", "allow_fp32_to_fp16", "allow_mix_precision")
 _DEEPER_TRIALS = (0, 60, 180)
 """With none, one and both of `Fdeeper_opat` and level O1."""
 
@@ -83,18 +89,42 @@ def deeper_trials(options: TuningOption) -> int:
 
 
 def target_of(options: TuningOption) -> Target:
-    from aoe.kernels.targets import find_target
+    from aoe.kernels.targets import find_target, is_cpu
 
     try:
+        if is_cpu(options.soc_version):
+            return _cpu_for(options)
         target = find_target(options.soc_version)
     except ChipError as error:
         raise option_error("soc_version", str(error)) from None
     return target if options.ncore is None else with_cores(target, options.ncore)
 
 
+def _cpu_for(options: TuningOption) -> Target:
+    from aoe.kernels.cpu.machine import MOST_THREADS, usable_cores
+    from aoe.targets import as_target_errors, find_cpu
+
+    target = find_cpu(options.ncore, options.host_env_cpu)
+    most = len(usable_cores()) if target.machine.is_here else MOST_THREADS
+    if target.machine.threads > most:
+        message = f"ncore is {options.ncore}, but this process may use {most} core(s). Lower it."
+        raise option_error("ncore", message)
+    with as_target_errors():
+        logging.getLogger("aoe").info("The C compiler is %s.", target.toolchain.version)
+    return target
+
+
+def warn_of_npu_options(options: TuningOption, target: Target) -> None:
+    unused = [name for name in _ONLY_FOR_THE_NPU if name in changed(options)]
+    if options.precision_mode in _MODES_WITH_FLOAT16:
+        unused.append(f"precision_mode {options.precision_mode}")
+    if target.is_native and unused:
+        logging.getLogger("aoe").warning("On cpu, %s changes nothing.", " or ".join(unused))
+
+
 def with_cores(target: Target, count: int) -> Target:
     """Under a name of its own, so that its records stay apart from the whole chip's."""
-    from aoe.kernels.targets import restore_target
+    from aoe.targets import restore_target
 
     description = target.description
     chip, most = description["chip"], description["chip"]["cores"]["count"]

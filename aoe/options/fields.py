@@ -27,6 +27,7 @@ PrecisionMode: TypeAlias = Literal[
     "allow_fp32_to_fp16",
     "force_fp32",
     "must_keep_origin_dtype",
+    "allow_fp32_to_bf16",
 ]
 ImplementationMode: TypeAlias = Literal[
     "high_performance", "high_precision", "high_performance_for_all", "high_precision_for_all"
@@ -44,10 +45,7 @@ _PRECISION_ALIASES = {
     "cube_fp16in_fp32out": "force_fp32",
     "mixed_float16": "allow_mix_precision",
     "allow_mix_precision_fp16": "allow_mix_precision",
-    # There is no bfloat16 here. These give at least its range.
-    "allow_fp32_to_bf16": "must_keep_origin_dtype",
-    "allow_mix_precision_bf16": "must_keep_origin_dtype",
-    "mixed_bfloat16": "must_keep_origin_dtype",
+    **dict.fromkeys(("allow_mix_precision_bf16", "mixed_bfloat16", "bf16"), "allow_fp32_to_bf16"),
 }
 PROCESSOR_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 
@@ -88,10 +86,10 @@ class TuningOption(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", json_schema_extra=_admit_text)
 
     soc_version: str = Field(
-        default="Ascend310P3", description="a preset chip (see `aoe targets`) or a chip file"
+        default="Ascend310P3", description="a preset chip (see `aoe targets`), a chip file, or cpu"
     )
     ncore: int | None = Field(
-        default=None, ge=1, description="how many of the chip's cores to use; without it, all"
+        default=None, ge=1, description="how many cores to use, or threads on cpu; without it, all"
     )
 
     framework: int | None = Field(
@@ -133,8 +131,11 @@ class TuningOption(BaseModel):
         default=None, description='`FP16`, `UINT8` and so on for all outputs, or `"conv5:0:FP16"`'
     )
 
-    precision_mode: Annotated[PrecisionMode, _one_of(PrecisionMode, _PRECISION_ALIASES)] = Field(
-        default="force_fp16", description=f"or {', '.join(get_args(PrecisionMode)[1:])}"
+    precision_mode: Annotated[PrecisionMode | None, _one_of(PrecisionMode, _PRECISION_ALIASES)] = (
+        Field(
+            default=None,
+            description=f"{', '.join(get_args(PrecisionMode))}; without it, the first, but on cpu the model's own types",
+        )
     )
     modify_mixlist: _File = Field(
         default=None, description="a JSON file that changes the lists of `allow_mix_precision`"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from aoe.kernels.formats import is_float
 from aoe.kernels.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.manual.primitive import Handwritten
-from aoe.kernels.primitives import Conv, Map, MatMul, Reduce, Reshape, Window
+from aoe.kernels.primitives import Conv, Map, MatMul, Reduce, Reshape, Window, accumulator_dtype
 from aoe.kernels.quantized import is_integer_product, rescales
 from aoe.passes.precision import Level, Origins
 
@@ -63,6 +63,27 @@ class Dtypes:
 
     def _is_wide(self, kernel: Sequence[Node]) -> bool:
         return not self._wide.isdisjoint(kernel)
+
+
+class OwnDtypes:
+    """On a processor: the model's own types, except that float16 is worked on as float32."""
+
+    def stored(self, value: Value) -> str:
+        return value.dtype
+
+    def operand(self, value: Value, reader: Node, kernel: Sequence[Node]) -> str:
+        return value.dtype
+
+    def register(self, value: Value, kernel: Sequence[Node]) -> str:
+        return value.dtype
+
+    def steps(self, kernel: Sequence[Node]) -> list[str]:
+        return [
+            node.output.dtype
+            if node.operation == Map("cast")
+            else accumulator_dtype(node.output.dtype)
+            for node in kernel
+        ]
 
 
 def _uses_cube(node: Node) -> bool:

@@ -9,12 +9,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from aoe.kernels.graph import Graph, HostProgram, Node, Origin, Value
+import numpy as np
+
+from aoe.kernels.graph import DTYPES, Graph, HostProgram, Node, Origin, Value
 from aoe.kernels.primitives import Conv, Map, MatMul, Primitive, Reduce, Reshape
 from aoe.kernels.quantized import DEQUANTIZE, is_integer_product
 from aoe.kernels.target import Target
-from aoe.kernels.workload import Step, TensorType, Workload
-from aoe.passes.dtypes import Dtypes
+from aoe.kernels.workload import Place, Step, TensorType, Workload
+from aoe.passes.dtypes import Dtypes, OwnDtypes
 from aoe.side_files.fusion_switches import Switches
 
 _CONV_FUSION = ("ConvFusion", "TbeConvCommonRules0FusionPass", "TbeConvDoubleInFusionPass")
@@ -48,9 +50,18 @@ class Group:
         return tuple(dict.fromkeys(origin for node in self.nodes for origin in node.origins))
 
 
-def fuse(graph: Graph, target: Target, dtypes: Dtypes, switches: Switches) -> list[Group | Node]:
+def fuse(
+    graph: Graph, target: Target, dtypes: Dtypes | OwnDtypes, switches: Switches
+) -> list[Group | Node]:
     """Kernels in running order, among the nodes that are none: reshapes and host operators."""
     growth = _Growth(graph)
+    weights = {
+        value
+        for node in graph.nodes
+        for value in node.inputs
+        if value.is_constant and value.dtype in DTYPES
+    }
+    weight_place = target.weight_place(sum(v.size * np.dtype(v.dtype).itemsize for v in weights))
     by_last_node: dict[Node, Group | Node] = {}
     # Integer sums are the widest tensors, so their kernels have first call on the steps after them.
     for node in sorted(graph.nodes, key=lambda node: not is_integer_product(node)):
@@ -58,7 +69,7 @@ def fuse(graph: Graph, target: Target, dtypes: Dtypes, switches: Switches) -> li
             by_last_node[node] = node
         elif node in growth.free:
             group, may_join_others = (
-                _group_of([node], dtypes),
+                _group_of([node], dtypes, weight_place),
                 switches.allows_fusion(*_names(node)),
             )
             for nodes in growth.from_head(node):
@@ -67,7 +78,7 @@ def fuse(graph: Graph, target: Target, dtypes: Dtypes, switches: Switches) -> li
                     break
                 if growth.ends_by_dequantizing_output(nodes):
                     break
-                if not target.fuses((larger := _group_of(nodes, dtypes)).workload):
+                if not target.fuses((larger := _group_of(nodes, dtypes, weight_place)).workload):
                     break
                 group = larger
             growth.free.difference_update(group.nodes)
@@ -109,7 +120,7 @@ class _Growth:
                 yield nodes
 
 
-def _group_of(nodes: Sequence[Node], dtypes: Dtypes) -> Group:
+def _group_of(nodes: Sequence[Node], dtypes: Dtypes | OwnDtypes, weight_place: Place) -> Group:
     """Inputs are numbered in order of use, so that equal layers get equal workloads."""
     results = {node.output: position for position, node in enumerate(nodes)}
     inputs: dict[object, tuple[Value, TensorType]] = {}
@@ -127,7 +138,11 @@ def _group_of(nodes: Sequence[Node], dtypes: Dtypes) -> Group:
             if is_scalar:
                 inputs[key] = value, TensorType((), dtypes.register(value, nodes), place="register")
             elif value not in results and key not in inputs:
-                inputs[key] = value, TensorType(value.shape, dtypes.operand(value, node, nodes))
+                dtype, place = (
+                    dtypes.operand(value, node, nodes),
+                    weight_place if value.is_constant else "dram",
+                )
+                inputs[key] = value, TensorType(value.shape, dtype, place=place)
 
     number = {key: position for position, key in enumerate([*inputs, *results])}
     steps = []

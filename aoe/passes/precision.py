@@ -113,7 +113,7 @@ def _level(origins: Origins, nodes: list[Node], before: Level, precision: Precis
     match precision.mode:
         case "force_fp16":
             return Level.HALF
-        case "allow_fp32_to_fp16":
+        case "allow_fp32_to_fp16" | "allow_fp32_to_bf16":
             return Level.HALF if uses_cube else Level.WIDE
         case "force_fp32":
             return Level.WIDE

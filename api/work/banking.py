@@ -10,9 +10,9 @@ from aoe.bank import Prices, as_bank_errors
 from aoe.bank_upkeep import Arrival, KnownChips, refusal, take_in
 from aoe.job.search import Search
 from aoe.job.tasks import commit
-from aoe.kernels.targets import restore_target
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import read_lines
+from aoe.targets import restore_target
 from aoe.tuners.search import Tuned
 
 

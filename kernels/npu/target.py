@@ -23,14 +23,16 @@ from aoe.kernels.npu.proof import prove
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.npu.tracing import spans_of, usage_of
 from aoe.kernels.npu.vector.space import VectorSpace
+from aoe.kernels.quantized import weighted_multiply_adds
 from aoe.kernels.target import Executable, FormatChoice, Schedule, Span, Timing, Usage
-from aoe.kernels.workload import Workload, digest
+from aoe.kernels.workload import Place, Workload, digest
 
 _REMEMBERED = 256
 
 
 class NpuTarget:
     timing: Timing = "simulated"
+    is_native = False
 
     def __init__(self, chip: Chip) -> None:
         self.chip, self.name, self.costs = chip, chip.name, Costs(chip)
@@ -68,6 +70,9 @@ class NpuTarget:
         """The one program that is timed, proved and run."""
         return self.space(workload).lower(schedule)
 
+    def expect(self, workloads: Iterable[Workload]) -> None:
+        pass
+
     def cost(self, workload: Workload, schedule: Schedule) -> float:
         return simulate(self.lower(workload, schedule), self.costs)
 
@@ -91,6 +96,12 @@ class NpuTarget:
     def bound(self, multiply_adds: int, dram_bytes: int) -> float:
         compute_us = 2 * multiply_adds / self.chip.peak_tflops / 1e6
         return max(compute_us, dram_bytes / self.chip.rates.dram_gb_per_s / 1e3)
+
+    def least_multiply_adds(self, workload: Workload) -> int:
+        return weighted_multiply_adds(workload)
+
+    def weight_place(self, all_weight_bytes: int) -> Place:
+        return "dram"
 
     def least_cost(self, dram_bytes: int) -> float:
         return float(self.chip.overheads.launch_us + self.costs.kernel_us(0, dram_bytes, 1))

@@ -12,6 +12,7 @@ import numpy as np
 from aoe.kernels import tables
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, ProgramError
 from aoe.kernels.formats import Array, Format
+from aoe.kernels.made_up import made_up
 from aoe.kernels.manual.geometry import MOST_INSTRUCTIONS, first_setting, length_of
 from aoe.kernels.manual.primitive import Handwritten
 from aoe.kernels.manual.running import rehearse, run_script
@@ -20,7 +21,6 @@ from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.hazards import check_program
 from aoe.kernels.npu.manual.lowering import lower_script
 from aoe.kernels.npu.program import Program
-from aoe.kernels.npu.proof import made_up
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.target import ESTIMATE, Column, Executable, FormatChoice, Schedule, Table
 from aoe.kernels.workload import Workload

@@ -1,0 +1,73 @@
+"""The compile cache: files named by what they were made from."""
+
+from __future__ import annotations
+
+import os
+import threading
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+_CHECKSUM_BYTES = 4
+
+_sizes: dict[Path, int] = {}
+"""Of each folder, as last counted plus what this process has added."""
+_counting = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True)
+class CompileCache:
+    """It gives contents and never a path, so any process may trim it at any time."""
+
+    folder: Path
+    most_bytes: int | None
+    kept_share: float
+
+    def get(self, key: str, make: Callable[[], bytes]) -> bytes:
+        """A folder that cannot be used only costs time."""
+        path = self.folder / key
+        with suppress(OSError):
+            stored = path.read_bytes()
+            if stored[:_CHECKSUM_BYTES] == _checksum(contents := stored[_CHECKSUM_BYTES:]):
+                with suppress(OSError):
+                    path.touch()
+                return contents
+        contents = make()
+        with suppress(OSError):
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with NamedTemporaryFile(dir=self.folder, delete=False) as file:
+                file.write(_checksum(contents) + contents)
+            os.replace(file.name, path)
+            self._trim(len(contents) + _CHECKSUM_BYTES)
+        return contents
+
+    def _trim(self, added: int) -> None:
+        if self.most_bytes is None:
+            return
+        with _counting:
+            size = _sizes.get(self.folder, self.most_bytes) + added
+            if size > self.most_bytes:
+                files = self._oldest_first()
+                size = sum(nbytes for _, nbytes, _ in files)
+                limit = self.most_bytes * (self.kept_share if size > self.most_bytes else 1)
+                for _, nbytes, path in files:
+                    if size <= limit:
+                        break
+                    path.unlink(missing_ok=True)
+                    size -= nbytes
+            _sizes[self.folder] = size
+
+    def _oldest_first(self) -> list[tuple[int, int, Path]]:
+        files = []
+        for path in self.folder.iterdir():
+            with suppress(FileNotFoundError):
+                status = path.stat()
+                files.append((status.st_mtime_ns, status.st_size, path))
+        return sorted(files)
+
+
+def _checksum(contents: bytes) -> bytes:
+    return zlib.crc32(contents, 1).to_bytes(_CHECKSUM_BYTES)

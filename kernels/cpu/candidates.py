@@ -1,0 +1,142 @@
+"""The schedules of one stage: which are legal, their estimates, and the few worth measuring."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from aoe.kernels import tables
+from aoe.kernels.counting import Count, ceil_div, choose, least
+from aoe.kernels.cpu.machine import MOST_THREADS, Machine
+from aoe.kernels.cpu.stages.nest import Nest
+from aoe.kernels.cpu.stages.product import product_stages
+from aoe.kernels.cpu.stages.stage import BLOCK_KNOBS, CODE_KNOBS, METHOD_KNOBS, Knobs, Stage
+from aoe.kernels.cpu.stages.window import window_stages
+from aoe.kernels.cpu.stages.winograd import winograd_stages
+from aoe.kernels.errors import IllegalScheduleError
+from aoe.kernels.primitives import Conv, MatMul
+from aoe.kernels.target import ESTIMATE, Schedule, Table
+from aoe.kernels.workload import Workload
+
+SPLIT_KNOBS = ("row_parts", "column_parts")
+STAGE_KNOBS = (*CODE_KNOBS, *BLOCK_KNOBS, *SPLIT_KNOBS)
+MEETING_CYCLES = 1500
+"""For the threads to learn of a job, and to end it together."""
+
+_TASK_CYCLES = 200
+_TASKS_FOR_EACH_THREAD = 4
+_CODES_ESTIMATED, _CODES_MEASURED = 3, 6
+_HOPE = 1.3
+_BEST_ROWS = 4
+
+
+class Candidates:
+    def __init__(self, workload: Workload, machine: Machine) -> None:
+        self._threads = machine.threads
+        stages: list[Stage] = list(window_stages(workload, machine))
+        if not stages and isinstance(workload.head.primitive, Conv | MatMul):
+            stages = [*product_stages(workload, machine), *winograd_stages(workload, machine)]
+        self.stages = {
+            _code_of(stage.knobs): stage for stage in stages or [Nest(workload, machine)]
+        }
+
+    def stage(self, knobs: Knobs) -> Stage:
+        return self.stages[_code_of(knobs)]
+
+    def check(self, knobs: Schedule) -> None:
+        if _code_of(knobs) not in self.stages:
+            listed = ", ".join(f"{name} {knobs[name]}" for name in CODE_KNOBS)
+            raise IllegalScheduleError(f"it has no code with {listed}")
+        for name, options in self.stage(knobs).block_options().items():
+            if knobs[name] not in options:
+                raise IllegalScheduleError(f"{name} is {knobs[name]}, not one of {list(options)}")
+        for name in SPLIT_KNOBS:
+            if not 1 <= knobs[name] <= _TASKS_FOR_EACH_THREAD * MOST_THREADS:
+                raise IllegalScheduleError(f"{name} cannot be {knobs[name]}")
+
+    def cycles(self, stage: Stage, knobs: Knobs) -> Count:
+        """On all threads."""
+        rows = _largest_part(stage.rows, stage.row_unit, knobs["row_parts"])
+        columns = _largest_part(stage.columns, stage.column_unit, knobs["column_parts"])
+        each = stage.cycles(knobs, rows, columns)
+        each = each + stage.waiting_cycles(knobs, rows, columns, each) + _TASK_CYCLES
+        tasks = knobs["row_parts"] * knobs["column_parts"]
+        return ceil_div(tasks, self._threads) * each + choose(tasks > 1, MEETING_CYCLES, 0)
+
+    @cached_property
+    def shortlist(self) -> list[Schedule]:
+        """The best first. For each hopeful code: its best rows, and the best with each knob's value."""
+        found = sorted(map(self._table_of, self._hopeful_stages()), key=lambda t: t[ESTIMATE][0])
+        limit = found[0][ESTIMATE][0] * _HOPE
+        # Every method gets its turn before a second tile of the same method does.
+        methods = [tuple(t[name][0] for name in METHOD_KNOBS) for t in found]
+        turns = [methods[:n].count(method) * (n > 1) for n, method in enumerate(methods)]
+        hopeful = [n for n, table in enumerate(found) if table[ESTIMATE][0] <= limit]
+        chosen = []
+        for number in sorted(hopeful, key=turns.__getitem__)[:_CODES_MEASURED]:
+            table = found[number]
+            rows = {*range(min(_BEST_ROWS, tables.length(table)))}
+            for name in (*BLOCK_KNOBS, *SPLIT_KNOBS):
+                rows.update(np.unique(table[name], return_index=True)[1])
+            chosen.append(
+                tables.select(table, [row for row in sorted(rows) if table[ESTIMATE][row] <= limit])
+            )
+        table = tables.stack(chosen)
+        return [
+            tables.schedule_at(table, row) for row in np.argsort(table[ESTIMATE], kind="stable")
+        ]
+
+    def _hopeful_stages(self) -> list[Stage]:
+        """The best tiles of each method, by one schedule each."""
+
+        def rough_cycles(stage: Stage) -> float:
+            blocks = {
+                name: options[2 * len(options) // 3]
+                for name, options in stage.block_options().items()
+            }
+            splits = ((self._threads, 1), (1, self._threads))
+            return min(
+                self.cycles(stage, blocks | dict(zip(SPLIT_KNOBS, s, strict=True)))
+                for s in set(splits)
+            )
+
+        by_method: dict[tuple[int, ...], list[Stage]] = {}
+        for stage in sorted(self.stages.values(), key=rough_cycles):
+            by_method.setdefault(_code_of(stage.knobs)[: len(METHOD_KNOBS)], []).append(stage)
+        return [stage for stages in by_method.values() for stage in stages[:_CODES_ESTIMATED]]
+
+    def _table_of(self, stage: Stage) -> Table:
+        """All of its schedules, the best first."""
+        splits = np.array(self._splits(stage), float)
+        options = {name: np.array(values) for name, values in stage.block_options().items()}
+        which, table = tables.cross(len(splits), options)
+        table |= dict(zip(SPLIT_KNOBS, splits[which].T, strict=True))
+        table |= {name: np.full(len(which), float(value)) for name, value in stage.knobs.items()}
+        table[ESTIMATE] = self.cycles(stage, table)
+        # Blocks beyond a thread's part give one schedule under several names.
+        _, firsts = np.unique(table[ESTIMATE], return_index=True)
+        return tables.select(table, firsts)
+
+    def _splits(self, stage: Stage) -> list[tuple[int, int]]:
+        row_units, column_units = (
+            ceil_div(stage.rows, stage.row_unit),
+            ceil_div(stage.columns, stage.column_unit),
+        )
+        splits = {(1, 1)}
+        for threads in {self._threads, self._threads // 4} - {0, 1}:
+            for rows in (n for n in range(1, threads + 1) if threads % n == 0):
+                for more_rows, more_columns in product((1, _TASKS_FOR_EACH_THREAD), repeat=2):
+                    if min(more_rows, more_columns) == 1:
+                        parts = rows * more_rows, threads // rows * more_columns
+                        splits.add((min(parts[0], row_units), min(parts[1], column_units)))
+        return sorted(splits)
+
+
+def _code_of(knobs: Knobs) -> tuple[int, ...]:
+    return tuple(knobs[name] for name in CODE_KNOBS)
+
+
+def _largest_part(extent: int, unit: int, parts: Count) -> Count:
+    return least(ceil_div(ceil_div(extent, unit), parts) * unit, extent)

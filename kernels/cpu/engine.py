@@ -1,0 +1,99 @@
+"""Loading machine code into this process, and calling the engine in it."""
+
+from __future__ import annotations
+
+import _ctypes
+import ctypes
+import os
+import weakref
+from collections.abc import Sequence
+from ctypes import c_long, c_void_p
+from typing import Any
+
+import numpy as np
+
+from aoe.kernels.errors import ToolError
+from aoe.kernels.formats import Array, Shape
+
+NO_MEMORY = -1
+
+_ALIGNMENT = 64
+
+
+class Library:
+    """It lives in memory, since the folders that we could write may forbid code."""
+
+    def __init__(self, contents: bytes) -> None:
+        # The loader knows a library by its path, so the descriptor must not be reused before it goes.
+        descriptor = os.memfd_create("aoe")
+        try:
+            with open(descriptor, "wb", closefd=False) as file:
+                file.write(contents)
+            self.symbols: Any = ctypes.CDLL(f"/proc/self/fd/{descriptor}")
+        except OSError as error:
+            os.close(descriptor)
+            cause = str(error).removeprefix(f"/proc/self/fd/{descriptor}: ")
+            raise ToolError(
+                f"Its machine code cannot be loaded: {cause}. Compile it on this machine."
+            ) from None
+        self._unload = weakref.finalize(self, _unload, self.symbols._handle, descriptor)
+        self._unload.atexit = False
+
+    def address(self, symbol: str) -> int:
+        return ctypes.addressof(ctypes.c_char.in_dll(self.symbols, symbol))
+
+
+class Engine:
+    """A program with its weights packed and its threads started. Any threads may call it at once."""
+
+    def __init__(
+        self,
+        library: Library,
+        addresses: Array,
+        threads: int,
+        cores: Sequence[int] | None = None,
+        program: int | None = None,
+    ) -> None:
+        """`addresses` must hold those of the weights. By default, the program is the library's own."""
+        symbols = library.symbols
+        symbols.aoe_start.restype, symbols.aoe_execute.restype = c_void_p, c_long
+        symbols.aoe_start.argtypes = [c_void_p, c_void_p, c_long, c_void_p, c_void_p]
+        symbols.aoe_execute.argtypes = [c_void_p, c_void_p, c_long, c_long, c_void_p]
+        symbols.aoe_stop.argtypes = [c_void_p]
+        pinned = (ctypes.c_int * threads)(*cores) if cores else None
+        program = program or library.address("aoe_program")
+        self.handle = symbols.aoe_start(program, addresses.ctypes.data, threads, pinned, None)
+        if not self.handle:
+            raise MemoryError
+        self._execute = symbols.aoe_execute
+        self.stop = weakref.finalize(self, _stop, library, self.handle)
+        self.stop.atexit = False
+
+    def execute(
+        self, addresses: Array, first: int, last: int, us: Array | None = None
+    ) -> int | None:
+        """Gives the number of a kernel that met an index out of range. Their times are added to `us`."""
+        times = None if us is None else us.ctypes.data
+        status: int = self._execute(self.handle, addresses.ctypes.data, first, last, times)
+        if status == NO_MEMORY:
+            raise MemoryError
+        return status - 1 if status else None
+
+
+def aligned_array(shape: Shape, dtype: str) -> Array:
+    """A vector that straddles two cache lines costs two loads."""
+    memory = np.empty(int(np.prod(shape)) * np.dtype(dtype).itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _ALIGNMENT)
+
+
+def addresses_of(arrays: Sequence[Array]) -> Array:
+    return np.array([array.ctypes.data for array in arrays], np.uint64)
+
+
+def _stop(library: Library, handle: int) -> None:
+    library.symbols.aoe_stop(handle)
+
+
+def _unload(handle: int, descriptor: int) -> None:
+    _ctypes.dlclose(handle)
+    os.close(descriptor)

@@ -1,0 +1,139 @@
+"""Element-wise functions and reducers as scalar C, which the compiler turns into vector code."""
+
+from __future__ import annotations
+
+from math import prod
+
+import numpy as np
+
+from aoe.kernels.cpu.source import C_TYPES, held, is_register
+from aoe.kernels.elementwise import FUNCTIONS
+from aoe.kernels.formats import is_float
+from aoe.kernels.primitives import Conv, Map, MatMul, Reduce
+from aoe.kernels.workload import Step, Workload
+
+_ANY_TYPE = {
+    "add": "{0} + {1}",
+    "sub": "{0} - {1}",
+    "mul": "{0} * {1}",
+    "max": "{0} < {1} ? {1} : {0}",
+    "min": "{0} > {1} ? {1} : {0}",
+    "relu": "{0} < 0 ? 0 : {0}",
+    "neg": "-{0}",
+    "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
+    "where": "{0} ? {1} : {2}",
+    "equal": "{0} == {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "not": "!{0}",
+    "and": "!!{0} & !!{1}",
+    "or": "!!{0} | !!{1}",
+    "xor": "!{0} != !{1}",
+}
+# As in numpy, and unlike in C, no operands can trap.
+_INTEGERS = _ANY_TYPE | {
+    "div": "{1} == 0 ? 0 : {1} < 0 && {1} == -1 ? 0 - {0} : {0} / {1}",
+    "abs": "{0} < 0 ? -{0} : {0}",
+    "bitwise_not": "~{0}",
+    "bitwise_and": "{0} & {1}",
+    "bitwise_or": "{0} | {1}",
+    "bitwise_xor": "{0} ^ {1}",
+    "shift_left": "(uint64_t){1} < 64 ? (uint64_t){0} << {1} : 0",
+    "shift_right": "(uint64_t){1} < 8 * sizeof {0} ? {0} >> {1} : -({0} < 0)",
+    **dict.fromkeys(("floor", "ceil", "round"), "{0}"),
+}
+_LIBRARY = "floor ceil sqrt exp log tanh erf sin cos tan asin acos atan sinh cosh asinh acosh atanh"
+_FLOATS = (
+    _ANY_TYPE
+    | {name: f"__builtin_{name}{{f}}({{0}})" for name in (*_LIBRARY.split(), "log1p", "expm1")}
+    | {
+        "div": "{0} / {1}",
+        "reciprocal": "1 / {0}",
+        "abs": "__builtin_fabs{f}({0})",
+        "round": "__builtin_rint{f}({0})",
+        "pow": "__builtin_pow{f}({0}, {1})",
+        "sigmoid": "1 / (1 + __builtin_exp(-{0}))",
+        "fast_erf": "2 * quick_sigmoid({0} * (2.2567583f + 0.2018219f * {0} * {0})) - 1",
+    }
+)
+_SINGLES = _FLOATS | {name: f"quick_{name}({{0}})" for name in ("exp", "sigmoid", "tanh", "erf")}
+_RESCALING = {
+    "quantize": "__builtin_rintf({0} / {1}) + {2}",
+    "dequantize": "({0} - {2}) * {1}",
+    "scale_shift": "{0} * {1} + {2}",
+    "scaled_sum": "{0} * {1} + {4} + {2} * {3}",
+}
+_REDUCERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min"}
+
+
+def mapped(workload: Workload, step: Step, names: list[str]) -> str:
+    """The step's result, from its arguments in variables. It follows `elementwise.apply`."""
+    assert isinstance(step.primitive, Map)
+    function, dtypes = step.primitive.function, [workload.dtypes[v] for v in step.arguments]
+    if function == "cast":
+        return converted(names[0], dtypes[0], step.dtype)
+    if FUNCTIONS[function].rescales:
+        result = _RESCALING[function].format(*(f"(float){name}" for name in names))
+        if not is_float(step.dtype):
+            limits = np.iinfo(step.dtype)
+            result = f"saturated({result}, {limits.min}.f, {limits.max}.f)"
+        return converted(result, "float32", step.dtype)
+
+    by_rank = sorted(step.arguments, key=lambda value: not workload.shapes[value])
+    floats = [d for d in (step.dtype, *(workload.dtypes[v] for v in by_rank)) if is_float(d)]
+    if not floats and function in _INTEGERS:
+        is_negation = function == "bitwise_not" and step.dtype == "bool"
+        return converted(
+            _INTEGERS["not" if is_negation else function].format(*names), "", step.dtype
+        )
+
+    working = floats[0] if floats else "float64"
+    is_double = working == "float64"
+    names = [
+        name if dtype in (working, "bool") else converted(name, dtype, working)
+        for name, dtype in zip(names, dtypes, strict=True)
+    ]
+    result = (_FLOATS if is_double else _SINGLES)[function].format(*names, f="f" * (not is_double))
+    if function == "div" and _may_use_reciprocal(workload, step):
+        result = f"{names[0]} * (1 / {names[1]})"
+    if function in ("max", "min") and not is_register(workload, step.arguments[1]):
+        result = f"{names[1]} != {names[1]} ? {names[1]} : {result}"
+    return converted(result, "", step.dtype)
+
+
+def _may_use_reciprocal(workload: Workload, division: Step) -> bool:
+    """Where many share a divisor, and sums in no fixed order have already cost the last digit."""
+    dividend, divisor = (prod(workload.shapes[value]) for value in division.arguments)
+    has_sums = any(isinstance(step.primitive, Conv | MatMul | Reduce) for step in workload.steps)
+    has_floats_only = all(map(is_float, (*workload.dtypes, workload.output.dtype)))
+    is_mean = isinstance(workload.head.primitive, Reduce) and len(workload.steps) == 2
+    return has_sums and has_floats_only and divisor < dividend and not is_mean
+
+
+def converted(expression: str, source: str, dtype: str) -> str:
+    """`source` is empty if it is not known."""
+    if source == dtype:
+        return expression
+    operand = expression if expression.isidentifier() else f"({expression})"
+    if dtype == "bool":
+        return f"({operand} != 0)"
+    if dtype == "float16":
+        return f"(float)(_Float16){operand}"
+    return f"({C_TYPES[dtype]}){operand}"
+
+
+def combined(reducer: str, total: str, value: str) -> str:
+    """A largest or a smallest value passes over NaN, as the instructions for them do."""
+    return _ANY_TYPE[_REDUCERS[reducer]].format(total, value)
+
+
+def declared(workload: Workload, value: int, expression: str) -> str:
+    return f"const {held(workload.dtypes[value])} v{value} = {expression};"
+
+
+def stored(workload: Workload, at: str) -> str:
+    """The last value, as an element of the result."""
+    last = len(workload.dtypes) - 1
+    return (
+        f"o->result[{at}] = {converted(f'v{last}', workload.dtypes[last], workload.output.dtype)};"
+    )

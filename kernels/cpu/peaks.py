@@ -1,0 +1,53 @@
+"""A machine's roofline, measured: how fast its threads can multiply, and read memory."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_float, c_long, c_void_p
+from typing import NamedTuple
+
+import numpy as np
+
+from aoe.kernels.cpu.engine import Library
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.source import filled
+
+_CHAINS = 12
+_ROUNDS = 5_000_000
+_TRIES = 8
+
+
+class Peaks(NamedTuple):
+    multiply_adds_per_us: float
+    """In float32."""
+    bytes_per_us: float
+
+
+def peaks_source(machine: Machine) -> str:
+    return filled("prelude.h") + filled("peaks.c", vector_bytes=machine.instructions.vector_bytes)
+
+
+def measure_peaks(contents: bytes, machine: Machine) -> Peaks:
+    library, threads = Library(contents), machine.threads
+    symbols, nbytes = library.symbols, min(8 * machine.l3_bytes, 1 << 30) // threads
+    memory = np.ones((threads, nbytes), np.uint8)
+
+    def rate(work_of_each: int, run: Callable[[int], object]) -> float:
+        best = float("inf")
+        with ThreadPoolExecutor(threads) as pool:
+            for _ in range(_TRIES):
+                started = time.perf_counter()
+                list(pool.map(run, range(threads)))
+                best = min(best, time.perf_counter() - started)
+        return threads * work_of_each / best / 1e6
+
+    lanes = machine.instructions.vector_bytes // 4
+    return Peaks(
+        rate(
+            _ROUNDS * _CHAINS * lanes,
+            lambda _: symbols.multiply_adds(c_long(_ROUNDS), c_float(0.5)),
+        ),
+        rate(nbytes, lambda n: symbols.read_bytes(c_void_p(memory[n].ctypes.data), c_long(nbytes))),
+    )

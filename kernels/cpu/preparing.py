@@ -1,0 +1,92 @@
+"""Primitives in the forms that a processor computes fastest."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping
+from math import prod
+
+from aoe.kernels.cpu.instructions import InstructionSet
+from aoe.kernels.graph import Graph, Node, Value
+from aoe.kernels.language import Expr
+from aoe.kernels.primitives import Bfloat16Conv, Bfloat16MatMul, Conv, Map, MatMul, Reshape, Slice
+from aoe.kernels.quantized import number_in
+
+_FEW_ROWS = 4
+
+
+def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node], bool]) -> Graph:
+    producers = {node.output: node for node in graph.nodes if node.outputs}
+    graph = graph.rewritten(
+        lambda new, node: _small_power(new, node) or _shared_heads(new, node, producers)
+    )
+    rounding = {node.origins for node in graph.nodes if _could_round(node) and not is_exact(node)}
+    if rounding and not instructions.bfloat16_products:
+        logging.getLogger("aoe").warning(
+            "With %s there is no instruction for bfloat16, so products stay in float32.",
+            instructions.name,
+        )
+        return graph
+    return graph.rewritten(
+        lambda new, node: _in_bfloat16(new, node) if node.origins in rounding else None
+    )
+
+
+def _small_power(graph: Graph, node: Node) -> Value | None:
+    """The library's `pow` is not vector code."""
+    if node.operation != Map("pow") or node.inputs[0].dtype != node.output.dtype:
+        return None
+    x, exponent = (Expr(graph, value) for value in node.inputs)
+    power = number_in(exponent)
+    return (x * x).value if power == 2 else (x * x * x).value if power == 3 else None
+
+
+def _shared_heads(graph: Graph, node: Node, producers: Mapping[Value, Node]) -> Value | None:
+    """Where several heads of attention share their keys, multiply them at once and copy no keys."""
+    if not isinstance(node.operation, MatMul) or node.operation.transpose_a:
+        return None
+    a, b = node.inputs
+    match producers.get(b):
+        case Node(Reshape(), [repeated]) if repeated.shape[-2:] == b.shape[-2:]:
+            pass
+        case _:
+            return None
+    match producers.get(repeated):
+        case Node(Slice(starts, steps), [keys]) if not any(starts) and a.shape[:-2] == b.shape[:-2]:
+            *batch, repeats, rows, columns = repeated.shape if repeated.rank > 3 else (0, 0, 0)
+            is_repeat = keys.shape == (*batch, 1, rows, columns) and steps == (
+                *[1] * len(batch),
+                0,
+                1,
+                1,
+            )
+        case _:
+            return None
+    # Longer queries gain little, and could no longer be chained with their softmax.
+    if not is_repeat or a.shape[-2] > _FEW_ROWS:
+        return None
+    queries = Expr(graph, a).reshape([prod(batch), repeats * a.shape[-2], a.shape[-1]])
+    operands = [queries.value, Expr(graph, keys).reshape([prod(batch), rows, columns]).value]
+    return (
+        Expr(graph, graph.add(node.operation, operands, node.output.dtype))
+        .reshape(node.output.shape)
+        .value
+    )
+
+
+def _could_round(node: Node) -> bool:
+    """A depthwise convolution has no two products to take at once."""
+    is_depthwise = isinstance(node.operation, Conv) and node.inputs[1].shape[1] == 1
+    is_product = isinstance(node.operation, Conv | MatMul) and not is_depthwise
+    return is_product and node.output.dtype in ("float16", "float32")
+
+
+def _in_bfloat16(graph: Graph, node: Node) -> Value | None:
+    match node.operation:
+        case Conv(slides, group_outputs) if _could_round(node):
+            return graph.add(Bfloat16Conv(slides, group_outputs), node.inputs, node.output.dtype)
+        case MatMul(transpose_a, transpose_b) if _could_round(node):
+            return graph.add(
+                Bfloat16MatMul(transpose_a, transpose_b), node.inputs, node.output.dtype
+            )
+    return None

@@ -1,0 +1,175 @@
+"""A program: the tables from which `engine.c` runs kernels. Their fields are its structs' fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from aoe.kernels.counting import round_up
+from aoe.kernels.cpu.candidates import SPLIT_KNOBS
+from aoe.kernels.cpu.chain import FOR_STAGE_AFTER, FROM_STAGE_BEFORE, held_lines
+from aoe.kernels.cpu.source import filled, text_of
+from aoe.kernels.cpu.space import STRIP, CpuSpace
+from aoe.kernels.cpu.stages.stage import BLOCK_KNOBS, CACHE_LINE, Stage
+from aoe.kernels.target import Schedule
+
+
+class StageRow(NamedTuple):
+    code: int
+    first_operand: int
+    operand_count: int
+    """The inputs, then the result."""
+    packed_operand: int
+    packed_at: int
+    rows: int
+    row_unit: int
+    columns: int
+    column_unit: int
+    row_parts: int
+    column_parts: int
+    block_tiles: int
+    block_panels: int
+    block_words: int
+    prefetch: int
+    # The rest is for chains.
+    source_at: int = 0
+    result_at: int = 0
+    """In the call's workspace; with strips, in each thread's scratch."""
+    lines: int = 0
+    line_rows: int = 0
+    line_bytes: int = 0
+    stride: int = 0
+    before: int = 0
+    reach: int = 0
+
+
+class KernelRow(NamedTuple):
+    first_stage: int
+    stage_count: int
+    strip: int
+    parts: int
+
+
+class PackingRow(NamedTuple):
+    code: int
+    tensor: int
+    packed_at: int
+
+
+class Sizes(NamedTuple):
+    packing_count: int
+    packed_bytes: int
+    scratch_bytes: int
+    workspace_bytes: int
+
+
+class Code(NamedTuple):
+    symbol: str
+    packs: bool
+    source: str
+
+
+class Program:
+    """Tensors are known by their numbers, and the caller says where each one is."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.codes: list[Code] = []
+        self.stages: list[StageRow] = []
+        self.kernels: list[KernelRow] = []
+        self.packings: list[PackingRow] = []
+        self.operands: list[int] = []
+        self._numbers: dict[str, int] = {}
+        self._packed_at: dict[tuple[int, int], int] = {}
+        self._packed_bytes = self._scratch_bytes = self._workspace_bytes = 0
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(
+            len(self.packings), self._packed_bytes, self._scratch_bytes, self._workspace_bytes
+        )
+
+    def add(self, space: CpuSpace, schedule: Schedule, tensors: Sequence[int]) -> None:
+        """`tensors` are the kernel's inputs, then its result."""
+        stages, links, strip = space.stages(schedule), space.links, schedule.get(STRIP, 0)
+        self.kernels.append(KernelRow(len(self.stages), len(stages), strip, self.threads))
+        scratch = _aligned(max(stage.scratch_bytes(knobs) for stage, knobs in stages))
+        source_at, result_at = 0, scratch if strip else 0
+        for number, ((stage, knobs), link) in enumerate(zip(stages, links, strict=True)):
+            is_last = number == len(links) - 1
+            inputs = [at if at == FROM_STAGE_BEFORE else tensors[at] for at in link.operands]
+            row = self._row(stage, knobs, [*inputs, tensors[-1] if is_last else FOR_STAGE_AFTER])
+            if space.is_chain:
+                row = row._replace(
+                    source_at=source_at,
+                    result_at=result_at,
+                    lines=link.lines,
+                    line_rows=stage.rows // link.all_lines,
+                    line_bytes=link.line_bytes,
+                    stride=link.slide.stride,
+                    before=link.slide.before,
+                    reach=link.slide.reach,
+                )
+                lines = held_lines(links, strip)[number] if strip else link.all_lines
+                source_at = result_at
+                result_at += 0 if is_last else _aligned(lines * link.line_bytes)
+            self.stages.append(row)
+        self._scratch_bytes = max(self._scratch_bytes, result_at if strip else scratch)
+        self._workspace_bytes = max(self._workspace_bytes, 0 if strip else result_at)
+
+    def _row(self, stage: Stage, knobs: Schedule, operands: Sequence[int]) -> StageRow:
+        if (code := self._numbers.setdefault(stage.symbol, len(self.codes))) == len(self.codes):
+            self.codes.append(Code(stage.symbol, stage.packed_operand is not None, stage.source))
+        packed = -1, 0
+        if stage.packed_operand is not None:
+            if (packing := (code, operands[stage.packed_operand])) not in self._packed_at:
+                self._packed_at[packing] = self._packed_bytes
+                self.packings.append(PackingRow(*packing, self._packed_bytes))
+                self._packed_bytes += _aligned(stage.packed_bytes)
+            packed = stage.packed_operand, self._packed_at[packing]
+        self.operands += operands
+        return StageRow(
+            code,
+            len(self.operands) - len(operands),
+            len(operands),
+            *packed,
+            *(stage.rows, stage.row_unit, stage.columns, stage.column_unit),
+            *(knobs[name] for name in (*SPLIT_KNOBS, *BLOCK_KNOBS)),
+        )
+
+    def source(self) -> str:
+        """The engine and these tables, to link with the stages' objects."""
+
+        def rows(table: Sequence[Sequence[object]]) -> str:
+            return text_of(f"{{{', '.join(map(str, row))}}}," for row in table or [[0]])
+
+        codes = [(c.symbol, f"{c.symbol}_pack" if c.packs else "NULL") for c in self.codes]
+        declarations = [
+            f"Compute {c.symbol};" + f" Pack {c.symbol}_pack;" * c.packs for c in self.codes
+        ]
+        return engine_source() + filled(
+            "program.c",
+            declarations=text_of(declarations, 0),
+            codes=rows(codes),
+            stages=rows(self.stages),
+            kernels=rows(self.kernels),
+            packings=rows(self.packings),
+            operands=", ".join(map(str, self.operands or [0])),
+            sizes=", ".join(map(str, self.sizes)),
+        )
+
+
+def engine_source() -> str:
+    kinds = {"stage": StageRow, "kernel": KernelRow, "packing": PackingRow, "size": Sizes}
+    fields = {f"{name}_fields": ", ".join(kind._fields) for name, kind in kinds.items()}  # type: ignore[attr-defined]
+    return filled("pool.c") + filled("engine.c", **fields)
+
+
+def single_kernel(space: CpuSpace, schedule: Schedule, operands: int, threads: int) -> Program:
+    program = Program(threads)
+    program.add(space, schedule, range(operands + 1))
+    return program
+
+
+def _aligned(nbytes: int) -> int:
+    return int(round_up(nbytes, CACHE_LINE))

@@ -1,0 +1,145 @@
+"""Writing C. Only numbers and our own words go into it, and `quoted` text."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cache
+from importlib.resources import files
+from operator import index
+from string import Template
+from typing import NamedTuple
+
+from aoe.kernels.graph import DTYPES
+from aoe.kernels.workload import TensorType, Workload
+
+C_TYPES = {dtype: f"{dtype}_t" for dtype in DTYPES} | {
+    "bool": "uint8_t",
+    "float16": "_Float16",
+    "float32": "float",
+    "float64": "double",
+}
+
+
+class Run(NamedTuple):
+    """An axis of a tensor, with its stride in elements."""
+
+    extent: int
+    stride: int
+
+
+@cache
+def _template(name: str) -> Template:
+    return Template(files(__package__).joinpath("templates", name).read_text())
+
+
+def filled(name: str, **fields: str | int) -> str:
+    numbers = {key: int(value) for key, value in fields.items() if not isinstance(value, str)}
+    return _template(name).substitute(fields | numbers)
+
+
+def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
+    return [f"{'  ' * depth}{line}" for line in lines]
+
+
+def block(opening: str, lines: Iterable[str]) -> list[str]:
+    return [f"{opening} {{".lstrip(), *indented(lines), "}"]
+
+
+def loop(
+    name: str, start: int | str, stop: int | str, lines: Iterable[str], how: str = ""
+) -> list[str]:
+    return block(f"{how} for (long {name} = {start}; {name} < {stop}; {name}++)", lines)
+
+
+def text_of(lines: Iterable[str], depth: int = 1) -> str:
+    return "\n".join(indented(lines, depth))
+
+
+def quoted(text: str) -> str:
+    """A string literal in which nothing but letters and digits stands for itself."""
+    data = text.encode(errors="replace")
+    return '"' + "".join(chr(b) if bytes([b]).isalnum() else f"\\{b:03o}" for b in data) + '"'
+
+
+def literal(value: float, dtype: str) -> str:
+    if not dtype.startswith("float"):
+        return f"({C_TYPES[dtype]}){int(value) % 2**64}u"
+    if math.isnan(value):
+        return '__builtin_nanf("")'
+    if math.isinf(value):
+        return f"{'-' * (value < 0)}__builtin_inff()"
+    return f"{float(value)!r}{'f' * (dtype != 'float64')}"
+
+
+def held(dtype: str) -> str:
+    """The C type of a value in a register."""
+    return "float" if dtype == "float16" else C_TYPES[dtype]
+
+
+def strides_of(tensor: TensorType, rank: int = 0) -> list[int]:
+    """In elements, and 0 where the tensor broadcasts; with leading axes up to `rank`."""
+    strides, step = [0] * len(tensor.shape), 1
+    for axis in reversed(tensor.layout.order):
+        strides[axis] = step if tensor.shape[axis] > 1 else 0
+        step *= tensor.shape[axis]
+    return [0] * (rank - len(strides)) + strides
+
+
+def merged(runs: Iterable[Run]) -> list[Run]:
+    """As few axes as walk the same elements."""
+    fewer: list[Run] = []
+    for run in (run for run in runs if run.extent > 1):
+        if fewer and fewer[-1].stride == run.extent * run.stride:
+            run = Run(fewer.pop().extent * run.extent, run.stride)
+        fewer.append(run)
+    return fewer
+
+
+def coordinates(position: str, extents: Sequence[int]) -> list[str]:
+    """Of a position in row-major order."""
+    found = []
+    for axis, extent in enumerate(extents):
+        inner, is_outermost = math.prod(extents[axis + 1 :]), math.prod(extents[:axis]) == 1
+        quotient = position if inner == 1 else f"{position} / {index(inner)}"
+        found.append("0" if extent == 1 else quotient if is_outermost else f"{quotient} % {extent}")
+    return found
+
+
+def linear(terms: Iterable[tuple[str, int]], constant: int = 0) -> str:
+    parts = [
+        name if factor == 1 else f"{name} * {index(factor)}"
+        for name, factor in terms
+        if factor and name != "0"
+    ]
+    return (
+        " + ".join([*parts, *[str(index(constant))] * bool(constant)]).replace("+ -", "- ") or "0"
+    )
+
+
+def offset(position: str, runs: Iterable[Run]) -> str:
+    """Of the element at a row-major position among these axes."""
+    axes = merged(runs)
+    places = coordinates(position, [run.extent for run in axes])
+    return linear(zip(places, (run.stride for run in axes), strict=True))
+
+
+def is_register(workload: Workload, value: int) -> bool:
+    return value < len(workload.inputs) and workload.inputs[value].place == "register"
+
+
+def stage_source(workload: Workload, *parts: str) -> str:
+    """With `Operands`: a field x0, x1 and so on for each input, and `result`."""
+    fields, values = [], []
+    for number, operand in enumerate(workload.inputs):
+        stored = C_TYPES[operand.dtype]
+        if is_register(workload, number):
+            fields.append(f"{held(operand.dtype)} x{number};")
+            values.append(f"*(const {stored} *)addresses[{number}]")
+        else:
+            fields.append(f"const {stored} *x{number};")
+            values.append(f"addresses[{number}]")
+    fields.append(f"{C_TYPES[workload.output.dtype]} *result;")
+    values.append(f"addresses[{len(values)}]")
+    operands = filled("operands.h", fields=text_of(fields), values=", ".join(values))
+    return "".join([filled("prelude.h"), operands, *parts])

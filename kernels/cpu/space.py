@@ -1,0 +1,173 @@
+"""The schedules of one kernel: a schedule for each stage and, if there are several, a strip."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from aoe.kernels import tables
+from aoe.kernels.counting import ceil_div
+from aoe.kernels.cpu.candidates import MEETING_CYCLES, SPLIT_KNOBS, STAGE_KNOBS, Candidates
+from aoe.kernels.cpu.chain import held_lines, links_of
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.stages.stage import (
+    BLOCK_KNOBS,
+    CODE_KNOBS,
+    CYCLES_PER_US,
+    L3_BYTES_PER_CYCLE,
+    Stage,
+)
+from aoe.kernels.elementwise import FUNCTIONS, REDUCERS
+from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError
+from aoe.kernels.manual.primitive import Handwritten
+from aoe.kernels.target import ESTIMATE, Column, Schedule, Table
+from aoe.kernels.workload import Step, Workload
+
+STRIP = "strip"
+"""Lines of the result that go through all stages together. With 0, each stage runs whole in turn."""
+
+_FORMATS = ("ND", "NHWC")
+_ALTERNATIVES_IN_A_CHAIN = 12
+_STRIP_CYCLES = 300
+
+
+class CpuSpace:
+    def __init__(self, workload: Workload, machine: Machine) -> None:
+        if isinstance(workload.head.primitive, Handwritten):
+            raise EmptySpaceError(
+                "it is written by hand for the NPU. Write it with aoe.dsl's operations"
+            )
+        links = links_of(workload) if all(map(_is_known, workload.steps)) else None
+        if links is None or any(
+            x.format not in _FORMATS for x in (*workload.inputs, workload.output)
+        ):
+            raise EmptySpaceError("a processor has no kernel for these steps in these formats")
+        self.links, self._machine = links, machine
+        self._candidates = [Candidates(link.workload, machine) for link in links]
+        self.is_chain = len(links) > 1
+        self._prefixes = [f"s{n}_" * self.is_chain for n in range(len(links))]
+        self.levels = [
+            [prefix + name for prefix in self._prefixes for name in names]
+            for names in (CODE_KNOBS, (*BLOCK_KNOBS, *SPLIT_KNOBS))
+        ]
+        self.levels[0] += [STRIP] * self.is_chain
+
+    def stages(self, schedule: Schedule) -> list[tuple[Stage, Schedule]]:
+        """Each with its own knobs."""
+        return [
+            (each.stage(knobs), knobs)
+            for each, knobs in zip(self._candidates, self._parted(schedule), strict=True)
+        ]
+
+    def default(self) -> Schedule:
+        return self._default
+
+    @cached_property
+    def _default(self) -> Schedule:
+        best = self._joined([each.shortlist[0] for each in self._candidates])
+        return min(self._with_each_strip(best), key=self._cycles) if self.is_chain else best
+
+    def check(self, schedule: Schedule) -> None:
+        if odd := set(schedule).symmetric_difference(
+            name for level in self.levels for name in level
+        ):
+            raise IllegalScheduleError(f"its knobs are another kernel's: see {min(odd)}")
+        for candidates, knobs in zip(self._candidates, self._parted(schedule), strict=True):
+            candidates.check(knobs)
+        if self.is_chain and not 0 <= schedule[STRIP] <= self.links[-1].lines:
+            raise IllegalScheduleError(f"a strip cannot have {schedule[STRIP]} lines")
+
+    def expand(self, level: int, parents: Table) -> Table:
+        """The short list is small enough to come whole."""
+        return tables.select(parents, slice(0)) if level else self.neighbours(self.default())
+
+    def neighbours(self, schedule: Schedule) -> Table:
+        own, found = self._parted(schedule), [schedule]
+        for number, candidates in enumerate(self._candidates):
+            others = candidates.shortlist
+            if schedule.get(STRIP):  # The strips are then what threads share.
+                split = {name: own[number][name] for name in SPLIT_KNOBS}
+                others = [{**other, **split} for other in others]
+            for other in others[: _ALTERNATIVES_IN_A_CHAIN if self.is_chain else None]:
+                found.append(
+                    {**schedule, **self._joined([*own[:number], other, *own[number + 1 :]])}
+                )
+            if not self.is_chain:
+                found += self._one_knob_away(schedule)
+        return self._estimated(found + self._with_each_strip(schedule))
+
+    def widened(self) -> CpuSpace:
+        return self
+
+    def adapted(self, schedule: Schedule) -> Table:
+        with suppress(IllegalScheduleError):
+            self.check(schedule)
+            return self._estimated([schedule])
+        return tables.select(self._estimated([self.default()]), slice(0))
+
+    def estimate(self, table: Table) -> Column:
+        cycles = [
+            self._cycles(tables.schedule_at(table, row)) for row in range(tables.length(table))
+        ]
+        return np.array(cycles, float) / CYCLES_PER_US
+
+    def estimate_us(self, schedule: Schedule) -> float:
+        return self._cycles(schedule) / CYCLES_PER_US
+
+    def _estimated(self, schedules: Iterable[Schedule]) -> Table:
+        table = tables.table_of(list({tuple(sorted(s.items())): s for s in schedules}.values()))
+        return table | {ESTIMATE: self.estimate(table)}
+
+    def _one_knob_away(self, schedule: Schedule) -> list[Schedule]:
+        options = self._candidates[0].stage(schedule).block_options()
+        return [{**schedule, name: value} for name, values in options.items() for value in values]
+
+    def _with_each_strip(self, schedule: Schedule) -> list[Schedule]:
+        if not self.is_chain:
+            return []
+        lines = self.links[-1].lines
+        strips = {0, 1, *(ceil_div(lines, 2**n) for n in range(lines.bit_length()))}
+        return [{**schedule, STRIP: strip} for strip in sorted(strips)]
+
+    def _cycles(self, schedule: Schedule) -> float:
+        stages, machine, links = self.stages(schedule), self._machine, self.links
+        passed = sum(link.all_lines * link.line_bytes for link in links[:-1])
+        through_l3 = passed / L3_BYTES_PER_CYCLE / machine.threads
+        if not (strip := schedule.get(STRIP)):
+            each = (c.cycles(*stage) for c, stage in zip(self._candidates, stages, strict=True))
+            return float(sum(each) + through_l3)
+        own_lines = ceil_div(links[-1].all_lines, machine.threads)
+        strips = own_lines / links[-1].lines * ceil_div(links[-1].lines, strip)
+        cycles = MEETING_CYCLES * (machine.threads > 1) + strips * _STRIP_CYCLES * len(links)
+        for (stage, knobs), link, held in zip(stages, links, held_lines(links, 1), strict=True):
+            # Lines at the border between two threads are computed by both.
+            lines = (
+                link.all_lines * own_lines / links[-1].all_lines
+                + (held - 1) * (machine.threads > 1) / 2
+            )
+            rows = max(round(stage.rows * lines / link.all_lines / strips), 1)
+            cycles += strips * stage.cycles(knobs, rows, stage.columns)
+        windows = zip(held_lines(links, strip), links[:-1], strict=False)
+        spilled = sum(count * link.line_bytes for count, link in windows) / machine.l2_bytes
+        return float(cycles + through_l3 * min(spilled, 1) ** 2)
+
+    def _parted(self, schedule: Schedule) -> list[Schedule]:
+        return [
+            {name: schedule[prefix + name] for name in STAGE_KNOBS} for prefix in self._prefixes
+        ]
+
+    def _joined(self, parts: Sequence[Schedule]) -> Schedule:
+        pairs = zip(self._prefixes, parts, strict=True)
+        return {prefix + name: knobs[name] for prefix, knobs in pairs for name in STAGE_KNOBS}
+
+
+def _is_known(step: Step) -> bool:
+    """A record from elsewhere may name anything."""
+    function, reducer = (
+        getattr(step.primitive, "function", "add"),
+        getattr(step.primitive, "reducer", "sum"),
+    )
+    return function in FUNCTIONS and reducer in REDUCERS

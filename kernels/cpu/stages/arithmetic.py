@@ -1,0 +1,73 @@
+"""How a processor multiplies two operands' types: the instruction, and what it wants of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from aoe.kernels.cpu.instructions import InstructionSet
+from aoe.kernels.cpu.source import C_TYPES
+from aoe.kernels.primitives import Bfloat16Conv, Bfloat16MatMul, accumulator_dtype
+from aoe.kernels.quantized import BYTES
+from aoe.kernels.workload import Workload
+
+_SSE2_PAIRS = "pmaddwd %2, %0", "0"
+
+
+@dataclass(frozen=True, slots=True)
+class Arithmetic:
+    sum_dtype: str
+    a_dtype: str
+    b_dtype: str
+    add_products: str = "sums += a * b;"
+    a_shift: int = 0
+    is_bfloat16: bool = False
+    instructions: int = 1
+
+    @property
+    def word_bytes(self) -> int:
+        return np.dtype(self.sum_dtype).itemsize
+
+    @property
+    def per_word(self) -> int:
+        return self.word_bytes // np.dtype(self.a_dtype).itemsize
+
+    @property
+    def word_type(self) -> str:
+        return C_TYPES[self.sum_dtype if self.per_word == 1 else "int32"]
+
+    def as_a(self, element: str) -> str:
+        return f"({element}) + {self.a_shift}" if self.a_shift else self.as_b(element)
+
+    def as_b(self, element: str) -> str:
+        return f"to_bfloat16({element})" if self.is_bfloat16 else element
+
+
+def arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmetic:
+    a, b, *_ = (workload.dtypes[value] for value in workload.head.arguments)
+    register = "w" if not instructions.is_x86 else "x" if instructions.registers == 16 else "v"
+
+    def in_one(assembly: str) -> str:
+        return f'__asm__ volatile("{assembly}" : "+{register}"(sums) : "{register}"(a), "{register}"(b));'
+
+    rounds = isinstance(workload.head.primitive, Bfloat16Conv | Bfloat16MatMul)
+    if rounds and instructions.bfloat16_products:
+        code = in_one(instructions.bfloat16_products)
+        return Arithmetic("float32", "uint16", "uint16", code, is_bfloat16=True)
+    if a in BYTES and b == "int8" and instructions.byte_products:
+        wanted = "uint8" if instructions.is_x86 else "int8"
+        shift = int(np.iinfo(wanted).min - np.iinfo(a).min)
+        return Arithmetic("int32", wanted, b, in_one(instructions.byte_products), shift)
+    if a in BYTES and b in BYTES and instructions.is_x86:
+        # The instruction for bytes would saturate, so they are widened for the one that cannot.
+        pairs, first = ("vpmaddwd %2, %1, %0", register) if instructions.features else _SSE2_PAIRS
+        code = (
+            f'__asm__("{pairs}" : "={register}"(a) : "{first}"(a), "{register}"(b));\n  sums += a;'
+        )
+        return Arithmetic("int32", "int16", "int16", code, instructions=2)
+    dtype = accumulator_dtype(workload.head.dtype)
+    if dtype == "float32" and instructions.is_x86 and instructions.features:
+        # Left to itself, GCC moves the sums from register to register.
+        return Arithmetic(dtype, dtype, dtype, in_one("vfmadd231ps %2, %1, %0"))
+    return Arithmetic(dtype, dtype, dtype, instructions=1 + (instructions.name == "sse2"))

@@ -1,0 +1,114 @@
+"""A matrix product or a convolution, seen as rows of A times columns of B."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+from aoe.kernels.counting import ceil_div
+from aoe.kernels.cpu.source import Run, coordinates, linear, merged, offset, strides_of
+from aoe.kernels.cpu.stages.epilogue import RowAxis
+from aoe.kernels.errors import EmptySpaceError
+from aoe.kernels.primitives import Conv, MatMul
+from aoe.kernels.workload import Workload
+
+
+class DepthAxis(NamedTuple):
+    extent: int
+    a_stride: int
+    b_stride: int
+    start: str = ""
+    """Of a window that may reach into the padding: its first position, from `row`."""
+    dilation: int = 1
+    limit: int = 0
+
+
+class Matrices:
+    """Rows are numbered through all batches. Depth runs in the order in which A is stored."""
+
+    row_axes: list[RowAxis]
+    column_axis: int
+    columns: int
+    depth_axes: list[DepthAxis]
+    a_rows: list[Run]
+    """For each of `row_axes`."""
+    a_base = 0
+    b_batches: list[Run]
+    """For the leading ones."""
+    b_column_stride: int
+
+    def __init__(self, workload: Workload) -> None:
+        head = workload.head
+        self.a, self.b = head.arguments[:2]
+        self.padding = f"o->x{head.arguments[2]}" if head.arguments[2:] else "0"
+        if isinstance(head.primitive, Conv):
+            self._describe_conv(workload, head.primitive)
+        else:
+            assert isinstance(head.primitive, MatMul)
+            self._describe_matmul(workload, head.primitive)
+        self.rows = prod(axis.extent for axis in self.row_axes)
+        self.batches = prod(run.extent for run in self.b_batches)
+        self.depth = prod(axis.extent for axis in self.depth_axes)
+
+    def _describe_matmul(self, workload: Workload, product: MatMul) -> None:
+        *a_batch, a_row, a_depth = strides_of(workload.inputs[self.a])
+        *b_batch, b_depth, b_column = strides_of(workload.inputs[self.b])
+        a_row, a_depth = (a_depth, a_row) if product.transpose_a else (a_row, a_depth)
+        b_depth, b_column = (b_column, b_depth) if product.transpose_b else (b_depth, b_column)
+        *extents, self.columns = workload.output.shape
+        self.row_axes = [RowAxis(*each) for each in enumerate(extents)]
+        self.column_axis, self.b_column_stride = len(extents), b_column
+        self.a_rows = list(map(Run, extents, [*a_batch, a_row]))
+        varying = max((axis + 1 for axis, stride in enumerate(b_batch) if stride), default=0)
+        self.b_batches = list(map(Run, extents, b_batch[:varying]))
+        depth = product.depth(workload.argument_shapes(workload.head))
+        self.depth_axes = [DepthAxis(depth, a_depth, b_depth)]
+
+    def _describe_conv(self, workload: Workload, conv: Conv) -> None:
+        image, weights = workload.inputs[self.a], workload.inputs[self.b]
+        a_image, a_channel, *a_space = strides_of(image)
+        self.b_column_stride, b_channel, *b_taps = strides_of(weights)
+        images, outputs, *space = workload.output.shape
+        self.columns, self.column_axis = min(conv.group_outputs, outputs), 1
+        groups, channels = ceil_div(outputs, self.columns), weights.shape[1]
+        if outputs % self.columns:
+            raise EmptySpaceError("its groups differ in size")
+        self.row_axes = [RowAxis(1, groups, self.columns), RowAxis(0, images)]
+        self.row_axes += [RowAxis(*each) for each in enumerate(space, 2)]
+        self.b_batches = [Run(groups, self.b_column_stride * self.columns)]
+        self.a_rows = [Run(groups, a_channel * channels), Run(images, a_image)]
+        places, taps = coordinates("row", [groups, images, *space])[2:], []
+        for axis, slide in enumerate(conv.slides):
+            self.a_rows.append(Run(space[axis], a_space[axis] * slide.stride))
+            self.a_base -= slide.before * a_space[axis]
+            tap = DepthAxis(slide.size, a_space[axis] * slide.dilation, b_taps[axis])
+            start = linear([(places[axis], slide.stride)], -slide.before)
+            bounded = tap._replace(
+                start=start, dilation=slide.dilation, limit=image.shape[2 + axis]
+            )
+            taps.append(bounded if slide.before or slide.after else tap)
+        channel = DepthAxis(channels, a_channel, b_channel)
+        axes = [*taps, channel] if image.format == "NHWC" else [channel, *taps]
+        self.depth_axes = [axis for axis in axes if axis.extent > 1 or axis.start] or [channel]
+
+    @property
+    def a_row(self) -> str:
+        """The offset of the first element of `row`, which may lie in the padding."""
+        return linear([(offset("row", self.a_rows), 1)], self.a_base)
+
+    @property
+    def b_element(self) -> str:
+        """The offset for `batch`, `k` and `column`."""
+        depth = offset("k", (Run(axis.extent, axis.b_stride) for axis in self.depth_axes))
+        terms = (offset("batch", self.b_batches), 1), (depth, 1), ("column", self.b_column_stride)
+        return linear(terms)
+
+    @property
+    def a_row_stride(self) -> int | None:
+        """None unless each batch of A is a matrix with dense rows."""
+        depth = merged(Run(axis.extent, axis.a_stride) for axis in self.depth_axes)
+        rows = merged(self.a_rows[len(self.b_batches) :])
+        is_dense = [run.stride for run in depth] in ([], [1]) and len(rows) <= 1
+        if not is_dense or any(axis.start for axis in self.depth_axes):
+            return None
+        return rows[0].stride if rows else 0

@@ -1,0 +1,316 @@
+"""Everything but products: a nest of loops, with a pass for each reduction and one for the result.
+
+The innermost loop follows the memory of the largest tensor. If that axis is reduced, totals are
+scalars. If not, it is the stage's columns, and totals are arrays along it.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from aoe.kernels.counting import Count
+from aoe.kernels.cpu.expressions import combined, converted, declared, mapped, stored
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.source import (
+    block,
+    coordinates,
+    filled,
+    held,
+    is_register,
+    linear,
+    literal,
+    loop,
+    stage_source,
+    strides_of,
+    text_of,
+)
+from aoe.kernels.cpu.stages.regions import Region, regions_of
+from aoe.kernels.cpu.stages.stage import CACHE_LINE, L3_BYTES_PER_CYCLE, Knobs, Stage
+from aoe.kernels.elementwise import FUNCTIONS, neutral_element
+from aoe.kernels.formats import Shape, is_float
+from aoe.kernels.primitives import (
+    Gather,
+    Map,
+    Reduce,
+    Slice,
+    Transpose,
+    accumulator_dtype,
+    broadcast_shapes,
+)
+from aoe.kernels.workload import Workload
+
+_CHUNK, _STRIDED_CHUNK = 1024, 64
+_LONGEST_KEPT = 1 << 16
+_LONGEST_SINGLE_SUM = 1 << 14
+"""A longer sum would lose digits in float32."""
+_OPERATORS = {"sum": "+", "prod": "*", "max": "max", "min": "min"}
+
+
+@dataclass(frozen=True, slots=True)
+class _Axis:
+    """One or more of the domain's axes, which every tensor walks with one stride."""
+
+    last: int
+    extent: int
+    is_reduced: bool
+
+    @property
+    def name(self) -> str:
+        return f"i{self.last}"
+
+
+def domain_of(workload: Workload) -> Shape:
+    own = () if isinstance(workload.head.primitive, Map | Reduce) else workload.head.arguments
+    return broadcast_shapes([s for value, s in enumerate(workload.shapes) if value not in own])
+
+
+def is_a_nest(workload: Workload) -> bool:
+    """Maps follow any head. Reductions follow those that only change strides, and share their axes."""
+    if not all(isinstance(step.primitive, Map | Reduce) for step in workload.steps[1:]):
+        return False
+    head, domain = workload.head.primitive, domain_of(workload)
+    if not isinstance(head, Map | Reduce) and workload.shapes[len(workload.inputs)] != domain:
+        return False
+    reduces = [step for step in workload.steps if isinstance(step.primitive, Reduce)]
+    if not reduces:
+        return True
+    if any(
+        s.primitive.axes != _reduced_axes(workload)
+        for s in reduces
+        if isinstance(s.primitive, Reduce)
+    ):
+        return False
+
+    def reduced(shape: Shape) -> int:
+        return prod(shape[axis] for axis in _reduced_axes(workload))
+
+    return (
+        isinstance(head, Map | Reduce | Transpose | Slice)
+        and all(reduced(workload.shapes[step.arguments[0]]) == reduced(domain) for step in reduces)
+        and reduced(workload.output.shape) in (1, reduced(domain))
+    )
+
+
+def _reduced_axes(workload: Workload) -> tuple[int, ...]:
+    return next((s.primitive.axes for s in workload.steps if isinstance(s.primitive, Reduce)), ())
+
+
+class Nest(Stage):
+    def __init__(self, workload: Workload, machine: Machine) -> None:
+        super().__init__(workload, machine)
+        self._domain, self._head = domain_of(workload), len(workload.inputs)
+        has_regions = not isinstance(workload.head.primitive, Map | Reduce)
+        self._regions = regions_of(workload) if has_regions else []
+        steps = workload.steps[has_regions:]
+        loaded = sorted({v for step in steps for v in step.arguments if v < self._head})
+        self._strides = {v: strides_of(workload.inputs[v], len(self._domain)) for v in loaded}
+        self._result_strides = strides_of(workload.output, len(self._domain))
+        walks = [*self._strides.values(), self._result_strides, *(r.strides for r in self._regions)]
+
+        *outer, self._lane = self._axes = self._merged_axes(walks)
+        self._outer = [axis for axis in outer if not axis.is_reduced]
+        self._reduced = [axis for axis in self._axes if axis.is_reduced]
+        self._length = prod(axis.extent for axis in self._reduced)
+        self.rows = prod(axis.extent for axis in self._outer)
+        if not self._lane.is_reduced:
+            self.columns, self.column_unit = self._lane.extent, CACHE_LINE
+        self._is_strided = self._lane.extent > 1 and any(
+            w[self._lane.last] not in (0, 1) for w in walks
+        )
+        self._totals = [
+            v for v, s in enumerate(workload.steps, self._head) if isinstance(s.primitive, Reduce)
+        ]
+        self._kept = self._worth_keeping()
+
+    def _merged_axes(self, walks: Sequence[Sequence[int]]) -> list[_Axis]:
+        domain, reduced = self._domain, _reduced_axes(self.workload)
+        pinned = {axis for region in self._regions for axis in region.spans}
+        is_long = [axis for axis, extent in enumerate(domain) if extent > 1]
+        candidates = (self._result_strides, *(r.strides for r in self._regions), *walks)
+        leading = max(candidates, key=lambda walk: sum(walk[axis] != 0 for axis in is_long))
+        axes: list[_Axis] = []
+        for axis in sorted(is_long, key=lambda axis: -abs(leading[axis]) or -prod(domain)):
+            extent, outer = domain[axis], axes[-1] if axes else None
+            if (
+                outer
+                and outer.is_reduced == (axis in reduced)
+                and pinned.isdisjoint((axis, outer.last))
+                and all(walk[outer.last] == walk[axis] * extent for walk in walks)
+            ):
+                extent *= axes.pop().extent
+            axes.append(_Axis(axis, extent, axis in reduced))
+        return axes or [_Axis(len(domain), 1, is_reduced=False)]
+
+    def _worth_keeping(self) -> list[int]:
+        """The slow values that several passes need, such as a softmax's exponentials."""
+        if not self._lane.is_reduced or self._length > _LONGEST_KEPT:
+            return []
+        uses = Counter(
+            value for goal in self._goals() for value in self._needed(goal, self._totals)
+        )
+        steps = dict(enumerate(self.workload.steps, self._head))
+        return [
+            value
+            for value, step in steps.items()
+            if uses[value] > 1 and self._varies(value) and isinstance(step.primitive, Map)
+            if FUNCTIONS[step.primitive.function].slow_steps
+        ]
+
+    def _goals(self) -> list[int]:
+        arguments = (self.workload.steps[total - self._head].arguments[0] for total in self._totals)
+        return [*arguments, len(self.workload.shapes) - 1]
+
+    def _needed(self, goal: int, known: Sequence[int]) -> list[int]:
+        needed = {goal}
+        for value in range(goal, self._head - 1 + bool(self._regions), -1):
+            if value in needed and value not in known:
+                needed.update(self.workload.steps[value - self._head].arguments)
+        return sorted(needed)
+
+    def _varies(self, value: int) -> bool:
+        shape = self.workload.shapes[value]
+        return bool(shape) and any(shape[axis] > 1 for axis in _reduced_axes(self.workload))
+
+    def scratch_bytes(self, blocks: Knobs) -> int:
+        return len(self._kept) * self._length * 8
+
+    def cycles(self, blocks: Knobs, rows: Count, columns: Count) -> Count:
+        passes = len(self._totals) + 1
+        each = self.cycles_per_result + 3 * len(self._totals) / self.lanes + self._is_strided
+        share = rows * columns / (self.rows * self.columns)
+        moving = share * self.moved_bytes / L3_BYTES_PER_CYCLE
+        loops = rows * self._length / (self._lane.extent if self._lane.is_reduced else 1) * passes
+        return (
+            rows * columns * self._length * each
+            + moving
+            + 10 * loops
+            + 40 * rows * (self.columns > columns)
+        )
+
+    def template(self) -> str:
+        places = coordinates("row", [axis.extent for axis in self._outer])
+        lines = [f"const long {a.name} = {at};" for a, at in zip(self._outer, places, strict=True)]
+        for number, value in enumerate(self._kept):
+            start = number * self._length * 8
+            lines.append(
+                f"{held(self.workload.dtypes[value])} *restrict kept{value} = (void *)(scratch + {start});"
+            )
+        known: list[int] = []
+        for total in self._totals:
+            lines += self._reducing(total, known)
+        last = len(self.workload.shapes) - 1
+        for region in self._regions or [None]:
+            body = [
+                *self._computing(last, known, region),
+                stored(self.workload, self._at(self._result_strides)),
+            ]
+            lines += self._looped(body, region, over_reduced=self._varies(last))
+        chunk = _STRIDED_CHUNK if self._is_strided else _CHUNK if self._totals else self.columns
+        return stage_source(self.workload, filled("nest.c", chunk=chunk, row=text_of(lines, 3)))
+
+    def _reducing(self, total: int, known: list[int]) -> list[str]:
+        step = self.workload.steps[total - self._head]
+        assert isinstance(step.primitive, Reduce)
+        reducer, [argument], dtype = (
+            step.primitive.reducer,
+            step.arguments,
+            accumulator_dtype(step.dtype),
+        )
+        if reducer == "sum" and is_float(dtype) and self._length > _LONGEST_SINGLE_SUM:
+            dtype = "float64"
+        name, start = self._total(total), literal(neutral_element(reducer, dtype), dtype)
+        if self._lane.is_reduced:
+            opening = [f"{held(dtype)} {name} = {start};"]
+            how = self._vectorised(f" reduction({_OPERATORS[reducer]}:{name})")
+        else:
+            opening = [f"{held(dtype)} total{total}[{_CHUNK}];"]
+            opening += loop(self._lane.name, "first", "last", [f"{name} = {start};"])
+            how = self._vectorised()
+        region = self._regions[0] if self._regions else None
+        body = [
+            *self._computing(argument, known, region),
+            f"{name} = {combined(reducer, name, f'v{argument}')};",
+        ]
+        known.append(total)
+        return opening + self._looped(body, None, over_reduced=True, how=how)
+
+    def _total(self, value: int) -> str:
+        return f"total{value}" + ("" if self._lane.is_reduced else f"[{self._lane.name} - first]")
+
+    def _computing(self, goal: int, known: list[int], region: Region | None) -> list[str]:
+        """Statements that leave `goal` in its variable. What they keep is added to `known`."""
+        workload, lines = self.workload, []
+        extents = [axis.extent for axis in self._reduced]
+        place = linear((axis.name, prod(extents[n + 1 :])) for n, axis in enumerate(self._reduced))
+        for value in self._needed(goal, known):
+            if value in known and value in self._totals:
+                expression = converted(self._total(value), "", workload.dtypes[value])
+            elif value in known:
+                expression = f"kept{value}[{place}]"
+            elif value < self._head:
+                element = (
+                    "" if is_register(workload, value) else f"[{self._at(self._strides[value])}]"
+                )
+                expression = f"o->x{value}{element}"
+            elif value == self._head and region:
+                before, expression = region.read(
+                    self._at(region.strides, region.base), self._coordinate
+                )
+                lines += before
+            else:
+                step = workload.steps[value - self._head]
+                expression = mapped(workload, step, [f"v{argument}" for argument in step.arguments])
+            lines.append(declared(workload, value, expression))
+            if value in self._kept and value not in known:
+                lines.append(f"kept{value}[{place}] = v{value};")
+                known.append(value)
+        return lines
+
+    def _looped(
+        self,
+        lines: list[str],
+        region: Region | None,
+        *,
+        over_reduced: bool,
+        how: str = "",
+    ) -> list[str]:
+        spans, lane = dict(region.spans) if region else {}, self._lane
+        if isinstance(self.workload.head.primitive, Gather):
+            how = self._vectorised(" reduction(|:is_faulty)")
+        how = how or self._vectorised()
+        if not lane.is_reduced:
+            low, high = spans.pop(lane.last, (None, None))
+            limits = (
+                ("first", "last")
+                if low is None
+                else (f"most(first, {low})", f"least(last, {high})")
+            )
+            is_whole = low is None and lane.extent <= CACHE_LINE
+            lines = loop(lane.name, *((0, lane.extent) if is_whole else limits), lines, how)
+        for axis in reversed(self._reduced if over_reduced else ()):
+            lines = loop(axis.name, 0, axis.extent, lines, how if axis == lane else "")
+        tests = [
+            f"{low} <= {self._coordinate(axis)} && {self._coordinate(axis)} < {high}"
+            for axis, (low, high) in spans.items()
+            if high - low < self._domain[axis]
+        ]
+        return block(f"if ({' && '.join(tests)})", lines) if tests else lines
+
+    def _vectorised(self, clause: str = "") -> str:
+        """A curve is a long chain of instructions that wait, so several vectors go in step."""
+        maps = (s.primitive.function for s in self.workload.steps if isinstance(s.primitive, Map))
+        has_curve = any(function in ("exp", "sigmoid", "tanh", "erf") for function in maps)
+        width = 2 * self.lanes
+        is_interleaved = has_curve and self._lane.extent >= 4 * width and "max:" not in clause
+        return f'_Pragma("omp simd{f" simdlen({width})" * is_interleaved}{clause}")'
+
+    def _coordinate(self, axis: int) -> str:
+        return f"i{axis}" if self._domain[axis] > 1 else "0"
+
+    def _at(self, strides: Sequence[int], base: int = 0) -> str:
+        return linear(
+            ((axis.name, strides[axis.last]) for axis in self._axes if axis.extent > 1), base
+        )

@@ -1,0 +1,249 @@
+"""Matrix products, and convolutions computed directly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+
+from aoe.kernels.counting import Count, ceil_div, least, most, round_up
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.source import C_TYPES, block, filled, linear, loop, stage_source, text_of
+from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
+from aoe.kernels.cpu.stages.epilogue import epilogue
+from aoe.kernels.cpu.stages.matrices import DepthAxis, Matrices
+from aoe.kernels.cpu.stages.stage import (
+    CACHE_LINE,
+    DRAM_BYTES_PER_CYCLE,
+    L2_BYTES_PER_CYCLE,
+    L3_BYTES_PER_CYCLE,
+    Knobs,
+)
+from aoe.kernels.cpu.stages.tiled import TiledStage, tile_shapes
+from aoe.kernels.workload import WEIGHT_PLACES, Workload
+
+_PAGE = 4096
+_STREAMS = (2, 3, 4, 6, 8, 12)
+_MOST_UNROLLED_RUNS = 32
+_EXPOSED = 0.25
+"""The share of a transfer between caches that multiplying does not hide."""
+
+
+def product_stages(workload: Workload, machine: Machine) -> Iterator[Product]:
+    matrices, arithmetic = Matrices(workload), arithmetic_of(workload, machine.instructions)
+    stride, per_word = matrices.a_row_stride, arithmetic.per_word
+    is_ready = workload.dtypes[matrices.a] == arithmetic.a_dtype and stride is not None
+    can_stay = is_ready and not (matrices.depth % per_word or (stride or 0) % per_word)
+    for rows, vectors in tile_shapes(machine.instructions, arithmetic.instructions):
+        for gathers in (0, 1) if can_stay else (1,):
+            if rows <= matrices.rows // matrices.batches:
+                yield Product(
+                    workload,
+                    machine,
+                    matrices,
+                    tile_rows=rows,
+                    tile_vectors=vectors,
+                    gathers=gathers,
+                )
+    if matrices.batches == 1 and workload.inputs[matrices.b].place in WEIGHT_PLACES:
+        vectors = CACHE_LINE // machine.instructions.vector_bytes
+        for streams in _STREAMS:
+            if streams * matrices.rows * vectors <= machine.instructions.registers:
+                knobs = {"tile_rows": matrices.rows, "tile_vectors": vectors, "streams": streams}
+                yield Streams(workload, machine, matrices, gathers=1, **knobs)
+
+
+class Product(TiledStage):
+    def __init__(
+        self, workload: Workload, machine: Machine, matrices: Matrices, **knobs: int
+    ) -> None:
+        super().__init__(workload, machine, matrices, **knobs)
+        per_word, self._gathers = self.arithmetic.per_word, knobs["gathers"]
+        self.rows, self.batch_rows = matrices.rows, matrices.rows // matrices.batches
+        self.words = ceil_div(matrices.depth, per_word)
+        self.a_stride = (
+            self.padded_stride(slack=self._widened_run * self.word_bytes)
+            if self._gathers
+            else (matrices.a_row_stride or 0) // per_word
+        )
+        self._panel_bytes = (
+            (self.words + bool(self.arithmetic.a_shift)) * self.column_unit * self.word_bytes
+        )
+        if workload.inputs[matrices.b].place in WEIGHT_PLACES:
+            self.packed_operand = matrices.b
+            self.packed_bytes = matrices.batches * self.panels * self._panel_bytes
+
+    @property
+    def multiply_adds(self) -> float:
+        return self.workload.multiply_adds * self.arithmetic.instructions / self.arithmetic.per_word
+
+    def block_options(self) -> dict[str, Sequence[int]]:
+        even = (
+            round_up(ceil_div(self.words, ceil_div(self.words, n)), 16)
+            for n in (128, 256, 512, 1024)
+        )
+        return {
+            "block_tiles": self.options_up_to(
+                ceil_div(self.batch_rows, self.row_unit), 1, 2, 4, 8, 16, 36, 64
+            ),
+            "block_panels": self.options_up_to(self.panels, 1, 4, 8, 16, 64, 256),
+            "block_words": self.options_up_to(self.words, *even, 4096),
+            "prefetch": (0, 1),
+        }
+
+    def scratch_bytes(self, blocks: Knobs) -> int:
+        rows, panels = blocks["block_tiles"] * self.row_unit, blocks["block_panels"]
+        partial = rows * panels * self.column_unit * (blocks["block_words"] < self.words)
+        packed = 0 if self.packed_bytes else panels * self._panel_bytes
+        return int((self._gathers * rows * self.a_stride + partial) * self.word_bytes + packed)
+
+    def cycles(self, blocks: Knobs, rows: Count, columns: Count) -> Count:
+        own_rows, panels = least(rows, self.batch_rows), ceil_div(columns, self.column_unit)
+        passes = ceil_div(self.words, blocks["block_words"])
+        multiplying = passes * panels * self.panel_cycles(blocks, own_rows, self.words / passes)
+        if not self._gathers and self.a_stride * self.word_bytes % _PAGE == 0:
+            multiplying = multiplying * (1 + 0.01 * self.row_unit)  # Its rows share one cache set.
+        finishing = own_rows * panels * (self.column_unit * self.cycles_per_result + 2)
+        each = multiplying + finishing + self._moving_cycles(blocks, own_rows, panels, passes)
+        return each * rows / own_rows
+
+    def _moving_cycles(self, blocks: Knobs, rows: Count, panels: Count, passes: Count) -> Count:
+        l1, l2 = 0.6 * self.machine.l1_bytes, 0.7 * self.machine.l2_bytes
+        block_rows, block_panels = (
+            self.block_rows(blocks, rows),
+            least(blocks["block_panels"], panels),
+        )
+        row_blocks, column_blocks = ceil_div(rows, block_rows), ceil_div(panels, block_panels)
+        line_bytes, b_bytes = self.words * self.word_bytes, panels * self._panel_bytes
+        a_block, b_block = block_rows * line_bytes / passes, block_panels * self._panel_bytes
+        sums_block = block_rows * block_panels * self.column_unit * self.word_bytes
+        sums_bytes = sums_block * row_blocks * column_blocks
+
+        from_l2 = (self._panel_bytes / passes > l1) * b_bytes * rows / self.row_unit
+        from_l2 = from_l2 + (a_block > l1) * rows * line_bytes * panels * 0.3
+        from_l2 = from_l2 + b_bytes * row_blocks * (b_block > l1) + 2 * sums_bytes * (passes - 1)
+        from_l3 = (a_block > l2) * rows * line_bytes * panels + rows * line_bytes * column_blocks
+        from_l3 = from_l3 + (b_block + a_block * passes > l2) * b_bytes * (row_blocks - 1)
+        from_l3 = from_l3 + (sums_block + a_block > l2) * 2 * sums_bytes * (passes - 1)
+        # Results that are written a panel at a time, far apart, defeat the hardware's prefetcher.
+        from_l3 = from_l3 + sums_bytes * (1 + (block_rows > 24) * (2 - blocks["prefetch"]) / 2)
+        exposed = _EXPOSED * (from_l2 / L2_BYTES_PER_CYCLE / 2 + from_l3 / L3_BYTES_PER_CYCLE)
+
+        run = self.matrices.depth_axes[-1]
+        run_cycles = 2 + (run.extent / self.lanes * 1.5 if run.a_stride == 1 else run.extent)
+        gatherings = 1 + (row_blocks > 1) * (column_blocks - 1)
+        gathering = (
+            self._gathers * rows * gatherings * self.matrices.depth / run.extent * run_cycles
+        )
+        packing = 0 if self.packed_bytes else b_bytes / self.word_bytes / 2
+        return exposed + gathering + packing + 30 * row_blocks * panels * passes
+
+    def template(self) -> str:
+        matrices, arithmetic, workload = self.matrices, self.arithmetic, self.workload
+        product = filled(
+            "matrices.h",
+            batches=matrices.batches,
+            batch_rows=self.batch_rows,
+            columns=self.columns,
+            depth=matrices.depth,
+            per_word=arithmetic.per_word,
+            gathers=self._gathers,
+            b_is_packed=self.packed_operand is not None,
+            a_shift=arithmetic.a_shift,
+            a_type=C_TYPES[arithmetic.a_dtype],
+            gather_row=text_of(self._gathering() if self._gathers else ()),
+            b_type=C_TYPES[arithmetic.b_dtype],
+            b_source_type=C_TYPES[workload.dtypes[matrices.b]],
+            b_element=arithmetic.as_b(f"b[{matrices.b_element}]"),
+        )
+        finishing = epilogue(
+            workload, matrices.row_axes, matrices.column_axis, arithmetic.sum_dtype
+        )
+        return stage_source(workload, finishing, self.multiplying(), product, self._loops())
+
+    def _loops(self) -> str:
+        a_row = f"o->x{self.matrices.a} + {self.matrices.a_row}"
+        return filled("product.c", a_row=a_row, b=f"o->x{self.matrices.b}")
+
+    @property
+    def _widened_run(self) -> int:
+        """A short run inside an image is copied as a whole vector; the next one covers the excess."""
+        run = self.matrices.depth_axes[-1]
+        is_short = run.start and run.a_stride == 1 and run.extent < 8
+        return (4 if run.extent <= 4 else 8) if is_short and self.arithmetic.per_word == 1 else 0
+
+    def _gathering(self) -> list[str]:
+        matrices, axes = self.matrices, self.matrices.depth_axes
+        stored = C_TYPES[self.workload.dtypes[matrices.a]]
+        lines = [
+            f"const {stored} *restrict source = o->x{matrices.a};",
+            f"const long base = {matrices.a_row};",
+        ]
+        bounded = {f"d{number}": axis for number, axis in enumerate(axes) if axis.start}
+        lines += [f"const long {name}_start = {axis.start};" for name, axis in bounded.items()]
+        *outer, run = axes
+        widened = [*outer, run._replace(extent=self._widened_run or run.extent)]
+        is_inside = " && ".join(
+            f"{name}_start >= 0 && {name}_start + {(axis.extent - 1) * axis.dilation} < {axis.limit}"
+            for name, axis in ((f"d{number}", axis) for number, axis in enumerate(widened))
+            if axis.start
+        )
+        inside = self._copying(widened, {})
+        if bounded:
+            inside = [
+                *block(f"if ({is_inside})", inside),
+                *block("else", self._copying(axes, bounded)),
+            ]
+        padding = range(matrices.depth, self.words * self.arithmetic.per_word)
+        return [*lines, *inside, *(f"line[{k}] = 0;" for k in padding)]
+
+    def _copying(self, axes: Sequence[DepthAxis], bounded: dict[str, DepthAxis]) -> list[str]:
+        names, extents = (
+            [f"d{n}" for n in range(len(axes))],
+            [a.extent for a in self.matrices.depth_axes],
+        )
+        element = (
+            f"source[{linear([('base', 1), *zip(names, (a.a_stride for a in axes), strict=True)])}]"
+        )
+        if bounded:
+            is_inside = " && ".join(
+                f"(uint64_t)({name}_start + {name} * {axis.dilation}) < {axis.limit}"
+                for name, axis in bounded.items()
+            )
+            element = f"{is_inside} ? {element} : {self.matrices.padding}"
+        at = linear((name, prod(extents[n + 1 :])) for n, name in enumerate(names))
+        lines = [f"line[{at}] = {self.arithmetic.as_a(element)};"]
+        is_unrolled = (
+            self._widened_run and not bounded and prod(extents[:-1]) <= _MOST_UNROLLED_RUNS
+        )
+        for name, axis in reversed(list(zip(names, axes, strict=True))):
+            how = "VECTORISED" if name == names[-1] else "UNROLLED" if is_unrolled else ""
+            lines = loop(name, 0, axis.extent, lines, how)
+        return lines
+
+
+class Streams(Product):
+    """All the rows are one tile."""
+
+    def block_options(self) -> dict[str, Sequence[int]]:
+        return {
+            "block_tiles": (1,),
+            "block_panels": (1,),
+            "block_words": (self.words,),
+            "prefetch": (0,),
+        }
+
+    def cycles(self, blocks: Knobs, rows: Count, columns: Count) -> Count:
+        streams = self.knobs["streams"]
+        step = max(streams * self.rows * self.vectors * self.arithmetic.instructions / 2, 5)
+        return ceil_div(ceil_div(columns, self.column_unit), streams) * (
+            self.words * step + 50 * streams
+        )
+
+    def waiting_cycles(self, blocks: Knobs, rows: Count, columns: Count, cycles: Count) -> Count:
+        panels = ceil_div(columns, self.column_unit)
+        streams = panels / ceil_div(panels, self.knobs["streams"])
+        rate = DRAM_BYTES_PER_CYCLE * streams**0.2 if self.cold_bytes else L3_BYTES_PER_CYCLE
+        return most(panels * self._panel_bytes / rate - cycles, 0)
+
+    def _loops(self) -> str:
+        return filled("streams.c", streams=self.knobs["streams"], b=f"o->x{self.matrices.b}")

@@ -1,0 +1,131 @@
+"""The first step of a loop nest, where that moves elements or slides a window over them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from aoe.kernels.cpu.expressions import combined, converted
+from aoe.kernels.cpu.source import block, held, linear, literal, loop, strides_of
+from aoe.kernels.elementwise import narrow, neutral_element
+from aoe.kernels.errors import EmptySpaceError
+from aoe.kernels.primitives import (
+    Concat,
+    Gather,
+    Pad,
+    Slice,
+    Slide,
+    Transpose,
+    Window,
+    accumulator_dtype,
+)
+from aoe.kernels.workload import Workload
+
+Reading = Callable[[str, Callable[[int], str]], tuple[list[str], str]]
+"""From an offset, and each pinned axis's coordinate: some statements, and then the value."""
+
+
+@dataclass(frozen=True)
+class Region:
+    """A box of the result, all of which is read from its source in one way."""
+
+    read: Reading
+    strides: Sequence[int]
+    base: int = 0
+    spans: dict[int, tuple[int, int]] = field(default_factory=dict)
+    """On the axes where it is not the whole. Those must stay axes of their own."""
+
+
+def regions_of(workload: Workload) -> list[Region]:
+    head, shape = workload.head, workload.shapes[len(workload.inputs)]
+    source = head.arguments[0]
+    strides, extents = strides_of(workload.inputs[source]), workload.shapes[source]
+
+    def plain(value: int) -> Reading:
+        return lambda at, _: (
+            [],
+            converted(f"o->x{value}[{at}]", workload.dtypes[value], head.dtype),
+        )
+
+    match head.primitive:
+        case Transpose(permutation):
+            return [Region(plain(source), [strides[axis] for axis in permutation])]
+        case Slice(starts, steps):
+            for start, step, count, extent in zip(starts, steps, shape, extents, strict=True):
+                if not (0 <= start < extent and 0 <= start + (count - 1) * step < extent):
+                    raise EmptySpaceError("it slices beyond its operand")
+            walked = [stride * step for stride, step in zip(strides, steps, strict=True)]
+            return [Region(plain(source), walked, int(np.dot(starts, strides)))]
+        case Concat(axis):
+            regions, start = [], 0
+            for value in head.arguments:
+                own, stop = strides_of(workload.inputs[value]), start + workload.shapes[value][axis]
+                regions.append(Region(plain(value), own, -start * own[axis], {axis: (start, stop)}))
+                start = stop
+            return regions
+        case Pad(before, after, value):
+            fill = literal(narrow(np.array(float(value)), head.dtype).item(), head.dtype)
+            regions, inside = [], dict[int, tuple[int, int]]()
+            for axis in (axis for axis in range(len(shape)) if before[axis] or after[axis]):
+                start, stop = before[axis], shape[axis] - after[axis]
+                for span in (
+                    span for span in ((0, start), (stop, shape[axis])) if span[0] < span[1]
+                ):
+                    regions.append(
+                        Region(lambda *_: ([], fill), [0] * len(shape), 0, inside | {axis: span})
+                    )
+                inside[axis] = start, stop
+            return [*regions, Region(plain(source), strides, -int(np.dot(before, strides)), inside)]
+        case Gather(axis):
+            return [_gathered(workload, axis)]
+        case Window(reducer, slides):
+            return [_pooled(workload, reducer, slides)]
+    raise EmptySpaceError(f"a processor has no kernel for {type(head.primitive).__name__}")
+
+
+def _gathered(workload: Workload, axis: int) -> Region:
+    table, indices = workload.head.arguments
+    strides, extent = strides_of(workload.inputs[table]), workload.shapes[table][axis]
+    stride, strides[axis] = strides[axis], 0
+
+    def read(at: str, coordinate: Callable[[int], str]) -> tuple[list[str], str]:
+        lines = [
+            f"const long given = o->x{indices}[{coordinate(axis)}];",
+            f"const long picked = given < 0 ? given + {extent} : given;",
+            f"const int is_outside = (uint64_t)picked >= {extent};",
+            "is_faulty |= is_outside;",
+        ]
+        element = f"o->x{table}[{at} + (is_outside ? 0 : picked) * {stride}]"
+        return lines, converted(element, workload.dtypes[table], workload.head.dtype)
+
+    return Region(read, strides, 0, {axis: (0, workload.shapes[indices][0])})
+
+
+def _pooled(workload: Workload, reducer: str, slides: Sequence[Slide]) -> Region:
+    source, dtype = workload.head.arguments[0], accumulator_dtype(workload.head.dtype)
+    strides, shape = strides_of(workload.inputs[source]), workload.shapes[len(workload.inputs)]
+    sliding = {axis: slide for axis, slide in enumerate(slides) if slide != Slide()}
+
+    def read(at: str, coordinate: Callable[[int], str]) -> tuple[list[str], str]:
+        taps = linear([(at, 1), *((f"at{axis}", strides[axis]) for axis in sliding)])
+        lines = [
+            f"const {held(dtype)} tap = o->x{source}[{taps}];",
+            f"pooled = {combined(reducer, 'pooled', 'tap')};",
+        ]
+        for axis, slide in reversed(sliding.items()):
+            place = linear(
+                [(coordinate(axis), slide.stride), (f"t{axis}", slide.dilation)], -slide.before
+            )
+            inside = block(f"if ((uint64_t)at{axis} < {workload.shapes[source][axis]})", lines)
+            lines = loop(
+                f"t{axis}", 0, int(slide.size), [f"const long at{axis} = {place};", *inside]
+            )
+        start = literal(neutral_element(reducer, dtype), dtype)
+        return [f"{held(dtype)} pooled = {start};", *lines], converted(
+            "pooled", dtype, workload.head.dtype
+        )
+
+    walked = [0 if axis in sliding else stride for axis, stride in enumerate(strides)]
+    return Region(read, walked, 0, {axis: (0, shape[axis]) for axis in sliding})

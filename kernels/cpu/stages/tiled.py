@@ -1,0 +1,107 @@
+"""What the stages that use `multiply.h` share: a tile of sums in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from aoe.kernels.counting import Count, ceil_div, choose, floor_div, least, most, round_up
+from aoe.kernels.cpu.instructions import InstructionSet
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.source import filled, held
+from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
+from aoe.kernels.cpu.stages.matrices import Matrices
+from aoe.kernels.cpu.stages.stage import CACHE_LINE, DRAM_BYTES_PER_CYCLE, Knobs, Stage
+from aoe.kernels.workload import Workload
+
+_UNROLL = 4
+_LATENCY = 5
+_MOST_ROWS, _MOST_VECTORS = 14, 8
+_TILE_OVERHEAD = 25
+
+
+def tile_shapes(instructions: InstructionSet, spare: int) -> Iterator[tuple[int, int]]:
+    """The rows and vectors that fit the registers beside one row of B, and `spare` more."""
+    for vectors in (1, 2, 3, 4, 6, _MOST_VECTORS):
+        for rows in range(1, _MOST_ROWS + 1):
+            if rows * vectors + (vectors if rows > 1 else 0) + spare <= instructions.registers:
+                yield rows, vectors
+
+
+class TiledStage(Stage):
+    words: int
+    a_stride: int
+    batch_rows: int
+
+    def __init__(
+        self, workload: Workload, machine: Machine, matrices: Matrices, **knobs: int
+    ) -> None:
+        super().__init__(workload, machine, **knobs)
+        self.matrices, self.arithmetic = matrices, arithmetic_of(workload, machine.instructions)
+        self.row_unit, self.vectors = knobs["tile_rows"], knobs["tile_vectors"]
+        self.word_bytes = self.arithmetic.word_bytes
+        self.column_unit = self.vectors * machine.instructions.vector_bytes // self.word_bytes
+        self.columns = matrices.columns
+        self.panels: int = ceil_div(self.columns, self.column_unit)
+
+    def padded_stride(self, slack: int = 0) -> int:
+        """An odd number of cache lines, so that rows fall into different sets."""
+        lines: int = ceil_div(self.words * self.word_bytes + slack, CACHE_LINE)
+        return (lines | 1) * CACHE_LINE // self.word_bytes
+
+    def multiplying(self) -> str:
+        lines = _UNROLL * self.column_unit * self.word_bytes / CACHE_LINE
+        return filled(
+            "multiply.h",
+            tile_rows=self.row_unit,
+            tile_vectors=self.vectors,
+            lanes=self.column_unit // self.vectors,
+            interleaved=self.column_unit & -self.column_unit,
+            words=self.words,
+            a_stride=self.a_stride,
+            prefetches=int(ceil_div(lines, min(ceil_div(self.batch_rows, self.row_unit), 4))),
+            sum_type=held(self.arithmetic.sum_dtype),
+            word_type=self.arithmetic.word_type,
+            add_products=self.arithmetic.add_products,
+        )
+
+    def options_up_to(self, extent: int, *values: int) -> list[int]:
+        return sorted({min(value, extent) for value in values})
+
+    def block_rows(self, blocks: Knobs, rows: Count) -> Count:
+        tiles = ceil_div(rows, self.row_unit)
+        return least(ceil_div(tiles, ceil_div(tiles, blocks["block_tiles"])) * self.row_unit, rows)
+
+    def panel_cycles(self, blocks: Knobs, rows: Count, words: Count) -> Count:
+        """For so many rows of one panel, cut into tiles as `next_tile_rows` does."""
+        unit, block = self.row_unit, self.block_rows(blocks, rows)
+        whole_blocks = ceil_div(rows, block) - 1
+        left = rows - whole_blocks * block
+        tiles = ceil_div(left, unit)
+        missing = tiles * unit - left
+        short = choose(missing <= tiles, missing, floor_div(left, max(unit - 1, 1)))
+        full = choose(missing <= tiles, tiles - missing, 0)
+        single = left - full * unit - short * (unit - 1)
+        counts = {1: single}
+        counts[unit - 1] = counts.get(unit - 1, 0) + short
+        counts[unit] = counts.get(unit, 0) + full + whole_blocks * block / unit
+        return sum(
+            count * (words * self._step_cycles(size) + size * self.vectors + _TILE_OVERHEAD)
+            for size, count in counts.items()
+        )
+
+    def _step_cycles(self, rows: int) -> float:
+        sums, loads = rows * self.vectors * self.arithmetic.instructions, rows + self.vectors
+        return max(sums / 2, loads / 2, (sums + loads) / 4, _LATENCY) + 0.02 * loads
+
+    def waiting_cycles(self, blocks: Knobs, rows: Count, columns: Count, cycles: Count) -> Count:
+        """Only the first block of rows can hide the weights' way, and only if it prefetches."""
+        if self.workload.inputs[self.matrices.b].place != "weight":
+            return 0
+        share = round_up(columns, self.column_unit) / (self.panels * self.column_unit)
+        batches = ceil_div(rows, self.batch_rows) / self.matrices.batches
+        arriving = self.packed_bytes * share * batches / DRAM_BYTES_PER_CYCLE
+        own_rows = least(rows, self.batch_rows)
+        hidden = cycles * self.block_rows(blocks, own_rows) / own_rows
+        return most(arriving - hidden, 0) + least(arriving, hidden) * choose(
+            blocks["prefetch"] > 0, 0.2, 0.6
+        )

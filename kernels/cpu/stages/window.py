@@ -1,0 +1,174 @@
+"""Depthwise convolutions and pools of images whose channels come last."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import prod
+
+from aoe.kernels.counting import Count
+from aoe.kernels.cpu.expressions import combined
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.source import (
+    C_TYPES,
+    block,
+    filled,
+    held,
+    linear,
+    literal,
+    loop,
+    stage_source,
+    text_of,
+)
+from aoe.kernels.cpu.stages.epilogue import RowAxis, epilogue
+from aoe.kernels.cpu.stages.stage import L3_BYTES_PER_CYCLE, Knobs, Stage
+from aoe.kernels.elementwise import neutral_element
+from aoe.kernels.primitives import Conv, Map, Slide, Window, accumulator_dtype
+from aoe.kernels.workload import WEIGHT_PLACES, Workload
+
+_MOST_TAPS = 128
+_MOST_PRODUCTS = 256
+"""In the code for one block of pixels."""
+_PIXELS = (1, 2, 3, 4, 6, 7, 8)
+
+
+def image_slides(workload: Workload) -> tuple[Slide, Slide] | None:
+    """Down and across, if each channel of the head's result comes from that channel alone."""
+    head, shapes = workload.head.primitive, workload.argument_shapes(workload.head)
+    if isinstance(head, Window) and head.slides[:2] == (Slide(), Slide()):
+        slides = head.slides[2:]
+    elif type(head) is Conv and head.group_outputs == shapes[1][1] == 1 < shapes[1][0]:
+        has_weights = workload.inputs[workload.head.arguments[1]].place in WEIGHT_PLACES
+        slides = head.slides if has_weights else ()
+    else:
+        return None
+    if len(slides) not in (1, 2) or prod(slide.size for slide in slides) > _MOST_TAPS:
+        return None
+    return slides[0] if len(slides) == 2 else Slide(), slides[-1]
+
+
+def window_stages(workload: Workload, machine: Machine) -> Iterator[Windows]:
+    formats = [workload.inputs[value].format for value in workload.head.arguments]
+    only_maps = all(isinstance(step.primitive, Map) for step in workload.steps[1:])
+    is_laid_out = formats[0] == "NHWC" and "NHWC" not in formats[1:]
+    if (slides := image_slides(workload)) and only_maps and is_laid_out:
+        taps = slides[0].size * slides[1].size
+        for pixels in _PIXELS:
+            if pixels <= workload.output.shape[-1] and pixels * taps <= _MOST_PRODUCTS:
+                yield Windows(workload, machine, slides, pixels)
+
+
+class Windows(Stage):
+    def __init__(
+        self, workload: Workload, machine: Machine, slides: tuple[Slide, Slide], pixels: int
+    ) -> None:
+        super().__init__(workload, machine, tile_rows=pixels)
+        (self._down, self._across), self._pixels = slides, pixels
+        self._image, *self._others = workload.head.arguments
+        images, self._channels, *space = workload.shapes[self._image]
+        self._height, self._width = [1, *space][-2:]
+        self._out_height, self._out_width = [1, *workload.output.shape[2:]][-2:]
+        self.rows, self._taps = images * self._out_height, self._down.size * self._across.size
+        self._sum_dtype = accumulator_dtype(workload.head.dtype)
+        if self._others:
+            self.packed_operand = self._others[0]
+            self.packed_bytes = (
+                self._taps * self._channels * (8 if self._sum_dtype == "float64" else 4)
+            )
+
+    def scratch_bytes(self, blocks: Knobs) -> int:
+        return self._width * self._channels * self.workload.inputs[self._image].layout.itemsize
+
+    def cycles(self, blocks: Knobs, rows: Count, columns: Count) -> Count:
+        pixels, across = self._pixels, self._across
+        span = len(
+            {
+                p * across.stride + t * across.dilation
+                for p in range(pixels)
+                for t in range(across.size)
+            }
+        )
+        loads = (self._down.size * span + self._taps * bool(self._others)) / pixels
+        spills = max(pixels + across.size + 4 - self.machine.instructions.registers, 0)
+        each = (
+            max(self._taps, loads) / 2 + (loads + spills) / 8 + self.cycles_per_result * self.lanes
+        )
+        line = self._out_width * (self._channels / self.lanes * each + 8 / pixels)
+        return rows * (line + self.moved_bytes / self.rows / L3_BYTES_PER_CYCLE / 2)
+
+    def template(self) -> str:
+        workload, head = self.workload, self.workload.head.primitive
+        source_dtype = workload.dtypes[self._image]
+        padding = f"o->x{self._others[1]}" if self._others[1:] else "0"
+        if isinstance(head, Window):
+            padding = literal(neutral_element(head.reducer, source_dtype), source_dtype)
+        window = filled(
+            "window.c",
+            channels=self._channels,
+            height=self._height,
+            width=self._width,
+            out_height=self._out_height,
+            out_width=self._out_width,
+            taps_down=self._down.size,
+            taps=self._taps,
+            stride=self._down.stride,
+            dilation=self._down.dilation,
+            top=self._down.before,
+            source_type=C_TYPES[source_dtype],
+            sum_type=held(self._sum_dtype),
+            has_weights=bool(self._others),
+            weight_type=C_TYPES[workload.dtypes[self._others[0]]] if self._others else "",
+            weights=f"(const Sum *)o->x{self._others[0]}" if self._others else "0",
+            image=f"o->x{self._image}",
+            padding=padding,
+            line=text_of(self._line(), 2),
+        )
+        rows = [RowAxis(*each) for each in enumerate(workload.output.shape) if each[0] != 1]
+        return stage_source(workload, epilogue(workload, rows, 1, self._sum_dtype), window)
+
+    def _line(self) -> list[str]:
+        """Blocks of pixels. Those that meet the padding in the same way share a loop."""
+        lines, across = [], self._across
+
+        def meets_image(start: int) -> list[list[bool]]:
+            return [
+                [
+                    0 <= x * across.stride + t * across.dilation - across.before < self._width
+                    for t in range(across.size)
+                ]
+                for x in range(start, min(start + self._pixels, self._out_width))
+            ]
+
+        for pattern, group in groupby(range(0, self._out_width, self._pixels), meets_image):
+            starts = list(group)
+            body = loop("j", 0, "CHANNELS", self._block(pattern), "VECTORISED")
+            lines += block(
+                f"for (long x = {starts[0]}; x <= {starts[-1]}; x += {self._pixels})", body
+            )
+        return lines
+
+    def _block(self, pattern: Sequence[Sequence[bool]]) -> list[str]:
+        head, across = self.workload.head.primitive, self._across
+        start = neutral_element(head.reducer, self._sum_dtype) if isinstance(head, Window) else 0
+        lines = [
+            f"Sum sum{pixel} = {literal(start, self._sum_dtype)};" for pixel in range(len(pattern))
+        ]
+        for down in range(self._down.size):
+            for tap in range(across.size):
+                for pixel, is_inside in enumerate(pattern):
+                    x = pixel * across.stride + tap * across.dilation - across.before
+                    element = (
+                        f"(Sum)lines[{down}][({linear([('x', across.stride)], x)}) * CHANNELS + j]"
+                    )
+                    if not is_inside[tap] and not self._others[1:]:
+                        continue
+                    element = element if is_inside[tap] else "(Sum)padding"
+                    if isinstance(head, Window):
+                        step = f"sum{pixel} = {combined(head.reducer, f'sum{pixel}', 'value')};"
+                        lines.append(f"{{ const Sum value = {element}; {step} }}")
+                    else:
+                        weight = f"weights[{down * across.size + tap} * CHANNELS + j]"
+                        lines.append(f"sum{pixel} += {element} * {weight};")
+        return lines + [
+            f"finish(o, row * OUT_WIDTH + x + {p}, j, sum{p});" for p in range(len(pattern))
+        ]

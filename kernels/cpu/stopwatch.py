@@ -1,0 +1,76 @@
+"""Measuring kernels: each is compiled, checked against the reference, and timed in a child process."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+from aoe.kernels.cpu.child import Child
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.peaks import Peaks, measure_peaks, peaks_source
+from aoe.kernels.cpu.program import Program, engine_source
+from aoe.kernels.cpu.quiet import making_noise, measuring
+from aoe.kernels.cpu.source import filled
+from aoe.kernels.cpu.toolchain import Toolchain
+from aoe.kernels.cpu.trial import Candidate, prepare_operands, time_candidates
+from aoe.kernels.workload import Workload, digest
+
+LEAST_PATIENCE_SECONDS = 20.0
+
+_PATIENCE_FOR_EACH_RUN = 30
+"""Times the estimate."""
+_REFERENCE_SECONDS = 600
+
+_child = Child()
+
+
+class Stopwatch:
+    def __init__(self, machine: Machine, toolchain: Toolchain) -> None:
+        self._machine, self._toolchain = machine, toolchain
+        self.library_of = lru_cache(256)(self._new_library)
+
+    def times(
+        self,
+        workload: Workload,
+        programs: Sequence[Program],
+        estimate_us: float,
+        rounds: range,
+        seconds: float,
+    ) -> list[list[float]]:
+        """Raises `ProgramError` if one of them crashes, hangs or computes wrong numbers."""
+        candidates = [
+            Candidate(
+                program, self._engine, [self.library_of(code.source) for code in program.codes]
+            )
+            for program in programs
+        ]
+        with making_noise():
+            _child.call(prepare_operands, workload, seconds=_REFERENCE_SECONDS)
+        runs = len(programs) * (rounds.start + 1)
+        patience = LEAST_PATIENCE_SECONDS + runs * _PATIENCE_FOR_EACH_RUN * estimate_us / 1e6
+        arguments = workload, candidates, self._machine.l3_bytes, rounds, seconds
+        with measuring():
+            return _child.call(time_candidates, *arguments, seconds=patience)
+
+    @cached_property
+    def peaks(self) -> Peaks:
+        """Measured once, and then kept in the compile cache."""
+        machine, library = self._machine, self.library_of(peaks_source(self._machine))
+
+        def measure() -> bytes:
+            with measuring():
+                return json.dumps(
+                    _child.call(measure_peaks, library, machine, seconds=_REFERENCE_SECONDS)
+                ).encode()
+
+        key = digest(["peaks", machine.to_json(), self._toolchain.version])
+        return Peaks(*json.loads(self._toolchain.cache.get(key, measure)))
+
+    @cached_property
+    def _engine(self) -> bytes:
+        source = engine_source() + filled("timing.c")
+        return self._toolchain.library([self._toolchain.object(source, for_any_processor=True)])
+
+    def _new_library(self, source: str) -> bytes:
+        return self._toolchain.library([self._toolchain.object(source)])

@@ -1,0 +1,66 @@
+"""Which steps can run as one kernel, and in which formats.
+
+Images have their channels last. A convolution's window is then a few dense runs, and a 1x1
+convolution is a matrix product as it lies.
+"""
+
+from __future__ import annotations
+
+from itertools import product
+
+from aoe.kernels.cpu.chain import links_of
+from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.stages.window import image_slides
+from aoe.kernels.formats import FEW_CHANNELS, Format, layout_of
+from aoe.kernels.manual.primitive import Handwritten
+from aoe.kernels.primitives import Conv, MatMul, Transpose, Window
+from aoe.kernels.target import FormatChoice
+from aoe.kernels.workload import TensorType, Workload
+
+_BOTH: tuple[Format, ...] = ("NHWC", "ND")
+
+
+def fuses(workload: Workload, machine: Machine) -> bool:
+    """Convolutions are chained only if what passes between them would not stay in L2 anyway."""
+    if any(isinstance(step.primitive, Handwritten) for step in workload.steps):
+        return False
+    if (links := links_of(workload)) is None:
+        return False
+    is_of_images = len(links) > 1 and isinstance(workload.head.primitive, Conv)
+    return not is_of_images or 2 * links[0].workload.output.layout.nbytes > machine.l2_bytes
+
+
+def format_choices(workload: Workload, *, wide: bool) -> list[FormatChoice]:
+    head, rank = workload.head.primitive, len(workload.output.shape)
+    is_chain = len(links_of(workload) or ()) > 1
+    if isinstance(head, Conv):
+        (_, channels, *_), *_ = workload.argument_shapes(workload.head)
+        reads_planes = not image_slides(workload) and (wide or channels <= FEW_CHANNELS)
+        sources = _BOTH[::-1] if channels <= FEW_CHANNELS else _BOTH
+        pairs = list(product(sources if reads_planes else _BOTH[:1], _BOTH if wide else _BOTH[:1]))
+    elif rank < 3 or is_chain or isinstance(head, MatMul | Handwritten):
+        pairs = [("ND", "ND")]
+    elif wide or isinstance(head, Transpose):
+        pairs = list(product(_BOTH[::-1], repeat=2))
+    else:
+        order = _BOTH if isinstance(head, Window) and image_slides(workload) else _BOTH[::-1]
+        pairs = [(format, format) for format in order]
+    return list(dict.fromkeys(_choice(workload, *pair) for pair in pairs))
+
+
+def _choice(workload: Workload, source: Format, result: Format) -> FormatChoice:
+    products = [step for step in workload.steps if isinstance(step.primitive, Conv)]
+    weights = {value for step in products for value in step.arguments[1:]}
+
+    def formats(value: int, operand: TensorType) -> tuple[Format, ...]:
+        if value in weights or len(operand.shape) < 3:
+            return ("ND",)
+        wanted = source if value in workload.head.arguments else result
+        is_either = layout_of(operand.shape, operand.dtype, "NHWC").is_row_major
+        is_image = products and value == workload.head.arguments[0]
+        return (
+            wanted,
+            *(other for other in _BOTH if other != wanted and is_either and not is_image),
+        )
+
+    return tuple(formats(*each) for each in enumerate(workload.inputs)), result

@@ -1,0 +1,94 @@
+
+// The product of a few rows of A and one panel of B, with all of its sums in registers.
+//
+// A word holds as many elements as one instruction multiplies into a sum. Rows of A are A_STRIDE
+// words apart. A panel of B has PANEL words for each word of depth.
+
+enum {
+  TILE_ROWS = $tile_rows,
+  VECTORS = $tile_vectors,
+  LANES = $lanes,
+  PANEL = VECTORS * LANES,
+  WORDS = $words,
+  A_STRIDE = $a_stride,
+  UNROLL = 4,
+  PREFETCHES = $prefetches,  // In each unrolled step.
+  CACHE_LINE = 64,
+};
+
+// Several vectors in step, since a curve is a long chain in which each instruction waits for the last.
+#define INTERLEAVED _Pragma("omp simd simdlen($interleaved)")
+
+typedef $sum_type Sum;
+typedef $word_type Word __attribute__((aligned(1)));
+typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
+typedef $word_type Words __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
+
+INLINE Sums add_products(Sums sums, Words a, Words b) {
+  $add_products
+  return sums;
+}
+
+// Where the sums of a tile start or end. Without an address, they start at zero.
+typedef struct { Sum *at; long stride; } Partial;
+
+// Walks through the next panel of B while this one is multiplied, a step for each prefetch.
+typedef struct { const char *at; long step; } Ahead;
+
+INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
+  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
+  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
+}
+
+INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
+  Words panel[VECTORS];
+  UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
+  UNROLLED for (int r = 0; r < rows; r++) {
+    Words spread = a[r * A_STRIDE] - (Words){0};
+    UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
+  }
+}
+
+INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long words, Partial from,
+                          Partial to, Ahead *ahead) {
+  Sums sums[TILE_ROWS][VECTORS];
+  UNROLLED for (int r = 0; r < rows; r++)
+    UNROLLED for (int v = 0; v < VECTORS; v++)
+      sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
+
+  const char *next = ahead->at;
+  const long step = ahead->step;
+  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
+    UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(rows, sums, a + u, b + u * PANEL);
+  }
+  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(rows, sums, a, b);
+  ahead->at = next;
+
+  UNROLLED for (int r = 0; r < rows; r++)
+    UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
+}
+
+// A tile of very few rows waits for its own sums. So the last tiles each give up one row instead.
+INLINE long next_tile_rows(long left) {
+  long tiles = ceil_div(left, TILE_ROWS), missing = tiles * TILE_ROWS - left;
+  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : 1;
+}
+
+INLINE void multiply(long rows, const Word *a, const Word *b, long words, Partial from, Partial to,
+                     Ahead *ahead) {
+  if (rows == TILE_ROWS)
+    multiply_rows(TILE_ROWS, a, b, words, from, to, ahead);
+  else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
+    multiply_rows(TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else
+    multiply_rows(1, a, b, words, from, to, ahead);
+}
+
+typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+
+// Blocks of whole tiles, as equal as they can be.
+INLINE long rows_in_block(long rows, const Blocks *blocks) {
+  long tiles = ceil_div(rows, TILE_ROWS);
+  return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
+}

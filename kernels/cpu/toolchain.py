@@ -1,0 +1,145 @@
+"""The C compiler: finding one, and making objects and libraries with it."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from aoe.kernels.cpu.cache import CompileCache
+from aoe.kernels.cpu.instructions import InstructionSet
+from aoe.kernels.cpu.machine import this_architecture, usable_cores
+from aoe.kernels.cpu.quiet import making_noise
+from aoe.kernels.errors import ToolError
+from aoe.kernels.workload import digest
+
+_FLAGS = (
+    "-std=gnu11 -O2 -fPIC -ftree-vectorize -fopenmp-simd -ffp-contract=fast -fno-math-errno "
+    "-fno-trapping-math -fno-strict-aliasing -w"
+)
+_GCC_FLAGS = "-fno-tree-loop-distribute-patterns -fno-tree-ter"
+"""Short copies stay vector moves, and interleaved vectors stay interleaved."""
+_ZIG = (sys.executable, "-m", "ziglang", "cc")
+_LONGEST_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class Workshop:
+    """This machine's settings, which are no part of a target's description."""
+
+    cache: CompileCache
+    compiler: tuple[str, ...] = ()
+    """A command for this machine's own architecture; by default, the first that is found."""
+
+
+@dataclass(frozen=True, slots=True)
+class Toolchain:
+    command: tuple[str, ...]
+    instructions: InstructionSet
+    cache: CompileCache
+
+    @property
+    def version(self) -> str:
+        return _version_of(self.command)
+
+    def objects(self, sources: Iterable[str]) -> list[bytes]:
+        with ThreadPoolExecutor(len(usable_cores())) as threads:
+            return list(threads.map(self.object, sources))
+
+    def object(self, source: str, *, for_any_processor: bool = False) -> bytes:
+        flags = [*_FLAGS.split(), *(() if for_any_processor else self._instruction_flags())]
+        return self._cached([*flags, "-c", "source.c"], {"source.c": source.encode()})
+
+    def library(self, objects: Sequence[bytes]) -> bytes:
+        files = _numbered(objects)
+        return self._cached(["-shared", *files, "-lm", "-pthread"], files)
+
+    def library_with(
+        self, source: str, objects: Sequence[bytes], data: Mapping[str, bytes]
+    ) -> bytes:
+        """With files for `source` to include, which are too large to cache. It exports only its API."""
+        files, script = _numbered(objects), b"{ global: aoe_*; local: *; };"
+        arguments = [*_FLAGS.split(), "-shared", "-Wl,--version-script=exports", "source.c", *files]
+        files |= {"source.c": source.encode(), "exports": script, **data}
+        return self._run([*arguments, "-lm", "-pthread"], files)
+
+    def _instruction_flags(self) -> list[str]:
+        instructions, flags = self.instructions, [each.flag for each in self.instructions.features]
+        own = [] if "clang" in self.version else _GCC_FLAGS.split()
+        if not instructions.is_x86:
+            base = "-mcpu=generic" if self.command[: len(_ZIG)] == _ZIG else "-march=armv8.2-a"
+            return [*own, "+".join([base, *flags])] if flags else own
+        width = f"-mprefer-vector-width={8 * instructions.vector_bytes}"
+        # GCC's generic tuning splits unaligned loads, or avoids chains of multiply-adds.
+        tuning = [*own, "-mtune=skylake"] if own else []
+        return [*(f"-m{flag}" for flag in flags), width, *tuning]
+
+    def _cached(self, arguments: list[str], files: Mapping[str, bytes]) -> bytes:
+        contents = [data.decode("latin-1") for data in files.values()]
+        key = digest([self.command, self.version, arguments, contents])
+        return self.cache.get(key, lambda: self._run(arguments, files))
+
+    def _run(self, arguments: list[str], files: Mapping[str, bytes]) -> bytes:
+        try:
+            with TemporaryDirectory() as folder, making_noise():
+                for name, data in files.items():
+                    Path(folder, name).write_bytes(data)
+                _output_of([*self.command, *arguments, "-o", "result"], folder)
+                return Path(folder, "result").read_bytes()
+        except OSError as error:
+            raise ToolError(f"Cannot compile: {error}. Set TMPDIR to a folder with room.") from None
+
+
+def find_toolchain(instructions: InstructionSet, workshop: Workshop) -> Toolchain:
+    triple = f"{instructions.architecture}-linux-gnu"
+    is_own = instructions.architecture == this_architecture()
+    names = ("cc", "gcc", "clang") if is_own else (f"{triple}-gcc",)
+    commands: list[tuple[str, ...]] = [workshop.compiler] if is_own and workshop.compiler else []
+    commands += [(path,) for path in map(shutil.which, names) if path]
+    if not commands and not find_spec("ziglang"):
+        raise ToolError(
+            f"The cpu target needs a C compiler. Install {' or '.join(names[-2:])}, "
+            "or aoe's `zig` extra."
+        )
+    command = commands[0] if commands else (*_ZIG, "-target", triple, "-g0")
+    return Toolchain(command, instructions, workshop.cache)
+
+
+@cache
+def _version_of(command: tuple[str, ...]) -> str:
+    with TemporaryDirectory() as folder:
+        return _output_of([*command, "--version"], folder).partition("\n")[0]
+
+
+def _numbered(objects: Sequence[bytes]) -> dict[str, bytes]:
+    return {f"{number}.o": data for number, data in enumerate(objects)}
+
+
+def _output_of(command: Sequence[str], folder: str) -> str:
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_LONGEST_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it took too long"
+    else:
+        if not done.returncode:
+            return done.stdout
+        lines = done.stderr.splitlines() or [f"status {done.returncode}"]
+        cause = next((line for line in lines if "error" in line.lower()), lines[-1])[:300]
+    raise ToolError(
+        f"The C compiler {command[0]} failed: {cause}. Set CC to GCC 12 or Clang 15, or a later one."
+    )

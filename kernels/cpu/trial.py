@@ -1,0 +1,163 @@
+"""In the measuring process: a workload's made-up operands, and candidates that run on them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from ctypes import c_double, c_long, c_void_p
+from dataclasses import dataclass
+from functools import lru_cache
+from math import prod
+
+import numpy as np
+
+from aoe.kernels.cpu.engine import Engine, Library, addresses_of, aligned_array
+from aoe.kernels.cpu.program import Program
+from aoe.kernels.errors import ProgramError
+from aoe.kernels.formats import Array, Box, Tensor, is_float, whole
+from aoe.kernels.made_up import made_up
+from aoe.kernels.primitives import Bfloat16Conv, Bfloat16MatMul, Map
+from aoe.kernels.workload import Workload
+
+_MOST_CHECKED_WORK = 1 << 29
+_POISON = 0xFF
+"""As a float it is NaN, so a result that is never written shows."""
+_SMOOTH = {"add", "sub", "mul", "max", "min", "relu", "neg", "abs", "sigmoid", "tanh", "erf"}
+_SHARE_OF_TIES = 0.01
+
+_library = lru_cache(32)(Library)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    program: Program
+    engine: bytes
+    stages: Sequence[bytes]
+    """A library for each of the program's codes."""
+
+
+def time_candidates(
+    workload: Workload,
+    candidates: Sequence[Candidate],
+    l3_bytes: int,
+    rounds: range,
+    seconds: float,
+) -> list[list[float]]:
+    """Each one's microseconds, as they take turns: for as many of `rounds` as fit in `seconds`.
+
+    Raises `ProgramError` if one computes wrong numbers.
+    """
+    operands = _operands(workload)
+    runners = [_Runner(candidate, operands, l3_bytes) for candidate in candidates]
+    try:
+        for runner in runners:
+            operands.arrays[-1].reshape(-1).view(np.uint8).fill(_POISON)
+            runner.time()
+            operands.check()
+        times: list[list[float]] = [[] for _ in runners]
+        deadline = time.monotonic() + seconds
+        for done in range(rounds.stop):
+            if done >= rounds.start and time.monotonic() > deadline:
+                break
+            for runner, own in list(zip(runners, times, strict=True))[:: 1 if done % 2 else -1]:
+                own.append(runner.time())
+        return times
+    finally:
+        for runner in runners:
+            runner.engine.stop()
+
+
+def prepare_operands(workload: Workload) -> None:
+    _operands(workload)
+
+
+class _Operands:
+    def __init__(self, workload: Workload) -> None:
+        self.workload = workload
+        types = (*workload.inputs, workload.output)
+        self.arrays = [aligned_array(x.layout.stored_shape, x.dtype) for x in types]
+        for number, array in enumerate(self.arrays[:-1]):
+            array[...] = made_up(workload, number).stored
+        *inputs, self._result = (
+            Tensor(x.layout, a) for x, a in zip(types, self.arrays, strict=True)
+        )
+        self._expected = {
+            box: workload.evaluate_box(box, lambda number, part: inputs[number].read(part))
+            for box in _checked_boxes(workload)
+        }
+
+    def check(self) -> None:
+        for box, expected in self._expected.items():
+            _compare(self.workload, self._result.read(box), expected)
+
+
+_operands = lru_cache(1)(_Operands)
+
+
+class _Runner:
+    def __init__(self, candidate: Candidate, operands: _Operands, l3_bytes: int) -> None:
+        program, library = candidate.program, _library(candidate.engine)
+        self._stages = list(map(_library, candidate.stages))
+        codes = [
+            (each.address(code.symbol), each.address(f"{code.symbol}_pack") if code.packs else 0)
+            for code, each in zip(program.codes, self._stages, strict=True)
+        ]
+        rows = (codes, program.stages, program.kernels, program.packings, program.operands)
+        self._tables = [np.array(table, np.int64) for table in rows]
+        self._program = np.array([*addresses_of(self._tables), *program.sizes], np.int64)
+        self._addresses = addresses_of(operands.arrays)
+        self.engine = Engine(
+            library, self._addresses, program.threads, program=self._program.ctypes.data
+        )
+
+        inputs, packed = operands.workload.inputs, {row.tensor for row in program.packings}
+        cold = [
+            x.layout.nbytes * (x.place == "weight" and n not in packed)
+            for n, x in enumerate(inputs)
+        ]
+        cold += [0, program.sizes.packed_bytes * any(inputs[n].place == "weight" for n in packed)]
+        # What is far larger than the cache leaves it by itself.
+        self._cold = np.array([nbytes * (nbytes < 3 * l3_bytes) for nbytes in cold], np.int64)
+        self._time = library.symbols.aoe_time
+        self._time.restype, self._time.argtypes = c_double, [c_void_p, c_void_p, c_long, c_void_p]
+
+    def time(self) -> float:
+        addresses = self._addresses
+        us: float = self._time(
+            self.engine.handle, addresses.ctypes.data, len(addresses), self._cold.ctypes.data
+        )
+        if us < 0:
+            raise MemoryError
+        return us
+
+
+def _checked_boxes(workload: Workload) -> list[Box]:
+    """Of a large result, its two ends along the longest axis."""
+    shape = workload.output.shape
+    work = workload.multiply_adds + 16 * sum(map(prod, workload.shapes[len(workload.inputs) :]))
+    if work <= _MOST_CHECKED_WORK or not shape:
+        return [whole(shape)]
+    axis = shape.index(max(shape))
+    count = max(shape[axis] * _MOST_CHECKED_WORK // work // 2, 1)
+    spans = ((0, count), (shape[axis] - count, shape[axis]))
+    return [(*whole(shape[:axis]), span, *whole(shape[axis + 1 :])) for span in spans]
+
+
+def _compare(workload: Workload, actual: Array, expected: Array) -> None:
+    """Sums in another order differ a little, and a step that is not smooth can make much of that."""
+    primitives = [step.primitive for step in workload.steps]
+    is_rough = any(isinstance(each, Bfloat16Conv | Bfloat16MatMul) for each in primitives)
+    is_rough |= "float16" in (*workload.dtypes, workload.output.dtype)
+    is_smooth = all(each.function in _SMOOTH for each in primitives[1:] if isinstance(each, Map))
+    with np.errstate(all="ignore"):
+        if is_float(expected.dtype.name):
+            largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
+            is_close = np.abs(actual - expected) <= (1e-2 if is_rough else 1e-3) * largest + 1e-6
+        else:
+            is_close = actual == expected
+        if is_close.all():
+            return
+        is_wrong = ~is_close & (actual != expected) & ((actual == actual) | (expected == expected))
+    wrong = np.count_nonzero(is_wrong)
+    if wrong > (0 if is_smooth else 1 + _SHARE_OF_TIES * expected.size):
+        raise ProgramError(f"{wrong} of {expected.size} results differ from the reference")
