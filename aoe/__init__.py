@@ -1,4 +1,4 @@
-"""An auto-tuner for neural networks on a simulated Ascend-style NPU.
+"""An auto-tuner for neural networks on a simulated Ascend-style NPU, and on real processors.
 
 What `__all__` lists is public, and so are `aoe.backend` and `aoe.dsl`. Every other submodule is
 internal, and may change in any release.

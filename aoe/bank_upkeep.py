@@ -13,14 +13,15 @@ from typing import Literal
 from aoe import graph_records
 from aoe.bank import Choice, appraise, is_current, legal_schedule, rank
 from aoe.errors import InputError
-from aoe.kernels.errors import KernelError, ShapeError
-from aoe.kernels.target import Target
-from aoe.kernels.targets import find_target, preset_names
+from aoe.kernels.errors import ChipError, KernelError, ShapeError, ToolError
+from aoe.kernels.target import Target, Timing
+from aoe.kernels.targets import CPU, find_target, preset_names
 from aoe.kernels.workload import Workload
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
 from aoe.options import with_cores
+from aoe.targets import find_cpu
 
 State = Literal["current", "stale", "invalid", "unknown chip"]
 
@@ -48,7 +49,10 @@ class KnownChips:
 
     def target_of(self, record: Record) -> Target | None:
         if (chip := (record.target, record.structure)) not in self._targets:
-            self._targets[chip] = self._with_fewer_cores(*chip)
+            is_processor = record.target == CPU
+            self._targets[chip] = (
+                _this_processor(chip[1]) if is_processor else self._with_fewer_cores(*chip)
+            )
         return self._targets[chip]
 
     def _with_fewer_cores(self, name: str, structure: str) -> Target | None:
@@ -62,9 +66,24 @@ class KnownChips:
         return None
 
     def is_calibrated(self, record: Record) -> bool:
-        """Whether its costs come from a calibrated chip as that is now."""
+        """Whether its costs are measured, or come from a calibrated chip as that is now."""
+        if record.target == CPU:
+            return timing_of(record) == "measured"
         target = self.target_of(record)
         return target is not None and target.calibrated and record.stamp == target.stamp
+
+
+def _this_processor(structure: str) -> Target | None:
+    from aoe.kernels.cpu.machine import usable_cores
+
+    with suppress(ToolError, ChipError):
+        targets = map(find_cpu, range(len(usable_cores()), 0, -1))
+        return next((target for target in targets if target.structure == structure), None)
+    return None
+
+
+def timing_of(record: Record) -> Timing:
+    return "measured" if record.target == CPU and _is_operator(record) else "simulated"
 
 
 def workload_of(record: Record) -> Workload:
@@ -124,8 +143,8 @@ def fault_of(record: Record, chips: KnownChips) -> str | None:
         if not _is_operator(record):
             return None
         workload = workload_of(record)
-        price = _price(record, workload, target)
-        if is_current(record, target) and not _agrees(record, price):
+        is_repeatable = is_current(record, target) and not target.is_native
+        if is_repeatable and not _agrees(record, price := _price(record, workload, target)):
             return (
                 f"it claims {record.cost_us:.6g} us against a default of {record.default_us:.6g},"
                 f" but the {target.timing} times are {price.cost_us:.6g} and {price.default_us:.6g}"
@@ -172,7 +191,8 @@ def _admit(arrival: Arrival, chips: KnownChips, notes: dict[str, list[str]]) -> 
         return record
     try:
         _check_schedule(record, target)
-        if not _is_operator(record):
+        # To measure it would be to run code for a stranger's workload. Its first use does that.
+        if not _is_operator(record) or target.is_native:
             return record
         price = _price(record, workload_of(record), target)
     except KernelError as error:
@@ -208,7 +228,9 @@ class _Judge:
         target = self._chips.target_of(record)
         try:
             _check_key(record)
-            if target is None:
+            if target is not None and target.is_native:
+                _check_schedule(record, target)
+            if target is None or target.is_native:
                 return not record.checked, record.cost_us
             if _is_operator(record):
                 return rank(record, workload_of(record), target)

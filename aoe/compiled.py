@@ -41,7 +41,7 @@ class CompiledModel:
         self.builds, self.build = builds, builds[-1]
         """Internal: they may change in any version."""
         self.profile_folder: Path | None = None
-        """Internal: what `PROFILING_MODE` wrote. Every run of a gear takes the same time."""
+        """Internal: what `PROFILING_MODE` wrote, at this gear's first run."""
 
     @cached_property
     def gears(self) -> list[CompiledModel]:
@@ -104,8 +104,7 @@ class CompiledModel:
         if environment.is_profiling() and gear.profile_folder is None:
             from aoe.profiling.automatic import write_profile_folder
 
-            time = None if isinstance(gear.runner, Runner) else gear.runner.timed(accepted, 1)
-            gear.profile_folder = write_profile_folder(gear.build, time)
+            gear.profile_folder = write_profile_folder(gear.build, accepted)
         return outputs
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from aoe import environment
 from aoe.errors import AoeError
 from aoe.kernels import targets
-from aoe.kernels.errors import ProgramError, ToolError
+from aoe.kernels.errors import ChipError, ProgramError, ToolError
 from aoe.kernels.target import Target
 
 if TYPE_CHECKING:
@@ -29,6 +29,15 @@ def find_cpu(threads: int | None = None, architecture: str | None = None) -> Cpu
 
     instructions = environment.cpu_instructions(list(INSTRUCTION_SETS))
     return targets.cpu_target(find_machine(threads, architecture, instructions), _workshop())
+
+
+def kind_of_processor() -> str | None:
+    """Machines of one kind have the same processor, cores and compiler. None cannot measure."""
+    try:
+        target = find_cpu()
+        return target.structure if target.machine.is_here else None
+    except (ChipError, ToolError):
+        return None
 
 
 def on_this_processor(target: Target, threads: int) -> CpuTarget:

@@ -96,6 +96,15 @@ def work_folder(tmp_path_factory, monkeypatch):
     return folder
 
 
+@pytest.fixture
+def compile_cache(tmp_path_factory, monkeypatch):
+    """One for all tests of the cpu target, and not the user's."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
+    monkeypatch.setenv("ASCEND_CACHE_PATH", str(folder))
+    monkeypatch.delenv("CC", raising=False)
+
+
 @dataclass(frozen=True)
 class Outcome:
     status: int

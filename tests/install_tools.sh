@@ -31,6 +31,9 @@ has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || instal
 has docker-compose || docker compose version &>/dev/null || install docker-compose
 has curl || install curl
 has jq || install jq
+has cc || from_debian build-essential
+has qemu-aarch64 || from_debian qemu-user
+has aarch64-linux-gnu-gcc || { from_debian gcc-aarch64-linux-gnu && from_debian libc6-dev-arm64-cross; }
 [ -d /usr/share/datasets/fashion-mnist ] || from_debian dataset-fashion-mnist ||
   echo "Cannot install Debian's dataset-fashion-mnist, which one test file needs." >&2
 has chromium || from_debian chromium || "$bin/playwright" install chromium

@@ -124,6 +124,16 @@ def filled_model(name, folder):
     return Path(folder) / f"{name}.onnx"
 
 
+def shapes_of(path):
+    def size(axis):
+        return axis.dim_value or (128 if axis.dim_param == "sequence" else 1)
+
+    graph = onnx.load(path).graph
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = (info for info in graph.input if info.name not in weights)
+    return {info.name: tuple(map(size, info.type.tensor_type.shape.dim)) for info in inputs}
+
+
 def _loaded(model):
     return model if isinstance(model, onnx.ModelProto) else onnx.load(model)
 
@@ -202,6 +212,15 @@ def attention(batch=1, heads=2, length=256):
     q, k, v = (b.input(name, [batch, heads, length, 32]) for name in "qkv")
     scores = b.node("MatMul", q, b.node("Transpose", k, perm=[0, 1, 3, 2]))
     return b.model(b.node("MatMul", b.node("Softmax", scores), v))
+
+
+def inverted_residual(side=72, channels=8, wide=96):
+    """What lies between its layers would crowd any L2."""
+    b = ModelBuilder()
+    x = b.input("x", [1, channels, side, side])
+    y = b.node("Relu", b.conv(x, channels, wide, kernel=1))
+    y = b.node("Relu", b.conv(y, wide, wide, group=wide))
+    return b.model(b.node("Add", x, b.conv(y, wide, channels, kernel=1)))
 
 
 def cramped_chip(folder, **changes):

@@ -3,7 +3,6 @@
 import os
 from pathlib import Path
 
-import onnx
 import pytest
 from model_builders import (
     LIGHT_MODELS,
@@ -11,6 +10,7 @@ from model_builders import (
     centred_cosine,
     filled_model,
     run_onnxruntime,
+    shapes_of,
     structured_inputs,
     write_chip,
 )
@@ -19,16 +19,6 @@ import aoe
 from aoe.verify import verify_model
 
 pytestmark = pytest.mark.acceptance
-
-
-def shapes_of(path):
-    def size(axis):
-        return axis.dim_value or (128 if axis.dim_param == "sequence" else 1)
-
-    graph = onnx.load(path).graph
-    weights = {tensor.name for tensor in graph.initializer}
-    inputs = (info for info in graph.input if info.name not in weights)
-    return {info.name: tuple(map(size, info.type.tensor_type.shape.dim)) for info in inputs}
 
 
 def untuned_then_tuned(path, shapes, folder):

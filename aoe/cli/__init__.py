@@ -18,7 +18,7 @@ from typing import Any, NoReturn
 from aoe.cli.cann_flags import in_strict_syntax
 from aoe.cli.common import print_error, report_error
 from aoe.errors import AoeError, InputError, option_error
-from aoe.kernels.errors import KernelError
+from aoe.kernels.errors import KernelError, ToolError
 
 COMMANDS = {
     "demo": "Tune, compile and verify a built-in ResNet-50.",
@@ -27,7 +27,7 @@ COMMANDS = {
     "quantize": "Make an int8 model, keeping in float16 the layers that accuracy needs.",
     "tune": "Find the best cuts, formats and tilings, and put them in the tune bank.",
     "compile": "Apply the tune bank to a model, and write a .aoem file.",
-    "run": "Run a compiled model on the simulated chip.",
+    "run": "Run a compiled model, on the simulated chip or on this processor.",
     "verify": "Compare a compiled model with its source, layer by layer.",
     "profile": "Show a model's time by layer and by type; write a trace or a report.",
     "perf": "Show a model's latency and throughput under load, and what limits them.",
@@ -63,7 +63,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return INTERRUPTED
     except BrokenPipeError:
         pass  # The reader has seen enough, as with `| head`.
-    except (KernelError, OSError) as error:
+    except (KernelError, ToolError, OSError) as error:
         print_error(f"error: {error}")
     except MemoryError:
         print_error("error: Out of memory. Use a smaller batch, or a machine with more memory.")
@@ -105,7 +105,7 @@ def _introduce(words: list[str]) -> int:
     parser = _Parser(
         prog="aoe",
         usage="aoe COMMAND [flags]",
-        description=f"Tunes neural networks for a simulated Ascend NPU.\n\ncommands:\n{commands}",
+        description=f"Tunes neural networks for a simulated Ascend NPU, and for this processor.\n\ncommands:\n{commands}",
         epilog="`aoe COMMAND --help` lists a command's flags. Flags with no command mean tune.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

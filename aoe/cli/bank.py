@@ -19,6 +19,7 @@ from aoe.bank_upkeep import (
     refusal,
     state_of,
     take_in,
+    timing_of,
     workload_of,
 )
 from aoe.cli import common
@@ -97,7 +98,9 @@ def _list(bank: SqliteBank, arguments: Namespace) -> None:
         common.print_table(headers, rows, left=4)
         rough = ", ".join(sorted({s["target"] for s in summaries if not s["calibrated"]}))
         caveat = f" Some or all are uncalibrated on {rough}." * bool(rough)
-        common.print_text(f"\nTimes are simulated microseconds.{caveat}")
+        timings = " or ".join(sorted({s["timing"] for s in summaries}, reverse=True))
+        where = ": measured for cpu's kernels" * (" or " in timings)
+        common.print_text(f"\nTimes are {timings} microseconds{where}.{caveat}")
     common.print_text(f"{len(summaries)} record(s) in {bank.path}")
 
 
@@ -114,7 +117,7 @@ def _show(bank: SqliteBank, arguments: Namespace) -> None:
         return
     for record in records:
         summary = _summary(record, chips)
-        label = timing_label({"timing": "simulated", "calibrated": summary.pop("calibrated")})
+        label = timing_label({name: summary.pop(name) for name in ("timing", "calibrated")})
         fields = summary | {
             "cost_us": f"{record.cost_us:,.3f} ({label})",
             "default_us": f"{record.default_us:,.3f} ({label})",
@@ -278,6 +281,7 @@ def _summary(record: Record, chips: KnownChips) -> dict[str, Any]:
         "state": state_of(record, chips),
         "cost_us": record.cost_us,
         "default_us": record.default_us,
+        "timing": timing_of(record),
         "calibrated": chips.is_calibrated(record),
         "found_by": record.found_by,
     }

@@ -12,6 +12,7 @@ from aoe.cli import common, configured
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import InputError, option_error
 from aoe.kernels.target import timing_label
+from aoe.kernels.targets import is_cpu
 from aoe.operator_names import listed
 from aoe.options import TuningOption, has_several_models, require_one_source
 from aoe.outputs import output_path, write_outputs
@@ -28,6 +29,7 @@ _FLAGS_OF_MODES = {
         ("model", "explain", "service", "op_bank_path", "mdl_bank_path", "debug_dir"), (0, 3)
     ),
     **dict.fromkeys(("config", "batch"), (0, 3)),
+    "shared_library": (0,),
 }
 
 
@@ -38,6 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     configured.add_batch_flag(parser)
     common.add_option_flags(parser)
     add("--explain", action="store_true", help="give the reason for each miss")
+    add("--shared_library", action="store_true", help="for cpu: also write a .so and a C header")
     add("--service", metavar="URL", help="use that service's tune bank; AOE_TOKEN is its token")
     add(
         "--json",
@@ -92,6 +95,12 @@ def _compile_all(arguments: Namespace, options: TuningOption) -> int:
     require_one_source(arguments.model, options)
     if options.output is None:
         raise option_error("output", "--output is required. Name the file to write.", "E10007")
+    if arguments.shared_library and not is_cpu(options.soc_version):
+        raise option_error(
+            "shared_library",
+            "--shared_library is for soc_version cpu. Give that, or drop it.",
+            "E10047",
+        )
     if arguments.debug_dir and not options.op_debug_level:
         common.print_error("warning: Without --op_debug_level, nothing is written to --debug_dir.")
     if arguments.check_report and has_several_models(options):
@@ -140,6 +149,10 @@ def _compile(
         with open_bank(folder) as bank, open_bank(graphs) as graph_bank:
             compiled = compile_model(model, options, bank, graph_bank)
     summary = summary_of(compiled, write_outputs(compiled, options, name, arguments.debug_dir))
+    if arguments.shared_library:
+        summary["library"] = compiled.export(
+            summary["output"].replace(f"_{compiled.build.recipe.host}.", ".")
+        )
     if arguments.explain:
         summary["bank"]["reasons"] = _misses(compiled)
     return summary
@@ -168,6 +181,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
         f"Wrote {summary['output']} for {summary['target']}: "
         f"{summary['latency_us']:,.1f} us an inference ({timing}){in_gear}."
     )
+    if "library" in summary:
+        common.print_text(f"For C programs: {', '.join(summary['library'])}.")
     if gears:
         common.print_table(
             ["gear", f"us ({timing})"], ((g["gear"], f"{g['latency_us']:,.1f}") for g in gears)
@@ -190,6 +205,6 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if reasons := bank.get("reasons"):
         headers = ["missed", "type", "reason", *["gear"] * bool(gears)]
         common.print_table(headers, (r.values() for r in reasons), left=4)
-    if host := summary["host_operators"]:
+    if (host := summary["host_operators"]) and not is_cpu(summary["target"]):
         rows = ((op["name"], op["type"], f"{op['us']:,.1f}", f"{op['share']:.1%}") for op in host)
         common.print_table(["on the host", "type", f"us ({timing})", "share"], rows, left=2)

@@ -10,7 +10,7 @@ from typing import Any
 
 from aoe import tensor_files
 from aoe.cli import common
-from aoe.cli.subjects import MODEL_OPTIONS, source_at, subject
+from aoe.cli.subjects import MODEL_OPTIONS, inputs_for, source_at, subject
 from aoe.compiled import CompiledModel
 from aoe.errors import AoeError, InputError
 from aoe.feeding import gear_and_inputs
@@ -56,14 +56,23 @@ def run(arguments: Namespace) -> int:
     model = _model(arguments)
     if arguments.input:
         model, faults = _check(model, arguments.input, arguments.folder)
-    target, batch = model.build.target, arguments.batch or _batch_of(model.gears[-1])
-    service = service_of(model, transfers=not arguments.infer_only)
+    build, batch = model.build, arguments.batch or _batch_of(model.gears[-1])
+    if build.target.is_native:
+        from aoe.profiling.live import brought_here, measure_load
+
+        build, checks = brought_here(build), not arguments.infer_only
+        inputs = inputs_for(model, [arguments.input] if arguments.input else [])[1]
+        figures = measure_load(build, inputs, load, arguments.warm_up, batch, checks_inputs=checks)
+    else:
+        service = service_of(model, transfers=not arguments.infer_only)
+        figures = measure(service, load, arguments.warm_up, batch)
+    target = build.target
     document: dict[str, Any] = {
         "target": target.name,
         "timing": target.timing,
         "calibrated": target.calibrated,
         "batch": batch,
-        **measure(service, load, arguments.warm_up, batch),
+        **figures,
         "golden": faults,
     }
     if arguments.folder:

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import logging
 from argparse import ArgumentParser, Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from aoe.cli import common
-from aoe.cli.subjects import MODEL_OPTIONS, require_distinct, source_at, subject
-from aoe.compiled import CompiledModel
+from aoe.cli.subjects import MODEL_OPTIONS, inputs_for, require_distinct, source_at, subject
+from aoe.compiled_file import Build, time_of
 from aoe.errors import InputError
-from aoe.feeding import gear_and_inputs
 from aoe.files import make_folder, printable, replacing, write_file
 from aoe.kernels.target import timing_label
+from aoe.kernels.targets import is_cpu
 from aoe.options import TuningOption, merged, syntax
 from aoe.pipeline import variants_of
+from aoe.pricing import PlanTime
 from aoe.profiling.page import report_page
 from aoe.profiling.profile import profile_of
 from aoe.profiling.sections import section_for
 from aoe.profiling.tables import profile_csv, profile_json
 from aoe.profiling.trace import write_trace
-from aoe.tensor_files import read_inputs
 
 _HEADER = "    avg(ms)  percent  calledTimes    opTotalTime  bound"
 _ROW = "{avg_ms:11f} {percent:8.2f} {calledTimes:12} {opTotalTime:14f}  {bound}"
@@ -43,8 +44,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=_TRUTHS,
         help="true compiles a source in float16, and false in its own types",
     )
-    add("--numThreads", type=common.positive, help="for a processor; a simulated chip has none")
-    add("--cpuBindMode", type=int, choices=(-1, 0, 1, 2), help="likewise")
+    add("--numThreads", type=common.positive, help="on cpu (default: all cores)")
+    add(
+        "--cpuBindMode",
+        type=int,
+        choices=(-1, 0, 1, 2),
+        help="on cpu: 1 large cores, -1 or 2 middle ones, 0 none (default)",
+    )
     add("--csv", type=file, metavar="FILE", help="also write both tables")
     add("--trace", type=file, metavar="FILE", help="also write a trace for Perfetto")
     add("--report", type=file, metavar="FILE", help="also write an HTML report")
@@ -62,13 +68,11 @@ def run(arguments: Namespace) -> int:
         raise InputError(
             f"{path} is compiled already, so --fp16Priority cannot apply. Give its source."
         )
-    build = _gear(subject(path, source, options), arguments.inDataPath).build
-    for flag in ("numThreads", "cpuBindMode"):
-        if getattr(arguments, flag) is not None:
-            logging.getLogger("aoe").warning(
-                "--%s is for a processor, so it changes nothing on %s.", flag, build.target.name
-            )
-    profile = profile_of(build)
+    if source and is_cpu(options.soc_version) and arguments.numThreads and not options.ncore:
+        options = merged(options, {"ncore": arguments.numThreads})
+    files = [Path(each) for each in syntax.entries(arguments.inDataPath or "", ",")]
+    build, time = _timed(*inputs_for(subject(path, source, options), files), arguments)
+    profile = profile_of(build, time)
     document = profile_json(profile, arguments.loopCount, build.interface.gear)
     if arguments.csv:
         write_file(arguments.csv, profile_csv(document))
@@ -83,12 +87,26 @@ def run(arguments: Namespace) -> int:
     if arguments.trace:
         make_folder(arguments.trace.parent)
         with replacing(arguments.trace) as file:
-            write_trace(build, file)
+            write_trace(build, file, time)
     if arguments.json:
         common.print_json(document)
     else:
         _print(document, timing_label(profile))
     return 0
+
+
+def _timed(build: Build, inputs: Mapping[str, Any], arguments: Namespace) -> tuple[Build, PlanTime]:
+    if build.target.is_native:
+        from aoe.profiling.live import brought_here, time_steps
+
+        build = brought_here(build, arguments.numThreads)
+        return build, time_steps(build, inputs, arguments.loopCount, arguments.cpuBindMode or 0)
+    for flag in ("numThreads", "cpuBindMode"):
+        if getattr(arguments, flag) is not None:
+            logging.getLogger("aoe").warning(
+                "--%s is for a processor, so it changes nothing on %s.", flag, build.target.name
+            )
+    return build, time_of(build)
 
 
 def _options(arguments: Namespace) -> TuningOption:
@@ -99,14 +117,6 @@ def _options(arguments: Namespace) -> TuningOption:
         raise InputError("--fp16Priority and --precision_mode both set the precision. Keep one.")
     mode = "force_fp16" if _TRUTHS[arguments.fp16Priority] else "must_keep_origin_dtype"
     return merged(options, {"precision_mode": mode})
-
-
-def _gear(model: CompiledModel, paths: str | None) -> CompiledModel:
-    """A simulated time depends on the inputs' shapes, and never on their values."""
-    if paths is None:
-        return model.gears[-1]
-    inputs = read_inputs([Path(each) for each in syntax.entries(paths, ",")], model)
-    return model.gears[gear_and_inputs(model.builds, inputs, None)[0]]
 
 
 def _print(document: dict[str, Any], label: str) -> None:

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os.path import realpath
 from pathlib import Path
+from typing import Any
 
 from aoe.compiled import CompiledModel
-from aoe.compiled_file import read_builds
+from aoe.compiled_file import Build, read_builds
 from aoe.compiler import compile_model
 from aoe.errors import InputError
+from aoe.feeding import gear_and_inputs
 from aoe.importer import ModelFile
 from aoe.options import SEARCH_OPTIONS, TuningOption
 from aoe.outputs import SUFFIX
 from aoe.profiling.profile import retimed
 from aoe.sources import read_source
+from aoe.tensor_files import read_inputs
+from aoe.verify_inputs import seeded_run
 
 _OF_SEVERAL_MODELS = ("model_path", "singleop")
 _OF_WHAT_IS_WRITTEN = ("output", "host_env_os", "host_env_cpu", "log", "op_debug_level")
@@ -49,3 +53,11 @@ def subject(path: str, source: ModelFile | None, options: TuningOption) -> Compi
             f"{path} is compiled already, so {given[0]} cannot apply. Give its source."
         )
     return CompiledModel(*map(retimed, read_builds(path)))
+
+
+def inputs_for(model: CompiledModel, paths: Sequence[Path]) -> tuple[Build, Mapping[str, Any]]:
+    """The gear that the files are for. With none: the largest, and made-up inputs if it really runs."""
+    if not paths:
+        return model.build, seeded_run(model.build, 0, None) if model.build.target.is_native else {}
+    number, inputs = gear_and_inputs(model.builds, read_inputs(paths, model), None)
+    return model.builds[number], inputs

@@ -60,6 +60,7 @@ def _print_all(*, as_json: bool) -> None:
     else:
         common.print_table([*_HEADERS, "fitted to"], map(_row, chips))
         common.print_text("\nAll are simulated. `aoe targets NAME` prints one as a file to edit.")
+        common.print_text("`--soc_version cpu` is this machine's processor, with measured times.")
 
 
 def _print_preset(name: str, *, as_json: bool) -> None:

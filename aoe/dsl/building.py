@@ -28,7 +28,7 @@ DESCRIPTION_FORMAT = 1
 
 
 class Schedule:
-    """The kernels of an operator on one chip, each with its knobs. Times are simulated."""
+    """The kernels of an operator on one chip, each with its knobs."""
 
     def __init__(self, model: CompiledModel) -> None:
         """Internal. Make one with `auto_schedule`."""

@@ -1,4 +1,4 @@
-"""Greedy generation on the simulated chip, through the stages that `aoe llm-perf` times."""
+"""Greedy generation on a target, through the stages that `aoe llm-perf` times."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from aoe.llm.stages import NEXT_LOGITS, Stages, stage_model
 from aoe.options import TuningOption, changed
 
 _OPTIONS = (
-    *("soc_version", "precision_mode", "modify_mixlist", "keep_dtype", "customize_dtypes"),
+    *("soc_version", "ncore", "precision_mode", "modify_mixlist", "keep_dtype", "customize_dtypes"),
     *("op_precision_mode", "op_select_implmode", "optypelist_for_implmode", "fusion_switch_file"),
 )
 

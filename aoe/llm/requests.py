@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from aoe.bank import Prices
-from aoe.errors import InputError
+from aoe.errors import InputError, option_error
 from aoe.importer import ModelFile, read_model
 from aoe.importer.inputs import model_inputs
 from aoe.kernels.formats import Layout, Shape
@@ -39,6 +39,11 @@ class Requests:
 
     def __init__(self, settings: Settings, prices: Prices, tune: Tune) -> None:
         self._settings, self._prices, self._tune = settings, prices, tune
+        if prices.target.is_native and (settings.devices > 1 or settings.no_warm_up):
+            name = "no_warm_up" if settings.no_warm_up else "devices"
+            raise option_error(
+                name, f"{name} is for a chip behind a link, which cpu is not. Drop it."
+            )
         self._options, read = settings.options(), cache(read_model)
         files = settings.files()
         graphs = [read(files[name]) for name in ("prefill", "decode") if name in files]
@@ -57,7 +62,7 @@ class Requests:
             _log.warning("Once warm, every request takes the same time, so loop changes nothing.")
         cases = [self._case(lengths) for lengths in settings.cases]
         for cost in filter(None, (self._vision_cost, self._priced[-1])):
-            warn_of_host_steps(cost.plan, prices.target)
+            warn_of_host_steps(cost.plan, target)
         if (peak := max(case["memory_bytes"]["peak"] for case in cases)) > target.memory_bytes:
             _log.warning(
                 "%s needs %s bytes on a device, and %s has %s. Use more devices, or a larger chip.",

@@ -24,12 +24,32 @@ class Advice(NamedTuple):
 
 
 def advice_for(layer: Layer, profile: Profile) -> Advice:
-    evidence, remedy = _by_bound(layer, profile)
+    is_on_processor = profile.is_native and layer.bound != "host"
+    evidence, remedy = _on_processor(layer) if is_on_processor else _by_bound(layer, profile)
     if layer.type == CONVERSION:
         remedy = "It only changes a format or a type. Try Fop_format, or input_fp16_nodes."
     elif not layer.is_tuned and layer.bound != "launch":
         remedy = "It runs the default schedule. Tune the model first."
     return Advice(evidence, remedy)
+
+
+def _on_processor(layer: Layer) -> Advice:
+    arithmetic, memory = (layer.busy_us[unit] / layer.us for unit in ("arithmetic", "DRAM"))
+    if layer.bound == "DRAM":
+        smaller = " aoe quantize would make them smaller." * ("int8" not in layer.traits)
+        return Advice(
+            f"It reads its weights at {memory:.0%} of the memory's peak rate.",
+            f"A larger batch would use each more often.{smaller}",
+        )
+    if layer.bound == "arithmetic":
+        return Advice(
+            f"It multiplies at {arithmetic:.0%} of the peak rate.",
+            "Only more threads will help, or bfloat16 or int8 if the processor has them.",
+        )
+    return Advice(
+        "Neither products nor weights take half its time.",
+        "It moves tensors, computes curves, or is very small. Try Fop_format, or a larger batch.",
+    )
 
 
 def _by_bound(layer: Layer, profile: Profile) -> Advice:

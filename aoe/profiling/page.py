@@ -120,7 +120,11 @@ def _explanation(profile: Profile, label: str) -> Iterator[str]:
     yield "<div class=pair>"
     remark = "A dot is a layer that multiplies; its size is its time. int8 counts half."
     yield _card("Roofline", remark, roofline(profile))
-    yield _card("Busy share of each pipe", "On each kernel's busiest core.", _shares(busy))
+    if profile.is_native:
+        about = "The time that the products and the weights would take at the measured peaks."
+        yield _card("Share of each peak", about, _shares(busy))
+    else:
+        yield _card("Busy share of each pipe", "On each kernel's busiest core.", _shares(busy))
     yield "</div>"
     yield _card("Time by type", "A fused kernel counts under its leading node.", _shares(types))
 

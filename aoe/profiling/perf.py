@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from math import ceil, fsum, inf
 from typing import Any, Literal, NamedTuple
 
 from aoe.compiled import CompiledModel
 from aoe.errors import InputError
-from aoe.profiling.queueing import Load, Service, simulate_load
+from aoe.profiling.queueing import Load, Request, Service, simulate_load
 
 _SATURATED = 0.85
 _NEARLY_FULL = 0.95
@@ -53,12 +53,7 @@ def measure(service: Service, load: Load, warm_up: int, batch: int) -> dict[str,
     # The warm-up's work overlaps the rest, so rates are over both, up to the last interval's end.
     last_us = max(each.ended for each in run.requests)
     rate = len(run.requests) / max(last_us, len(run.requests) * (load.interval_us or 0))
-    times = {
-        "input": _statistics(each.input_us for each in counted),
-        "inference": _statistics(each.inference_us for each in counted),
-        "output": _statistics(each.output_us for each in counted),
-        "end_to_end": _statistics(each.total_us for each in counted),
-    }
+    times = statistics_of(counted)
     cause, advice = _diagnosis(service, load, 1000 * times["end_to_end"]["avg"], batch)
     return {
         "ms": times,
@@ -76,6 +71,15 @@ def _work(service: Service, load: Load) -> dict[str, float]:
         "input_link": service.input_us,
         "device": service.compute_us * load.loops,
         "output_link": service.output_us,
+    }
+
+
+def statistics_of(requests: Sequence[Request]) -> dict[str, dict[str, float]]:
+    return {
+        "input": _statistics(each.input_us for each in requests),
+        "inference": _statistics(each.inference_us for each in requests),
+        "output": _statistics(each.output_us for each in requests),
+        "end_to_end": _statistics(each.total_us for each in requests),
     }
 
 

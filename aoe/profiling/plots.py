@@ -9,6 +9,7 @@ from math import ceil, floor, log10
 
 BOUND_COLOURS = {
     "cube": "#0d9488",
+    "arithmetic": "#0d9488",
     "vector": "#3b82f6",
     "unfold": "#8b5cf6",
     "transfer": "#eab308",

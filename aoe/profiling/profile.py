@@ -17,13 +17,14 @@ from aoe.kernels.quantized import multiplies_bytes, weighted_multiply_adds
 from aoe.kernels.target import Timing
 from aoe.kernels.workload import Workload
 from aoe.memory import lifetimes
-from aoe.pricing import StepTime
+from aoe.pricing import PlanTime, StepTime
 from aoe.report import GroupReport
 
 Trait: TypeAlias = Literal["int8", "float32", "erf"]
 """What decides which advice can help a layer."""
 
 _DOMINANT, _AS_BUSY = 0.5, 0.9
+_LARGE = 1 << 60
 COPYING = ("load", "vector load", "store", "fixpipe")
 
 
@@ -39,7 +40,7 @@ class Layer:
     """Of a sum: the one that has the most of its time."""
     steps: int = 1
     multiply_adds: int = 0
-    """Two in int8 count as one, since the cube is twice as fast with them."""
+    """Two in int8 count as one, as the cube is twice as fast with them. On cpu: those issued."""
     dram_bytes: float = 0
     weight_bytes: int = 0
     """A weight counts once for each step that reads it."""
@@ -65,6 +66,7 @@ class Profile:
     live_bytes: list[int]
     """Of the tensors that are in use during each step."""
     cuts: list[Cut]
+    is_native: bool
     peak_multiply_adds_per_us: float
     peak_bytes_per_us: float
 
@@ -92,7 +94,7 @@ class Profile:
 def retimed(build: Build) -> Build:
     """A file may hold the times of an older simulator, which today's pipes would not add up to."""
     target = build.target
-    if build.stamp == target.stamp:
+    if build.stamp == target.stamp or target.is_native:
         return build
     logging.getLogger("aoe").warning(
         "The model was compiled by another version of aoe, so its times are worked out anew."
@@ -103,8 +105,13 @@ def retimed(build: Build) -> Build:
     return replace(build, stamp=target.stamp, choices=choices)
 
 
-def profile_of(build: Build) -> Profile:
-    plan, target, time = build.plan, build.target, time_of(build)
+def profile_of(build: Build, time: PlanTime | None = None) -> Profile:
+    """By default, with the times that the model was compiled with."""
+    plan, target, time = build.plan, build.target, time or time_of(build)
+    peak_multiply_adds, peak_bytes = (
+        _LARGE / target.bound(_LARGE, 0),
+        _LARGE / target.bound(0, _LARGE),
+    )
     usages = {
         key: target.usage(kernel.workload, build.choices[key].schedule)
         for key, kernel in plan.distinct_kernels.items()
@@ -121,7 +128,9 @@ def profile_of(build: Build) -> Profile:
             timed.us,
             usages[key].busy_us,
             _bound_of(usages[key].busy_us, timed.us),
-            multiply_adds=weighted_multiply_adds(step.workload),
+            multiply_adds=round(usages[key].busy_us["arithmetic"] * peak_multiply_adds)
+            if target.is_native
+            else weighted_multiply_adds(step.workload),
             dram_bytes=usages[key].dram_bytes,
             weight_bytes=sum(plan.tensors[tensor].nbytes for tensor in weights),
             is_tuned=build.choices[key].miss is None,
@@ -138,8 +147,9 @@ def profile_of(build: Build) -> Profile:
         steps=[layer(plan.steps[at], timed) for at, timed in zip(places, time.steps, strict=True)],
         live_bytes=[live[at] for at in places],
         cuts=_cuts(plan),
-        peak_multiply_adds_per_us=1 / target.bound(1, 0),
-        peak_bytes_per_us=1 / target.bound(0, 1),
+        is_native=target.is_native,
+        peak_multiply_adds_per_us=peak_multiply_adds,
+        peak_bytes_per_us=peak_bytes,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from aoe.compiled_file import Build, time_of
 from aoe.kernels.target import Span, Target, timing_label
+from aoe.pricing import PlanTime
 
 MOST_SPANS = 300_000
 """Beyond it, loops are shown more briefly, so that the file stays quick to open."""
@@ -21,21 +22,23 @@ _FIRST_THREAD = 1000
 _Event = dict[str, Any]
 
 
-def write_trace(build: Build, file: BinaryIO) -> None:
+def write_trace(build: Build, file: BinaryIO, time: PlanTime | None = None) -> None:
     encode = json.JSONEncoder(separators=(",", ":")).encode
     file.write(b'{"displayTimeUnit": "ns", "traceEvents": [')
     file.writelines(
         f"{',' * bool(number)}\n{encode(event)}".encode()
-        for number, event in enumerate(_events(build))
+        for number, event in enumerate(_events(build, time or time_of(build)))
     )
     file.write(b"]}\n")
 
 
-def _events(build: Build) -> Iterator[_Event]:
+def _events(build: Build, time: PlanTime) -> Iterator[_Event]:
     target, spans = build.target, _spans(build)
     rows, now = _Rows(target), target.inference_us
+    if target.is_native:
+        now = time.total_us - sum(step.us for step in time.steps)
     yield from rows.place(Span(None, "host", "start it, and wait for it", 0, now), "inference", 0)
-    for step in time_of(build).steps:
+    for step in time.steps:
         yield from rows.place(Span(None, "layers", step.type, 0, step.us), step.name, now)
         for span in spans.get(step.workload_key or "", ()):
             yield from rows.place(span, step.name, now)

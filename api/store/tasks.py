@@ -23,6 +23,8 @@ from aoe.tuners.search import Tuned
 
 _IS_WAITING = tasks.c.outcome.is_(None)
 
+_PROCESSOR = "the processor"
+
 
 class TaskStore:
     def __init__(self, database: Database) -> None:
@@ -103,6 +105,18 @@ class TaskStore:
         with self._database.reading() as connection:
             rows = connection.execute(sa.select(notes).filter_by(job=job))
             return {row.key: json.loads(row.value) for row in rows}
+
+    def processor_of(self, job: str) -> str | None:
+        """The kind of processor that a `cpu` job is bound to, once it has been planned."""
+        query = sa.select(notes.c.value).filter_by(job=job, key=_PROCESSOR)
+        with self._database.reading() as connection:
+            kind: str | None = json.loads(connection.execute(query).scalar() or "null")
+        return kind
+
+    def bind(self, turn: Turn, processor: str | None) -> bool:
+        """False if the job is bound to another kind."""
+        self.note(turn, _PROCESSOR, processor)
+        return self.processor_of(turn.job) == processor
 
     def note(self, turn: Turn, key: str, value: Any) -> None:
         row = {"job": turn.job, "key": key, "value": json.dumps(value)}

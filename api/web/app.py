@@ -37,7 +37,7 @@ class _App(FastAPI):
 def create_app(service: Service) -> FastAPI:
     app = _App(
         title="aoe",
-        summary="Tunes neural networks for a simulated Ascend-style NPU.",
+        summary="Tunes neural networks for a simulated Ascend-style NPU, and for real processors.",
         version=version("aoe"),
         docs_url=None,
         redoc_url=None,

@@ -17,7 +17,7 @@ from aoe.api.web.paging import DEFAULT_LIMIT, Cursor, Limit
 from aoe.api.web.problems import problems
 from aoe.api.web.service import TheService
 from aoe.api.work.banking import import_export
-from aoe.bank_upkeep import KnownChips, describe
+from aoe.bank_upkeep import KnownChips, describe, timing_of
 from aoe.errors import option_error
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.record import Name, Record
@@ -35,7 +35,7 @@ class BankEntry(BaseModel):
     kind: str
     target: str
     workload: str
-    timing: str = "simulated"
+    timing: str
     calibrated: bool
     cost_us: float
     default_us: float
@@ -127,7 +127,12 @@ def _records_after(bank: Bank, after: tuple[str, ...] | None) -> Iterator[Record
 def _entry(record: Record, chips: KnownChips) -> BankEntry:
     fields = record.model_dump(include={*BankEntry.model_fields} - {"workload"})
     workload = describe(record).encode(errors="replace").decode()
-    return BankEntry(**fields, workload=workload, calibrated=chips.is_calibrated(record))
+    return BankEntry(
+        **fields,
+        workload=workload,
+        timing=timing_of(record),
+        calibrated=chips.is_calibrated(record),
+    )
 
 
 def _has_all(entry: BankEntry, words: list[str]) -> bool:

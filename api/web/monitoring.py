@@ -25,7 +25,7 @@ from aoe.api.store.state import Store
 from aoe.api.web.problems import problem
 from aoe.api.web.service import TheService
 from aoe.job_status import State
-from aoe.kernels.targets import DEFAULT_TARGET, preset_names
+from aoe.kernels.targets import CPU, DEFAULT_TARGET, preset_names
 from aoe.knowledge_bank.errors import StorageError
 
 router = APIRouter(tags=["Monitoring"])
@@ -82,7 +82,7 @@ def _status(store: Store) -> Status:
         workers=len(sizes),
         processes=sum(sizes),
         jobs=dict.fromkeys(get_args(State), 0) | store.jobs.counts(),
-        targets=preset_names(),
+        targets=[*preset_names(), CPU],
         default_target=DEFAULT_TARGET,
     )
 

@@ -34,7 +34,9 @@ class Node:
             self.store.fleet.drop(clear_abandoned(settings.data))
             self._worker = Worker(settings, self.store, self.scratch, self._enqueue, search)
             self.store.fleet.beat(self.id, settings.jobs)
-            self._queues = Queues(settings, self.id, self._worker.run)
+            self._queues = Queues(
+                settings, self.id, self._worker.run, self.store.tasks.processor_of
+            )
         self._has_started.set()
         self._upkeep = Upkeep(settings, self.store, self._queues, self.id)
         self._upkeep.start()

@@ -32,6 +32,7 @@ from aoe.job_status import Summary
 from aoe.knowledge_bank.record import Record
 from aoe.options import target_of
 from aoe.process_log import logging_to
+from aoe.targets import kind_of_processor
 from aoe.tuners.estimates import OutOfTimeError
 from aoe.tuners.search import Tuned
 
@@ -83,6 +84,8 @@ def _compile(
 
 def _tune(store: Store, turn: Turn, order: Order, sources: Sources, products: Products) -> Product:
     checkpoint, target = _Checkpoint(store, turn), target_of(sources.options)
+    if target.is_native and not store.tasks.bind(turn, kind_of_processor()):
+        raise _ParkedError  # Its next turn goes to the right kind.
     deadline = order.started_at + (sources.options.time_budget or inf)
     runner = _FleetRunner(store, turn)
     tasks = Tasks(

@@ -1,4 +1,6 @@
-"""The two DBOS queues: turns that need a planner, and searches.
+"""The DBOS queues: turns that need a planner, and searches.
+
+Each kind of processor has its own two, for the `cpu` jobs that were begun on it.
 
 Workflows carry only ids, and their steps write to our own tables. So the queues can be rebuilt from
 the job database at any time, and running a workflow twice does no harm.
@@ -9,6 +11,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import NamedTuple
 
 from dbos import (
@@ -22,11 +25,13 @@ from dbos import (
 from aoe.api.settings import WorkerSettings
 from aoe.api.store.database import postgres_engine, sqlite_engine
 from aoe.api.store.turns import Turn
+from aoe.targets import kind_of_processor
 
 MOST_RECOVERIES = 20
 
 _TURNS, _SEARCHES = "turns", "searches"
 _POLL_SECONDS = {_TURNS: 0.2, _SEARCHES: 0.04}
+_MEASURING_POLL_SECONDS = 0.5
 _VERSION = "1"
 """DBOS leaves another version's workflows alone, and by default any edit would change it."""
 _ACTIVE = ["ENQUEUED", "PENDING"]
@@ -52,7 +57,14 @@ class Item(NamedTuple):
 class Queues:
     """DBOS is a singleton, so a process has one of these."""
 
-    def __init__(self, settings: WorkerSettings, worker: str, run: Callable[[Item], None]) -> None:
+    def __init__(
+        self,
+        settings: WorkerSettings,
+        worker: str,
+        run: Callable[[Item], None],
+        processor_of: Callable[[str], str | None],
+    ) -> None:
+        """`processor_of` gives the kind that a job is bound to."""
         if settings.database is None:
             engine = sqlite_engine(settings.data / "queues.sqlite", is_durable=False)
         else:
@@ -82,10 +94,15 @@ class Queues:
 
         self._workflow, self._is_working = workflow, settings.jobs > 0
         sizes = {_TURNS: settings.planners, _SEARCHES: settings.jobs} if self._is_working else {}
+        self._processor_of = processor_of
+        if self._is_working and (kind := kind_of_processor()):
+            sizes |= {f"{name}-{kind}": 1 for name in sizes}  # Only one can measure at a time.
         for name, size in sizes.items():
             # `register_queue` stores one limit for the whole fleet, but machines differ in size.
             dbos._registry._register_internal_queue(
-                name, worker_concurrency=size, polling_interval_sec=_POLL_SECONDS[name]
+                name,
+                worker_concurrency=size,
+                polling_interval_sec=_POLL_SECONDS.get(name, _MEASURING_POLL_SECONDS),
             )
         DBOS.listen_queues(list(sizes))
         # DBOS lets no step enqueue, and knows a step by its thread.
@@ -97,11 +114,13 @@ class Queues:
         self._outside_steps.submit(self._enqueue, items).result()
 
     def _enqueue(self, items: Iterable[tuple[Item, int]]) -> None:
+        processor_of = cache(self._processor_of)
         for item, rank in items:
-            queue = _SEARCHES if item.key else _TURNS
+            kind = processor_of(item.turn.job)
+            queue = (_SEARCHES if item.key else _TURNS) + (f"-{kind}" if kind else "")
             with SetWorkflowID(item.workflow_id), SetEnqueueOptions(priority=rank + 1):
                 DBOS.enqueue_workflow(queue, self._workflow, item.workflow_id)
-            if self._is_working and not item.key:
+            if self._is_working and queue == _TURNS:
                 DBOS.wake_queue(queue)
 
     def active(self) -> dict[Item, str | None]:

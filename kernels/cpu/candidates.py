@@ -91,7 +91,7 @@ class Candidates:
     def _hopeful_stages(self) -> list[Stage]:
         """The best tiles of each method, by one schedule each."""
 
-        def rough_cycles(stage: Stage) -> float:
+        def rough_cycles(stage: Stage) -> Count:
             blocks = {
                 name: options[2 * len(options) // 3]
                 for name, options in stage.block_options().items()

@@ -112,7 +112,7 @@ class CpuSpace:
         cycles = [
             self._cycles(tables.schedule_at(table, row)) for row in range(tables.length(table))
         ]
-        return np.array(cycles, float) / CYCLES_PER_US
+        return np.array([each / CYCLES_PER_US for each in cycles], np.float64)
 
     def estimate_us(self, schedule: Schedule) -> float:
         return self._cycles(schedule) / CYCLES_PER_US

@@ -61,7 +61,7 @@ def standalone(
             )
         return text_of(rows or ["{0},"])
 
-    common = {
+    common: dict[str, str | int] = {
         "prefix": prefix_for(name),
         "instruction_set": instructions.name,
         "threads": program.threads,

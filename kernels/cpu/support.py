@@ -41,7 +41,7 @@ def format_choices(workload: Workload, *, wide: bool) -> list[FormatChoice]:
     elif rank < 3 or is_chain or isinstance(head, MatMul | Handwritten):
         pairs = [("ND", "ND")]
     elif wide or isinstance(head, Transpose):
-        pairs = list(product(_BOTH[::-1], repeat=2))
+        pairs = list(product(_BOTH[::-1], _BOTH[::-1]))
     else:
         order = _BOTH if isinstance(head, Window) and image_slides(workload) else _BOTH[::-1]
         pairs = [(format, format) for format in order]

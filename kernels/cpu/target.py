@@ -51,7 +51,7 @@ class CpuTarget:
 
     def __init__(self, machine: Machine, workshop: Workshop, compiler: str | None = None) -> None:
         """A model that is only loaded and run names its `compiler`, and needs none here."""
-        self.machine, self._workshop, self._compiler = machine, workshop, compiler
+        self.machine, self.workshop, self._compiler = machine, workshop, compiler
         self.calibrated = machine.is_concrete
         self.timing: Timing = "measured" if self.calibrated else "simulated"
         self._space = lru_cache(_REMEMBERED)(CpuSpace)
@@ -60,7 +60,7 @@ class CpuTarget:
 
     @cached_property
     def toolchain(self) -> Toolchain:
-        return find_toolchain(self.machine.instructions, self._workshop)
+        return find_toolchain(self.machine.instructions, self.workshop)
 
     @cached_property
     def _stopwatch(self) -> Stopwatch:

@@ -24,8 +24,8 @@ _FLAGS = (
     "-std=gnu11 -O2 -fPIC -ftree-vectorize -fopenmp-simd -ffp-contract=fast -fno-math-errno "
     "-fno-trapping-math -fno-strict-aliasing -w"
 )
-_GCC_FLAGS = "-fno-tree-loop-distribute-patterns -fno-tree-ter"
-"""Short copies stay vector moves, and interleaved vectors stay interleaved."""
+_GCC_FLAGS = "-fno-tree-loop-distribute-patterns"
+"""Short copies stay vector moves, and do not become calls."""
 _ZIG = (sys.executable, "-m", "ziglang", "cc")
 _LONGEST_SECONDS = 600
 

@@ -33,7 +33,7 @@ export async function showJob(job, onChange) {
 }
 
 function welcome() {
-  const text = "Its tilings, formats and cuts are searched on a simulated NPU, and kept in the team's tune bank.";
+  const text = "Its tilings, formats and cuts are searched for the chosen target, and kept in the team's tune bank.";
   return element("div.empty", element("h1", "Drop in a model to tune it"), element("p.soft", text));
 }
 

@@ -202,7 +202,8 @@ class Nest(Stage):
         for total in self._totals:
             lines += self._reducing(total, known)
         last = len(self.workload.shapes) - 1
-        for region in self._regions or [None]:
+        regions: Sequence[Region | None] = [*self._regions] or [None]
+        for region in regions:
             body = [
                 *self._computing(last, known, region),
                 stored(self.workload, self._at(self._result_strides)),
@@ -224,11 +225,11 @@ class Nest(Stage):
         name, start = self._total(total), literal(neutral_element(reducer, dtype), dtype)
         if self._lane.is_reduced:
             opening = [f"{held(dtype)} {name} = {start};"]
-            how = self._vectorised(f" reduction({_OPERATORS[reducer]}:{name})")
+            how = f'_Pragma("omp simd reduction({_OPERATORS[reducer]}:{name})")'
         else:
             opening = [f"{held(dtype)} total{total}[{_CHUNK}];"]
             opening += loop(self._lane.name, "first", "last", [f"{name} = {start};"])
-            how = self._vectorised()
+            how = "VECTORISED"
         region = self._regions[0] if self._regions else None
         body = [
             *self._computing(argument, known, region),
@@ -275,12 +276,11 @@ class Nest(Stage):
         region: Region | None,
         *,
         over_reduced: bool,
-        how: str = "",
+        how: str = "VECTORISED",
     ) -> list[str]:
         spans, lane = dict(region.spans) if region else {}, self._lane
         if isinstance(self.workload.head.primitive, Gather):
-            how = self._vectorised(" reduction(|:is_faulty)")
-        how = how or self._vectorised()
+            how = '_Pragma("omp simd reduction(|:is_faulty)")'
         if not lane.is_reduced:
             low, high = spans.pop(lane.last, (None, None))
             limits = (
@@ -289,7 +289,8 @@ class Nest(Stage):
                 else (f"most(first, {low})", f"least(last, {high})")
             )
             is_whole = low is None and lane.extent <= CACHE_LINE
-            lines = loop(lane.name, *((0, lane.extent) if is_whole else limits), lines, how)
+            start, stop = ("0", str(lane.extent)) if is_whole else limits
+            lines = loop(lane.name, start, stop, lines, how)
         for axis in reversed(self._reduced if over_reduced else ()):
             lines = loop(axis.name, 0, axis.extent, lines, how if axis == lane else "")
         tests = [
@@ -298,14 +299,6 @@ class Nest(Stage):
             if high - low < self._domain[axis]
         ]
         return block(f"if ({' && '.join(tests)})", lines) if tests else lines
-
-    def _vectorised(self, clause: str = "") -> str:
-        """A curve is a long chain of instructions that wait, so several vectors go in step."""
-        maps = (s.primitive.function for s in self.workload.steps if isinstance(s.primitive, Map))
-        has_curve = any(function in ("exp", "sigmoid", "tanh", "erf") for function in maps)
-        width = 2 * self.lanes
-        is_interleaved = has_curve and self._lane.extent >= 4 * width and "max:" not in clause
-        return f'_Pragma("omp simd{f" simdlen({width})" * is_interleaved}{clause}")'
 
     def _coordinate(self, axis: int) -> str:
         return f"i{axis}" if self._domain[axis] > 1 else "0"

@@ -55,7 +55,6 @@ class TiledStage(Stage):
             tile_rows=self.row_unit,
             tile_vectors=self.vectors,
             lanes=self.column_unit // self.vectors,
-            interleaved=self.column_unit & -self.column_unit,
             words=self.words,
             a_stride=self.a_stride,
             prefetches=int(ceil_div(lines, min(ceil_div(self.batch_rows, self.row_unit), 4))),
@@ -91,7 +90,11 @@ class TiledStage(Stage):
 
     def _step_cycles(self, rows: int) -> float:
         sums, loads = rows * self.vectors * self.arithmetic.instructions, rows + self.vectors
-        return max(sums / 2, loads / 2, (sums + loads) / 4, _LATENCY) + 0.02 * loads
+        return (
+            max(sums / 2, loads / 2, (sums + loads) / 4, _LATENCY)
+            + 0.05 * loads
+            + 0.2 * (self.vectors % 3 == 0)
+        )
 
     def waiting_cycles(self, blocks: Knobs, rows: Count, columns: Count, cycles: Count) -> Count:
         """Only the first block of rows can hide the weights' way, and only if it prefetches."""

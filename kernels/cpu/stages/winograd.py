@@ -102,7 +102,8 @@ class Winograd(TiledStage):
         sum_bytes = self._points * self.column_unit * self.word_bytes
         weight_bytes = self._points * panels * self._panel_bytes
         held_bytes = block_rows * (point_bytes + sum_bytes * block_panels)
-        spilled = least(held_bytes / self.machine.l2_bytes, 1) ** 2
+        fullness = held_bytes / self.machine.l2_bytes
+        spilled = least(least(fullness**2, fullness), 2.5)
         traffic = rows * (
             point_bytes * (1 + ceil_div(panels, block_panels)) + 2 * sum_bytes * panels
         )
@@ -162,7 +163,7 @@ def _with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
     """The coefficients of that polynomial, the lowest first."""
     coefficients = [Fraction(1)]
     for root in roots:
-        pairs = zip([0, *coefficients], [*coefficients, 0], strict=True)
+        pairs = zip([Fraction(0), *coefficients], [*coefficients, Fraction(0)], strict=True)
         coefficients = [shifted - root * own for shifted, own in pairs]
     return coefficients
 

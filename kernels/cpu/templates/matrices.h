@@ -44,7 +44,7 @@ void PACK(const void *weights, Word *packed) {
 INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
   for (long r = 0; r < rows; r++, sums += PANEL)
     if (COLUMNS % PANEL == 0 || column + PANEL <= COLUMNS) {
-      INTERLEAVED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
+      VECTORISED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
     } else {
       VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, row + r, column + j, sums[j]);
     }

@@ -16,9 +16,6 @@ enum {
   CACHE_LINE = 64,
 };
 
-// Several vectors in step, since a curve is a long chain in which each instruction waits for the last.
-#define INTERLEAVED _Pragma("omp simd simdlen($interleaved)")
-
 typedef $sum_type Sum;
 typedef $word_type Word __attribute__((aligned(1)));
 typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));

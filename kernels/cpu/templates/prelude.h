@@ -21,6 +21,7 @@ INLINE uint32_t bits_of(float x) { return (union { float x; uint32_t bits; }){x}
 INLINE float from_bits(uint32_t bits) { return (union { uint32_t bits; float x; }){bits}.x; }
 
 // The curves have no branches and call no library, so that loops over them become vector code.
+// Their polynomials are in halves that do not wait for each other.
 
 // Results under 2.5e-38 are 0: subnormal ones are slow on many processors.
 INLINE float quick_exp(float x) {
@@ -28,8 +29,8 @@ INLINE float quick_exp(float x) {
   float capped = x > 89 ? 89 : x;
   float shifted = capped * 1.44269504f + rounder, n = shifted - rounder;
   float r = capped - n * 0.693359375f + n * 2.12194440e-4f;
-  float twice = r * (2.f / 720) + 2.f / 120;
-  twice = ((((twice * r + 2.f / 24) * r + 2.f / 6) * r + 1) * r + 2) * r + 2;
+  float square = r * r, high = square * (2.f / 720) + (r * (2.f / 120) + 2.f / 24);
+  float twice = high * (square * square) + ((r * (2.f / 6) + 1) * square + (r * 2 + 2));
   float result = twice * from_bits((bits_of(shifted) + 126) << 23);
   return x < lowest ? 0 : result;
 }
@@ -44,11 +45,12 @@ INLINE float quick_tanh(float x) {
 
 // Abramowitz and Stegun 7.1.28, and the series near 0, where that one cancels.
 INLINE float quick_erf(float x) {
-  float a = __builtin_fabsf(x);
-  float p = (a * 0.0000430638f + 0.0002765672f) * a + 0.0001520143f;
-  p = (((p * a + 0.0092705272f) * a + 0.0422820123f) * a + 0.0705230784f) * a + 1;
+  float a = __builtin_fabsf(x), square = x * x;
+  float high = square * 0.0000430638f + (a * 0.0002765672f + 0.0001520143f);
+  float low = (a * 0.0092705272f + 0.0422820123f) * square + (a * 0.0705230784f + 1);
+  float p = high * (square * square) + low;
   p *= p, p *= p, p *= p, p *= p;
-  float near = a * (1.12837917f - 0.37612639f * (a * a)), far = 1 - 1 / p;
+  float near = a * (1.12837917f - 0.37612639f * square), far = 1 - 1 / p;
   return __builtin_copysignf(a < 0.08f ? near : far, x);
 }
 
