@@ -31,11 +31,12 @@ lint: $(VENV)/installed
 	$(BIN)/lint-imports
 
 acceptance: tools $(PRETRAINED)/exported $(PRETRAINED)/decoders
-	$(BIN)/pip install --quiet --editable '.[dev,tensorflow]'
+	$(BIN)/pip install --quiet --editable '.[dev,tensorflow,zig]'
 	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
 	$(MAKE) benchmarks
 
-benchmarks: tools $(PEERS)/installed $(PRETRAINED)/others/exported
+benchmarks: tools $(PEERS)/installed $(PRETRAINED)/exported $(PRETRAINED)/others/exported
+	$(BIN)/python benchmarks/cpu.py $(PRETRAINED) --peers-python $(PEERS)/bin/python
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/speed.py --zigzag-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/conformance.py
@@ -53,12 +54,12 @@ $(VENV)/installed: pyproject.toml
 
 $(PEERS)/installed:
 	$(PYTHON) -m venv $(PEERS)
-	$(PEERS)/bin/pip install --quiet 'zigzag-dse>=3.9,<3.10' six pillow torch==2.13.0 transformers onnxscript onnxruntime
+	$(PEERS)/bin/pip install --quiet 'zigzag-dse>=3.9,<3.10' six pillow torch==2.13.0 transformers onnxscript onnxruntime openvino
 	$(PEERS)/bin/pip install --quiet --no-deps timm
 	touch $@
 
 $(PRETRAINED)/exported: | $(PEERS)/installed
-	$(PEERS)/bin/python ../shared/peers/export_models.py $(PRETRAINED) resnet50 bert_base
+	$(PEERS)/bin/python ../shared/peers/export_models.py $(PRETRAINED) all
 	cp "$$($(PEERS)/bin/python -c "$(FETCH_MINILM)")" $(PRETRAINED)/minilm_open.onnx
 	touch $@
 

@@ -111,7 +111,7 @@ class CompiledModel:
         write_builds(self.builds, path)
 
     def export(self, path: str | os.PathLike[str]) -> list[str]:
-        """Write a `cpu` model as `path`.so and `path`.h, which need no Python. Gives their names."""
+        """Write a `cpu` model as `path`.so and `path`.h, for C programs. Gives their names."""
         from aoe.exporting import export_libraries
 
         return export_libraries(self.builds, path)

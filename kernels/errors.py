@@ -18,7 +18,7 @@ class ChipError(KernelError):
 
 
 class ToolError(Exception):
-    """There is no C compiler, or it failed, or what it made cannot run here. No kernel is at fault."""
+    """The C compiler is missing or failed, or its code cannot run here. No kernel is at fault."""
 
 
 class IllegalScheduleError(KernelError):

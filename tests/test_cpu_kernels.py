@@ -143,9 +143,9 @@ def on_this_machine(workloads, operands, folder):
     return results_of(cases, operands, target.machine, target.toolchain, folder)
 
 
-BINARY = "add sub mul div pow max min equal less less_equal".split()
-OF_INTEGERS = "bitwise_and bitwise_or bitwise_xor shift_left shift_right".split()
-OF_TRUTHS = "and or xor".split()
+BINARY = ["add", "sub", "mul", "div", "pow", "max", "min", "equal", "less", "less_equal"]
+OF_INTEGERS = ["bitwise_and", "bitwise_or", "bitwise_xor", "shift_left", "shift_right"]
+OF_TRUTHS = ["and", "or", "xor"]
 
 
 def test_every_function_matches_numpy_at_its_edges(tmp_path):

@@ -148,7 +148,7 @@ def test_a_job_stays_with_the_kind_of_processor_that_began_it(fleet, tmp_path, m
     fleet.work(worker_timeout=2)
 
     assert service.succeed(job).summary.timing == "measured"
-    assert other.id not in service.client.log(job)
+    assert other.id not in {worker for *_, worker in service.task_events(job)}
     service.client.download(job, tmp_path / "m.aoem")
     compiled, inputs = aoe.load(tmp_path / "m.aoem"), structured_inputs(model)
     assert compiled.build.target.machine.instructions.name == "sse2" and compiled.bank_misses == 0

@@ -13,7 +13,6 @@ import pytest
 from model_builders import (
     ModelBuilder,
     attention,
-    convolutions,
     run_onnxruntime,
     save,
     structured_inputs,
@@ -74,7 +73,7 @@ def test_a_tune_is_banked_for_its_processor_threads_and_compiler(cli, tmp_path, 
         assert aoe.compile(path, soc_version="cpu", ncore=1).bank_hits == 0
     other = tmp_path / "other-cc"
     other.write_text(
-        '#!/bin/sh\n[ "$1" = --version ] && echo "$(cc --version | head -1) patched" || exec cc "$@"\n'
+        '#!/bin/sh\n[ "$1" = --version ] && echo "patched $(cc --version)" || exec cc "$@"\n'
     )
     other.chmod(0o755)
     with monkeypatch.context() as patch:
@@ -143,7 +142,8 @@ def test_a_bad_candidate_is_recorded_and_tuning_goes_on(
     victim = next(code for code in codes if code != space.stages(space.default())[0][0].symbol)
     compiler = tmp_path / "bad-cc"
     compiler.write_text(
-        f"#!/bin/sh\ngrep -qs {victim} source.c && sed -i '/const Operands operands/i {sabotage}' source.c\nexec cc \"$@\"\n"
+        f"#!/bin/sh\ngrep -qs {victim} source.c && "
+        f"sed -i '/const Operands operands/i {sabotage}' source.c\nexec cc \"$@\"\n"
     )
     compiler.chmod(0o755)
     monkeypatch.setenv("CC", str(compiler))
@@ -159,7 +159,17 @@ def test_a_bad_candidate_is_recorded_and_tuning_goes_on(
 
 
 def test_a_kill_loses_no_finished_measurement(tmp_path, work_folder):
-    path = save(convolutions(16, 24, channels=4), tmp_path)
+    b = ModelBuilder()
+    path = save(
+        b.model(
+            b.node(
+                "MatMul",
+                b.node("MatMul", b.input("x", [48, 96]), b.weight(96, 80)),
+                b.weight(80, 64),
+            )
+        ),
+        tmp_path,
+    )
     command = [*AOE, "tune", "--model", path, "--soc_version", "cpu", "--jobs", "1", "--json"]
 
     def trials():
@@ -184,7 +194,10 @@ def test_a_kill_loses_no_finished_measurement(tmp_path, work_folder):
 
 
 def test_a_measurement_waits_for_another_process_even_if_that_is_killed():
-    holding = "from aoe.kernels.cpu.quiet import *; import time\nwith measuring(): print(flush=True); time.sleep(60)"
+    holding = (
+        "from aoe.kernels.cpu.quiet import measuring; import time\n"
+        "with measuring(): print(flush=True); time.sleep(60)"
+    )
     process, order = start(sys.executable, "-c", holding), []
     process.stdout.readline()
 

@@ -105,7 +105,8 @@ def _introduce(words: list[str]) -> int:
     parser = _Parser(
         prog="aoe",
         usage="aoe COMMAND [flags]",
-        description=f"Tunes neural networks for a simulated Ascend NPU, and for this processor.\n\ncommands:\n{commands}",
+        description=f"Tunes neural networks for a simulated Ascend NPU, and for this processor."
+        f"\n\ncommands:\n{commands}",
         epilog="`aoe COMMAND --help` lists a command's flags. Flags with no command mean tune.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

@@ -134,7 +134,8 @@ class TuningOption(BaseModel):
     precision_mode: Annotated[PrecisionMode | None, _one_of(PrecisionMode, _PRECISION_ALIASES)] = (
         Field(
             default=None,
-            description=f"{', '.join(get_args(PrecisionMode))}; without it, the first, but on cpu the model's own types",
+            description=f"{', '.join(get_args(PrecisionMode))}; "
+            "without it, the first, but on cpu the model's own types",
         )
     )
     modify_mixlist: _File = Field(

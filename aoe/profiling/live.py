@@ -145,13 +145,14 @@ def _diagnosis(load: Load, threads: int, busy: float, slowdown: float) -> Diagno
     if load.interval_us and busy < _SATURATED:
         return Diagnosis(
             "settings",
-            f"Requests come too seldom: one is running for {busy:.0%} of the time. Use a shorter --interval.",
+            f"Requests come too seldom: one is running for {busy:.0%} of the time. "
+            "Use a shorter --interval.",
         )
     if (load.threads > 1 or load.interval_us) and slowdown > _CROWDED:
         return Diagnosis(
             "contention",
-            f"A request takes {slowdown:.1f} times as long as it does alone. Use fewer --threads or a "
-            "longer --interval; or compile with ncore 1, and run one request on each core.",
+            f"A request takes {slowdown:.1f} times as long as it does alone. Use fewer --threads "
+            "or a longer --interval; or compile with ncore 1, and run a request on each core.",
         )
     if (used := threads + load.at_once - 1) < cores:
         return Diagnosis(
@@ -160,7 +161,8 @@ def _diagnosis(load: Load, threads: int, busy: float, slowdown: float) -> Diagno
         )
     return Diagnosis(
         "compute",
-        "The processor is the limit. Tune the model, or try a larger batch. `aoe profile` shows its layers.",
+        "The processor is the limit. Tune the model, or try a larger batch. "
+        "`aoe profile` shows its layers.",
     )
 
 

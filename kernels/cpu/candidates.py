@@ -67,7 +67,7 @@ class Candidates:
 
     @cached_property
     def shortlist(self) -> list[Schedule]:
-        """The best first. For each hopeful code: its best rows, and the best with each knob's value."""
+        """Best first. Of each hopeful code: its best rows, and the best with each knob's value."""
         found = sorted(map(self._table_of, self._hopeful_stages()), key=lambda t: t[ESTIMATE][0])
         limit = found[0][ESTIMATE][0] * _HOPE
         # Every method gets its turn before a second tile of the same method does.

@@ -1,4 +1,4 @@
-"""The process in which untried machine code runs. If that crashes or hangs, only the child is lost."""
+"""The process in which untried machine code runs, so that a crash or a hang costs only that."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Child:
         self._process: _Process | None = None
 
     def call(self, function: Callable[..., Result], *arguments: Any, seconds: float) -> Result:
-        """Raises `ProgramError`. After any fault the next call has a new process, with clean memory."""
+        """Raises `ProgramError`. After a fault, the next call has a clean new process."""
         with self._lock:
             process, self._process = self._process, None
             if process is None or process.parent != os.getpid():

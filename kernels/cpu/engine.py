@@ -24,7 +24,7 @@ class Library:
     """It lives in memory, since the folders that we could write may forbid code."""
 
     def __init__(self, contents: bytes) -> None:
-        # The loader knows a library by its path, so the descriptor must not be reused before it goes.
+        # The loader knows a library by its path, so the descriptor stays open as long as it does.
         descriptor = os.memfd_create("aoe")
         try:
             with open(descriptor, "wb", closefd=False) as file:
@@ -44,7 +44,7 @@ class Library:
 
 
 class Engine:
-    """A program with its weights packed and its threads started. Any threads may call it at once."""
+    """A program with its weights packed and its threads started. Callers may overlap."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class Engine:
         cores: Sequence[int] | None = None,
         program: int | None = None,
     ) -> None:
-        """`addresses` must hold those of the weights. By default, the program is the library's own."""
+        """`addresses` must hold the weights'. By default, the program is the library's own."""
         symbols = library.symbols
         symbols.aoe_start.restype, symbols.aoe_execute.restype = c_void_p, c_long
         symbols.aoe_start.argtypes = [c_void_p, c_void_p, c_long, c_void_p, c_void_p]
@@ -72,7 +72,7 @@ class Engine:
     def execute(
         self, addresses: Array, first: int, last: int, us: Array | None = None
     ) -> int | None:
-        """Gives the number of a kernel that met an index out of range. Their times are added to `us`."""
+        """Gives the kernel that met an index out of range, if any. Times are added to `us`."""
         times = None if us is None else us.ctypes.data
         status: int = self._execute(self.handle, addresses.ctypes.data, first, last, times)
         if status == NO_MEMORY:

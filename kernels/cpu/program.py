@@ -1,4 +1,4 @@
-"""A program: the tables from which `engine.c` runs kernels. Their fields are its structs' fields."""
+"""A program: the tables from which `engine.c` runs kernels. Its structs have these fields."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ from aoe.kernels.target import ESTIMATE, Column, Schedule, Table
 from aoe.kernels.workload import Step, Workload
 
 STRIP = "strip"
-"""Lines of the result that go through all stages together. With 0, each stage runs whole in turn."""
+"""Lines of the result that go through all stages together. With 0, each runs whole in turn."""
 
 _FORMATS = ("ND", "NHWC")
 _ALTERNATIVES_IN_A_CHAIN = 12

@@ -40,7 +40,7 @@ def standalone(
     """`arena` has the offset of each tensor that owns its bytes."""
     if (total := sum(array.nbytes for array in weights.values())) > _MOST_WEIGHT_BYTES:
         raise ToolError(
-            f"A library can hold 2 GB of weights, and these are {total:,} bytes. Quantize the model."
+            f"A library holds 2 GB of weights, not {total:,} bytes. Quantize the model."
         )
     buffers, instructions = plan.buffers(), toolchain.instructions
     homes = {tensor: ("ARENA", at) for tensor, at in arena.items()}
@@ -57,7 +57,8 @@ def standalone(
             type = plan.tensors[tensor].type
             shape = f"(const int64_t[]){{{', '.join(map(str, type.shape or [0]))}}}"
             rows.append(
-                f"{{{quoted(label)}, {quoted(type.dtype)}, {type.layout.nbytes}, {len(type.shape)}, {shape}}},"
+                f"{{{quoted(label)}, {quoted(type.dtype)}, "
+                f"{type.layout.nbytes}, {len(type.shape)}, {shape}}},"
             )
         return text_of(rows or ["{0},"])
 

@@ -1,4 +1,4 @@
-"""Measuring kernels: each is compiled, checked against the reference, and timed in a child process."""
+"""Measuring kernels: each is compiled, then checked and timed in a child process."""
 
 from __future__ import annotations
 

@@ -185,7 +185,7 @@ class CpuTarget:
         return 0
 
     def usage(self, workload: Workload, schedule: Schedule) -> Usage:
-        """Nothing inside a kernel is measured. These are its work and its traffic at the peak rates."""
+        """Nothing inside a kernel is measured. These are its work and traffic at the peak rates."""
         stages = [stage for stage, _ in self.space(workload).stages(schedule)]
         cold = sum(stage.cold_bytes for stage in stages)
         busy_us = {

@@ -64,7 +64,7 @@ class Toolchain:
     def library_with(
         self, source: str, objects: Sequence[bytes], data: Mapping[str, bytes]
     ) -> bytes:
-        """With files for `source` to include, which are too large to cache. It exports only its API."""
+        """With files for `source` to include, too large to cache. It exports only its API."""
         files, script = _numbered(objects), b"{ global: aoe_*; local: *; };"
         arguments = [*_FLAGS.split(), "-shared", "-Wl,--version-script=exports", "source.c", *files]
         files |= {"source.c": source.encode(), "exports": script, **data}
@@ -129,6 +129,7 @@ def _output_of(command: Sequence[str], folder: str) -> str:
             cwd=folder,
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            check=False,
             text=True,
             errors="replace",
             timeout=_LONGEST_SECONDS,
@@ -141,5 +142,5 @@ def _output_of(command: Sequence[str], folder: str) -> str:
         lines = done.stderr.splitlines() or [f"status {done.returncode}"]
         cause = next((line for line in lines if "error" in line.lower()), lines[-1])[:300]
     raise ToolError(
-        f"The C compiler {command[0]} failed: {cause}. Set CC to GCC 12 or Clang 15, or a later one."
+        f"The C compiler {command[0]} failed: {cause}. Set CC to GCC 12, Clang 15 or later."
     )

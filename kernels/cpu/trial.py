@@ -144,7 +144,7 @@ def _checked_boxes(workload: Workload) -> list[Box]:
 
 
 def _compare(workload: Workload, actual: Array, expected: Array) -> None:
-    """Sums in another order differ a little, and a step that is not smooth can make much of that."""
+    """Sums in another order differ a little, and an abrupt step can make much of that."""
     primitives = [step.primitive for step in workload.steps]
     is_rough = any(isinstance(each, Bfloat16Conv | Bfloat16MatMul) for each in primitives)
     is_rough |= "float16" in (*workload.dtypes, workload.output.dtype)
@@ -157,7 +157,7 @@ def _compare(workload: Workload, actual: Array, expected: Array) -> None:
             is_close = actual == expected
         if is_close.all():
             return
-        is_wrong = ~is_close & (actual != expected) & ((actual == actual) | (expected == expected))
+        is_wrong = ~is_close & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
     wrong = np.count_nonzero(is_wrong)
     if wrong > (0 if is_smooth else 1 + _SHARE_OF_TIES * expected.size):
         raise ProgramError(f"{wrong} of {expected.size} results differ from the reference")

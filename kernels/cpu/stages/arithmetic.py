@@ -49,7 +49,8 @@ def arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmeti
     register = "w" if not instructions.is_x86 else "x" if instructions.registers == 16 else "v"
 
     def in_one(assembly: str) -> str:
-        return f'__asm__ volatile("{assembly}" : "+{register}"(sums) : "{register}"(a), "{register}"(b));'
+        operands = f'"+{register}"(sums) : "{register}"(a), "{register}"(b)'
+        return f'__asm__ volatile("{assembly}" : {operands});'
 
     rounds = isinstance(workload.head.primitive, Bfloat16Conv | Bfloat16MatMul)
     if rounds and instructions.bfloat16_products:

@@ -68,7 +68,7 @@ def domain_of(workload: Workload) -> Shape:
 
 
 def is_a_nest(workload: Workload) -> bool:
-    """Maps follow any head. Reductions follow those that only change strides, and share their axes."""
+    """Maps follow any head. Reductions share their axes, and follow only a change of strides."""
     if not all(isinstance(step.primitive, Map | Reduce) for step in workload.steps[1:]):
         return False
     head, domain = workload.head.primitive, domain_of(workload)
@@ -196,7 +196,8 @@ class Nest(Stage):
         for number, value in enumerate(self._kept):
             start = number * self._length * 8
             lines.append(
-                f"{held(self.workload.dtypes[value])} *restrict kept{value} = (void *)(scratch + {start});"
+                f"{held(self.workload.dtypes[value])} *restrict kept{value} = "
+                f"(void *)(scratch + {start});"
             )
         known: list[int] = []
         for total in self._totals:

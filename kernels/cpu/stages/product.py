@@ -166,7 +166,7 @@ class Product(TiledStage):
 
     @property
     def _widened_run(self) -> int:
-        """A short run inside an image is copied as a whole vector; the next one covers the excess."""
+        """A short run inside an image is copied as a whole vector. The next covers the excess."""
         run = self.matrices.depth_axes[-1]
         is_short = run.start and run.a_stride == 1 and run.extent < 8
         return (4 if run.extent <= 4 else 8) if is_short and self.arithmetic.per_word == 1 else 0
@@ -183,7 +183,8 @@ class Product(TiledStage):
         *outer, run = axes
         widened = [*outer, run._replace(extent=self._widened_run or run.extent)]
         is_inside = " && ".join(
-            f"{name}_start >= 0 && {name}_start + {(axis.extent - 1) * axis.dilation} < {axis.limit}"
+            f"{name}_start >= 0 && "
+            f"{name}_start + {(axis.extent - 1) * axis.dilation} < {axis.limit}"
             for name, axis in ((f"d{number}", axis) for number, axis in enumerate(widened))
             if axis.start
         )

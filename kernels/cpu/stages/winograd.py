@@ -91,9 +91,10 @@ class Winograd(TiledStage):
         side, panels = self._size + 2, ceil_div(columns, self.column_unit)
         width, block_rows = panels * self.column_unit, self.block_rows(blocks, rows)
         multiplying = self._points * panels * self.panel_cycles(blocks, rows, self.words)
+        channels = self.words * max(self.lanes / _chunk_of(self.words), 1)
         each_vector = (1.2 + side / 16) * side / self.lanes
         transforming = (
-            rows * each_vector * (2 * side * self.words + (side + self._size) * width * 1.3)
+            rows * each_vector * (2 * side * channels + (side + self._size) * width * 1.3)
         )
         finishing = rows * self._size**2 * (width * self.cycles_per_result + 2 * panels)
 
