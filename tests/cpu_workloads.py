@@ -157,6 +157,11 @@ class Cases(random.Random):
             self.random() < 0.5,
         )
 
+    def with_a_computed_padding(self):
+        plain = self.choice([self.convolution, self.depthwise])(Draft())
+        workload = in_bytes(plain, (), ("uint8", "int8"))
+        return replace(workload, inputs=(*workload.inputs[:2], TensorType((1, 1), "uint8")))
+
     def of_bfloat16(self):
         plain = self.choice([self.convolution, self.matmul])(Draft())
         head = plain.head.primitive

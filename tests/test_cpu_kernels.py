@@ -35,6 +35,7 @@ def machine_with(instructions):
 def kinds_for(instructions):
     return [
         *FLOAT_KINDS,
+        "with_a_computed_padding",
         "of_bytes",
         "of_bytes",
         *["of_bfloat16"] * bool(instructions.bfloat16_products),

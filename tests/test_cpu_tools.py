@@ -14,6 +14,7 @@ from model_builders import (
     small_cnn,
     structured_inputs,
 )
+from processes import wait_for
 
 import aoe
 from aoe.kernels.cpu import machine
@@ -59,16 +60,22 @@ def test_a_profile_measures_the_host_too(cli, tmp_path, monkeypatch):
 def test_threads_and_binding(cli, compiled, monkeypatch):
     seen, timed, cores = [], NativeRunner.timed, machine.usable_cores()
 
-    def spy(runner, *arguments):
+    def bound():
         masks = [os.sched_getaffinity(int(thread)) for thread in os.listdir("/proc/self/task")]
-        seen.append((runner.threads, sorted(min(mask) for mask in masks if len(mask) == 1)))
-        return timed(runner, *arguments)
+        return sorted({min(mask) for mask in masks if len(mask) == 1 < len(cores)})
+
+    def spy(runner, *arguments):
+        result = timed(runner, *arguments)
+        if runner.threads > 1:
+            wait_for(lambda: bound() == cores)
+        seen.append((runner.threads, bound()))
+        return result
 
     monkeypatch.setattr(NativeRunner, "timed", spy)
     assert cli("profile", compiled, "--numThreads", 1, "--cpuBindMode", 0).status == 0
     assert cli("profile", compiled, "--cpuBindMode", 1).status == 0
     assert [threads for threads, _ in seen] == [1, len(cores)]
-    assert len(cores) == 1 or [bound for _, bound in seen] == [[], cores]
+    assert len(cores) == 1 or [own for _, own in seen] == [[], cores]
     assert machine.usable_cores() == cores
     assert "may use" in cli("profile", compiled, "--numThreads", len(cores) + 1).stderr
 

@@ -71,12 +71,13 @@ def run(arguments: Namespace) -> int:
             | ({"gears": [gear.gear for gear in used]} if model.gear else {})
         )
     else:
+        when = " when it was compiled" * model.build.target.is_native
         times = " or ".join(
             f"{us:,.1f} us" + f" in gear {g}" * bool(g) for g, us in latencies.items()
         )
         common.print_text(
             f"Wrote {arguments.output}: {len(inferences)} inference(s) of "
-            f"{times} on {model.build.target.name} ({timing_label(model)})."
+            f"{times} on {model.build.target.name} ({timing_label(model)}{when})."
         )
     return 0
 

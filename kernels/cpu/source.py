@@ -128,6 +128,13 @@ def is_register(workload: Workload, value: int) -> bool:
     return value < len(workload.inputs) and workload.inputs[value].place == "register"
 
 
+def padding_of(workload: Workload) -> str:
+    """The value that stands outside a convolution's image."""
+    if not (given := workload.head.arguments[2:]):
+        return "0"
+    return f"{'*' * (not is_register(workload, given[0]))}o->x{given[0]}"
+
+
 def stage_source(workload: Workload, *parts: str) -> str:
     """With `Operands`: a field x0, x1 and so on for each input, and `result`."""
     fields, values = [], []

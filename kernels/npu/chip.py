@@ -243,11 +243,15 @@ def _preset_path(name: str) -> Path | None:
 
 
 def _unknown(name: str) -> ChipError:
+    if name.lower() == "cpu":
+        return ChipError(
+            "cpu is a real processor, and this is for simulated chips. Name one of those."
+        )
     nearest = get_close_matches(name, preset_names(), n=1, cutoff=0.8)
     hint = f" Did you mean {nearest[0]}?" if nearest else ""
     return ChipError(
         f"'{name}' is neither a preset nor a chip file.{hint} "
-        f"The presets are {', '.join(preset_names())}."
+        f"The presets are {', '.join(preset_names())}; and cpu is this machine."
     )
 
 

@@ -40,7 +40,6 @@ class Matrices:
     def __init__(self, workload: Workload) -> None:
         head = workload.head
         self.a, self.b = head.arguments[:2]
-        self.padding = f"o->x{head.arguments[2]}" if head.arguments[2:] else "0"
         if isinstance(head.primitive, Conv):
             self._describe_conv(workload, head.primitive)
         else:

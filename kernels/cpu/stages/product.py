@@ -7,7 +7,16 @@ from math import prod
 
 from aoe.kernels.counting import Count, ceil_div, least, most, round_up
 from aoe.kernels.cpu.machine import Machine
-from aoe.kernels.cpu.source import C_TYPES, block, filled, linear, loop, stage_source, text_of
+from aoe.kernels.cpu.source import (
+    C_TYPES,
+    block,
+    filled,
+    linear,
+    loop,
+    padding_of,
+    stage_source,
+    text_of,
+)
 from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
 from aoe.kernels.cpu.stages.epilogue import epilogue
 from aoe.kernels.cpu.stages.matrices import DepthAxis, Matrices
@@ -210,7 +219,7 @@ class Product(TiledStage):
                 f"(uint64_t)({name}_start + {name} * {axis.dilation}) < {axis.limit}"
                 for name, axis in bounded.items()
             )
-            element = f"{is_inside} ? {element} : {self.matrices.padding}"
+            element = f"{is_inside} ? {element} : {padding_of(self.workload)}"
         at = linear((name, prod(extents[n + 1 :])) for n, name in enumerate(names))
         lines = [f"line[{at}] = {self.arithmetic.as_a(element)};"]
         is_unrolled = (

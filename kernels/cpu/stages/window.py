@@ -17,6 +17,7 @@ from aoe.kernels.cpu.source import (
     linear,
     literal,
     loop,
+    padding_of,
     stage_source,
     text_of,
 )
@@ -99,7 +100,7 @@ class Windows(Stage):
     def template(self) -> str:
         workload, head = self.workload, self.workload.head.primitive
         source_dtype = workload.dtypes[self._image]
-        padding = f"o->x{self._others[1]}" if self._others[1:] else "0"
+        padding = padding_of(workload)
         if isinstance(head, Window):
             padding = literal(neutral_element(head.reducer, source_dtype), source_dtype)
         window = filled(

@@ -27,6 +27,7 @@ typedef struct {
   _Alignas(CACHE_LINE) _Atomic uint64_t share;  // The next task, and in the upper half, the end.
   Pool *pool;
   char *scratch;
+  int core;
   pthread_t thread;
 } Member;
 
@@ -37,7 +38,7 @@ struct Pool {
   Job job;
   _Alignas(CACHE_LINE) atomic_long done;
   atomic_int has_failed;
-  _Alignas(CACHE_LINE) atomic_int is_entered, is_closing, sleepers;
+  _Alignas(CACHE_LINE) atomic_int is_entered, is_closing, sleepers, callers_core;  // A thread that is starting counts as asleep.
   pthread_mutex_t lock;
   pthread_cond_t bell;
 };
@@ -78,22 +79,40 @@ static int take_tasks(Pool *pool, long own, char *scratch) {
   return has_worked;
 }
 
+// A virtual machine often wakes a thread on the core of its waker, and is slow to part them.
+static void step_aside(const Pool *pool) {
+  const int core = pool->callers_core;
+  cpu_set_t allowed, others;
+  if (core < 0 || core != sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  others = allowed;
+  CPU_CLR(core, &others);
+  if (!sched_setaffinity(0, sizeof others, &others)) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+
 static void *serve(void *argument) {
   Member *member = argument;
   Pool *pool = member->pool;
+  if (member->core >= 0) {
+    cpu_set_t own;
+    CPU_ZERO(&own);
+    CPU_SET(member->core, &own);
+    sched_setaffinity(0, sizeof own, &own);
+  }
   double last_busy = now_us();
+  pool->sleepers--;
   for (long spins = 0; !pool->is_closing; spins++) {
     const uint64_t seen = member->share;
     if ((uint32_t)seen < seen >> 32 && take_tasks(pool, member - pool->members, member->scratch)) spins = 0;
     wait_a_little(spins);
     if (spins % 256) continue;
-    if (pool->is_entered) last_busy = now_us();
+    if (pool->is_entered) last_busy = now_us(), step_aside(pool);
     if (now_us() - last_busy > LINGER_US) {
       pthread_mutex_lock(&pool->lock);
       pool->sleepers++;
       while (!pool->is_entered && !pool->is_closing) pthread_cond_wait(&pool->bell, &pool->lock);
       pool->sleepers--;
       pthread_mutex_unlock(&pool->lock);
+      step_aside(pool);
     }
   }
   return NULL;
@@ -108,6 +127,7 @@ static void ring(Pool *pool) {
 // Gives no pool if another thread has it. The caller then works alone.
 static Pool *enter(Pool *pool) {
   if (pool->size < 2 || pool->process != getpid() || atomic_exchange(&pool->is_entered, 1)) return NULL;
+  pool->callers_core = sched_getcpu();
   if (pool->sleepers) ring(pool);
   return pool;
 }
@@ -134,7 +154,7 @@ static int run_job(Pool *pool, Job job, char *scratch) {
 
 // A thread that cannot be had leaves the pool smaller. With `cores`, member i stays on core i.
 static void open_pool(Pool *pool, long size, const int *cores, size_t scratch_bytes) {
-  *pool = (Pool){.members = allocate(size * sizeof(Member)), .process = getpid(),
+  *pool = (Pool){.members = allocate(size * sizeof(Member)), .process = getpid(), .callers_core = -1,
                  .lock = PTHREAD_MUTEX_INITIALIZER, .bell = PTHREAD_COND_INITIALIZER};
   if (!pool->members) return;
   memset(pool->members, 0, size * sizeof(Member));
@@ -143,16 +163,12 @@ static void open_pool(Pool *pool, long size, const int *cores, size_t scratch_by
   pthread_sigmask(SIG_SETMASK, &all, &before);  // Signals are for the program's own threads.
   for (pool->size = 1; pool->size < size; pool->size++) {
     Member *member = &pool->members[pool->size];
-    member->pool = pool, member->scratch = allocate(scratch_bytes);
+    member->pool = pool, member->core = cores ? cores[pool->size] : -1;
+    member->scratch = allocate(scratch_bytes);
+    pool->sleepers++;
     if (!member->scratch || pthread_create(&member->thread, NULL, serve, member)) {
-      free(member->scratch);
+      free(member->scratch), pool->sleepers--;
       break;
-    }
-    if (cores) {
-      cpu_set_t core;
-      CPU_ZERO(&core);
-      CPU_SET(cores[pool->size], &core);
-      pthread_setaffinity_np(member->thread, sizeof core, &core);
     }
   }
   pthread_sigmask(SIG_SETMASK, &before, NULL);
