@@ -182,6 +182,9 @@ def test_the_bound_counts_the_work_and_only_unavoidable_bytes():
     plan = plan_of(b.model(x))
 
     class Recording:
+        def least_multiply_adds(self, workload):
+            return workload.multiply_adds
+
         inference_us = 7.0
 
         def bound(self, multiply_adds, dram_bytes):

@@ -78,7 +78,7 @@ def test_the_json_report(cli, tmp_path):
     times = ["default_us", "tuned_us"]
     assert list(report) == [
         *("model", "target", "timing", *times, "bound_us", "evaluations", "tasks", "operators"),
-        *("groups", "left", "gears", "output", "calibrated"),
+        *("groups", "left", "gears", "output", "calibrated", "failed_candidates"),
     ]
     assert list(report.values())[:3] == ["model.onnx", "Ascend310P3", "simulated"]
     assert 0 < report["bound_us"] < report["tuned_us"] <= report["default_us"]
