@@ -162,7 +162,8 @@ def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
         raise InputError(
             f"Input '{name}' is {array.dtype.name}, but the model takes {type.dtype}. Convert it."
         )
-    converted = array.astype(type.dtype, order="C", copy=False)
+    # Machine code may count on each element lying at a multiple of its size.
+    converted = array.astype(type.dtype, order="C", copy=not array.flags.aligned)
     if array.dtype.kind != "f" and not np.array_equal(converted, array):
         raise InputError(f"Input '{name}' has values that {type.dtype} cannot hold. Correct them.")
     return converted

@@ -23,13 +23,16 @@ from model_builders import (
     small_cnn,
     structured_inputs,
 )
+from onnx import TensorProto
 from quantized_models import products, quantized, steps_off
 from random_graphs import SEEDED, models
 from task_models import detector, refiner, tagger, unet
 
 import aoe
 import aoe.backend
+from aoe.kernels.cpu import machine
 from aoe.kernels.cpu.machine import usable_cores
+from aoe.runtime import accepted_inputs
 from aoe.targets import find_cpu
 from aoe.verify import verify_model
 
@@ -68,7 +71,9 @@ def test_a_model_survives_its_file_and_needs_no_compiler_to_run(cli, tmp_path, m
 @pytest.mark.parametrize(
     "model", [inverted_residual(), attention(length=40)], ids=["images", "attention"]
 )
-def test_a_group_of_layers_is_one_kernel(model):
+def test_a_group_of_layers_is_one_kernel(model, monkeypatch):
+    # Layers are not grouped if L2 holds their images, and some virtual machines claim 4 MiB.
+    monkeypatch.setattr(machine, "_cache_sizes", lambda: (32 << 10, 512 << 10, 8 << 20))
     compiled = on_cpu(model)
     assert max(len(k.origins) for k in compiled.build.plan.kernels) >= 3
     assert any("strip" in choice.schedule for choice in compiled.build.choices.values())
@@ -144,6 +149,55 @@ def test_an_index_out_of_range_names_its_node():
             compiled.run({"i": np.array([0, index])})
     [rows] = compiled.run({"i": np.array([4, -1])}).values()
     np.testing.assert_array_equal(rows[0], rows[1])
+
+
+def test_the_check_allows_for_winograd_before_an_abrupt_step():
+    b = ModelBuilder()
+    y = b.conv(b.input("x", [1, 32, 24, 24]), 32, 32)
+    model = b.model(b.node("QuantizeLinear", y, b.constant(0.05, "float32"), b.constant(0, "int8")))
+    inputs = structured_inputs(model)
+    [actual], [expected] = (
+        on_cpu(model).run(inputs).values(),
+        run_onnxruntime(model, inputs).values(),
+    )
+    assert np.abs(actual.astype(int) - expected).max() <= 1
+
+
+@pytest.mark.parametrize(
+    ("function", "reduction", "shape", "attributes"),
+    [
+        ("Log", "ReduceMax", [40, 33], {"axes": [1]}),
+        ("Sqrt", "ArgMax", [40, 33], {"axis": 1}),
+        ("Exp", "ReduceMean", [2_000_000, 2], {"axes": [0]}),
+    ],
+)
+def test_the_check_allows_for_nan_and_long_sums(function, reduction, shape, attributes):
+    b = ModelBuilder()
+    model = b.model(b.node(reduction, b.node(function, b.input("x", shape)), **attributes))
+    x = np.random.default_rng(0).uniform(1, 2, shape)
+    expected = {"Log": np.log(x.max(1)), "Sqrt": x.argmax(1), "Exp": np.exp(x).mean(0)}[function]
+    [actual] = on_cpu(model).run({"x": x}).values()
+    np.testing.assert_allclose(actual.ravel(), expected, 1e-5)
+
+
+def test_a_negative_float_wraps_into_any_unsigned_type():
+    b = ModelBuilder()
+    x, kinds = b.input("x", [64]), (TensorProto.UINT8, TensorProto.UINT32, TensorProto.UINT64)
+    compiled = on_cpu(b.model(*(b.node("Cast", b.node("Floor", x), to=to) for to in kinds)))
+    for y in compiled.run({"x": np.arange(-32.0, 32)}).values():
+        np.testing.assert_array_equal(y, np.arange(-32, 32).astype(y.dtype))
+    *_, widest = compiled.run({"x": np.full(64, 1.5 * 2**63)}).values()
+    assert (widest == 3 << 62).all()
+
+
+def test_an_input_may_be_unaligned_read_only_or_strided():
+    compiled = on_cpu(one_node("Neg", [99]))
+    x = np.arange(99, dtype="float32")
+    for odd in (np.frombuffer(b"." + x.tobytes(), "float32", offset=1), x[::-1].copy()[::-1]):
+        assert all(
+            a.flags.aligned for a in accepted_inputs(compiled.build.plan, {"x0": odd}).values()
+        )
+        np.testing.assert_array_equal(*compiled.run({"x0": odd}).values(), -x)
 
 
 def test_gears(tmp_path):

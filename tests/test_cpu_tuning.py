@@ -6,7 +6,6 @@ import random
 import sys
 import threading
 import time
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -24,7 +23,8 @@ from aoe.job.journal import Journal
 from aoe.kernels import tables
 from aoe.kernels.cpu import quiet, stopwatch
 from aoe.kernels.cpu.cache import CompileCache
-from aoe.kernels.cpu.machine import usable_cores
+from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
+from aoe.kernels.cpu.machine import Machine, usable_cores
 from aoe.kernels.cpu.target import CpuTarget
 from aoe.targets import find_cpu
 from aoe.tuners.measured import tune_measured, wins_beyond_noise
@@ -99,8 +99,9 @@ class Noisy(CpuTarget):
     """The default takes 100 us and all the others `rival_us`, give or take a tenth."""
 
     def __init__(self, rival_us, seed):
-        real = find_cpu()
-        super().__init__(replace(real.machine, threads=2), real.workshop)
+        # One machine everywhere, so that a seed gives the same luck everywhere.
+        machine = Machine("test", INSTRUCTION_SETS["avx2"], 32 << 10, 512 << 10, 8 << 20, 2)
+        super().__init__(machine, find_cpu().workshop)
         self._rival_us, self._random = rival_us, random.Random(seed)
 
     def cost(self, workload, schedule):
@@ -210,6 +211,30 @@ def test_a_measurement_waits_for_another_process_even_if_that_is_killed():
         order.append("measuring")
     process.communicate()
     assert order == ["killed", "measuring"]
+
+
+def test_a_fork_does_not_keep_the_lock(tmp_path, monkeypatch):
+    monkeypatch.setattr(quiet, "_NAME", str(tmp_path / "lock"))
+    monkeypatch.setattr(quiet, "_wait_for", lambda *_: pytest.fail("the lock is still held"))
+    reading, writing = os.pipe()
+    with quiet.making_noise():
+        if not (child := os.fork()):
+            os.read(reading, 1)
+            os._exit(0)
+    try:
+        with quiet.measuring():
+            pass
+    finally:
+        os.write(writing, b".")
+        os.waitpid(child, 0)
+        os.close(reading)
+        os.close(writing)
+
+
+def test_a_lock_that_cannot_be_opened_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr(quiet, "_NAME", str(tmp_path / "missing" / "lock"))
+    with pytest.raises(aoe.AoeError, match=r"Cannot open the lock .*missing/lock"):
+        aoe.compile(product(), soc_version="cpu")
 
 
 def test_the_cache_drops_its_oldest_files_down_to_the_share(tmp_path):

@@ -71,7 +71,7 @@ def mapped(workload: Workload, step: Step, names: list[str]) -> str:
     assert isinstance(step.primitive, Map)
     function, dtypes = step.primitive.function, [workload.dtypes[v] for v in step.arguments]
     if function == "cast":
-        return converted(names[0], dtypes[0], step.dtype)
+        return _cast(names[0], dtypes[0], step.dtype)
     if FUNCTIONS[function].rescales:
         result = _RESCALING[function].format(*(f"(float){name}" for name in names))
         if not is_float(step.dtype):
@@ -99,6 +99,20 @@ def mapped(workload: Workload, step: Step, names: list[str]) -> str:
     if function in ("max", "min") and not is_register(workload, step.arguments[1]):
         result = f"{names[1]} != {names[1]} ? {names[1]} : {result}"
     return converted(result, "", step.dtype)
+
+
+def _cast(name: str, source: str, dtype: str) -> str:
+    if not (between := signed_type_between(source, dtype)):
+        return converted(name, source, dtype)
+    operand = f"{name} < 0x1p63 ? {name} : {name} - 0x1p64" if dtype == "uint64" else name
+    return converted(converted(operand, source, between), between, dtype)
+
+
+def signed_type_between(source: str, dtype: str) -> str | None:
+    """Through it, a float beyond an integer type wraps. Else each instruction set has its way."""
+    if not is_float(source) or is_float(dtype) or dtype in ("bool", "int32", "int64"):
+        return None
+    return "int32" if np.dtype(dtype).itemsize < 4 else "int64"
 
 
 def _may_use_reciprocal(workload: Workload, division: Step) -> bool:

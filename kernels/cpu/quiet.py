@@ -10,6 +10,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
+from aoe.kernels.errors import ToolError
+
 _NAME = "aoe-measuring.lock"
 _PATIENCE_SECONDS = 20
 
@@ -25,7 +27,12 @@ def making_noise() -> AbstractContextManager[None]:
 @contextmanager
 def _holding(kind: int) -> Iterator[None]:
     """The system drops the lock with its process, however that ends."""
-    descriptor = _open_lock()
+    try:
+        descriptor = _open_lock()
+    except OSError as error:
+        raise ToolError(
+            f"Cannot open the lock {error.filename}: {error.strerror}. Delete it, or make room."
+        ) from None
     try:
         try:
             fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
@@ -33,6 +40,7 @@ def _holding(kind: int) -> Iterator[None]:
             _wait_for(descriptor, kind)
         yield
     finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A process forked meanwhile would hold on to it.
         os.close(descriptor)
 
 

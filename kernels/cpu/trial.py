@@ -13,6 +13,8 @@ import numpy as np
 
 from aoe.kernels.cpu.engine import Engine, Library, addresses_of, aligned_array
 from aoe.kernels.cpu.program import Program
+from aoe.kernels.cpu.reference import reference_for
+from aoe.kernels.cpu.stages.winograd import suits_winograd
 from aoe.kernels.errors import ProgramError
 from aoe.kernels.formats import Array, Box, Tensor, is_float, whole
 from aoe.kernels.made_up import made_up
@@ -78,11 +80,16 @@ class _Operands:
         self.arrays = [aligned_array(x.layout.stored_shape, x.dtype) for x in types]
         for number, array in enumerate(self.arrays[:-1]):
             array[...] = made_up(workload, number).stored
+        if suits_winograd(workload) and not _is_smooth(workload):
+            # Round operands put many sums on the very edge of a step, and this method is not exact.
+            image = self.arrays[workload.head.arguments[0]].reshape(-1)
+            image += np.sin(np.arange(image.size, dtype=np.float32)) / 32
+        reference = reference_for(workload)
         *inputs, self._result = (
             Tensor(x.layout, a) for x, a in zip(types, self.arrays, strict=True)
         )
         self._expected = {
-            box: workload.evaluate_box(box, lambda number, part: inputs[number].read(part))
+            box: reference.evaluate_box(box, lambda number, part: inputs[number].read(part))
             for box in _checked_boxes(workload)
         }
 
@@ -143,12 +150,16 @@ def _checked_boxes(workload: Workload) -> list[Box]:
     return [(*whole(shape[:axis]), span, *whole(shape[axis + 1 :])) for span in spans]
 
 
+def _is_smooth(workload: Workload) -> bool:
+    primitives = (step.primitive for step in workload.steps[1:])
+    return all(each.function in _SMOOTH for each in primitives if isinstance(each, Map))
+
+
 def _compare(workload: Workload, actual: Array, expected: Array) -> None:
     """Sums in another order differ a little, and an abrupt step can make much of that."""
     primitives = [step.primitive for step in workload.steps]
     is_rough = any(isinstance(each, Bfloat16Conv | Bfloat16MatMul) for each in primitives)
     is_rough |= "float16" in (*workload.dtypes, workload.output.dtype)
-    is_smooth = all(each.function in _SMOOTH for each in primitives[1:] if isinstance(each, Map))
     with np.errstate(all="ignore"):
         if is_float(expected.dtype.name):
             largest = np.abs(expected).max(where=np.isfinite(expected), initial=0)
@@ -159,5 +170,5 @@ def _compare(workload: Workload, actual: Array, expected: Array) -> None:
             return
         is_wrong = ~is_close & (actual != expected) & ~(np.isnan(actual) & np.isnan(expected))
     wrong = np.count_nonzero(is_wrong)
-    if wrong > (0 if is_smooth else 1 + _SHARE_OF_TIES * expected.size):
+    if wrong > (0 if _is_smooth(workload) else 1 + _SHARE_OF_TIES * expected.size):
         raise ProgramError(f"{wrong} of {expected.size} results differ from the reference")
