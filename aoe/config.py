@@ -54,7 +54,7 @@ class Optimize(Section):
 
 
 class Build(Section):
-    soc_version: str | None = Field(default=None, description="a preset chip or a chip file")
+    soc_version: str | None = Field(default=None, description="a preset chip, a chip file, or cpu")
     ncore: _Size | None = Field(default=None, description="how many of its cores to use")
     batch: _Size | None = Field(default=None, description="the first size of every input")
     parallel_jobs: int | None = Field(

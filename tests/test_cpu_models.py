@@ -4,6 +4,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 import conformance_cases as suite
 import numpy as np
@@ -31,7 +32,7 @@ from task_models import detector, refiner, tagger, unet
 import aoe
 import aoe.backend
 from aoe.kernels.cpu import machine
-from aoe.kernels.cpu.machine import usable_cores
+from aoe.kernels.cpu.machine import this_architecture, usable_cores
 from aoe.runtime import accepted_inputs
 from aoe.targets import find_cpu
 from aoe.verify import verify_model
@@ -278,3 +279,12 @@ def test_options_that_cannot_act_say_so(caplog, cli, tmp_path, monkeypatch):
             with pytest.raises(aoe.AoeError, match=cause):
                 on_cpu(path)
             assert cause in cli("tune", "--model", path, "--soc_version", "cpu").stderr
+
+
+@pytest.mark.skipif(this_architecture() != "x86_64", reason="its machine code is for x86_64")
+def test_a_version_1_model_runs_and_its_schedules_are_still_legal():
+    compiled = aoe.load(Path(__file__).parent / "data" / "cpu_v1.aoem")
+    assert error_of(compiled, small_cnn()) < 1e-5
+    build = compiled.build
+    for key, kernel in build.plan.distinct_kernels.items():
+        build.target.space(kernel.workload).check(build.choices[key].schedule)

@@ -17,6 +17,7 @@ from model_builders import (
 from processes import wait_for
 
 import aoe
+from aoe import dsl
 from aoe.kernels.cpu import machine
 from aoe.native_runtime import NativeRunner
 
@@ -163,3 +164,10 @@ def test_a_job_stays_with_the_kind_of_processor_that_began_it(fleet, tmp_path, m
         assert compiled.run(inputs)[name] == pytest.approx(expected, abs=1e-4)
     with pytest.raises(aoe.InputError):
         service.client.submit(tmp_path / "m.aoem", soc_version="cpu")
+
+
+def test_an_operator_that_is_not_tuned_shows_no_gain(caplog):
+    x = dsl.placeholder((64, 64), "float16")
+    schedule = dsl.auto_schedule(x * x + 1, soc_version="cpu", search=False)
+    assert schedule.us == schedule.default_us
+    assert not caplog.records

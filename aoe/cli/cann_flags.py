@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from aoe.errors import option_error
 
 _NO_DEVICE = "the chip is simulated here, and soc_version names it"
-_NO_CACHE = "no kernel cache is kept"
+_NO_CACHE = "only cpu has a compile cache, and ASCEND_CACHE_PATH places it"
 _NOT_MODELLED = "the simulated chip has no such feature"
 IDLE_FLAGS = {
     **dict.fromkeys(("device", "ip", "port", "virtual_type", "core_type"), _NO_DEVICE),

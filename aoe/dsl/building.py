@@ -20,6 +20,7 @@ from aoe.importer.custom import CustomOperator, lending
 from aoe.kernels.graph import Graph, Value
 from aoe.kernels.target import timing_label
 from aoe.kernels.targets import DEFAULT_TARGET
+from aoe.kernels.workload import Workload
 
 if TYPE_CHECKING:
     from aoe.compiled import CompiledModel
@@ -43,7 +44,13 @@ class Schedule:
     def default_us(self) -> float:
         """The same, with no tuning."""
         target, workloads = self._build.target, (k.workload for k in self._build.plan.kernels)
-        return fsum(target.cost(each, target.space(each).default()) for each in workloads)
+
+        def untuned_us(workload: Workload) -> float:
+            choice, default = self._build.choices[workload.key], target.space(workload).default()
+            # A second measurement of one schedule would show a gain or a loss that is only noise.
+            return choice.us if choice.schedule == default else target.cost(workload, default)
+
+        return fsum(map(untuned_us, workloads))
 
     @property
     def kernels(self) -> list[dict[str, Any]]:
@@ -114,7 +121,7 @@ def compile_alone(
     model = helper.make_model(helper.make_graph([node], operator.type, inputs, outputs))
     values = (*traced.inputs.values(), *(each.output for each in traced.nodes))
     is_wide = any(value.dtype in ("float32", "float64") for value in values)
-    mode = "must_keep_origin_dtype" if is_wide else "force_fp16"
+    mode = "must_keep_origin_dtype" if is_wide else None
     options = merged(None, {"soc_version": soc_version, "precision_mode": mode})
     with lending(replace(operator, trace=lambda *_: traced)):
         if search:
