@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +12,12 @@ from typing import NamedTuple
 import numpy as np
 
 from aoe.kernels.cpu.engine import Library
-from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.machine import Machine, usable_cores
 from aoe.kernels.cpu.source import filled
 
 _CHAINS = 12
 _ROUNDS = 5_000_000
-_TRIES = 8
+_TRIES = 20
 
 
 class Peaks(NamedTuple):
@@ -30,16 +31,20 @@ def peaks_source(machine: Machine) -> str:
 
 
 def measure_peaks(contents: bytes, machine: Machine) -> Peaks:
-    library, threads = Library(contents), machine.threads
+    library, threads, cores = Library(contents), machine.threads, usable_cores()
     symbols, nbytes = library.symbols, min(8 * machine.l3_bytes, 1 << 30) // threads
     memory = np.ones((threads, nbytes), np.uint8)
 
     def rate(work_of_each: int, run: Callable[[int], object]) -> float:
+        def run_apart(number: int) -> None:
+            os.sched_setaffinity(0, [cores[number % len(cores)]])  # Of this thread alone.
+            run(number)
+
         best = float("inf")
         with ThreadPoolExecutor(threads) as pool:
             for _ in range(_TRIES):
                 started = time.perf_counter()
-                list(pool.map(run, range(threads)))
+                list(pool.map(run_apart, range(threads)))
                 best = min(best, time.perf_counter() - started)
         return threads * work_of_each / best / 1e6
 

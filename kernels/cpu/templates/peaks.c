@@ -1,7 +1,7 @@
 
 // The fastest that one thread can multiply, and read.
 
-enum { CHAINS = 12, STREAMS = 4 };
+enum { CHAINS = 12, STREAMS = 8 };
 typedef float Floats __attribute__((vector_size($vector_bytes), aligned(1)));
 
 float multiply_adds(long rounds, float factor) {
@@ -16,5 +16,6 @@ float read_bytes(const Floats *memory, long bytes) {
   const long count = bytes / sizeof(Floats) / STREAMS;
   Floats sums[STREAMS] = {0};
   for (long i = 0; i < count; i++) UNROLLED for (int s = 0; s < STREAMS; s++) sums[s] += memory[s * count + i];
-  return (sums[0] + sums[1] + sums[2] + sums[3])[0];
+  UNROLLED for (int s = 1; s < STREAMS; s++) sums[0] += sums[s];
+  return sums[0][0];
 }
