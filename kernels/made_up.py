@@ -14,6 +14,7 @@ from aoe.kernels.quantized import BYTES, QUANTIZE, is_quantized, multiplies_byte
 from aoe.kernels.workload import Step, Workload
 
 _POOL = 8191
+_SHORT = 1 << 20
 
 
 def made_up(workload: Workload, operand: int) -> Tensor:
@@ -59,6 +60,8 @@ def _spread(pool: Array, shape: Shape) -> Array:
         strides.append(strides[-1] * size)
     strides.reverse()
     length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    if length > max(prod(shape), _SHORT):  # Rows of a few elements would lie far apart instead.
+        return np.resize(pool, shape)
     elements = np.tile(pool, -(-length // len(pool)))
     return as_strided(elements, shape, [s * pool.itemsize for s in strides], writeable=False)
 

@@ -6,6 +6,7 @@ import random
 import sys
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -26,6 +27,8 @@ from aoe.kernels.cpu.cache import CompileCache
 from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
 from aoe.kernels.cpu.machine import Machine, usable_cores
 from aoe.kernels.cpu.target import CpuTarget
+from aoe.kernels.made_up import made_up
+from aoe.kernels.workload import TensorType, Workload
 from aoe.targets import find_cpu
 from aoe.tuners.measured import tune_measured, wins_beyond_noise
 
@@ -263,3 +266,14 @@ def test_the_cache_follows_its_variables(tmp_path, monkeypatch):
         (folder / f"old{number}").write_bytes(bytes(100_000))
     aoe.compile(product(2), soc_version="cpu")
     assert len(list(folder.glob("old*"))) == 2 < len(list(folder.iterdir()))
+
+
+def test_made_up_weights_take_no_more_memory_than_real_ones():
+    weights = TensorType((512, 512, 1, 1), "float32")
+    workload = Workload.conversion(weights, weights)
+    tracemalloc.start()
+    stored = made_up(workload, 0).stored
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * stored.nbytes
+    assert len(np.unique(stored.reshape(512, 512), axis=0)) == 512
