@@ -1,22 +1,15 @@
-"""A pool of worker processes.
-
-Workers are fresh interpreters that run this module. Unlike those of `multiprocessing`, they never
-import the caller's script, so it needs no `__main__` guard, and losing one loses no task.
-"""
+"""A pool of worker processes. Losing one loses no task."""
 
 from __future__ import annotations
 
 import os
-import subprocess
-import sys
-import threading
 from collections import Counter, deque
 from collections.abc import Callable, Generator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from multiprocessing.connection import Connection, Pipe, wait
-from typing import Any, TypeVar
+from multiprocessing.connection import wait
+from typing import TypeVar
+
+from aoe.kernels.worker import Worker
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -77,56 +70,3 @@ def run_tasks(
     finally:
         for worker in workers:
             worker.stop()
-
-
-class Worker:
-    """A process that calls the functions that it is sent, and sends back what they give."""
-
-    def __init__(self) -> None:
-        self.connection, theirs = Pipe()
-        settings = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-        with theirs:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | settings,
-                process_group=0,  # Ctrl-C reaches only the parent, which stops the workers.
-            )
-
-    def send(self, function: Callable[[Any], Any], task: object) -> None:
-        with suppress(OSError):  # A dead worker is noticed when its result is read.
-            self.connection.send((function, task))
-
-    def stop(self) -> int:
-        self.process.kill()
-        self.process.wait()
-        self.connection.close()
-        if self.process.stdin:
-            self.process.stdin.close()
-        return self.process.returncode
-
-
-@cache
-def connection_to_parent() -> Connection:
-    """In a worker process."""
-    return Connection(os.dup(int(sys.argv[1])))
-
-
-def _serve(connection: Connection) -> None:
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        while True:
-            function, task = connection.recv()
-            connection.send(function(task))
-
-
-def _exit_with_parent() -> None:
-    """The parent never writes to our input, which ends when the parent does."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    _serve(connection_to_parent())

@@ -20,8 +20,8 @@ from typing import Any, TypeVar
 from aoe.api.settings import MIB
 from aoe.api.store.turns import TurnOverError
 from aoe.errors import AoeError, InputError
-from aoe.job.workers import Worker, connection_to_parent
 from aoe.kernels.errors import KernelError
+from aoe.kernels.worker import Worker, connection_to_parent
 
 Result = TypeVar("Result")
 

@@ -5,16 +5,13 @@ from __future__ import annotations
 import os
 import resource
 import signal
-import subprocess
-import sys
 import threading
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
 from aoe.kernels.errors import ProgramError
+from aoe.kernels.worker import Worker
 
 Result = TypeVar("Result")
 
@@ -41,28 +38,17 @@ class Child:
 
 class _Process:
     def __init__(self) -> None:
-        self._connection, theirs = Pipe()
-        settings = {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | settings,
-                process_group=0,  # Ctrl-C reaches only the parent.
-            )
-        self.parent = os.getpid()
-        self.stop = weakref.finalize(self, _stop, self._process, self.parent)
+        self._worker, self.parent = Worker(), os.getpid()
+        self.stop = weakref.finalize(self, _stop, self._worker, self.parent)
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...], seconds: float) -> Any:
+        self._worker.send(_answer, (function, arguments))
         try:
-            self._connection.send((function, arguments))
-            if not self._connection.poll(seconds):
+            if not self._worker.connection.poll(seconds):
                 raise ProgramError(f"it was still hanging after {seconds:.0f} s")
-            has_raised, value = self._connection.recv()
+            has_raised, value = self._worker.connection.recv()
         except (EOFError, ConnectionError):
-            status = self._process.wait()
+            status = self._worker.process.wait()
             cause = signal.strsignal(-status) if status < 0 else f"status {status}"
             raise ProgramError(f"it crashed ({cause})") from None
         if has_raised:
@@ -70,32 +56,18 @@ class _Process:
         return value
 
 
-def _stop(process: subprocess.Popen[bytes], parent: int) -> None:
+def _stop(worker: Worker, parent: int) -> None:
     if parent == os.getpid():
-        with process:
-            process.kill()
+        worker.stop()
 
 
-def _serve(connection: Connection) -> None:
+def _answer(call: tuple[Callable[..., Any], tuple[Any, ...]]) -> tuple[bool, Any]:
+    """In the child: whether the call raised, and with what it ended."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
-    with suppress(EOFError, ConnectionError):
-        while True:
-            function, arguments = connection.recv()
-            try:
-                answer = False, function(*arguments)
-            except MemoryError:
-                answer = True, ProgramError("it ran out of memory")
-            except Exception as error:  # noqa: BLE001 - the parent raises it
-                answer = True, error
-            connection.send(answer)
-
-
-def _exit_with_parent() -> None:
-    """The parent never writes to our input, which ends when the parent does."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
-
-
-if __name__ == "__main__":
-    _serve(Connection(int(sys.argv[1])))
+    function, arguments = call
+    try:
+        return False, function(*arguments)
+    except MemoryError:
+        return True, ProgramError("it ran out of memory")
+    except Exception as error:  # noqa: BLE001 - the parent raises it
+        return True, error
