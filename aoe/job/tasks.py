@@ -127,14 +127,13 @@ class Tasks:
     def search_operators(self, kernels: Sequence[Kernel], seed: int = 0) -> None:
         """The usual search, for each workload that lacks it."""
         target, searches = self.prices.target, []
+        description = target.description
         for workload, seeds in self.pending(kernels, trials=0):
             # Only measurements are dear enough to keep one by one.
             file = (
                 self.checkpoint.trials_file(f"{workload.key}-usual") if target.is_native else None
             )
-            searches.append(
-                Search(workload, target.description, seeds, self.deadline, 0, seed, file)
-            )
+            searches.append(Search(workload, description, seeds, self.deadline, 0, seed, file))
         self.run(searches, kernels)
 
     def pending(

@@ -115,10 +115,13 @@ def _cpu_for(options: TuningOption) -> Target:
 
 
 def warn_of_npu_options(options: TuningOption, target: Target) -> None:
-    unused = [name for name in _ONLY_FOR_THE_NPU if name in changed(options)]
+    if not target.is_native:
+        return
+    given = changed(options)
+    unused = [name for name in _ONLY_FOR_THE_NPU if name in given]
     if options.precision_mode in _MODES_WITH_FLOAT16:
         unused.append(f"precision_mode {options.precision_mode}")
-    if target.is_native and unused:
+    if unused:
         logging.getLogger("aoe").warning("On cpu, %s changes nothing.", " or ".join(unused))
 
 
