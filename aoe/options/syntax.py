@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from math import isfinite
+from typing import Any
 
 from aoe.support.validation import Fault
 
@@ -40,6 +42,45 @@ def shapes(text: str) -> dict[str, tuple[int | str, ...]]:
             raise Fault("E10002", f"'{name}' is given twice; keep one")
         parsed[name] = tuple(size if "~" in size else int(size) for size in entries(sizes, ","))
     return parsed
+
+
+def fixed_values(given: Any) -> Any:
+    """Parse `NAME=VALUES;...`, or a mapping to numbers or arrays, into flat tuples by name."""
+    if isinstance(given, Mapping):
+        return {name: _elements(name, value) for name, value in given.items()}
+    if not isinstance(given, str):
+        return given
+    parsed: dict[str, tuple[bool | int | float, ...]] = {}
+    for entry in entries(given):
+        name, _, values = map(str.strip, entry.rpartition("="))
+        if not name or not values:
+            example = '"sr=16000;use_cache_branch=true"'
+            raise Fault("E10002", f"'{entry[:200]}' is not NAME=VALUE; write it like {example}")
+        if name in parsed:
+            raise Fault("E10002", f"'{name}' is given twice; keep one")
+        parsed[name] = _elements(name, values)
+    return parsed
+
+
+def _elements(name: str, value: Any) -> tuple[bool | int | float, ...]:
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, list | tuple):
+        return tuple(element for item in value for element in _elements(name, item))
+    if isinstance(value, str):
+        return tuple(_element(name, word) for word in entries(value, r",\[\]"))
+    if isinstance(value, int) or (isinstance(value, float) and isfinite(value)):
+        return (value,)
+    return (_element(name, str(value)),)
+
+
+def _element(name: str, word: str) -> bool | int | float:
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    if re.fullmatch(r"[-+]?\d{1,40}", word):
+        return int(word)
+    if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", word) and isfinite(float(word)):
+        return float(word)
+    raise Fault("E10002", f"'{name}' is given '{word[:80]}'; give a finite number, true or false")
 
 
 def upper_end(size: int | str) -> int:
