@@ -15,7 +15,7 @@ from aoe.frontend.importer.operators.windows import conv
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.language import Expr
 
-_ACTIVATIONS: dict[str, tuple[str, ...]] = {
+ACTIVATIONS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "HardSwish", "Softplus", "Softsign"), ()),
     **dict.fromkeys(("LeakyRelu", "Elu", "ThresholdedRelu"), ("alpha",)),
     "HardSigmoid": ("alpha", "beta"),
@@ -28,7 +28,7 @@ _ACTIVATIONS: dict[str, tuple[str, ...]] = {
 def _activated(x: Expr, activation: str, parameters: Mapping[str, float]) -> Expr:
     if not activation and not parameters:
         return x
-    if activation not in _ACTIVATIONS or set(parameters) != set(_ACTIVATIONS[activation]):
+    if activation not in ACTIVATIONS or set(parameters) != set(ACTIVATIONS[activation]):
         raise UnsupportedError(
             f"activation {activation!r} with {list(parameters)} is not supported"
         )
@@ -63,7 +63,7 @@ def fused_conv(
         group=group,
     )
     require_shape("residual", residual, result.shape)
-    names = _ACTIVATIONS.get(activation, ())
+    names = ACTIVATIONS.get(activation, ())
     if len(names) != len(activation_params):
         raise UnsupportedError(
             f"activation {activation!r} with {len(activation_params)} parameters is not supported"

@@ -82,9 +82,12 @@ def group_query_attention(
         ids = _rotary_positions(positions, position_ids, batch, is_first=is_first)
         rotation = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
         queries, keys = (rotary_embedding(x, cos, sin, ids, **rotation) for x in (queries, keys))
-    length = max(total, cached)
-    keys = _present(None if is_first else past_key, keys, start, length)
-    values = _present(None if is_first else past_value, values, start, length)
+    if past_key and past_value and not is_first and _is_always(start, cached):
+        keys, values = past_key.concat([keys], 2), past_value.concat([values], 2)
+    else:
+        length = max(total, cached)
+        keys = _present(None if is_first else past_key, keys, start, length)
+        values = _present(None if is_first else past_value, values, start, length)
 
     scores = scores_of(queries, keys.slice({2: range(total)}), scale)
     if softcap:
@@ -139,6 +142,10 @@ def _hidden(scores: Expr, positions: Expr, last: Expr, window: int) -> Expr:
     keys = scores.positions(3, last.dtype)
     is_later = positions.map("min", last) < keys
     return is_later.map("or", keys < positions - (window - 1)) if window > 0 else is_later
+
+
+def _is_always(x: Expr, number: int) -> bool:
+    return x.value.is_constant and bool((x.value.elements() == number).all())
 
 
 def _present(past: Expr | None, new: Expr, start: Expr, length: int) -> Expr:

@@ -272,16 +272,23 @@ def matmul_of_packed_weights(
     require_shape("zeros", zeros, [N, per_row], [N * per_row])
 
     def weights() -> Array:
-        zero = (
-            zeros.value.elements().reshape(N, -1) if zeros else np.full((1, 1), 2.0 ** (bits - 1))
-        )
-        if zero.dtype == np.uint8:
-            zero = _unpacked(zero, bits)[:, :blocks]
-        centred = _unpacked(packed.value.elements(), bits) - zero.astype("float32")[..., None]
-        centred *= scales.value.elements().reshape(N, blocks, 1)
-        return np.ascontiguousarray(centred.reshape(N, -1)[:, :K].T)
+        zero_points = zeros.value.elements() if zeros else None
+        return block_weights(packed.value.elements(), scales.value.elements(), zero_points, bits, K)
 
     return plus(matmul(a, a.deferred((K, N), weights)), bias)
+
+
+def block_weights(
+    packed: Array, scales: Array, zeros: Array | None, bits: int, depth: int
+) -> Array:
+    """Dequantize the weights of a MatMulNBits, as a float32 matrix of `depth` rows."""
+    columns, blocks, _ = packed.shape
+    zero = np.full((1, 1), 2.0 ** (bits - 1)) if zeros is None else zeros.reshape(columns, -1)
+    if zero.dtype == np.uint8:
+        zero = _unpacked(zero, bits)[:, :blocks]
+    centred = _unpacked(packed, bits) - zero.astype("float32")[..., None]
+    centred *= scales.reshape(columns, blocks, 1)
+    return np.ascontiguousarray(centred.reshape(columns, -1)[:, :depth].T)
 
 
 def _unpacked(packed: Array, bits: int) -> Array:
