@@ -13,7 +13,7 @@ from aoe.kernels.npu.chip import Chip, Memory
 from aoe.kernels.npu.grid import Grid
 from aoe.kernels.npu.program import Matrix
 
-MODEL_VERSION = 2
+MODEL_VERSION = 3
 """Raise it whenever a schedule's simulated time changes, so that banks are costed again."""
 
 FRACTAL_BYTES = 512

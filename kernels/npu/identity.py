@@ -29,6 +29,8 @@ RELEASED_PRESETS = {
     "Ascend310P3": ((8, 0, False), (64.0, 64.0, 256.0, 1024.0, 256.0, 16.0)),
     "Ascend910A": ((32, 0, False), (64.0, 64.0, 256.0, 1024.0, 256.0, 32.0)),
     "Ascend910B1": ((24, 2, True), (64.0, 64.0, 128.0, 512.0, 192.0, 192.0)),
+    "Ascend910B2": ((24, 2, True), (64.0, 64.0, 128.0, 512.0, 192.0, 192.0)),
+    "Ascend910B3": ((20, 2, True), (64.0, 64.0, 128.0, 512.0, 192.0, 192.0)),
     "Ascend910B4": ((20, 2, True), (64.0, 64.0, 128.0, 512.0, 192.0, 96.0)),
 }
 """Each preset's `_RELEASED_FIELDS` at its first release. Add a row for a new one; never edit one.

@@ -18,7 +18,9 @@ PUBLISHED_TFLOPS = {
     "Ascend310P3": 69.5,
     "Ascend910A": 262,
     "Ascend910B1": 364,
-    "Ascend910B4": 246,
+    "Ascend910B2": 354,
+    "Ascend910B3": 295,
+    "Ascend910B4": 270,  # At the 1650 MHz that a board ran at.
 }
 
 
