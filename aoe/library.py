@@ -58,7 +58,8 @@ def _compile_one(model: ModelSource, options: TuningOption) -> CompiledModel:
     if job_type := environment.tuning_mode():
         unwanted = {*SEARCH_OPTIONS, "output", "op_debug_level", "host_env_os", "host_env_cpu"}
         plain = options.model_dump(
-            exclude={*unwanted, "disable_reuse_memory", "singleop", "model_path"}
+            exclude={*unwanted, "disable_reuse_memory", "singleop", "model_path"},
+            exclude_unset=True,
         )
         tune_model(file, merged(None, plain | {"job_type": job_type}))
     compiled = compile_model(file, options)

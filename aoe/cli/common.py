@@ -45,12 +45,15 @@ def add_option_flags(
 ) -> None:
     """Add a flag for each named field of `TuningOption`, by default those that a compile takes."""
     from aoe.options import SEARCH_OPTIONS, TuningOption
+    from aoe.options.syntax import entries
 
     fields = TuningOption.model_fields
     for name in names or [name for name in fields if name not in SEARCH_OPTIONS]:
         field = fields[name]
         switch: dict[str, Any] = {"nargs": "?", "const": True, "metavar": "BOOL"}
         settings = switch if field.annotation is bool else {}
+        if name == "sample_input":  # It may be repeated, as `aoe run --input` may.
+            settings = {"action": "extend", "type": entries, "metavar": "PATH"}
         flags = [f"--{name}", *([_SHORT_FLAGS[name]] if short and name in _SHORT_FLAGS else [])]
         parser.add_argument(*flags, help=help_for(field), **settings)
 

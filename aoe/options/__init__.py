@@ -122,3 +122,7 @@ def warn_of_unused_options(options: TuningOption, target: Target) -> None:
         logging.getLogger("aoe").warning(
             "On %s, %s changes nothing.", target.name, " or ".join(unused)
         )
+    if "tolerance" in options.model_fields_set and not options.sample_input:
+        logging.getLogger("aoe").warning(
+            "Without sample_input nothing is checked, so tolerance changes nothing."
+        )

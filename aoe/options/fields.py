@@ -15,8 +15,10 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from aoe.options import syntax
+from aoe.options.sample_arrays import SampleArrays, paths_or_arrays
 from aoe.support.validation import Fault
 
 CAFFE, MINDSPORE, TENSORFLOW, ONNX = 0, 1, 3, 5
@@ -142,6 +144,13 @@ class OptionFields(BaseModel):
         "a size that gears fill in: the values of `dynamic_batch_size`, "
         "`dynamic_image_size` or `dynamic_dims`. Default: the shapes in the model.",
     )
+    fixed_input: Annotated[
+        dict[str, tuple[bool | int | float, ...]], BeforeValidator(syntax.fixed_values)
+    ] = Field(
+        default={},
+        description='The inputs that become constants, as in `"sr=16000;use_cache_branch=true"`. '
+        "Write several elements with commas. Default: none.",
+    )
     input_format: Annotated[InputFormat | None, _one_of(InputFormat)] = Field(
         default=None,
         description="The order of the axes in which you supply inputs: NCHW, NHWC, ND, NCDHW or "
@@ -200,6 +209,21 @@ class OptionFields(BaseModel):
         default=None,
         description="A file that lists the nodes and operator types that keep the model's "
         "precision. Default: none.",
+    )
+    sample_input: Annotated[
+        tuple[str, ...] | SkipJsonSchema[SampleArrays], BeforeValidator(paths_or_arrays)
+    ] = Field(
+        default=(),
+        description="Real inputs to check the model on, and to choose its precisions by: a .npz "
+        'file, a folder, or a .npy or .bin file for each input, as in `"ids.npy;mask.npy"`. They '
+        "also fill in the sizes that `input_shape` leaves out. Default: nothing is checked.",
+    )
+    tolerance: float = Field(
+        default=0.01,
+        gt=0,
+        allow_inf_nan=False,
+        description="The largest error allowed on `sample_input`, as a share of the largest "
+        "output. The nodes kept in float32 to reach it are written to `OUTPUT.keep_dtype.cfg`.",
     )
     customize_dtypes: _File = Field(
         default=None,
@@ -348,10 +372,8 @@ class OptionFields(BaseModel):
     @classmethod
     def _require_sizes(cls, shapes: dict[str, tuple[int | str, ...]]) -> Any:
         for name, shape in shapes.items():
-            # A decoder's key-value cache is empty in the prefill.
-            sizes = (*shape[:1], *filter(None, shape[1:])) if name.startswith("past") else shape
-            if any(size != -1 and not 0 < size < 2**63 for size in map(syntax.upper_end, sizes)):
-                raise Fault("E10011", f"'{name}' has a bad size; give a positive number, or -1")
+            if any(not -1 <= size < 2**63 for size in map(syntax.upper_end, shape)):
+                raise Fault("E10011", f"'{name}' has a bad size; give 0 or more, or -1")
         return shapes
 
     @field_validator("output_type")

@@ -31,17 +31,22 @@ def read_inputs(paths: Sequence[Path], model: CompiledModel) -> dict[str, Array]
     """Read one `.npz`, a file for each input in order, or a folder of files named after them."""
     inputs = model.inputs
     if len(paths) == 1 and paths[0].is_dir():
-        paths = _files_named_after(inputs, paths[0])
+        paths = files_named_after(inputs, paths[0])
     elif len(paths) == 1 and paths[0].suffix.lower() == ".npz":
         return _read_archive(paths[0], inputs)
+    files = one_file_each(inputs, paths)
+    inputs = _types_in_files(files, model)
+    return {name: read_array(path, inputs[name]) for name, path in files.items()}
+
+
+def one_file_each(inputs: Mapping[str, object], paths: Sequence[Path]) -> dict[str, Path]:
+    """Pair the inputs with the files in order, or raise `InputError` if their counts differ."""
     if len(paths) != len(inputs):
         raise InputError(
             f"The model has {len(inputs)} input(s), {_quoted(inputs)}, but {len(paths)} file(s) "
             "were given. Give a file for each, in that order, or one .npz."
         )
-    files = dict(zip(inputs, paths, strict=True))
-    inputs = _types_in_files(files, model)
-    return {name: _read_array(path, inputs[name]) for name, path in files.items()}
+    return dict(zip(inputs, paths, strict=True))
 
 
 def _types_in_files(files: Mapping[str, Path], model: CompiledModel) -> dict[str, TensorInfo]:
@@ -69,7 +74,7 @@ def _types_in_files(files: Mapping[str, Path], model: CompiledModel) -> dict[str
     return (fitting[0] if fitting else model.inputs) | images
 
 
-def samples_in(folder: Path, inputs: Mapping[str, TensorInfo]) -> list[Path]:
+def samples_in(folder: Path, inputs: Mapping[str, object]) -> list[Path]:
     """Return a folder's files if each is a whole inference's inputs, and else nothing."""
     files = _tensor_files(folder) if folder.is_dir() else []
     stems = {file.stem for file in files if file.suffix.lower() in _ONE_ARRAY}
@@ -124,7 +129,7 @@ def read_present(folder: Path, tensors: Mapping[str, TensorInfo]) -> dict[str, A
     found = {
         n: files.get(n) or files.get(stem) for n, stem in zip(tensors, _stems(tensors), strict=True)
     }
-    return {name: _read_array(file, tensors[name]) for name, file in found.items() if file}
+    return {name: read_array(file, tensors[name]) for name, file in found.items() if file}
 
 
 def _storable(name: str, value: Any) -> Array:
@@ -149,7 +154,8 @@ def _tensor_files(folder: Path) -> list[Path]:
     return sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
 
 
-def _files_named_after(inputs: Mapping[str, TensorInfo], folder: Path) -> list[Path]:
+def files_named_after(inputs: Mapping[str, object], folder: Path) -> list[Path]:
+    """Return the folder's file for each input, in order."""
     files = _tensor_files(folder)
     paths = []
     for name, stem in zip(inputs, _stems(inputs), strict=True):
@@ -163,8 +169,15 @@ def _files_named_after(inputs: Mapping[str, TensorInfo], folder: Path) -> list[P
     return paths
 
 
-def _read_archive(path: Path, inputs: Mapping[str, TensorInfo]) -> dict[str, Array]:
+@contextmanager
+def open_archive(path: Path) -> Iterator[Mapping[str, Array]]:
+    """Open a `.npz` file, whose arrays are read as they are asked for, and never unpickled."""
     with reading_arrays(path), open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+        yield archive
+
+
+def _read_archive(path: Path, inputs: Mapping[str, TensorInfo]) -> dict[str, Array]:
+    with open_archive(path) as archive:
         if missing := [name for name in inputs if name not in archive]:
             raise InputError(
                 f"{path} has no array '{missing[0]}'; it has {_quoted(archive)}. "
@@ -175,7 +188,8 @@ def _read_archive(path: Path, inputs: Mapping[str, TensorInfo]) -> dict[str, Arr
         return {name: archive[name] for name in inputs}
 
 
-def _read_array(path: Path, info: TensorInfo) -> Array:
+def read_array(path: Path, info: TensorInfo) -> Array:
+    """Read a `.npy` file, or a raw `.bin` file that has the shape and type of `info`."""
     with reading_arrays(path), open(path, "rb") as file:
         if path.suffix.lower() == ".npy":
             return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
