@@ -152,6 +152,8 @@ class Decoder:
         limits = [_configured_limit(self.file)]
         if table := onnx_nodes.find_embedding(self.nodes, POSITIONS, self.weights):
             limits.append(Limit(self.weights[table.input[0]].dims[0], "its table of positions"))
+        for name in onnx_nodes.rotary_tables(self.nodes) & self.weights.keys():
+            limits.append(Limit(self.weights[name].dims[0], "its table of rotary angles"))
         if self.fixed_past:
             limits.append(Limit(self.fixed_past + 1, "the fixed size of its cache"))
         return min(filter(None, limits), default=None)

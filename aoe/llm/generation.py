@@ -12,6 +12,7 @@ from aoe.errors import InputError, option_error
 from aoe.frontend.importer import ModelSource, read_model
 from aoe.kernels.ir.formats import Array
 from aoe.llm.decoder import CACHE_ROWS, EMBEDDINGS, IDS, MASK, POSITIONS, Decoder, Step
+from aoe.llm.grouped_attention import rotates_by_itself
 from aoe.llm.stages import NEXT_LOGITS, Stages, stage_model
 from aoe.options import TuningOption, changed
 from aoe.runtime.model import CompiledModel
@@ -38,7 +39,8 @@ def generate(
         return compile_model(stage_model(decoder, step), options)
 
     # Where the unused rows can be masked, one step with room for the answer serves every token.
-    can_pad = {MASK, POSITIONS} <= stages.decode.inputs.keys()
+    knows_positions = POSITIONS in stages.decode.inputs or rotates_by_itself(stages.decode)
+    can_pad = MASK in stages.decode.inputs and knows_positions
     padded_step = stages.decode_step(1, len(tokens) + count - 2)
     decoder, step = stages.prefill, Step(1, len(tokens), 0)
     caches: dict[str, Array] = {}

@@ -14,6 +14,15 @@ _SHAPE_OPERATORS = ("Shape", "Size")
 _INDEX_OPERATORS = ("Reshape", "Cast", "Identity", "Add")
 _AFTER_THE_HEAD = ("Identity", "Cast", "Add", "Mul", "Div", "Tanh")
 """The operators that may follow the LM head: a bias, a scale or a soft cap on the logits."""
+_HEADS = ("MatMul", "FusedMatMul", "MatMulNBits")
+_TRANSPOSES = ("transA", "transBatchA")
+_WEIGHT_OPERATORS = ("Constant", "Transpose", "Identity", "Cast", "Reshape", "DequantizeLinear")
+_ROTARY_TABLES = {
+    ("", "RotaryEmbedding"): 1,
+    ("com.microsoft", "RotaryEmbedding"): 2,
+    ("com.microsoft", "GroupQueryAttention"): 7,
+}
+"""Which input of an operator has a row of cosines for each position."""
 
 
 def inline_branch(
@@ -96,6 +105,16 @@ def rotary_angle_nodes(nodes: Sequence[onnx.NodeProto], tokens: str) -> tuple[st
     return tuple(names)
 
 
+def rotary_tables(nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """Return the names of the tensors in which fused operators look up each position's angles."""
+    return {
+        name
+        for node in nodes
+        if (at := _ROTARY_TABLES.get((node.domain, node.op_type)))
+        for name in node.input[at : at + 1]
+    }
+
+
 def find_lm_head(
     nodes: Sequence[onnx.NodeProto], logits: str, weights: Container[str]
 ) -> int | None:
@@ -104,20 +123,16 @@ def find_lm_head(
 
     def is_constant(name: str) -> bool:
         producer = nodes[producers[name]] if name in producers else None
-        if producer is not None and producer.op_type in (
-            "Constant",
-            "Transpose",
-            "Identity",
-            "Cast",
-        ):
+        if producer is not None and producer.op_type in _WEIGHT_OPERATORS:
             return all(map(is_constant, producer.input))
-        return name in weights
+        return not name or name in weights
 
     name, reader = logits, None
     while name in producers and all(name not in each.input for each in nodes if each is not reader):
         reader = nodes[producers[name]]
         variables = [each for each in reader.input if not is_constant(each)]
-        if reader.op_type == "MatMul" and variables == reader.input[:1]:
+        moves_tokens = any(each.i for each in reader.attribute if each.name in _TRANSPOSES)
+        if reader.op_type in _HEADS and variables == reader.input[:1] and not moves_tokens:
             return producers[name]
         if reader.op_type not in _AFTER_THE_HEAD or len(variables) != 1:
             break

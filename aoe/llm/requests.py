@@ -65,6 +65,11 @@ class Requests:
         settings, target = self._settings, self._costs.target
         if settings.loop > 1 and not settings.no_warm_up:
             _log.warning("Once warm, every request takes the same time, so loop changes nothing.")
+        if any(node.op_type == "MatMulNBits" for node in self.stages.decode.nodes):
+            _log.warning(
+                "The weights of MatMulNBits are unpacked to floats when a model is built, so they "
+                "take a float's memory and time in these figures."
+            )
         cases = [self._case(lengths) for lengths in settings.cases]
         for cost in filter(None, (self._vision_cost, self._stage_costs[-1])):
             warn_of_host_steps(cost.plan, target)

@@ -18,6 +18,7 @@ from aoe.kernels.ir.counting import round_up
 from aoe.kernels.ir.formats import FRACTAL_ROWS
 from aoe.llm import onnx_nodes
 from aoe.llm.decoder import BRANCH, EMBEDDINGS, IDS, LOGITS_KEPT, Decoder, Step
+from aoe.llm.grouped_attention import appending
 from aoe.llm.host_table import HostTable
 
 NEXT_LOGITS = "aoe/next_logits"
@@ -99,7 +100,7 @@ def stage_model(decoder: Decoder, step: Step, host_table: HostTable | None = Non
 
     With `host_table`, it takes rows of that table in place of token ids.
     """
-    nodes, inputs, constants = list(decoder.nodes), [], []
+    nodes, inputs, constants = appending(decoder, step), [], []
     for name, each in decoder.inputs.items():
         element = each.type.tensor_type.elem_type
         if name in (BRANCH, *LOGITS_KEPT):

@@ -15,6 +15,7 @@ from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.default_shapes import record_default_shapes
 from aoe.frontend.importer.nodes import is_standard, names_read, opsets_of, origins_of
 from aoe.options.side_files.fusion_switches import Switches
+from aoe.quantizing.unfusing import UNFUSING
 from aoe.rewrites.catalogue import BUILT_IN
 from aoe.rewrites.rule import apply_rules
 from aoe.rewrites.serialization import MAX_EMBEDDED_BYTES, write_model
@@ -22,6 +23,8 @@ from aoe.rewrites.source import Source, prepare
 
 _OPSET_OF_CHANNEL_SCALES = 13
 _LAYER_TYPES = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_PROJECTING_ATTENTION = ("com.microsoft", "Attention")
+"""It starts with a matmul of its first input by its second."""
 
 
 class Layer(NamedTuple):
@@ -51,8 +54,9 @@ def simplified(file: ModelFile, switches: Switches) -> onnx.ModelProto:
         raise InputError(f"{file.name} is quantized already. Compile it, or give the float model.")
     source = _with_channel_scales(prepare(file, {}))
     net = source.net(source.opset)
-    wanted = (rule for rule in BUILT_IN if rule.class_ != "recognition")
-    for _ in apply_rules([rule for rule in wanted if switches.allows_rule(*rule.switches)], net):
+    folding = (rule for rule in BUILT_IN if rule.class_ != "recognition")
+    allowed = (rule for rule in folding if switches.allows_rule(*rule.switches))
+    for _ in apply_rules([*UNFUSING, *allowed], net):
         pass
     if 4 * sum(tensor.size or 0 for tensor in net.constants()) > MAX_EMBEDDED_BYTES:
         raise InputError(f"The weights of {file.name} near 2 GiB, the limit. Quantize it in parts.")
@@ -83,7 +87,8 @@ def layers_of(model: onnx.ModelProto) -> Iterator[Layer]:
     """Yield the nodes that can be quantized, in the model's order."""
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
-        if node.op_type not in _LAYER_TYPES or not is_standard(node, opsets_of(model)):
+        is_plain = node.op_type in _LAYER_TYPES and is_standard(node, opsets_of(model))
+        if not is_plain and (node.domain, node.op_type) != _PROJECTING_ATTENTION:
             continue
         weight = weights.get(node.input[1])
         if node.input[0] in weights or weight is None or weight.data_type != weight.FLOAT:

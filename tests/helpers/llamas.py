@@ -24,6 +24,8 @@ class Llama:
     takes_embeddings: bool = False
     takes_positions: bool = True
     takes_cache_position: bool = False
+    is_fused: bool = False
+    """Whether it has ONNX Runtime's attention, and 4-bit weights, as that project exports it."""
 
     @property
     def head(self):
@@ -41,7 +43,8 @@ class Llama:
 
     def save(self, folder, kind="with_past"):
         """Write the export. `kind` may also be `without_past`, or `merged` for both in an If."""
-        model = _merged(self) if kind == "merged" else _Graph(self, kind == "with_past").model()
+        graph = _FusedGraph if self.is_fused else _Graph
+        model = _merged(self) if kind == "merged" else graph(self, kind == "with_past").model()
         folder.mkdir(exist_ok=True)
         (folder / "config.json").write_text(json.dumps({"max_position_embeddings": self.limit}))
         (folder / f"{kind}.onnx").write_bytes(model.SerializeToString())
@@ -82,7 +85,7 @@ class _Graph:
         for layer in range(llama.layers):
             x = b.Add(x, self.attention(self.norm(x), layer, rotate, is_visible))
             x = b.Add(x, self.feed_forward(self.norm(x)))
-        logits = b.MatMul(self.norm(x), self.matrix(llama.hidden, llama.vocabulary), name="head")
+        logits = self.head(self.norm(x))
         renamed = {logits: "logits"} | self.outputs
         for node in b.nodes:
             node.input[:] = [renamed.get(name, name) for name in node.input]
@@ -91,6 +94,9 @@ class _Graph:
         shape = ["batch", "sequence", llama.vocabulary]
         model.graph.output[0].type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, shape))
         return model
+
+    def head(self, x):
+        return self.b.MatMul(x, self.matrix(self.llama.hidden, self.llama.vocabulary), name="head")
 
     def matrix(self, rows, columns, scale=None):
         if self.llama.has_weights:
@@ -155,6 +161,49 @@ class _Graph:
         return b.MatMul(
             b.Mul(b.Mul(gate, b.Sigmoid(gate)), up), self.matrix(llama.inner, llama.hidden)
         )
+
+
+class _FusedGraph(_Graph):
+    def packed(self, x, rows, columns, **more):
+        b, blocks = self.b, rows // 32
+        codes = b.constant(b.random.integers(256, size=(columns, blocks, 16)), "uint8")
+        scales = b.random.uniform(0.1, 0.3, (columns, blocks)) * rows**-0.5
+        sizes = {"K": rows, "N": columns, "block_size": 32}
+        return b.MatMulNBits(x, codes, scales, domain="com.microsoft", **sizes, **more)
+
+    def head(self, x):
+        return self.packed(x, self.llama.hidden, self.llama.vocabulary, name="head")
+
+    def attention(self, x, layer, rotate, is_visible):
+        b, llama = self.b, self.llama
+        counts = (llama.heads, llama.kv_heads, llama.kv_heads)
+        q, k, v = (self.packed(x, llama.hidden, count * llama.head) for count in counts)
+        rates = 10_000.0 ** (-np.arange(0, llama.head, 2) / llama.head)
+        angles = np.outer(np.arange(llama.limit), rates)
+        tables = [np.cos(angles), np.sin(angles)]
+        if llama.takes_positions:
+            q, k = (
+                b.RotaryEmbedding(each, "position_ids", *tables, domain="com.microsoft")
+                for each in (q, k)
+            )
+            tables = []
+        names = [f"{layer}.key", f"{layer}.value"]
+        shape = ["batch", llama.kv_heads, "past", llama.head]
+        pasts = [b.input(f"past_key_values.{name}", shape) for name in names]
+        lengths = (
+            b.Sub(b.ReduceSum("attention_mask", [1]), 1),
+            b.Gather(b.Shape("attention_mask"), 1),
+        )
+        mixed, *presents = b.GroupQueryAttention(
+            *(q, k, v, *pasts, *(b.Cast(each, to=TensorProto.INT32) for each in lengths), *tables),
+            domain="com.microsoft",
+            outputs=3,
+            num_heads=llama.heads,
+            kv_num_heads=llama.kv_heads,
+            do_rotary=int(bool(tables)),
+        )
+        self.outputs |= {x: f"present.{name}" for x, name in zip(presents, names, strict=True)}
+        return self.packed(mixed, llama.hidden, llama.hidden)
 
 
 def _merged(llama):

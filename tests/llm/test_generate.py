@@ -26,6 +26,8 @@ PROMPT = [5, 199, 17, 0, 42, 42, 108, 3, 77, 150, 9, 61, 23]
         (Llama(layers=1, kv_heads=4), "merged", {"soc_version": "Ascend910B4"}),
         (Llama(layers=1, takes_positions=False), "with_past", {}),
         (Llama(layers=1, takes_cache_position=True), "with_past", {}),
+        (Llama(is_fused=True), "with_past", {}),
+        (Llama(is_fused=True, takes_positions=False), "with_past", {}),
         (Llama(layers=1, limit=18), "with_past", {"precision_mode": "must_keep_origin_dtype"}),
     ],
 )
@@ -84,14 +86,19 @@ def test_a_stage_gives_the_logits_and_caches_of_its_source(chip, step, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("chip", "kv_heads"), [("Ascend310", 1), ("Ascend310P3", 4), ("Ascend910B4", 2)]
+    ("chip", "llama"),
+    [
+        ("Ascend310", Llama(kv_heads=1)),
+        ("Ascend310P3", Llama(kv_heads=4)),
+        ("Ascend910B4", Llama(kv_heads=2)),
+        ("Ascend310P3", Llama(is_fused=True, takes_positions=False)),
+    ],
 )
 def test_a_decode_step_reads_its_cache_once_and_copies_neither_it_nor_a_weight(
-    chip, kv_heads, tmp_path
+    chip, llama, tmp_path
 ):
-    llama = Llama(kv_heads=kv_heads)
     plan = compiled_step(llama.save(tmp_path), Step(1, 1, 1023), soc_version=chip).build.plan
-    cache = kv_heads * 1024 * llama.head
+    cache = llama.kv_heads * 1024 * llama.head
     readers = [k for k in plan.kernels if any(np.prod(x.shape) >= cache for x in k.workload.inputs)]
     assert [type(k.workload.head.primitive) for k in readers] == [MatMul] * 2 * llama.layers
     assert max(np.prod(k.workload.output.shape) for k in plan.kernels) == llama.heads * 1024
@@ -141,3 +148,17 @@ def test_a_pretrained_decoder_generates_onnx_runtimes_tokens(name, prompt, count
         pytest.skip("AOE_PRETRAINED is not set")
     path = Path(os.environ["AOE_PRETRAINED"]) / name / "model.onnx"
     assert aoe.generate(path, prompt, count) == greedy_by_onnxruntime(path, prompt, count)
+
+
+def test_a_fused_decoder_applies_its_head_to_the_last_token_alone(tmp_path):
+    llama = Llama(layers=1, is_fused=True)
+    plan = compiled_step(llama.save(tmp_path), Step(1, 19, 0)).build.plan
+    [head] = [kernel for kernel in plan.kernels if kernel.name == "head"]
+    assert np.prod(head.workload.output.shape) == llama.vocabulary
+
+
+def test_a_table_of_rotary_angles_limits_the_length(tmp_path):
+    path = Llama(layers=1, limit=32, is_fused=True).save(tmp_path)
+    (tmp_path / "config.json").unlink()
+    with pytest.raises(aoe.InputError, match=r"limit of 32 \(its table of rotary angles\)"):
+        aoe.generate(path, [1] * 33, 1)

@@ -53,10 +53,7 @@ def self_attention(
     sizes = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     if len(sizes) != 3 or min(sizes) < 1 or sum(sizes) != weights.shape[1]:
         raise ShapeError(f"weights {list(weights.shape)} do not split into three of {list(sizes)}")
-    queries, keys, values = (
-        split_heads(plus(x.matmul(matrix), vector), num_heads)
-        for matrix, vector in zip(_split(weights, sizes), _split_bias(bias, sizes), strict=True)
-    )
+    queries, keys, values = (split_heads(y, num_heads) for y in _projected(x, weights, bias, sizes))
     if past:
         require_shape("past", past, [2, *keys.shape[:2], None, keys.shape[3]])
     if past and past.value.size:
@@ -109,6 +106,15 @@ def multi_head_attention(
     scores = with_bias(scores_of(queries, keys, scale), attention_bias)
     result = _attended(scores, values, mask, mask_filter_value, is_causal=bool(unidirectional))
     return [result] if is_split else [result, keys, values]
+
+
+def _projected(x: Expr, weights: Expr, bias: Expr | None, sizes: Sequence[int]) -> list[Expr]:
+    """Return the queries, keys and values."""
+    if not weights.value.is_constant:
+        # Slicing such weights would cost a copy, and hide from the int8 pass that they are bytes.
+        return _split(plus(x.matmul(weights), bias), sizes)
+    parts = zip(_split(weights, sizes), _split_bias(bias, sizes), strict=True)
+    return [plus(x.matmul(matrix), vector) for matrix, vector in parts]
 
 
 def _split(x: Expr, sizes: Sequence[int]) -> list[Expr]:
