@@ -61,6 +61,7 @@ class Decoder:
         self.nodes = onnx_nodes.deduplicated(nodes, self.outputs)
         self.weights = {tensor.name: tensor for tensor in (*file.weights, *weights)}
         self.embedding_node = onnx_nodes.find_embedding(self.nodes, IDS, self.weights)
+        self._head_widths = onnx_nodes.head_widths(self.nodes, self.weights)
 
     @property
     def tokens(self) -> ModelInput:
@@ -130,6 +131,8 @@ class Decoder:
         axes = self.inputs[name].dimensions or ()
         if name in self.pasts:
             sizes = {0: step.batch, self.cache_axis(name): step.past}
+            if name in self._head_widths:
+                sizes[len(axes) - 1] = self._head_widths[name]
         elif name == MASK:
             sizes = {0: step.batch, 1: step.past + step.tokens}
         elif name == EMBEDDINGS:

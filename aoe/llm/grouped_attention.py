@@ -16,25 +16,22 @@ from onnx import helper, numpy_helper
 
 from aoe.kernels.ir.formats import Array
 from aoe.llm.decoder import MASK, Decoder, Step
+from aoe.llm.onnx_nodes import integer_attribute, is_grouped_attention
 
 _LAST_POSITIONS, _TOTAL_LENGTH, _POSITION_IDS, _BIAS = 5, 6, 9, 10
 _PREFIX = "aoe/attention/"
 
 
-def _is_grouped(node: onnx.NodeProto) -> bool:
-    return (node.domain, node.op_type) == ("com.microsoft", "GroupQueryAttention")
-
-
 def rotates_by_itself(decoder: Decoder) -> bool:
     """Return whether the attention works out each token's position from the mask."""
-    attentions = list(filter(_is_grouped, decoder.nodes))
+    attentions = list(filter(is_grouped_attention, decoder.nodes))
     return bool(attentions) and all(map(_rotates, attentions))
 
 
 def appending(decoder: Decoder, step: Step) -> list[onnx.NodeProto]:
     """Return a decoder's nodes, with each GroupQueryAttention appending to its cache."""
     nodes = decoder.nodes
-    if not any(map(_is_grouped, nodes)) or MASK not in decoder.inputs:
+    if not any(map(is_grouped_attention, nodes)) or MASK not in decoder.inputs:
         return list(nodes)
     rows = step.past + step.tokens
     added = [
@@ -44,7 +41,7 @@ def appending(decoder: Decoder, step: Step) -> list[onnx.NodeProto]:
     if step.past:
         added += _padding(decoder.inputs[decoder.pasts[0]].dtype, step)
     for node in nodes:
-        added += _appending(node, step) if _is_grouped(node) else [node]
+        added += _appending(node, step) if is_grouped_attention(node) else [node]
     return added
 
 
@@ -82,7 +79,7 @@ def _appending(source: onnx.NodeProto, step: Step) -> list[onnx.NodeProto]:
 
 
 def _rotates(node: onnx.NodeProto) -> bool:
-    return any(each.name == "do_rotary" and each.i for each in node.attribute)
+    return bool(integer_attribute(node, "do_rotary"))
 
 
 def _constant(name: str, values: Array) -> onnx.NodeProto:

@@ -15,7 +15,6 @@ _INDEX_OPERATORS = ("Reshape", "Cast", "Identity", "Add")
 _AFTER_THE_HEAD = ("Identity", "Cast", "Add", "Mul", "Div", "Tanh")
 """The operators that may follow the LM head: a bias, a scale or a soft cap on the logits."""
 _HEADS = ("MatMul", "FusedMatMul", "MatMulNBits")
-_TRANSPOSES = ("transA", "transBatchA")
 _WEIGHT_OPERATORS = ("Constant", "Transpose", "Identity", "Cast", "Reshape", "DequantizeLinear")
 _ROTARY_TABLES = {
     ("", "RotaryEmbedding"): 1,
@@ -115,6 +114,36 @@ def rotary_tables(nodes: Iterable[onnx.NodeProto]) -> set[str]:
     }
 
 
+def head_widths(
+    nodes: Sequence[onnx.NodeProto], weights: Mapping[str, onnx.TensorProto]
+) -> dict[str, int]:
+    """Return the width of a head in each cache of a GroupQueryAttention, which exports leave open.
+
+    It follows from the depth of the projection that reads the attention's result.
+    """
+    depths = {}
+    for node in nodes:
+        if node.op_type == "MatMulNBits":
+            depths[node.input[0]] = integer_attribute(node, "K")
+        elif node.op_type == "MatMul" and node.input[1] in weights:
+            depths[node.input[0]] = weights[node.input[1]].dims[0]
+    return {
+        past: depths[node.output[0]] // heads
+        for node in filter(is_grouped_attention, nodes)
+        if node.output[0] in depths and (heads := integer_attribute(node, "num_heads"))
+        for past in node.input[3:5]
+    }
+
+
+def is_grouped_attention(node: onnx.NodeProto) -> bool:
+    return (node.domain, node.op_type) == ("com.microsoft", "GroupQueryAttention")
+
+
+def integer_attribute(node: onnx.NodeProto, name: str) -> int:
+    """Return an attribute, or 0 if the node does not have it."""
+    return next((int(each.i) for each in node.attribute if each.name == name), 0)
+
+
 def find_lm_head(
     nodes: Sequence[onnx.NodeProto], logits: str, weights: Container[str]
 ) -> int | None:
@@ -131,7 +160,7 @@ def find_lm_head(
     while name in producers and all(name not in each.input for each in nodes if each is not reader):
         reader = nodes[producers[name]]
         variables = [each for each in reader.input if not is_constant(each)]
-        moves_tokens = any(each.i for each in reader.attribute if each.name in _TRANSPOSES)
+        moves_tokens = any(integer_attribute(reader, each) for each in ("transA", "transBatchA"))
         if reader.op_type in _HEADS and variables == reader.input[:1] and not moves_tokens:
             return producers[name]
         if reader.op_type not in _AFTER_THE_HEAD or len(variables) != 1:

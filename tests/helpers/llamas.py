@@ -188,7 +188,7 @@ class _FusedGraph(_Graph):
             )
             tables = []
         names = [f"{layer}.key", f"{layer}.value"]
-        shape = ["batch", llama.kv_heads, "past", llama.head]
+        shape = ["batch", llama.kv_heads, "past", "width"]
         pasts = [b.input(f"past_key_values.{name}", shape) for name in names]
         lengths = (
             b.Sub(b.ReduceSum("attention_mask", [1]), 1),
@@ -222,16 +222,19 @@ def _merged(llama):
     return model
 
 
-def greedy_by_onnxruntime(path, prompt, count):
-    """Generate greedily in ONNX Runtime, with a cache of the exact length and no padding."""
+def greedy_by_onnxruntime(path, prompt, count, width=Llama().head):
+    """Generate greedily in ONNX Runtime, with a cache of the exact length and no padding.
+
+    `width` is that of a head, for an export that leaves it open.
+    """
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
     session = onnxruntime.InferenceSession(path, options)
     inputs, outputs = session.get_inputs(), [each.name for each in session.get_outputs()]
+    pasts = {each.name: each.shape for each in inputs if each.name.startswith("past")}
     feeds = {
-        each.name: np.zeros([1, each.shape[1], 0, each.shape[3]], "float32")
-        for each in inputs
-        if each.name.startswith("past")
+        name: np.zeros([1, heads, 0, width if isinstance(own, str) else own], "float32")
+        for name, (_, heads, _, own) in pasts.items()
     }
     tokens, fresh = list(prompt), len(prompt)
     for _ in range(count):
