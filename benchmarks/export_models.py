@@ -1,6 +1,6 @@
 """Export the models that the benchmarks and the acceptance tests use, as ONNX files.
 
-This runs in the peers' environment, which has PyTorch; `make models` calls it. Each model gives
+This runs in an environment that has PyTorch; `make models` calls it. Each model gives
 NAME.onnx, and NAME.npz with sample inputs.
 """
 
@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import torch
 
-COLLECTIONS = ["seeded", "weightless", "pretrained"]
+COLLECTIONS = ["seeded", "weightless", "pretrained", "real"]
 """The modules of `models/` that have a table `EXPORTERS`."""
 
 

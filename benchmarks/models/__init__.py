@@ -1,7 +1,7 @@
 """The definitions of the models that `export_models.py` writes.
 
-Three collections each have a table `EXPORTERS`, from a model's name to the function that exports
-it: `seeded`, `weightless` and `pretrained`.
+Four collections each have a table `EXPORTERS`, from a model's name to the function that exports
+it: `seeded`, `weightless`, `pretrained` and `real`.
 """
 
 import sys
