@@ -28,6 +28,11 @@ class PlanTime:
     """The sum of the steps, and of the host's cost to start an inference and wait for it."""
     steps: tuple[StepTime, ...]
 
+    @property
+    def host_us(self) -> float:
+        """The part of the total that the host's regions take, with their crossings."""
+        return fsum(step.us for step in self.steps if step.workload_key is None)
+
 
 def plan_latency(plan: Plan, target: Target, kernel_us: Mapping[str, float]) -> PlanTime:
     """Return a plan's time, given each kernel's time by its workload's key."""

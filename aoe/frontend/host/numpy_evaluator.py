@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from aoe.frontend.host.programs import nodes_in
 from aoe.frontend.host.session import Run
+from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.errors import UnsupportedError
 
 _FIRST_RIGHT_OPSET = {"BatchNormalization": 14, "Resize": 11, "RoiAlign": 16}
@@ -29,7 +29,7 @@ def load_in_numpy(model: onnx.ModelProto) -> Run:
 
     opset = next((entry.version for entry in model.opset_import if not entry.domain), 0)
     ranks = {info.name: len(info.type.tensor_type.shape.dim) for info in model.graph.input}
-    for node in nodes_in(model):
+    for node in all_nodes(model.graph.node):
         if form := _mishandled_form(node, opset, ranks):
             raise UnsupportedError(f"onnx.reference mishandles {node.op_type} {form}")
     try:

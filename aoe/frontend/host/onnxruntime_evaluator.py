@@ -1,13 +1,14 @@
 """Prepares a host program's model for ONNX Runtime, and loads it there."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import TypeVar
 
 import onnx
 from onnx import helper
 
-from aoe.frontend.host.programs import draws_numbers, graphs_in, may_be_random, nodes_in
+from aoe.frontend.host.programs import draws_numbers, may_be_random
 from aoe.frontend.host.session import (
     NEWEST_IR_VERSION,
     Run,
@@ -15,6 +16,7 @@ from aoe.frontend.host.session import (
     inferred_types,
     load_session,
 )
+from aoe.frontend.subgraphs import all_graphs, all_nodes, subgraphs
 from aoe.kernels.errors import UnsupportedError
 from aoe.kernels.ir.graph import DTYPES
 
@@ -32,10 +34,19 @@ _EXCHANGED_TYPES = {
 """The element types that ONNX Runtime takes and gives as numpy arrays."""
 _OLDEST_OPSET = 7
 _TRANSFORMED_INPUTS = {"DFT": (0,), "STFT": (0, 2)}
+_MAX_FORM_BYTES = 4096
+
+_loaded_forms: set[Hashable] = set()
 
 
-def load_in_onnxruntime(model: onnx.ModelProto, threads: int = 1) -> Run:
+def load_in_onnxruntime(model: onnx.ModelProto, threads: int = 1, *, optimize: bool = False) -> Run:
     """Load a model in ONNX Runtime. Raises `SessionError` or `UnsupportedError` if it cannot."""
+    load = partial(load_session, folder=None, optimize=optimize, threads=threads, spin=True)
+    return load_with(load, model)
+
+
+def load_with(load: Callable[[bytes], Loaded], model: onnx.ModelProto) -> Loaded:
+    """Call `load` on a model in the form in which ONNX Runtime runs it rightly."""
     for info in (*model.graph.input, *model.graph.output):
         if (code := info.type.tensor_type.elem_type) not in _EXCHANGED_TYPES:
             dtype = helper.tensor_dtype_to_np_dtype(code).name
@@ -43,13 +54,48 @@ def load_in_onnxruntime(model: onnx.ModelProto, threads: int = 1) -> Run:
     if any(map(_is_seeded_dropout, model.graph.node)):
         raise UnsupportedError("ONNX Runtime draws other masks from a seed than ONNX's tests hold")
     prepared = _prepared(model)
-    for graph in list(graphs_in(prepared.graph))[::-1]:
+    for graph in reversed(all_graphs(prepared.graph)):
         _widen_transforms(graph)
     # With fixed sizes, it would refuse a branch that suits only other sizes, and is never taken.
     for info in prepared.graph.input:
         if info.type.HasField("tensor_type"):
             info.type.tensor_type.ClearField("shape")
-    return _in_a_known_opset(prepared, lambda data: load_session(data, None, threads=threads))
+    return _in_a_known_opset(prepared, load)
+
+
+def refusal_of(model: onnx.ModelProto) -> SessionError | UnsupportedError | None:
+    """Return why ONNX Runtime cannot load a model of one node, or None if it can.
+
+    Nodes that differ only in their names and shapes take one load between them.
+    """
+    form = _form_of(model)
+    if form in _loaded_forms:
+        return None
+    try:
+        load_in_onnxruntime(model)
+    except (SessionError, UnsupportedError) as refusal:
+        return refusal
+    if form is not None:
+        _loaded_forms.add(form)
+    return None
+
+
+def _form_of(model: onnx.ModelProto) -> Hashable:
+    """Return all that decides whether a node loads, or None if it holds weights or subgraphs."""
+    graph, node = model.graph, model.graph.node[0]
+    if graph.initializer or node.ByteSize() > _MAX_FORM_BYTES or any(subgraphs(node)):
+        return None
+    types = {
+        info.name: info.type.tensor_type.elem_type or info.type.SerializeToString()
+        for info in (*graph.input, *graph.output)
+    }
+    return (
+        node.domain,
+        node.op_type,
+        tuple(map(types.get, node.input)),
+        tuple(map(types.get, node.output)),
+        tuple(each.SerializeToString() for each in (*node.attribute, *model.opset_import)),
+    )
 
 
 def types_in_onnxruntime(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
@@ -64,8 +110,9 @@ def _prepared(model: onnx.ModelProto) -> onnx.ModelProto:
     copy.ir_version = NEWEST_IR_VERSION
     for info in copy.graph.output:
         info.ClearField("type")
+    del copy.graph.value_info[:]
     # Its own seeds come from the nodes' positions, so two sessions would draw the same numbers.
-    for node in filter(draws_numbers, nodes_in(copy)):
+    for node in filter(draws_numbers, all_nodes(copy.graph.node)):
         if all(each.name != "seed" for each in node.attribute):
             node.attribute.append(helper.make_attribute("seed", float(random.getrandbits(24))))
     return copy
@@ -101,7 +148,7 @@ def _in_a_known_opset(model: onnx.ModelProto, load: Callable[[bytes], Loaded]) -
     try:
         return load(model.SerializeToString())
     except SessionError:
-        nodes = nodes_in(model)
+        nodes = list(all_nodes(model.graph.node))
         for entry in model.opset_import:
             if entry.domain in ("", "ai.onnx.ml"):
                 versions = (

@@ -7,8 +7,8 @@ import onnx
 from onnx import helper
 
 from aoe.frontend.host.onnxruntime_evaluator import load_in_onnxruntime
-from aoe.frontend.host.programs import graphs_below
 from aoe.frontend.host.session import SessionError
+from aoe.frontend.subgraphs import subgraphs
 from aoe.kernels.ir.graph import HostNode, HostProgram, Node, Value
 
 
@@ -55,6 +55,9 @@ def _joined_model(
         graph.initializer.extend(model.graph.initializer)
     graph.input.extend(declared[value] for value in inputs)
     graph.output.extend(declared[value] for value in outputs)
+    # Its work is counted from these.
+    inner = declared.keys() - {*inputs, *outputs}
+    graph.value_info.extend(info for value, info in declared.items() if value in inner)
     return helper.make_model(graph, opset_imports=model.opset_import)
 
 
@@ -65,7 +68,7 @@ def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
         node.output[:] = [names.get(name, name) for name in node.output]
     for info in graph.output:
         info.name = names.get(info.name, info.name)
-    for inner in graphs_below(graph):
+    for inner in (each for node in graph.node for each in subgraphs(node)):
         local = {each.name for each in (*inner.input, *inner.initializer)}
         local.update(name for node in inner.node for name in node.output)
         _rename(inner, {old: new for old, new in names.items() if old not in local})

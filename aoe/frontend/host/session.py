@@ -1,7 +1,9 @@
 """The one place where a model is loaded and run in ONNX Runtime."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal, TypeAlias
 
 import onnx
@@ -49,13 +51,43 @@ class SessionError(Exception):
 
 
 def load_session(
-    model: bytes | Path, folder: Path | None, *, optimize: bool = False, threads: int = 0
+    model: bytes | Path,
+    folder: Path | None,
+    *,
+    optimize: bool = False,
+    threads: int = 0,
+    spin: bool = False,
 ) -> Run:
     """Load a model whose external data is in `folder`. Loading and running raise `SessionError`.
 
     Unless `optimize` is set, each node runs as it is written. With no `threads`, it uses all cores.
+    With `spin`, they wait busily for the next node, though never past the end of a run.
     """
-    session = _new_session(model, folder, optimize=optimize, threads=threads)
+    options = _options(optimize=optimize, threads=threads, spin=spin)
+    if folder is not None:
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, str(folder.absolute()))
+    return _run_of(_new_session(model, options))
+
+
+@contextmanager
+def profiled_session(model: bytes) -> Iterator[tuple[Run, Callable[[], Iterator[str]]]]:
+    """Load a model as it is written. Yield it, and what reads the lines of its runs' profile."""
+    with TemporaryDirectory(prefix="aoe-") as folder:
+        options = _options()
+        options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "host"))
+        # A weight that is packed ahead is missing from the profile's shapes.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        session = _new_session(model, options)
+
+        def lines() -> Iterator[str]:
+            with open(session.end_profiling(), encoding="utf-8", errors="replace") as file:
+                yield from file
+
+        yield _run_of(session), lines
+
+
+def _run_of(session: Any) -> Run:
     names = [output.name for output in session.get_outputs()]
 
     def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -72,7 +104,7 @@ def inferred_types(model: bytes) -> dict[str, onnx.TypeProto]:
 
     It reports a scalar as it does an unknown rank, so neither gets a shape.
     """
-    outputs = _new_session(model, None, optimize=False, threads=1).get_outputs()
+    outputs = _new_session(model, _options()).get_outputs()
     return {each.name: _parsed_type(each.type, each.shape or None) for each in outputs}
 
 
@@ -91,7 +123,7 @@ def _parsed_type(text: str, shape: list[int | str | None] | None) -> onnx.TypePr
     return onnx.TypeProto()
 
 
-def _new_session(model: bytes | Path, folder: Path | None, *, optimize: bool, threads: int) -> Any:
+def _options(*, optimize: bool = False, threads: int = 1, spin: bool = False) -> Any:
     import onnxruntime  # Slow to import.
 
     options = onnxruntime.SessionOptions()
@@ -100,10 +132,14 @@ def _new_session(model: bytes | Path, folder: Path | None, *, optimize: bool, th
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     # Its integer kernels saturate on some processors. In floats, QDQ means the same everywhere.
     options.add_session_config_entry("session.disable_quant_qdq", "1")
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    if folder is not None:
-        key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, str(folder.absolute()))
+    options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return options
+
+
+def _new_session(model: bytes | Path, options: Any) -> Any:
+    import onnxruntime
+
     try:
         # With its fallback on, it prints some errors to stdout and then tries again.
         return onnxruntime.InferenceSession(

@@ -11,18 +11,17 @@ from onnx import helper, numpy_helper
 
 from aoe.frontend.host.evaluator import run_on_host
 from aoe.frontend.host.numpy_evaluator import load_in_numpy
-from aoe.frontend.host.onnxruntime_evaluator import load_in_onnxruntime, types_in_onnxruntime
-from aoe.frontend.host.programs import may_be_random, nodes_in
+from aoe.frontend.host.onnxruntime_evaluator import (
+    load_in_onnxruntime,
+    refusal_of,
+    types_in_onnxruntime,
+)
+from aoe.frontend.host.programs import may_be_random, with_constants
 from aoe.frontend.host.session import SessionError
 from aoe.frontend.host.trials import observed_types
-from aoe.frontend.importer.nodes import (
-    domain_of,
-    is_standard,
-    node_tensors,
-    schema_of,
-    subgraphs,
-)
+from aoe.frontend.importer.nodes import domain_of, is_standard, node_tensors, schema_of
 from aoe.frontend.importer.tensors import Tensors, check_size, static_shape
+from aoe.frontend.subgraphs import all_nodes, subgraphs
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.graph import OPAQUE, Graph, HostProgram, Node, Value
 
@@ -30,6 +29,7 @@ _LONGEST_HINT = 64
 """Shape inference sees only constants up to this size, which covers sizes, axes and scales."""
 
 _Types: TypeAlias = dict[str, onnx.TypeProto]
+_Refusal: TypeAlias = SessionError | UnsupportedError
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,28 +54,15 @@ class HostFallback:
         model, operands = self._model(node, inputs)
         types = self._inferred_types(node, inputs, model) | dict(known)
         types = {name: types.get(name, onnx.TypeProto()) for name in node.output if name}
-        runnable, is_defined_by_onnx = True, schema_of(node, self.opsets) is not None
-        try:
-            load_in_onnxruntime(_with_outputs(model, types))
-        except (SessionError, UnsupportedError) as refusal:
-            may_join = False
-            is_undefined = isinstance(refusal, SessionError) and refusal.is_undefined_operator
-            if obstacle := self._numpy_obstacle(node, model):
-                runnable = False
-                if not is_undefined:
-                    cause = refusal.cause if isinstance(refusal, SessionError) else refusal
-                    reason = f"ONNX Runtime cannot load it ({cause}), and {obstacle}"
-            if not is_defined_by_onnx:
-                types = {name: self.declared.get(name, types[name]) for name in types}
-                if is_undefined:
-                    types = {name: self._assumed_type(name, inputs) for name in types}
+        if refusal := refusal_of(_with_outputs(model, types)):
+            obstacle = self._numpy_obstacle(node, model)
+            reason = _with_causes(reason, refusal, obstacle)
+            runnable, may_join = obstacle is None, False
+            types = self._stated_types(node, inputs, types, refusal)
         else:
             # `aoe verify` replaces random draws, so they must be the results of a step.
-            may_join = not any(map(may_be_random, nodes_in(model)))
-            is_open = any(static_shape(type_) is None for type_ in types.values())
-            # Before opset 22, ONNX counts a last window that starts in the padding.
-            rounds_up = any(each.name == "ceil_mode" and each.i for each in node.attribute)
-            if rounds_up or (is_open and not is_defined_by_onnx):
+            runnable, may_join = True, not any(map(may_be_random, all_nodes([node])))
+            if self._needs_trial(node, inputs, types):
                 types |= _observed_types(model, inputs)
         serialized = _with_outputs(model, types).SerializeToString()
         program = HostProgram(serialized, node.domain, reason, runnable, may_join)
@@ -84,6 +71,28 @@ class HostFallback:
         outputs = [self.tensors.variable(type_) for type_ in types.values()]
         self.graph.nodes.append(Node(program, operands, outputs, self.graph.origins))
         return outputs
+
+    def _needs_trial(
+        self, node: onnx.NodeProto, inputs: Mapping[str, Value], types: _Types
+    ) -> bool:
+        """Return whether only a run can tell the shapes of the outputs, and one can be made."""
+        if any(value.dtype == OPAQUE and not value.is_constant for value in inputs.values()):
+            return False
+        # Before opset 22, ONNX counts a last window that starts in the padding.
+        if any(each.name == "ceil_mode" and each.i for each in node.attribute):
+            return True
+        is_open = any(static_shape(type_) is None for type_ in types.values())
+        return is_open and schema_of(node, self.opsets) is None
+
+    def _stated_types(
+        self, node: onnx.NodeProto, inputs: Mapping[str, Value], types: _Types, refusal: _Refusal
+    ) -> _Types:
+        """Return the types for a node that ONNX Runtime refuses: ONNX's, or else the model's."""
+        if schema_of(node, self.opsets) is not None:
+            return types
+        if _is_undefined(refusal):
+            return {name: self._assumed_type(name, inputs) for name in types}
+        return {name: self.declared.get(name, type_) for name, type_ in types.items()}
 
     def _numpy_obstacle(self, node: onnx.NodeProto, model: onnx.ModelProto) -> str | None:
         """Return why `onnx.reference` cannot stand in for ONNX Runtime, or None if it can."""
@@ -111,7 +120,7 @@ class HostFallback:
         if all(name in types and types[name].WhichOneof("value") for name in node.output if name):
             return types
         try:
-            return types_in_onnxruntime(_with_constants(model, hints))
+            return types_in_onnxruntime(with_constants(model, hints))
         except SessionError as error:
             if objection:
                 raise objection from None
@@ -201,6 +210,18 @@ class HostFallback:
         return [helper.make_opsetid(*pair) for pair in self.opsets.items()]
 
 
+def _is_undefined(refusal: _Refusal) -> bool:
+    return isinstance(refusal, SessionError) and refusal.is_undefined_operator
+
+
+def _with_causes(reason: str, refusal: _Refusal, obstacle: str | None) -> str:
+    """Return why nothing can run an operator that is defined, and otherwise `reason`."""
+    if obstacle is None or _is_undefined(refusal):
+        return reason
+    cause = refusal.cause if isinstance(refusal, SessionError) else refusal
+    return f"ONNX Runtime cannot load it ({cause}), and {obstacle}"
+
+
 def _hints(inputs: Mapping[str, Value]) -> dict[str, onnx.TensorProto]:
     """Return the short constants among a node's inputs, on which its shapes may depend."""
     hints = {}
@@ -218,22 +239,9 @@ def _with_outputs(model: onnx.ModelProto, types: Mapping[str, onnx.TypeProto]) -
     return model
 
 
-def _with_constants(
-    model: onnx.ModelProto, constants: Mapping[str, onnx.TensorProto]
-) -> onnx.ModelProto:
-    """Return a copy of a model in which these constants replace the inputs of their names."""
-    graph = model.graph
-    inputs = [info for info in graph.input if info.name not in constants]
-    weights = [constants[info.name] for info in graph.input if info.name in constants]
-    copy = helper.make_graph(
-        graph.node, graph.name, inputs, graph.output, [*graph.initializer, *weights]
-    )
-    return helper.make_model(copy, opset_imports=model.opset_import)
-
-
 def _observed_types(model: onnx.ModelProto, inputs: Mapping[str, Value]) -> _Types:
     """Return the output types that trial runs show. Long weights are made up, and not read."""
-    hinted = _with_constants(model, _hints(inputs))
+    hinted = with_constants(model, _hints(inputs))
     with suppress(SessionError):
         open_inputs = {info.name: inputs[info.name] for info in hinted.graph.input}
         return observed_types(load_in_onnxruntime(hinted), open_inputs)

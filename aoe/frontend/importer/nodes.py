@@ -1,10 +1,24 @@
 """Answers questions about ONNX nodes: their names, subgraphs, tensors and schemas."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
+from aoe.frontend.subgraphs import all_nodes, names_read, subgraphs
 from aoe.kernels.ir.graph import Origin
+
+__all__ = [
+    "all_nodes",
+    "domain_of",
+    "is_standard",
+    "names_read",
+    "node_tensors",
+    "opsets_of",
+    "origins_of",
+    "schema_of",
+    "stored_tensors",
+    "subgraphs",
+]
 
 
 def domain_of(name: str) -> str:
@@ -31,32 +45,6 @@ def origins_of(nodes: Sequence[onnx.NodeProto]) -> list[Origin]:
                 name += "_"
         origins[name] = Origin(name, node.op_type)
     return list(origins.values())
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
-
-
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    """Yield the nodes, and those of their subgraphs at any depth."""
-    for node in nodes:
-        yield node
-        for graph in subgraphs(node):
-            yield from all_nodes(graph.node)
-
-
-def names_read(node: onnx.NodeProto) -> list[str]:
-    """Return a node's inputs, then the tensors that its subgraphs capture, each once."""
-    names = list(node.input)
-    for graph in subgraphs(node):
-        local = {info.name for info in graph.input} | {tensor.name for tensor in graph.initializer}
-        local.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in names_read(inner)]
-        names += [name for name in (*read, *(o.name for o in graph.output)) if name not in local]
-    return [name for name in dict.fromkeys(names) if name]
 
 
 def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
