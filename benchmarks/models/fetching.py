@@ -33,7 +33,7 @@ def _wheel(requirement: str) -> Path:
 @cache
 def optimum_export(checkpoint: str, task: str) -> Path:
     """Return the folder that optimum writes for a model, with its default options."""
-    from optimum.exporters.onnx import main_export  # noqa: PLC0415 - it takes seconds to import
+    from optimum.exporters.onnx import main_export  # It takes seconds to import.
 
     folder = scratch_path(checkpoint)
     main_export(checkpoint, folder, task=task, do_validation=False)

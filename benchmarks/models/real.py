@@ -81,7 +81,7 @@ def _whisper_file(name: str) -> Path:
 
 
 def _whisper_encoder() -> Exported:
-    from transformers import WhisperFeatureExtractor  # noqa: PLC0415 - it takes seconds to import
+    from transformers import WhisperFeatureExtractor  # It takes seconds to import.
 
     extract = WhisperFeatureExtractor.from_pretrained(_WHISPER)
     features = extract(recordings.speech(), sampling_rate=recordings.SPEECH_RATE).input_features

@@ -1,4 +1,4 @@
-"""Run one model on one runtime, in a process of its own, for `cpu.py`.
+"""Run one model on one runtime, in a process of its own, for the benchmarks.
 
 Each line on standard input asks for a round of timings, which is answered with a line of JSON.
 """
@@ -58,13 +58,15 @@ def main() -> None:
     run = RUNTIMES[runtime](model, dict(np.load(inputs_file)), int(threads), precision)
     np.save(output_file, run())
     print("null", flush=True)
+    # One thread's processor time is its wall time, less what other programs took from it.
+    clock = time.process_time if threads == "1" else time.perf_counter
     for _ in sys.stdin:
         run()  # A warm-up, since the caches hold the previous runtime's model.
         times = []
         while sum(times) < ROUND_SECONDS:
-            started = time.perf_counter()
+            started = clock()
             run()
-            times.append(time.perf_counter() - started)
+            times.append(clock() - started)
         peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
         print(json.dumps({"seconds": times, "peak_bytes": 1024 * int(peak)}), flush=True)
 
