@@ -17,8 +17,8 @@ from aoe.options import SEARCH_OPTIONS, TuningOption
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.profile.layers import retimed
+from aoe.runtime.seeded_inputs import seeded_run
 from aoe.runtime.tensor_files import read_inputs
-from aoe.verify.seeded_inputs import seeded_run
 
 _OF_SEVERAL_MODELS = ("model_path", "singleop")
 _OF_WHAT_IS_WRITTEN = ("output", "host_env_os", "host_env_cpu", "log", "op_debug_level")

@@ -131,7 +131,9 @@ def _raw_types(
                 f"A .bin file holds no shape, and the model leaves that of '{name}' open. "
                 "Give input_shape, or a .npy file."
             )
-        return TensorInfo(tuple(map(int, axes)), "float16" if name in halves else inputs[name].dtype)
+        return TensorInfo(
+            tuple(map(int, axes)), "float16" if name in halves else inputs[name].dtype
+        )
 
     def fits(info: TensorInfo, size: int) -> bool:
         return info.dtype in DTYPES and prod(info.shape) * np.dtype(info.dtype).itemsize == size

@@ -15,8 +15,8 @@ from aoe.kernels.runner import cost_us, timing_label
 from aoe.options import TuningOption, merged
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
+from aoe.runtime.seeded_inputs import seeded_run
 from aoe.verify.accuracy import worst_of
-from aoe.verify.seeded_inputs import seeded_run
 from aoe.verify.verification import Layer, Verification
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from model_builders import ModelBuilder, save, small_cnn, structured_inputs
 from onnx import numpy_helper
 
 import aoe
+from aoe.runtime.seeded_inputs import seeded_inputs
 from aoe.verify.compare import compare
 from aoe.verify.layers import verify_model
-from aoe.verify.seeded_inputs import seeded_inputs
 
 WAVE = np.sin(np.arange(500.0))
 
