@@ -6,7 +6,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -21,6 +21,7 @@ from aoe.errors import InputError
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import HostProgram, Origin, Value
+from aoe.kernels.ir.host_cost import HostCost
 from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, Plan, PlanStep, PlanTensor, View
 from aoe.kernels.ir.stored_names import to_stored
 from aoe.kernels.ir.strips import Strip
@@ -30,7 +31,7 @@ from aoe.kernels.target import Target
 from aoe.options.targets import restore_target
 from aoe.support.files import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _KEY = "aoem"  # The only key: safetensors would write several in a random order.
 _STORED_MISS = "the bank had no schedule for it when the model was compiled"
 
@@ -201,6 +202,8 @@ def _step_to_json(step: PlanStep, numbers: Mapping[str, int]) -> dict[str, Any]:
         data["kernel"] = numbers[step.workload.key]
     elif isinstance(step, HostStep):
         data["host"] = {"domain": step.program.domain, "reason": step.program.reason}
+        if step.program.cost:
+            data["host_cost"] = asdict(step.program.cost)
     elif isinstance(step, Part):
         data["part"] = step.strip
     elif isinstance(step, Join):
@@ -241,7 +244,8 @@ def _step_from_json(data: Any, workloads: list[Workload], host_model: Array | No
     origins = tuple(Origin(*origin) for origin in data["origins"])
     common = tuple(data["inputs"]), tuple(data["outputs"]), origins
     if host_model is not None:
-        return HostStep(*common, HostProgram(host_model.tobytes(), **data["host"]))
+        cost = HostCost(**data["host_cost"]) if "host_cost" in data else None
+        return HostStep(*common, HostProgram(host_model.tobytes(), **data["host"], cost=cost))
     if "kernel" in data:
         return Kernel(*common, workloads[data["kernel"]])
     if "part" in data:

@@ -25,6 +25,7 @@ class Recipe(BaseModel):
 
     framework: int | None = None
     input_format: InputFormat | None = None
+    fixed_inputs: dict[str, tuple[bool | int | float, ...]] = {}
     half_inputs: tuple[str, ...] = ()
     aipp: tuple[Aipp, ...] = ()
     out_nodes: tuple[str, ...] = ()
@@ -53,6 +54,7 @@ def recipe_of(options: TuningOption) -> Recipe:
     return Recipe(
         framework=options.framework,
         input_format=options.input_format,
+        fixed_inputs=options.fixed_input,
         half_inputs=options.input_fp16_nodes,
         aipp=tuple(aipp),
         out_nodes=options.out_nodes,

@@ -17,7 +17,6 @@ from aoe.frontend.host.regions import join_programs
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.translation import outline_of
 from aoe.kernels.errors import EmptySpaceError
-from aoe.kernels.hardware import Channel
 from aoe.kernels.ir.graph import Graph, HostNode
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.target import Target
@@ -132,11 +131,9 @@ def warn_of_host_steps(plan: Plan, target: Target) -> None:
         lines.append(
             f"  and {len(rest)} more, of {len(set(rest))} type(s). `aoe inspect` lists them all."
         )
-    is_counted = target.hardware.host != Channel()
     logger.warning(
-        "%d operator(s) are left to the host, and are not tuned%s:\n%s",
+        "%d operator(s) are left to the host, and are not tuned:\n%s",
         len(nodes),
-        "" if is_counted else ". Only `aoe profile` and `aoe perf` count their time",
         "\n".join(lines),
     )
 

@@ -17,9 +17,9 @@ from aoe.kernels.cores import available_cores
 from aoe.kernels.ir.formats import Array, aligned_array
 from aoe.kernels.ir.plan import HostStep, Kernel, PlanStep
 from aoe.options.targets import as_target_errors
+from aoe.runtime.host_steps import host_runners
 from aoe.runtime.interpreter import Observer, accepted_inputs
 
-_MAX_HOST_THREADS = 256
 _NO_MEMORY = "There is not enough memory to run the model. Use a smaller batch, or free some."
 
 
@@ -65,9 +65,7 @@ class NativeExecutor:
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None
         self._segments = self._segments_between(HostStep)
-        # Each host step has a session, and each session has threads of its own.
-        share = _MAX_HOST_THREADS // len(self._segments)
-        self._host_threads = max(min(self.threads, share), 1)
+        self._host = host_runners(build.plan, build.weights, self.threads)
         given = {*build.plan.inputs.values(), *build.weights}
         made = {
             self._buffers[t] for t in build.plan.outputs.values() if build.plan.tensors[t].is_array
@@ -140,10 +138,8 @@ class NativeExecutor:
         self, step: PlanStep, frame: _Frame, own: dict[int, Any], observe: Observer | None
     ) -> None:
         if isinstance(step, HostStep):
-            from aoe.frontend.host.evaluator import run_on_host
-
-            operands = [self._value(tensor, frame, own) for tensor in step.inputs]
-            results = run_on_host(step.program, operands, self._host_threads)
+            runner = self._host[id(step)]
+            results = runner.run([self._value(tensor, frame, own) for tensor in runner.operands])
         else:
             results = [self._value(tensor, frame, own) for tensor in step.outputs]
         for tensor, result in zip(step.outputs, results, strict=True):

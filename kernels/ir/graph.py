@@ -12,6 +12,7 @@ import numpy as np
 
 from aoe.kernels.errors import UnsupportedError
 from aoe.kernels.ir.formats import Array, Shape
+from aoe.kernels.ir.host_cost import HostCost
 
 if TYPE_CHECKING:
     from aoe.kernels.ir.primitives import Primitive
@@ -96,6 +97,8 @@ class HostProgram:
     """Whether it may share a region, and so a session of ONNX Runtime, with its neighbours."""
     members: tuple[HostNode, ...] = field(default=(), compare=False)
     """The nodes of a region of several. A compiled model's file does not keep them."""
+    cost: HostCost | None = field(default=None, compare=False)
+    """What the compiler found it to cost. With None, it is estimated from its shapes."""
 
 
 @dataclass(eq=False, slots=True)
