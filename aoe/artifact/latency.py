@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import fsum
 
+from aoe.artifact.host_costs import host_step_us
 from aoe.kernels.ir.graph import Value
 from aoe.kernels.ir.plan import CONVERSION, HostStep, Kernel, Plan
 from aoe.kernels.target import Target
@@ -42,8 +43,7 @@ def plan_latency(plan: Plan, target: Target, kernel_us: Mapping[str, float]) -> 
             key = step.workload.key
             steps.append(StepTime(step.name, step.type, kernel_us[key], key))
         elif isinstance(step, HostStep):
-            moved = sum(plan.tensors[tensor].nbytes for tensor in (*step.inputs, *step.outputs))
-            steps.append(StepTime(step.name, step.type, target.hardware.host.us(moved), None))
+            steps.append(StepTime(step.name, step.type, host_step_us(step, plan, target), None))
     return PlanTime(target.hardware.inference_us + fsum(step.us for step in steps), tuple(steps))
 
 

@@ -6,6 +6,7 @@ from bisect import insort
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from aoe.artifact.host_costs import host_memory
 from aoe.kernels.ir.counting import round_up
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.space import Schedule
@@ -32,18 +33,24 @@ class MemoryUse:
     """L2 is a cache, so the tensors that stay in it have addresses too."""
     workspace: int
     """On a processor, it includes the weights as they are laid out for the kernels."""
+    host: int = 0
+    """The part of the weights and the tensors that the host's regions hold."""
 
     @property
     def peak(self) -> int:
         return self.weights + self.tensors + self.workspace
 
+    @property
+    def on_target(self) -> int:
+        return self.peak - self.host
+
     def shortage(self, target: Target) -> str | None:
         """Return a message if the model does not fit the target's memory, and else None."""
-        if self.peak <= target.hardware.memory_bytes:
+        if self.on_target <= target.hardware.memory_bytes:
             return None
         return (
-            f"The model needs {self.peak:,} bytes of memory ({self.weights:,} for weights), and "
-            f"{target.name} has {target.hardware.memory_bytes:,}. "
+            f"The model needs {self.on_target:,} bytes of memory ({self.weights:,} for weights), "
+            f"and {target.name} has {target.hardware.memory_bytes:,}. "
             "Use a smaller batch, or a larger chip."
         )
 
@@ -82,5 +89,10 @@ def plan_arena(plan: Plan) -> Arena:
 def memory_use(plan: Plan, target: Target, schedules: Mapping[str, Schedule]) -> MemoryUse:
     """Return the memory that a plan needs with these schedules."""
     weights = sum(plan.tensors[tensor].nbytes for tensor in plan.constants)
-    workspace = target.packager.workspace_bytes(plan, schedules)
-    return MemoryUse(weights, plan_arena(plan).nbytes, workspace)
+    workspace, host = target.packager.workspace_bytes(plan, schedules), host_memory(plan)
+    return MemoryUse(
+        weights + host.own_weights,
+        plan_arena(plan).nbytes + host.tensors,
+        workspace,
+        host.own_weights + host.tensors + sum(plan.tensors[t].nbytes for t in host.constants),
+    )

@@ -32,6 +32,8 @@ _FLAGS_OF_MODES = {
     "shared_library": (0,),
 }
 
+_REGIONS_SHOWN = 5
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
@@ -215,6 +217,11 @@ def _print_summary(summary: dict[str, Any]) -> None:
         f"Wrote {summary['output']} for {summary['target']}: "
         f"{summary['latency_us']:,.1f} us an inference ({timing}){in_gear}."
     )
+    if summary["host_operators"]:
+        common.print_text(
+            f"The host's {len(summary['host_operators']):,} region(s) take "
+            f"{summary['host_us']:,.1f} us of that."
+        )
     if "library" in summary:
         common.print_text(f"For C programs: {', '.join(summary['library'])}.")
     if gears:
@@ -226,6 +233,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     }
     common.print_text(
         f"Memory: {memory['peak']} at the peak, of which weights are {memory['weights']}."
+        + (f" The host holds {memory['host']} of the peak." if summary["host_operators"] else "")
     )
     if summary["products"]["int8"]:
         common.print_text(_describe_int8(summary["products"]))
@@ -240,6 +248,19 @@ def _print_summary(summary: dict[str, Any]) -> None:
         keys = ["type", "reason", "gear"] if gears else ["type", "reason"]
         misses = ([each["name"], *(each[key] for key in keys)] for each in reasons)
         common.print_table(["missed", *keys], misses, left=4)
-    if (host := summary["host_operators"]) and any(op["us"] for op in host):
-        rows = ((op["name"], op["type"], f"{op['us']:,.1f}", f"{op['share']:.1%}") for op in host)
-        common.print_table(["on the host", "type", f"us ({timing})", "share"], rows, left=2)
+    if summary["host_operators"]:
+        _print_host_regions(summary["host_operators"])
+
+
+def _print_host_regions(regions: list[dict[str, Any]]) -> None:
+    costliest = sorted(regions, key=lambda region: -region["us"])
+    shown, rest = costliest[:_REGIONS_SHOWN], costliest[_REGIONS_SHOWN:]
+    words = ("name", "type", "sizes_from", "timing")
+    rows = [
+        [*(each[key] for key in words), f"{each['us']:,.1f}", f"{each['share']:.1%}"]
+        for each in shown
+    ]
+    if rest:
+        us, share = (sum(each[key] for each in rest) for key in ("us", "share"))
+        rows.append([f"{len(rest):,} more", "", "", "", f"{us:,.1f}", f"{share:.1%}"])
+    common.print_table(["on the host", "type", "sizes from", "timing", "us", "share"], rows, left=4)

@@ -10,6 +10,7 @@ from typing import Any
 
 from aoe.cli import common
 from aoe.cli.load_model import MODEL_OPTIONS, inputs_for, load_or_compile, source_at
+from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.errors import AoeError, InputError
 from aoe.frontend.gears import at_batch
 from aoe.kernels.runner import timing_label
@@ -120,6 +121,7 @@ def run(arguments: Namespace) -> int:
         "calibrated": target.calibrated,
         "batch": batch,
         **figures,
+        "host_ms": model.host_us / 1000,
         "golden": faults,
     }
     if arguments.folder:
@@ -178,6 +180,8 @@ def _model(arguments: Namespace) -> CompiledModel:
     if batch and source and not gears_in(options):
         return load_or_compile(arguments.model, source, at_batch(options, source, batch))
     model = load_or_compile(arguments.model, source, options)
+    if source is None:  # A compile has warned already.
+        warn_if_host_dominates(model.host_us, model.latency_us, timing_label(model))
     if batch is None:
         return model
     if fitting := [gear for gear in model.gears if _batch_of(gear) == batch]:
@@ -222,6 +226,8 @@ def _print(document: dict[str, Any], label: str) -> None:
         f"{name.replace('_', ' ')} {share:.0%}" for name, share in document["busy"].items()
     )
     common.print_text(f"\n{document['qps']:,.1f} queries a second. Busy: {busy}.")
+    if host_ms := document["host_ms"]:
+        common.print_text(f"The host's regions take {host_ms:,.3f} ms an inference, as compiled.")
     if document["longest_queue"]:
         common.print_text(f"Up to {document['longest_queue']} request(s) waited in the queue.")
     if document["golden"] and not any(document["golden"].values()):

@@ -18,6 +18,7 @@ from aoe.cli.load_model import (
     require_distinct,
     source_at,
 )
+from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.pipeline import variants_of
 from aoe.errors import InputError
 from aoe.kernels.registry import kind_of
@@ -107,6 +108,8 @@ def run(arguments: Namespace) -> int:
     files = [Path(each) for each in syntax.entries(arguments.inDataPath or "", ",")]
     build, time = _timed(*inputs_for(load_or_compile(path, source, options), files), arguments)
     profile = profile_of(build, time)
+    if source is None:  # A compile has warned already.
+        warn_if_host_dominates(profile.host_us, profile.total_us, timing_label(profile))
     document = profile_json(profile, arguments.loopCount, build.interface.gear)
     if arguments.csv:
         write_file(arguments.csv, profile_csv(document))
@@ -164,6 +167,8 @@ def _print(document: dict[str, Any], label: str) -> None:
         print()
     total, kernels = document["total_ms"], document["kernel_ms"]
     gear = f" in gear {document['gear']}" if document["gear"] else ""
+    if host_ms := document["host_ms"]:
+        common.print_text(f"The host's regions take {host_ms:.5f} ms of the kernel cost.")
     common.print_text(
         f"{document['loops']} inference(s){gear} on {document['target']} ({label}). "
         f"The host adds {total - kernels:.5f} ms to each.\n"

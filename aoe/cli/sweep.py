@@ -79,7 +79,7 @@ def run(arguments: Namespace) -> int:
     if arguments.json:
         common.print_json({"points": [point.to_json() for point in points]})
     else:
-        common.print_table([*points[0].settings, *_HEADERS], map(_row, points))
+        _print(points)
     if arguments.csv:
         write_file(arguments.csv, as_csv(point.to_json() for point in points))
     if arguments.plot:
@@ -103,6 +103,16 @@ def _changes(words: list[str]) -> dict[str, list[str]]:
             raise InputError(f"Bad --set {word}. Give each figure once, as in l2_mib=8,16.")
         changes[key] = _values(values)
     return changes
+
+
+def _print(points: list[Point]) -> None:
+    headers, rows = [*points[0].settings, *_HEADERS], list(map(_row, points))
+    if any(point.host_us for point in points):
+        at = len(points[0].settings) + 1
+        headers.insert(at, "host's us")
+        for row, point in zip(rows, points, strict=True):
+            row.insert(at, "-" if point.error else f"{point.host_us:,.1f}")
+    common.print_table(headers, rows)
 
 
 def _row(point: Point) -> list[object]:

@@ -193,6 +193,8 @@ def print_report(report: TuningReport) -> None:
         ("after", report.tuned_us, _gain(report.default_us, report.tuned_us)),
         ("bound", report.bound_us, "the roofline"),
     ]
+    if report.host_us:
+        times.insert(2, ("host", report.host_us, "its regions, which are part of both"))
     for label, time_us, remark in times:
         common.print_text(f"  {label:7}{time_us:12,.1f} us {timing_label(report)}   {remark}")
     if report.gears:

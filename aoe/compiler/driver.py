@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 
 from aoe.artifact.compiled_file import Build
@@ -11,6 +12,8 @@ from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe, recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
+from aoe.compiler.host_survey import with_host_costs
+from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.pipeline import require_runnable, variants_of, warn_of_host_steps
 from aoe.compiler.variants import best_of, choices_of
 from aoe.errors import InputError, blaming_option, option_error
@@ -29,6 +32,7 @@ from aoe.options.operator_names import Selection, listed
 from aoe.options.targets import as_target_errors
 from aoe.records.operators import CostTable, open_bank
 from aoe.runtime.model import CompiledModel
+from aoe.runtime.samples import Sample, read_samples
 from aoe.support import environment
 
 _UNOPTIMISED_LEVEL = 2
@@ -57,16 +61,17 @@ def compile_model(
     warn_of_unused_options(options, target)
     if options.op_debug_level == _UNOPTIMISED_LEVEL:
         bank = graph_bank = EmptyBank()
+    samples = read_samples(options, file)
     with open_bank() as own_bank:
         costs = CostTable(bank or own_bank, target, graph_bank)
         for gear in gears:
             with blaming_gear(gear):
-                build = build_gear(
-                    file, recipe, interface_of(file, recipe, gear), costs, weights, dumps
-                )
+                interface = interface_of(file, recipe, gear)
+                build = build_gear(file, recipe, interface, costs, weights, dumps, samples)
             builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
-    warn_of_host_steps(builds[-1].plan, target)
     compiled = CompiledModel(*builds)
+    warn_if_host_dominates(compiled.host_us, compiled.latency_us, timing_label(compiled))
+    warn_of_host_steps(builds[-1].plan, target)
     if shortage := compiled.memory_use().shortage(target):
         raise option_error(None, shortage, "E10042")
     _log.info("Compiled %s: %.1f us (%s).", file.name, compiled.latency_us, timing_label(compiled))
@@ -81,11 +86,13 @@ def build_gear(
     costs: CostTable,
     weights: WeightPool,
     dumps: Dumps,
+    samples: Sequence[Sample] = (),
 ) -> Build:
     """Plan one gear, choose its schedules, and lay out its weights."""
     target = costs.target
     variants = variants_of(file, recipe, interface, target, dumps)
     require_runnable(variants.plain.plan)
+    variants = with_host_costs(variants, samples, interface)
     best = best_of(variants.contenders(costs), costs)
     if shortage := best.memory_use(costs).shortage(target):
         raise option_error(None, shortage, "E10042")

@@ -58,6 +58,10 @@ class Variants:
         self.plain = self._uncut(None)
         """The plan with the default formats and no cuts."""
 
+    def laid_out_again(self) -> Variants:
+        """Return the plans anew, after a change to the graph's host programs."""
+        return Variants(self.layouts, allows_cuts=self._allows_cuts)
+
     def _lay_out(self, formats: Sequence[FormatChoice] | None) -> Groups:
         cache_bytes = self._target.hardware.cache_bytes
         return Groups(assign_places(self.layouts.plan(formats), cache_bytes), cache_bytes)

@@ -66,6 +66,8 @@ class TuningReport:
     """Whether the times are measured or fitted to the real chip. Older stored reports lack it."""
     failed_candidates: int = 0
     """The number of candidates on `cpu` that crashed, hung or computed wrong numbers."""
+    host_us: float = 0
+    """The part of both `default_us` and `tuned_us` that the host's regions take."""
 
     def to_json(self) -> dict[str, Any]:
         """Return one entry of `models` in the output of `aoe tune --json`."""

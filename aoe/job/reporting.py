@@ -30,6 +30,7 @@ def report_on(
         calibrated=target.calibrated,
         default_us=before.total_us,
         tuned_us=after.total_us,
+        host_us=after.host_us,
         bound_us=roofline_us(plain, target),
         evaluations=stats.evaluations,
         failed_candidates=stats.failed_candidates,

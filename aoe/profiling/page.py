@@ -12,6 +12,7 @@ from heapq import nlargest
 from itertools import groupby
 from typing import NamedTuple, TypeAlias
 
+from aoe.compiler.host_warnings import host_dominates
 from aoe.job.report import OperatorReport, TuningReport
 from aoe.kernels.runner import timing_label
 from aoe.profiling.advice import Advice, advice_for
@@ -69,6 +70,10 @@ class _ModelView(NamedTuple):
     layers: list[OperatorReport]
     """All the layers, the slowest first."""
     longest_us: float
+
+    @property
+    def host_dominates(self) -> bool:
+        return host_dominates(self.report.host_us, self.report.tuned_us)
 
 
 def report_page(sections: Sequence[Section]) -> bytes:

@@ -24,8 +24,11 @@ def section_for(build: Build, profile: Profile, name: str, untuned: Plan | None)
         for key, kernel in plan.distinct_kernels.items()
     }
     before, old = plan_latency(plan, target, default_us), defaultdict[tuple[str, str], float](float)
-    for step in before.steps:
+    for step in (each for each in before.steps if each.workload_key):
         old[step.name, step.type] += step.us
+    # The host's regions are the same before and after, and only the profile has run them.
+    for region in (each for each in profile.steps if each.bound == "host"):
+        old[region.name, region.type] += region.us
     operators = [
         OperatorReport(
             layer.name,
@@ -42,8 +45,9 @@ def section_for(build: Build, profile: Profile, name: str, untuned: Plan | None)
         target=target.name,
         timing=target.timing,
         calibrated=target.calibrated,
-        default_us=before.total_us,
+        default_us=before.total_us - before.host_us + profile.host_us,
         tuned_us=profile.total_us,
+        host_us=profile.host_us,
         bound_us=roofline_us(plan, target),
         evaluations=0,
         tasks=TaskCounts(0, 0, 0),

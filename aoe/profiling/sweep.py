@@ -50,6 +50,8 @@ class Point:
     memory_bytes: int | None = None
     bottleneck: str | None = None
     error: str | None = None
+    host_us: float | None = None
+    """The part of `latency_us` that the host's regions take."""
 
     def to_json(self) -> dict[str, Any]:
         figures = asdict(self)
@@ -117,4 +119,5 @@ def _point(
         return Point(*head, error=shortage)
     profile = profile_of(build)
     whole = profile.whole
-    return Point(*head, profile.total_us, round(whole.dram_bytes), memory.peak, whole.bound)
+    figures = profile.total_us, round(whole.dram_bytes), memory.peak, whole.bound
+    return Point(*head, *figures, host_us=profile.host_us)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aoe.artifact.compiled_file import Build, read_builds, time_of, write_builds
+from aoe.artifact.host_costs import cost_of, host_memory, host_step_us
 from aoe.artifact.memory import MemoryUse, memory_use
 from aoe.artifact.recipe import this_host
 from aoe.errors import option_error
@@ -72,6 +73,11 @@ class CompiledModel:
         return time_of(self.build).total_us
 
     @property
+    def host_us(self) -> float:
+        """The part of `latency_us` that the host's regions take."""
+        return time_of(self.build).host_us
+
+    @property
     def timing(self) -> TimeSource:
         """Whether `latency_us` is simulated or measured."""
         return self.build.target.timing
@@ -95,7 +101,7 @@ class CompiledModel:
 
     @property
     def memory_bytes(self) -> int:
-        """The peak use of the chip's DRAM: weights, tensors and workspace."""
+        """The peak use of memory, the host's regions included: weights, tensors and workspace."""
         return self.memory_use().peak
 
     def run(self, inputs: Mapping[str, Any], aipp: AippSettings | None = None) -> dict[str, Any]:
@@ -137,13 +143,24 @@ class CompiledModel:
             )
             for b in self.builds
         ]
-        weights = {
-            id(b.weights[tensor]) if b.weights else (number, tensor): b.plan.tensors[tensor].nbytes
-            for number, b in enumerate(self.builds)
-            for tensor in b.plan.constants
-        }
-        tensors, workspace = max(u.tensors for u in uses), max(u.workspace for u in uses)
-        return MemoryUse(sum(weights.values()), tensors, workspace)
+        weights, on_target, in_programs = {}, set(), 0
+        hosts = [host_memory(b.plan) for b in self.builds]
+        for number, (b, host) in enumerate(zip(self.builds, hosts, strict=True)):
+            in_programs += host.own_weights
+            for tensor in b.plan.constants:
+                key = id(b.weights[tensor]) if b.weights else (number, tensor)
+                weights[key] = b.plan.tensors[tensor].nbytes
+                if tensor not in host.constants:
+                    on_target.add(key)
+        arena = max(use.tensors - host.tensors for use, host in zip(uses, hosts, strict=True))
+        host_tensors = max(host.tensors for host in hosts)
+        host_weights = in_programs + sum(weights[key] for key in weights.keys() - on_target)
+        return MemoryUse(
+            sum(weights.values()) + in_programs,
+            arena + host_tensors,
+            max(use.workspace for use in uses),
+            host_weights + host_tensors,
+        )
 
     @cached_property
     def executor(self) -> Interpreter | NativeExecutor:
@@ -179,19 +196,15 @@ def load(path: str | os.PathLike[str]) -> CompiledModel:
 def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
     """Return what `aoe compile --json` prints."""
     time, memory = time_of(model.build), model.memory_use()
-    host_operators = [
-        {"name": step.name, "type": step.type, "us": step.us, "share": step.us / time.total_us}
-        for step in time.steps
-        if step.workload_key is None
-    ]
     return {
         "output": output,
         "target": model.build.target.name,
         "timing": model.timing,
         "calibrated": model.calibrated,
         "latency_us": time.total_us,
+        "host_us": time.host_us,
         "bank": _counts(model),
-        "host_operators": host_operators,
+        "host_operators": _host_regions(model.build, time.total_us),
         "products": _matmuls_by_type(model.build.plan),
         "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
         "memory_bytes": {**asdict(memory), "peak": memory.peak},
@@ -201,6 +214,20 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
             if each.gear is not None
         ],
     }
+
+
+def _host_regions(build: Build, total_us: float) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": step.name,
+            "type": step.type,
+            "us": (us := host_step_us(step, build.plan, build.target)),
+            "share": us / total_us,
+            "timing": "measured" if cost_of(step).is_measured else "simulated",
+            "sizes_from": cost_of(step).basis,
+        }
+        for step in build.plan.host_steps
+    ]
 
 
 def _matmuls_by_type(plan: Plan) -> dict[str, list[str]]:

@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
 
-from aoe.kernels.cpu.child import Child
+from aoe.kernels.child import Child
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.peaks import Peaks, measure_peaks, peaks_source
 from aoe.kernels.cpu.program import Program, engine_source

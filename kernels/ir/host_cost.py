@@ -17,7 +17,7 @@ class HostCost:
     weight_bytes: int = 0
     """The weights that the region's program holds, such as those of a branch."""
     tensor_bytes: int = 0
-    """The peak of its tensors, other than those that the plan lays out."""
+    """The peak of the tensors that it computes."""
     is_measured: bool = False
     is_optimized: bool = False
     """Whether ONNX Runtime may optimise it. That is allowed once a run has kept its numbers."""

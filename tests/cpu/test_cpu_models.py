@@ -136,7 +136,7 @@ def test_steps_on_the_host_and_outputs_that_share_bytes(caplog):
     y = b.node("Relu", b.on_host(b.node("Neg", x := b.input("x", [2, 6]))))
     model = b.model(y, b.node("Reshape", y, b.constant([3, 4])), b.node("Identity", x))
     compiled, given = on_cpu(model), np.linspace(-1, 1, 12, dtype="float32").reshape(2, 6)
-    assert "Only `aoe profile`" in caplog.text
+    assert "left to the host" in caplog.text
     assert error_of(compiled, model) == 0
     first, second, third = compiled.run({"x": given}).values()
     assert not np.shares_memory(first, second) and not np.shares_memory(third, given)

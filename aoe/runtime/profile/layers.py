@@ -77,6 +77,11 @@ class Profile:
         """The sum of all steps."""
         return _sum_of(self.steps, "", "")
 
+    @property
+    def host_us(self) -> float:
+        """The part of the total that the host's regions take."""
+        return self.by_bound.get("host", 0.0)
+
     @cached_property
     def by_name(self) -> list[Layer]:
         """The sum for each node, in the order in which each first runs."""

@@ -36,6 +36,7 @@ def profile_json(profile: Profile, loops: int, gear: str | None) -> dict[str, An
         "loops": loops,
         "total_ms": profile.total_us / 1000,
         "kernel_ms": kernel_us / 1000,
+        "host_ms": profile.host_us / 1000,
         "by_name": [row(layer) for layer in profile.by_name],
         "by_type": [row(layer) for layer in profile.by_type],
     }

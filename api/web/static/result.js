@@ -13,9 +13,17 @@ const figure = (name, value, remark, classes = "") =>
 
 const time = (name, us, timing) => figure(name, `${microseconds(us)} µs`, timing);
 
-function compileView({ latency_us: us, bank, ...timed }) {
+const hostFigure = (us, timing) => (us ? [time("Of which on the host", us, timing)] : []);
+
+const hostWarning = (us, total) =>
+  us > total / 2
+    ? [element("p", element("b", `The host takes ${Math.round((100 * us) / total)}% of this model's time, and tuning cannot shorten that.`))]
+    : [];
+
+function compileView({ latency_us: us, host_us: host, bank, ...timed }) {
+  const timing = timingLabel(timed);
   const hits = figure("Tune bank", counted(bank.hits, "hit"), counted(bank.misses, "miss", "misses"));
-  return [element("div.figures", time("One inference", us, timingLabel(timed)), hits)];
+  return [...hostWarning(host, us), element("div.figures", time("One inference", us, timing), ...hostFigure(host, timing), hits)];
 }
 
 function reportView(report) {
@@ -26,6 +34,7 @@ function reportView(report) {
     figure("Gain", gain(report.default_us, report.tuned_us), `on ${report.target}`, ".gain"),
     time("Before", report.default_us, timing),
     time("After", report.tuned_us, timing),
+    ...hostFigure(report.host_us, timing),
     time("Roofline", report.bound_us, timing),
   );
   const facts = [
@@ -34,7 +43,8 @@ function reportView(report) {
     groups.length && `${counted(groups.length, "group")} of kernels in pieces.`,
     left.length && `The time budget left ${left.length} unfinished.`,
   ];
-  return [figures, element("p.soft", facts.filter(Boolean).join(" ")), ...layersView(report)];
+  const warning = hostWarning(report.host_us, report.tuned_us);
+  return [...warning, figures, element("p.soft", facts.filter(Boolean).join(" ")), ...layersView(report)];
 }
 
 function layersView({ operators, ...timed }) {

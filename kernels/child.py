@@ -1,7 +1,8 @@
-"""The process in which untried machine code runs, so that a crash or a hang costs only that."""
+"""A process in which untried code runs, so that a crash or a hang costs only that."""
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,10 +13,20 @@ from aoe.kernels.worker import WorkerDiedError, WorkerProcess, WorkerTimeoutErro
 Result = TypeVar("Result")
 
 
+def limit_to_half_the_memory() -> None:
+    """A `setup` for code that may ask for any amount."""
+    limit_resources(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
+
+
+class HangError(ProgramError):
+    """A call did not end in its time."""
+
+
 class Child:
     """One worker process, which starts at the first call and is replaced after any fault."""
 
-    def __init__(self) -> None:
+    def __init__(self, setup: Callable[[], None] = limit_resources) -> None:
+        self._setup = setup
         self._lock = threading.Lock()
         self._worker: WorkerProcess | None = None
 
@@ -27,7 +38,7 @@ class Child:
         try:
             return self._call(function, arguments, seconds)
         except WorkerTimeoutError:
-            raise ProgramError(f"it was still hanging after {seconds:.0f} s") from None
+            raise HangError(f"it was still hanging after {seconds:.0f} s") from None
         except WorkerDiedError as error:
             raise ProgramError(f"it crashed ({error})") from None
         except MemoryError:
@@ -38,7 +49,7 @@ class Child:
     ) -> Result:
         with self._lock:
             if self._worker is None or not self._worker.is_usable:
-                self._worker = WorkerProcess(setup=limit_resources)
+                self._worker = WorkerProcess(setup=self._setup)
             try:
                 return self._worker.call(function, *arguments, seconds=seconds)
             except BaseException:

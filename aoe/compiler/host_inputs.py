@@ -1,0 +1,60 @@
+"""Chooses the inputs on which a model is run to find the sizes in its host regions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from aoe.artifact.compiled_file import Build
+from aoe.errors import InputError
+from aoe.kernels.ir.graph import Graph, Value
+from aoe.kernels.ir.host_cost import Basis
+from aoe.kernels.ir.primitives import Map
+from aoe.runtime.inputs import gear_and_inputs
+from aoe.runtime.samples import Sample
+from aoe.runtime.seeded_inputs import seeded_run
+
+_LONGEST_SETTING = 8
+"""A vector of up to this many numbers is taken for settings, and not for data."""
+
+
+def inputs_to_try(
+    build: Build, graph: Graph, samples: Sequence[Sample]
+) -> Iterator[tuple[Basis, Mapping[str, Any]]]:
+    """Yield the first sample that fits a gear, and then made-up inputs, the likeliest first."""
+    for sample in samples:
+        feeds = {name: x for name, x in sample.feeds.items() if name in build.plan.inputs}
+        try:
+            accepted = gear_and_inputs([build], feeds, None)[1]
+        except InputError:
+            continue  # It is for another gear.
+        yield "samples", accepted
+        break
+    with suppress(InputError):  # Strings and sequences cannot be made up.
+        seeded = seeded_run(build, 0, None)
+        own = {n: v for n, v in graph.inputs.items() if not build.interface.is_parameter(n)}
+        if settings := _likely_settings(graph, own):
+            yield "made-up inputs", seeded | settings
+        yield "made-up inputs", seeded
+        yield "made-up inputs", seeded | {name: np.zeros_like(seeded[name]) for name in own}
+
+
+def _likely_settings(graph: Graph, inputs: Mapping[str, Value]) -> dict[str, Any]:
+    """Return values for the short inputs, on which sizes often depend: scales, lengths, modes."""
+    readers, settings = graph.readers(), {}
+    length = next((max(value.shape[1:]) for value in inputs.values() if value.rank > 1), 1)
+    for name, value in inputs.items():
+        if value.rank > 1 or value.size > _LONGEST_SETTING:
+            continue
+        tests = (node for node in readers[value] if node.operation == Map("equal"))
+        modes = [each for node in tests for each in node.inputs if each.is_constant]
+        if modes and modes[0].size == 1:
+            settings[name] = np.full(value.shape, modes[0].elements().item(), value.dtype)
+        elif "float" in value.dtype:
+            settings[name] = np.ones(value.shape, value.dtype)
+        elif "len" in name.lower():
+            settings[name] = np.full(value.shape, length).astype(value.dtype)
+    return settings

@@ -1,0 +1,172 @@
+"""Finds what a model's host regions cost, by running the model once where shapes cannot tell.
+
+Primitives are computed in numpy, and only as far as a region needs them. Regions run in a child
+process, since made-up inputs may make one crash, hang or exhaust the memory.
+"""
+
+from __future__ import annotations
+
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from aoe.artifact.compiled_file import Build
+from aoe.artifact.interface import Interface
+from aoe.compiler.host_inputs import inputs_to_try
+from aoe.compiler.variants import Variants
+from aoe.errors import AoeError
+from aoe.frontend.host.costs import estimated_cost, measured_cost, traced_cost
+from aoe.kernels.child import Child, HangError, limit_to_half_the_memory
+from aoe.kernels.cores import available_cores
+from aoe.kernels.errors import KernelError
+from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
+from aoe.kernels.ir.host_cost import Basis, HostCost
+from aoe.kernels.quiet import measuring
+from aoe.kernels.target import Target
+from aoe.kernels.worker import (
+    CAN_START_WORKERS,
+)
+from aoe.runtime.samples import Sample
+
+Result = TypeVar("Result")
+
+SECONDS: Mapping[Basis, float] = {"samples": 300, "made-up inputs": 20}
+"""How long one run of a region may take."""
+_RUNS_TO_MEASURE = 4
+
+_log = logging.getLogger("aoe")
+_child = Child(limit_to_half_the_memory)
+
+
+class _RunError(Exception):
+    """The model could not be run. The message says why, as a clause."""
+
+    def __init__(self, cause: str, *, may_retry: bool = True) -> None:
+        super().__init__(cause)
+        self.may_retry = may_retry
+
+
+def with_host_costs(
+    variants: Variants, samples: Sequence[Sample] = (), interface: Interface | None = None
+) -> Variants:
+    """Return the same plans, with a cost for each host region. Without one, this takes no time."""
+    graph, target = variants.layouts.graph, variants.layouts.target
+    regions = {n: program for n in graph.nodes if isinstance(program := n.operation, HostProgram)}
+    if not regions:
+        return variants
+    costs = {node: estimated_cost(program, _hints(node)) for node, program in regions.items()}
+    is_native = target.packager.linker is not None
+    if wanted := {n: cost for n, cost in costs.items() if is_native or cost.basis != "shapes"}:
+        build = Build(variants.plain.plan, target, "", {}, {}, interface=interface or Interface())
+        costs |= _surveyed(graph, build, wanted, samples)
+    for node, program in regions.items():
+        node.operation = replace(program, cost=costs[node])
+    return variants.laid_out_again()
+
+
+def _hints(node: Node) -> dict[int, Array]:
+    """Return a region's constants that may be counts of trips."""
+    hints = {}
+    for position, value in enumerate(node.inputs):
+        if value.is_constant and value.size == 1 and value.dtype == "int64":
+            with suppress(FileNotFoundError, KernelError):
+                hints[position] = value.elements()
+    return hints
+
+
+def _surveyed(
+    graph: Graph, build: Build, wanted: Mapping[Node, HostCost], samples: Sequence[Sample]
+) -> dict[Node, HostCost]:
+    """Return the costs from the first inputs that run, or else from those that get the furthest."""
+    best: dict[Node, HostCost] = {}
+    causes = []
+    for basis, inputs in inputs_to_try(build, graph, samples):
+        run = _Run(build.target, basis, wanted)
+        try:
+            run.follow(graph, inputs)
+        except _RunError as error:
+            causes.append(f"on {basis}, {error}")
+            best = max(best, run.costs, key=len)
+            if not error.may_retry:
+                break
+        else:
+            if basis != "samples" and causes and causes[0].startswith("on samples"):
+                _log.warning("The host's time is for made-up inputs: %s.", causes[0])
+            return run.costs
+    _log.warning(
+        "The time of %d host region(s) is only an estimate, as the model could not be run: %s. "
+        "Sizes that depend on data are guessed, so it may be far off.%s",
+        len(wanted) - len(best),
+        causes[0] if causes else "its inputs cannot be made up",
+        "" if samples else " With the weights and sample_input, it is taken from a real run.",
+    )
+    return best
+
+
+class _Run:
+    """One run of a graph, which finds the costs of the `wanted` regions."""
+
+    def __init__(self, target: Target, basis: Basis, wanted: Mapping[Node, HostCost]) -> None:
+        self._target, self._basis, self._wanted = target, basis, wanted
+        self.costs: dict[Node, HostCost] = {}
+
+    def follow(self, graph: Graph, inputs: Mapping[str, Any]) -> None:
+        """Run the wanted regions, and the nodes that they depend on. Raises `_RunError`."""
+        nodes, reads = [], Counter[Value]()
+        for node in reversed(graph.nodes):
+            if node in self._wanted or any(reads[value] for value in node.outputs):
+                nodes.append(node)
+                reads.update(node.inputs)
+        known = {value: inputs[name] for name, value in graph.inputs.items()}
+        for node in reversed(nodes):
+            known.update(zip(node.outputs, self._results(node, known), strict=True))
+            reads.subtract(node.inputs)
+            for value in (*node.inputs, *node.outputs):
+                if not reads[value]:
+                    known.pop(value, None)
+
+    def _results(self, node: Node, known: Mapping[Value, Any]) -> Sequence[Any]:
+        name = f"node '{node.origins[0].name}'"
+        try:
+            with np.errstate(all="ignore"):
+                operands = [v.elements() if v.is_constant else known[v] for v in node.inputs]
+                if isinstance(node.operation, HostProgram):
+                    return self._run_region(node, node.operation, operands)
+                return [np.asarray(node.operation.evaluate(operands, node.output.dtype))]
+        except FileNotFoundError:
+            raise _RunError("its weights are absent", may_retry=False) from None
+        except (KernelError, MemoryError, ValueError) as error:
+            may_retry = not isinstance(error, HangError)
+            raise _RunError(f"{name} failed: {error}", may_retry=may_retry) from None
+        except AoeError as error:
+            raise _RunError(str(error).partition(". Check ")[0]) from None
+
+    def _run_region(self, node: Node, program: HostProgram, operands: list[Any]) -> list[Any]:
+        seconds, target = SECONDS[self._basis], self._target
+        is_fixed = node not in self._wanted or self._wanted[node].basis == "shapes"
+        basis = "shapes" if is_fixed else self._basis
+        results, cost = _in_child(traced_cost, program, operands, basis, seconds=seconds)
+        if target.packager.linker is not None:
+            weights = [position for position, value in enumerate(node.inputs) if value.is_constant]
+            threads = min(target.hardware.cores, available_cores())
+            arguments = program, operands, weights, (results, cost), threads
+            with measuring():
+                timed = _in_child(measured_cost, *arguments, seconds=seconds * _RUNS_TO_MEASURE)
+            # A model for another processor takes only the settings.
+            is_here = target.timing == "measured"
+            cost = timed if is_here else replace(cost, is_optimized=timed.is_optimized)
+        if node in self._wanted:
+            self.costs[node] = cost
+        return results
+
+
+def _in_child(function: Callable[..., Result], *arguments: Any, seconds: float) -> Result:
+    if not CAN_START_WORKERS:
+        return function(*arguments)
+    return _child.call(function, *arguments, seconds=seconds)
