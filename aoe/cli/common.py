@@ -6,7 +6,8 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -131,6 +132,16 @@ def console(*, stderr: bool = False) -> Console:
 
     width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNLIMITED_WIDTH
     return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def status_line(first: str, *, is_wanted: bool = True) -> Iterator[Callable[[str], None]]:
+    """Yield a callback that shows what is being done, if there is a terminal to show it on."""
+    if not (is_wanted and sys.stderr.isatty()):
+        yield lambda text: None
+        return
+    with console(stderr=True).status(first) as status:
+        yield lambda text: status.update(printable(text))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, left: int = 1) -> None:

@@ -1,18 +1,17 @@
 """`aoe verify`."""
 
-import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
 
+from aoe.artifact.accuracy import Accuracy
 from aoe.cli import common
 from aoe.cli.run import add_input_flag
 from aoe.errors import AoeError
 from aoe.kernels.overflow import FLOAT16_MAX
 from aoe.options.operator_names import listed
+from aoe.precision.accuracy import TOLERANCE
 from aoe.runtime.model import load
 from aoe.runtime.tensor_files import read_inputs
-from aoe.verify.accuracy import TOLERANCE, Accuracy
 from aoe.verify.layers import verify_model
 from aoe.verify.verification import Verification
 
@@ -29,7 +28,7 @@ def run(arguments: Namespace) -> int:
     compiled = load(arguments.compiled)
     inputs = read_inputs(arguments.input, compiled) if arguments.input else None
     reading = common.options_from(arguments)
-    with _progress() as on_progress:
+    with common.status_line("Checking the schedules") as on_progress:
         verification = verify_model(
             compiled, arguments.model, inputs, arguments.aipp, reading, on_progress
         )
@@ -42,16 +41,6 @@ def run(arguments: Namespace) -> int:
     if verification.failure:
         raise AoeError(verification.failure + _advice(verification.keep_dtype))
     return 0
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[str], None]]:
-    """Yield a callback that shows what is being done, if there is a terminal to show it on."""
-    if not sys.stderr.isatty():
-        yield lambda text: None
-        return
-    with common.console(stderr=True).status("Checking the schedules") as status:
-        yield status.update
 
 
 def _advice(names: Sequence[str] | None) -> str:

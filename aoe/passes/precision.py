@@ -9,13 +9,15 @@ from aoe.kernels.ir.elementwise import FUNCTIONS
 from aoe.kernels.ir.formats import is_float
 from aoe.kernels.ir.graph import Graph, Node, Origin, Value
 from aoe.kernels.ir.primitives import Conv, Map, MatMul, Move
-from aoe.options.operator_names import Selection, onnx_types
+from aoe.options.operator_names import onnx_types
 from aoe.options.precision import Colour, Level, Precision, Rule
 
 Origins: TypeAlias = tuple[Origin, ...]
 
 INPUT_FORMAT, OUTPUT_TYPE = "InputFormat", "OutputType"
 """The types of the nodes that those options add. They must round nothing."""
+ADDED_TYPES = (INPUT_FORMAT, OUTPUT_TYPE, "Aipp")
+"""The types of the nodes that are not the source model's."""
 
 _BLACK_TYPES = (
     "cumsum exp log logsoftmax pow reciprocal reducel1 reducel2 reducelogsum reducelogsumexp "
@@ -38,7 +40,9 @@ def levels_of(graph: Graph, precision: Precision) -> dict[Origins, Level]:
         )
         levels[origins] = _level(origins, nodes, before, precision)
         level_of_value.update({value: levels[origins] for node in nodes for value in node.outputs})
-    for origins in _readers_of_kept_results(graph, precision.kept):
+    kept = precision.kept
+    readers = _readers_of_results(graph) if kept.names or kept.types else {}
+    for origins in {each for node in readers if kept.selects(node) for each in readers[node]}:
         if not any(rule.nodes.selects(origins) for rule in precision.custom):
             levels[origins] = Level.EXACT
     return levels
@@ -101,18 +105,34 @@ def _colour(type: str, usual: Colour | None, precision: Precision) -> Colour:
     return colour
 
 
-def _readers_of_kept_results(graph: Graph, kept: Selection) -> set[Origins]:
-    """Return the nodes that read a kept result, directly or through moves and ReLUs.
+def widened_by_keeping(graph: Graph) -> dict[Origins, set[Origins]]:
+    """Return for each of the user's nodes, in running order, all that keeping it makes exact."""
+    readers, namesakes = _readers_of_results(graph), defaultdict[str, list[Origins]](list)
+    for origins in readers:
+        for origin in origins:
+            namesakes[origin.name].append(origins)
+    return {
+        origins: {
+            widened
+            for origin in origins
+            for selected in namesakes[origin.name]
+            for widened in (selected, *readers[selected])
+        }
+        for origins in readers
+    }
+
+
+def _readers_of_results(graph: Graph) -> dict[Origins, set[Origins]]:
+    """Return the nodes that read each node's results, directly or through moves and ReLUs.
 
     A result that float16 cannot hold is of no use unless the next node can read it.
     """
-    large: set[Value] = set()
-    readers = set()
-    for node in graph.nodes if kept.names or kept.types else ():
-        reads_large = not large.isdisjoint(node.inputs)
-        if reads_large:
-            readers.add(node.origins)
+    of_value = defaultdict[Value, set[Origins]](set)
+    readers: dict[Origins, set[Origins]] = {node.origins: set() for node in graph.nodes}
+    for node in reversed(graph.nodes):
+        later = set[Origins]().union(*(of_value.pop(value, ()) for value in node.outputs))
+        readers[node.origins] |= later
         passes_on = isinstance(node.operation, Move) or node.operation == Map("relu")
-        if kept.selects(node.origins) or (reads_large and passes_on):
-            large.update(node.outputs)
+        for value in node.inputs:
+            of_value[value] |= {node.origins, *(later if passes_on else ())}
     return readers

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from aoe.artifact.accuracy import Accuracy
 from aoe.artifact.compiled_file import Build
 from aoe.frontend.importer import ModelFile
 from aoe.kernels.ir.formats import Array, slices_of
 from aoe.kernels.ir.plan import HostStep, Kernel, Part, PlanStep
 from aoe.kernels.ir.quantized import BYTES, rescales
 from aoe.kernels.overflow import MASK_MAGNITUDE
+from aoe.precision.accuracy import accuracy_of, worst_of
+from aoe.precision.host_steps import HostSteps
+from aoe.precision.reference import Reference
 from aoe.runtime.interpreter import Observer
 from aoe.runtime.model import executor_of
-from aoe.verify.accuracy import Accuracy, accuracy_of, worst_of
 from aoe.verify.compare import compare, compare_steps, rank
-from aoe.verify.host_steps import HostSteps
-from aoe.verify.reference import Reference
 from aoe.verify.verification import Layer, Peak
 
 
@@ -29,7 +30,9 @@ class Comparison:
     def __init__(self, build: Build, file: ModelFile, on_progress: Callable[[str], None]) -> None:
         on_progress("loading the source model")
         self._build, self._on_progress = build, on_progress
-        self._reference, self._executor = Reference(file, build), executor_of(build)
+        plan = build.plan
+        made = {plan.tensors[tensor].name for step in plan.steps for tensor in step.outputs}
+        self._reference, self._executor = Reference(file, build, made), executor_of(build)
         steps = (step for kernel in build.plan.kernels for step in kernel.workload.steps)
         self._quantizes = any(rescales(step.primitive) for step in steps)
         self._accuracies: list[Callable[[], Accuracy]] = []
@@ -87,8 +90,7 @@ class Comparison:
         accuracy = _accuracy(outputs, wanted)
         self.has_numbers |= accuracy.max_error is not None
         if was_corrected:
-            names = (plan.tensors[tensor].name for tensor in self.host.drawn)
-            draws = {name: expected[name] for name in names if name in expected}
+            draws = {name: expected[name] for name in self.host.drawn_names if name in expected}
             self._accuracies.append(partial(self._uncorrected, inputs, draws, wanted, label))
         else:
             self._accuracies.append(lambda: accuracy)

@@ -13,10 +13,10 @@ from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.plan import HostStep, Plan
 from aoe.kernels.runner import cost_us, timing_label
 from aoe.options import TuningOption, merged
+from aoe.precision.accuracy import worst_of
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.seeded_inputs import seeded_run
-from aoe.verify.accuracy import worst_of
 from aoe.verify.verification import Layer, Verification
 
 if TYPE_CHECKING:
@@ -88,18 +88,18 @@ def _with_gear(
     on_progress: Callable[[str], None],
 ) -> Verification:
     """Verify one gear, and return `total` with its results added."""
+    from aoe.precision.tuner import cure_for
     from aoe.verify.comparison import Comparison
-    from aoe.verify.suggest_dtypes import suggest_dtypes
 
-    plan, trials = build.plan, 0
+    plan, task = build.plan, "Looking for nodes to keep in float32"
     gear = f" of gear {build.interface.gear}" if build.interface.gear else ""
 
-    def first_fault(trial: Build) -> str | None:
-        nonlocal trials
-        trials += 1
-        task = f"Looking for nodes to keep in float32, trial {trials}"
-        layers = Comparison(trial, file, lambda at: on_progress(f"{task}: {at}")).layers(samples)
-        return next((layer.tensor for layer in layers if layer.agreement.fault), None)
+    def show_search(at: str) -> None:
+        on_progress(f"{task}: {at}")
+
+    def agrees(trial: Build) -> bool:
+        layers = Comparison(trial, file, show_search).layers(samples)
+        return not any(layer.agreement.fault for layer in layers)
 
     comparison = Comparison(build, file, lambda at: on_progress(f"Comparing layers{gear}: {at}"))
     layers = comparison.layers(samples)
@@ -116,7 +116,7 @@ def _with_gear(
         host_nodes=_names(total.host_nodes, plan.host_steps),
         random_nodes=_names(total.random_nodes, drawing),
         unchecked=_why_unchecked(plan, has_numbers=comparison.has_numbers),
-        keep_dtype=suggest_dtypes(build, file, first_fault) if is_faulty else None,
+        keep_dtype=cure_for(build, file, samples, agrees, on_progress) if is_faulty else None,
     )
 
 

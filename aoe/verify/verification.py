@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from aoe.verify.accuracy import Accuracy
+from aoe.artifact.accuracy import Accuracy
 from aoe.verify.compare import Agreement
 
 
@@ -87,7 +87,6 @@ class Verification:
             | {
                 "lowest_cosine": self.lowest_cosine,
                 "layers": layers,
-                "accuracy": asdict(self.accuracy) | {"passed": self.accuracy.passed},
                 "float16_peak": self.float16_peak and self.float16_peak._asdict(),
             }
         )

@@ -5,7 +5,8 @@ import pytest
 from model_builders import ModelBuilder, run_onnxruntime, save, small_cnn, structured_inputs
 
 import aoe
-from aoe.verify.accuracy import Accuracy, accuracy_of
+from aoe.artifact.accuracy import Accuracy
+from aoe.precision.accuracy import accuracy_of
 from aoe.verify.layers import verify_model
 
 
@@ -113,9 +114,9 @@ def test_progress_is_reported_but_not_printed_to_a_pipe(verify):
 @pytest.mark.parametrize(
     ("actual", "expected", "accuracy"),
     [
-        ([3.0, 4, -np.inf], [3.0, 4, -3.4e38], Accuracy(0, pytest.approx(1))),
+        ([3.0, 4, -np.inf], [3.0, 4, -3.4e38], Accuracy(0, pytest.approx(1), passed=True)),
         ([4.0, 3], [3.0, 4], Accuracy(0.25, pytest.approx(0.96))),
-        ([0.0], [0.0], Accuracy(0, 1)),
+        ([0.0], [0.0], Accuracy(0, 1, passed=True)),
         ([np.nan], [1.0], Accuracy(1, 0)),
         ([1.0], [1.0, 1], Accuracy(1, 0)),
         ([np.nan], [np.nan], Accuracy()),

@@ -47,6 +47,18 @@ def read_keep_dtype(path: str) -> Selection:
     )
 
 
+def can_be_listed(name: str) -> bool:
+    """Return whether a line of a `keep_dtype` file can name this node."""
+    is_plain = name.isprintable() and list(numbered_lines(name)) == [(1, name)]
+    return is_plain and not _BY_TYPE.match(name)
+
+
+def keep_dtype_text(kept: Selection) -> str:
+    """Return the `keep_dtype` file that selects these nodes. ATC's has no comments."""
+    lines = dict.fromkeys([*(f"OpType::{type}" for type in kept.types), *kept.names])
+    return "".join(f"{line}\n" for line in lines)
+
+
 def read_customize_dtypes(path: str) -> list[Rule]:
     fix = "Write lines like fc1::InputDtype:float16,float16,OutputDtype:float32."
     rules = []

@@ -1,6 +1,6 @@
 """Runs the source model in ONNX Runtime, with its inner tensors exposed."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import onnx
@@ -12,27 +12,28 @@ from aoe.frontend.importer import ModelFile
 from aoe.frontend.reference.custom_operators import load_with_custom
 from aoe.frontend.reference.failures import explaining_failure
 from aoe.frontend.reference.integers import avoid_saturation
-from aoe.kernels.ir.plan import Plan
 
 _OLDEST_IR_VERSION = 4
 """A model that declares an older one must list its weights as inputs."""
-_RUN_FIX = "Give it valid values with --input"
+_RUN_FIX = "Give it real inputs, with valid values"
 
 
 class Reference:
-    """Computes each of the model's tensors that the plan also has."""
+    """Computes the model's outputs, and the inner tensors that are named in `exposed`."""
 
-    def __init__(self, source: ModelFile, build: Build) -> None:
+    def __init__(
+        self, source: ModelFile, build: Build, exposed: Collection[str], *, optimize: bool = False
+    ) -> None:
         self._name = source.name
         proto = onnx.ModelProto()
         proto.CopyFrom(source.proto)
         proto.ir_version = min(max(proto.ir_version, _OLDEST_IR_VERSION), NEWEST_IR_VERSION)
         self._require_same_interface(proto.graph, build)
         _forget_shapes(proto.graph)
-        _expose(proto.graph, build.plan)
+        _expose(proto.graph, set(exposed) - {"", *build.plan.outputs})
         avoid_saturation(proto.graph)
         with explaining_failure(self._name, _RUN_FIX):
-            self._run = load_with_custom(proto, source.folder)
+            self._run = load_with_custom(proto, source.folder, optimize=optimize)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the outputs and the exposed inner tensors, by name."""
@@ -66,8 +67,6 @@ def _forget_shapes(graph: onnx.GraphProto) -> None:
             info.type.tensor_type.ClearField("shape")
 
 
-def _expose(graph: onnx.GraphProto, plan: Plan) -> None:
-    wanted = {plan.tensors[tensor].name for step in plan.steps for tensor in step.outputs}
-    wanted -= {"", *plan.outputs}
+def _expose(graph: onnx.GraphProto, wanted: Collection[str]) -> None:
     names = [name for node in graph.node for name in node.output if name in wanted]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)

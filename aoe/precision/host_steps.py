@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 
 from aoe.artifact.compiled_file import Build
@@ -30,10 +31,17 @@ class HostSteps:
             elif any(node.op_type in _SELECTING_OPERATORS for node in nodes):
                 self.selected.update(step.outputs)
 
+    @property
+    def drawn_names(self) -> set[str]:
+        """The random tensors' names in the source model."""
+        return {self._build.plan.tensors[tensor].name for tensor in self.drawn}
+
     def with_same_draws(self, tensor: int, expected: Mapping[str, Any], own: Any) -> Any:
         """Return the reference's value of a tensor that is random, and `own` for any other."""
         name = self._build.plan.tensors[tensor].name
-        return expected[name] if tensor in self.drawn and name in expected else own
+        is_drawn = tensor in self.drawn and name in expected
+        # A size that depends on data may have come out otherwise, and the outputs will show it.
+        return expected[name] if is_drawn and np.shape(own) == np.shape(expected[name]) else own
 
     def with_same_selection(
         self, step: HostStep, tensor: int, known: Mapping[str, Any], own: Any

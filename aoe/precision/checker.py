@@ -1,0 +1,184 @@
+"""Runs builds on real inputs, and compares their outputs with the source model's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from aoe.artifact.accuracy import Accuracy
+from aoe.artifact.compiled_file import Build
+from aoe.errors import InputError
+from aoe.frontend.importer import ModelFile
+from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.graph import OPAQUE
+from aoe.kernels.ir.plan import PlanStep
+from aoe.kernels.ir.quantized import rescales
+from aoe.precision.accuracy import UNRELATED, accuracy_of, worst_of
+from aoe.precision.host_steps import HostSteps
+from aoe.precision.reference import Reference
+from aoe.runtime.model import executor_of
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One sample as its gear takes it, with the source model's results."""
+
+    name: str
+    gear: Build
+    """The sample's gear, as it is planned with nothing added to `keep_dtype`."""
+    inputs: Mapping[str, Any]
+    expected: Mapping[str, Any]
+    draws: Mapping[str, Any]
+    """The random tensors that the source model drew, by name."""
+
+
+class Outcome(NamedTuple):
+    """How one build did on one case."""
+
+    case: Case
+    accuracy: Accuracy
+    outputs: Mapping[str, Any]
+    problem: str
+    """What is worst, as a clause."""
+
+    @property
+    def error(self) -> float:
+        """The error to search by, which is infinite for outputs that are unrelated."""
+        is_unrelated = (self.accuracy.max_error, self.accuracy.cosine) == (1, 0)
+        return np.inf if is_unrelated else self.accuracy.max_error or 0
+
+
+class Checker:
+    """Checks builds of one model on the same samples. Equal builds run only once."""
+
+    def __init__(
+        self,
+        file: ModelFile,
+        samples: Sequence[tuple[str, Build, Mapping[str, Any]]],
+        on_progress: Callable[[str], None],
+    ) -> None:
+        """Each sample is its name, its gear, and its inputs as that gear takes them."""
+        self._file, self._on_progress = file, on_progress
+        self._outcomes: dict[tuple[Case, Hashable], Outcome] = {}
+        on_progress("Running the source model")
+        drawn = {id(gear): HostSteps(gear).drawn_names for _, gear, _ in samples}
+        reference = Reference(file, samples[0][1], set().union(*drawn.values()))
+        self.cases = []
+        for name, gear, inputs in samples:
+            results = reference.run(gear.interface.source_inputs(inputs))
+            draws = {tensor: results[tensor] for tensor in drawn[id(gear)] if tensor in results}
+            self.cases.append(Case(name, gear, inputs, _as_outputs(gear, results), draws))
+
+    @property
+    def runs(self) -> int:
+        """How many inferences the target has run."""
+        return len(self._outcomes)
+
+    def outcome(self, build: Build, case: Case) -> Outcome:
+        """Run the build of the case's gear."""
+        key = case, _numerics_of(build)
+        if key not in self._outcomes:
+            self._on_progress(f"Checking the precisions: run {self.runs + 1}, on {case.name}")
+            self._outcomes[key] = _run(build, case)
+        return self._outcomes[key]
+
+    @cached_property
+    def spread(self) -> float:
+        """The error of ONNX Runtime with its optimizations on, against itself without them."""
+        cases = [case for case in self.cases if not case.draws]
+        try:
+            optimized = Reference(self._file, self.cases[0].gear, (), optimize=True)
+            results = [
+                optimized.run(case.gear.interface.source_inputs(case.inputs)) for case in cases
+            ]
+        except InputError:
+            return 0.0
+        pairs = zip(cases, results, strict=True)
+        outcomes = (_judged(case, _as_outputs(case.gear, each)) for case, each in pairs)
+        return max((each.error for each in outcomes if each.error < np.inf), default=0.0)
+
+
+def errors_of(outcome: Outcome) -> dict[str, Array]:
+    """Return how far off each element of each output is, as a share of the output's largest.
+
+    An output that cannot be compared element by element is wrong by 1 throughout.
+    """
+    errors = {}
+    for name, expected in outcome.case.expected.items():
+        if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "biuf":
+            continue
+        actual, errors[name] = outcome.outputs.get(name), np.ones(expected.shape, np.float32)
+        if np.shape(actual) == expected.shape and actual is not None:
+            with np.errstate(all="ignore"):
+                is_float = expected.dtype.kind == "f"
+                off = np.abs(actual - expected) / largest_of(expected) if is_float else 1
+                errors[name] *= np.where(
+                    actual == expected, 0, np.nan_to_num(off, nan=1).clip(0, 1)
+                )
+    return errors
+
+
+def largest_of(values: Array) -> float:
+    """Return the largest finite magnitude, or 1 if there is none."""
+    return float(np.abs(values).max(where=np.isfinite(values), initial=0)) or 1.0
+
+
+def _as_outputs(gear: Build, results: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: gear.interface.as_output(name, results[name]) for name in gear.plan.outputs}
+
+
+def _numerics_of(build: Build) -> Hashable:
+    """Return what decides the numbers that a build of one gear computes."""
+    schedules = {key: tuple(sorted(each.schedule.items())) for key, each in build.choices.items()}
+    kernels = build.plan.kernels
+    return tuple((k.origins, k.inputs, k.workload.key, schedules[k.workload.key]) for k in kernels)
+
+
+def _run(build: Build, case: Case) -> Outcome:
+    observe = partial(_with_draws, HostSteps(build), case.draws) if case.draws else None
+    try:
+        outputs = executor_of(build).run(case.inputs, observe)
+    except InputError as error:  # The source model ran, so a spoiled number has become an index.
+        return Outcome(case, UNRELATED, {}, f"the run fails ({str(error).rstrip('.')})")
+    return _judged(case, outputs)
+
+
+def _with_draws(
+    host: HostSteps, draws: Mapping[str, Any], step: PlanStep, tensor: int, stored: Any
+) -> Any:
+    return host.with_same_draws(tensor, draws, stored)
+
+
+def _judged(case: Case, outputs: Mapping[str, Any]) -> Outcome:
+    accuracies = {
+        name: accuracy_of(outputs[name], expected, is_rounded=_is_rounded(case.gear, name))
+        for name, expected in case.expected.items()
+    }
+    worst = max(accuracies, key=lambda name: accuracies[name].max_error or 0)
+    problem = _problem(outputs[worst], case.expected[worst], accuracies[worst])
+    return Outcome(case, worst_of(accuracies.values()), outputs, f"output '{worst}' {problem}")
+
+
+def _is_rounded(gear: Build, output: str) -> bool:
+    """Return whether an output is floats made integers, by `output_type` or by quantizing."""
+    tensor = gear.plan.tensors[gear.plan.outputs[output]]
+    if tensor.type.dtype == OPAQUE or output in gear.interface.output_dtypes:
+        return output in gear.interface.output_dtypes
+    steps = (step for kernel in gear.plan.kernels for step in kernel.workload.steps)
+    return tensor.type.dtype in ("int8", "uint8") and any(rescales(s.primitive) for s in steps)
+
+
+def _problem(actual: Any, expected: Any, accuracy: Accuracy) -> str:
+    if (accuracy.max_error, accuracy.cosine) != (1, 0):
+        return f"is off by {accuracy.max_error or 0:.3%} of its largest value"
+    if not isinstance(expected, np.ndarray):
+        return "differs"
+    if np.shape(actual) != expected.shape:
+        return f"has the shape {list(np.shape(actual))}, and not {list(expected.shape)}"
+    if expected.dtype.kind == "f":
+        return "is NaN or infinite on one side only, or has lost all its digits"
+    return f"differs in {np.count_nonzero(actual != expected)} of {expected.size} elements"
