@@ -13,6 +13,7 @@ from aoe.artifact.compiled_file import Build
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
+from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.pipeline import variants_of, warn_of_host_steps
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import option_error
@@ -39,6 +40,7 @@ from aoe.options import (
 from aoe.options.side_files.tune_ops import check_tune_ops, read_tune_ops
 from aoe.options.targets import as_target_errors
 from aoe.records.operators import CostTable
+from aoe.runtime.samples import read_samples
 from aoe.tuners.estimates import Estimates
 
 _CLOSE_ENOUGH = 1.02
@@ -64,11 +66,12 @@ class Job:
         warn_of_unused_options(options, target)
         self._ops = read_tune_ops(options.tune_ops_file) if options.tune_ops_file else None
         self.gears: dict[str | None, Variants] = {}
-        dumps = Dumps.from_environment()
+        dumps, samples = Dumps.from_environment(), read_samples(options, file)
         for gear in gears_of(options):
             with blaming_gear(gear):
                 interface = interface_of(file, recipe, gear)
-                self.gears[gear.label] = variants_of(file, recipe, interface, target, dumps)
+                variants = variants_of(file, recipe, interface, target, dumps)
+                self.gears[gear.label] = with_host_costs(variants, samples, interface)
         plans = [variants.plain.plan for variants in self.gears.values()]
         warn_of_host_steps(plans[-1], target)
         if self._ops:

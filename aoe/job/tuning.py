@@ -15,6 +15,7 @@ from pathlib import Path
 
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.recipe import recipe_of
+from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.outputs import output_path, write_outputs
 from aoe.errors import InputError, TuningError
 from aoe.frontend.importer import ModelFile, ModelSource, read_model
@@ -24,6 +25,7 @@ from aoe.job.dispatch import LocalDispatcher
 from aoe.job.job import Job
 from aoe.job.report import TuningReport
 from aoe.job.tasks import OnProgress, Tasks, TaskStats
+from aoe.kernels.runner import timing_label
 from aoe.kernels.target import Target
 from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, named_files, target_of
 from aoe.records.operators import CostTable, open_bank
@@ -94,6 +96,7 @@ class _Session:
         finally:
             self._context.on_model(file.name, tasks, report)
         self.has_work_left |= bool(report.left)
+        warn_if_host_dominates(report.host_us, report.tuned_us, timing_label(report))
         if self._context.on_plan:
             self._context.on_plan(report, job.tuned_plan(tasks.costs))
         if options.output or options.op_debug_level:

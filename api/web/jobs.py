@@ -52,6 +52,7 @@ class CompileResult(BaseModel, extra="allow"):
     timing: str
     calibrated: bool = False
     latency_us: float
+    host_us: float = 0
     bank: dict[str, int]
     host_operators: list[dict[str, Any]]
 
