@@ -77,21 +77,23 @@ def measured_cost(
     with suppress(AoeError):
         session = HostSession(program, constants, threads, optimize=True)
         if _agree(session.run(operands), expected):
-            us = _median_us(session, operands)
+            us = _median_us(session, operands, threads)
             return replace(cost, us=us, is_measured=True, is_optimized=True)
     session = HostSession(program, constants, threads)
     session.run(operands)
-    return replace(cost, us=_median_us(session, operands), is_measured=True)
+    return replace(cost, us=_median_us(session, operands, threads), is_measured=True)
 
 
-def _median_us(session: HostSession, operands: Sequence[Any]) -> float:
+def _median_us(session: HostSession, operands: Sequence[Any], threads: int) -> float:
+    # One thread's own time leaves out what other programs take from it.
+    clock = time.thread_time if threads == 1 else time.perf_counter
     seconds: list[float] = []
     while len(seconds) < _MOST_RUNS and sum(seconds) < (
         _LONG_SECONDS if len(seconds) < _FEWEST_RUNS else _TIMED_SECONDS
     ):
-        started = time.perf_counter()
+        started = clock()
         session.run(operands)
-        seconds.append(time.perf_counter() - started)
+        seconds.append(clock() - started)
     return median(seconds) * 1e6
 
 

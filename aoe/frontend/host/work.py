@@ -46,7 +46,9 @@ class Work(NamedTuple):
     """Steps of loops that take one element at a time, as indexing and sorting do."""
 
 
-US_EACH = Work(nodes=0.5, multiply_adds=2e-5, moved_bytes=2e-5, functions=5e-4, scalar_steps=2e-3)
+US_EACH = Work(
+    nodes=0.32, multiply_adds=2.3e-5, moved_bytes=2.6e-5, functions=3.3e-4, scalar_steps=2.2e-3
+)
 """Fitted to ONNX Runtime on one core of an AMD EPYC with AVX2, by `benchmarks/host_costs.py`."""
 
 _MOVES_NOTHING = {"Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
@@ -63,7 +65,7 @@ _FUNCTIONS = {
     *("Cos", "Elu", "Erf", "Exp", "Log", "LogSoftmax", "Pow", "Selu", "Sigmoid", "Sin", "Softmax"),
     *("Tanh", "Transpose"),
 }
-_STEPS_PER_RESULT = {"GridSample": 4, "RoiAlign": 8, "RandomNormal": 8, "RandomNormalLike": 8}
+_STEPS_PER_RESULT = {"GridSample": 2, "RoiAlign": 8, "RandomNormal": 8, "RandomNormalLike": 8}
 """Each result of these takes several taps or draws."""
 
 
@@ -151,10 +153,11 @@ def _scalar_steps(call: Call) -> float:
     if kind in ("Unique", "DFT", "STFT"):
         return max(first, results) * log2(max(first, 2))
     if kind == "NonMaxSuppression":
-        # Each score is tested, and each box that is kept is compared with the others.
-        return call.inputs[1].size + (results // 3) ** 2
+        # Each score is tested, and each box that is kept is compared with the others of its class.
+        scores = call.inputs[1]
+        return scores.size + (results // 3) ** 2 / max(prod(scores.shape[:-1]), 1)
     if window := _attribute(call.node, "kernel_shape", ()):
-        return results * prod(window) / 8  # Pools take a vector of columns at a time.
+        return results * prod(window) / 16  # Pools take a vector of columns at a time.
     return max(first, results)
 
 
