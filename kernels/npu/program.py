@@ -237,6 +237,17 @@ class Phase:
     """How many vector cores work on each instruction."""
     busiest: tuple[int, ...] = (0,)
     """No core has more to do than the busiest of these."""
+    gathered: Callable[[int], Body] | None = None
+    """Gives the outline of a core that has many blocks."""
+    spilled_bytes: float = 0.0
+    """The partial sums that pass through DRAM because L2 cannot hold them."""
+
+    def outline_of(self, core: int) -> Body:
+        """Return a core's instructions, for timing them or checking their flags.
+
+        Equal blocks may be gathered in a loop that does not move, so it cannot be executed.
+        """
+        return (self.gathered or self.body_of)(core)
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,6 +259,19 @@ class Program:
     phases: tuple[Phase, ...]
     workspace: TensorType | None = None
     """The tensor of partial sums, which is cleared before the first phase."""
+    conversions: tuple[tuple[int, Program], ...] = ()
+    """Inputs, by number, with the programs that first bring them to their types in `tensors`."""
+
+    @property
+    def all_phases(self) -> tuple[Phase, ...]:
+        """The phases of the conversions, and then the kernel's own."""
+        return (*(p for _, each in self.conversions for p in each.phases), *self.phases)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """The global memory that the partial sums and the converted inputs take."""
+        converted = [self.tensors[tensor] for tensor, _ in self.conversions]
+        return sum(each.layout.nbytes for each in (self.workspace, *converted) if each)
 
 
 def operations(body: Body, repeats: int = 1) -> Iterator[tuple[Operation, int]]:
