@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aoe.cli import common, configured
+from aoe.cli.accuracy_text import accuracy_lines
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.compiler.outputs import output_path, write_outputs
 from aoe.errors import InputError, option_error
@@ -164,7 +165,7 @@ def _compile_all(arguments: Namespace, options: TuningOption) -> int:
 def _compile(
     model: ModelSource, name: str, options: TuningOption, arguments: Namespace
 ) -> dict[str, Any]:
-    from aoe.compiler.driver import compile_model
+    from aoe.precision.tuner import compile_checked
     from aoe.records.operators import open_bank
     from aoe.runtime.model import summary_of
 
@@ -182,8 +183,12 @@ def _compile(
     else:
         folder = environment.bank_folder(arguments.op_bank_path)
         graphs = Path(arguments.mdl_bank_path).expanduser() if arguments.mdl_bank_path else folder
-        with open_bank(folder) as bank, open_bank(graphs) as graph_bank:
-            compiled = compile_model(model, options, bank, graph_bank)
+        with (
+            open_bank(folder) as bank,
+            open_bank(graphs) as graph_bank,
+            common.status_line("Compiling", is_wanted=bool(options.sample_input)) as on_progress,
+        ):
+            compiled = compile_checked(model, options, bank, graph_bank, on_progress)
     summary = summary_of(compiled, write_outputs(compiled, options, name, arguments.debug_dir))
     if arguments.shared_library:
         summary["library"] = compiled.export(
@@ -222,6 +227,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
             f"The host's {len(summary['host_operators']):,} region(s) take "
             f"{summary['host_us']:,.1f} us of that."
         )
+    for line in accuracy_lines(summary):
+        common.print_text(line)
     if "library" in summary:
         common.print_text(f"For C programs: {', '.join(summary['library'])}.")
     if gears:

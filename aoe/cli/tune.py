@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from aoe.cli import common, configured
+from aoe.cli.accuracy_text import accuracy_lines
 from aoe.cli.cann_flags import add_cann_flags
 from aoe.errors import AoeError
 from aoe.job.report import TuningReport
@@ -220,6 +221,8 @@ def print_report(report: TuningReport) -> None:
         if len(report.left) > _ROWS_SHOWN:
             names += "\n  ..."
         common.print_text(f"\n{len(report.left)} task(s) are left:\n  {names}")
+    if lines := list(accuracy_lines(report.to_json())):
+        common.print_text("\n" + "\n".join(lines))
     if report.output:
         common.print_text(f"\nWrote {report.output}.")
 

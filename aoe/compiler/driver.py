@@ -15,7 +15,7 @@ from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.pipeline import require_runnable, variants_of, warn_of_host_steps
-from aoe.compiler.variants import best_of, choices_of
+from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import InputError, blaming_option, option_error
 from aoe.frontend.gears import blaming_gear, gears_of
 from aoe.frontend.importer import ModelFile, ModelSource
@@ -89,10 +89,22 @@ def build_gear(
     samples: Sequence[Sample] = (),
 ) -> Build:
     """Plan one gear, choose its schedules, and lay out its weights."""
-    target = costs.target
-    variants = variants_of(file, recipe, interface, target, dumps)
+    variants = variants_of(file, recipe, interface, costs.target, dumps)
     require_runnable(variants.plain.plan)
     variants = with_host_costs(variants, samples, interface)
+    return build_of(variants, recipe, interface, costs, weights, dumps)
+
+
+def build_of(
+    variants: Variants,
+    recipe: Recipe,
+    interface: Interface,
+    costs: CostTable,
+    weights: WeightPool,
+    dumps: Dumps,
+) -> Build:
+    """Choose among a gear's plans, choose its schedules, and lay out its weights."""
+    target = costs.target
     best = best_of(variants.contenders(costs), costs)
     if shortage := best.memory_use(costs).shortage(target):
         raise option_error(None, shortage, "E10042")

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from aoe.artifact.accuracy import Accuracy, PrecisionReport
 from aoe.artifact.groups import GroupReport
 from aoe.kernels.runner import TimeSource
 
@@ -68,6 +69,10 @@ class TuningReport:
     """The number of candidates on `cpu` that crashed, hung or computed wrong numbers."""
     host_us: float = 0
     """The part of both `default_us` and `tuned_us` that the host's regions take."""
+    accuracy: Accuracy | None = None
+    """The tuned model's error on `sample_input`, if that was given."""
+    precision: PrecisionReport | None = None
+    """The nodes that were kept in float32 for it, and the runs that it took."""
 
     def to_json(self) -> dict[str, Any]:
         """Return one entry of `models` in the output of `aoe tune --json`."""

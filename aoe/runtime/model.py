@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from aoe.artifact.accuracy import Accuracy, PrecisionReport
 from aoe.artifact.compiled_file import Build, read_builds, time_of, write_builds
 from aoe.artifact.host_costs import cost_of, host_memory, host_step_us
 from aoe.artifact.memory import MemoryUse, memory_use
@@ -44,6 +45,10 @@ class CompiledModel:
         """Internal: they may change in any version."""
         self.profile_folder: Path | None = None
         """Internal: what `PROFILING_MODE` wrote, at this gear's first run."""
+        self.accuracy: Accuracy | None = None
+        """Its error on `sample_input`, if it has just been compiled with that."""
+        self.precision: PrecisionReport | None = None
+        """The nodes that were kept in float32 for that, and the runs that it took."""
         self._has_warned = False
 
     @cached_property
@@ -203,6 +208,8 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "calibrated": model.calibrated,
         "latency_us": time.total_us,
         "host_us": time.host_us,
+        "accuracy": model.accuracy and asdict(model.accuracy),
+        "precision": model.precision and asdict(model.precision),
         "bank": _counts(model),
         "host_operators": _host_regions(model.build, time.total_us),
         "products": _matmuls_by_type(model.build.plan),
