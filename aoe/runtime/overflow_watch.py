@@ -76,6 +76,21 @@ class OverflowWatch:
                 del self._shadows[tensor]
         return results
 
+    def follow_control(
+        self, step: PlanStep, operands: Mapping[int, Any], aliases: Mapping[int, int]
+    ) -> None:
+        """Follow a step that opens or closes a branch or a loop.
+
+        `aliases` has the operand that each of some results is. Other operands are judged here.
+        """
+        passed = {new: self._shadows[old] for new, old in aliases.items() if old in self._shadows}
+        for tensor in self._shadows.keys() & operands.keys():
+            if tensor not in aliases.values():
+                self._judge(tensor, operands[tensor], f"node '{step.name}' ({step.type})")
+            if self._last_reader[tensor] is step and tensor not in self._plan.outputs.values():
+                del self._shadows[tensor]
+        self._shadows |= passed
+
     def warning(self, outputs: Mapping[str, Any]) -> str | None:
         """Return a message that names the cause and the fix, if the outputs were spoiled."""
         for name, tensor in self._plan.outputs.items():
