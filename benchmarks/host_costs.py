@@ -6,6 +6,7 @@ The constants are fitted to single operators alone, so the real models are held 
 import argparse
 import time
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -47,10 +48,9 @@ def _model(nodes: list[Any], x: np.ndarray, outputs: list[str], weights: list[An
 
 def operator_cases() -> Iterator[Case]:
     for kind in ("Neg", "Abs", "Sqrt", "Tanh", "Floor", "Softmax"):
-        nodes = [
-            helper.make_node(kind, [f"t{n}" if n else "x"], [f"t{n + 1}"]) for n in range(_CHAIN)
-        ]
-        yield "short nodes", _model(nodes, floats(4), [f"t{_CHAIN}"], []), {"x": floats(4)}
+        names = ["x", *(f"t{number}" for number in range(_CHAIN))]
+        nodes = [helper.make_node(kind, [a], [b]) for a, b in pairwise(names)]
+        yield "short nodes", _model(nodes, floats(4), names[-1:], []), {"x": floats(4)}
     for side in _SIDES:
         yield from _products(side)
         yield from _element_wise(floats(1, 32, side, side))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate
@@ -74,19 +74,19 @@ def measured_cost(
     constants = {position: inputs[position] for position in weights}
     operands = [each for position, each in enumerate(inputs) if position not in constants]
     threads = threads if cost.is_threaded else 1
+    # A thread's own time leaves out what other programs take from a long run, but is slow to read.
+    clock = time.thread_time if cost.is_threaded and threads == 1 else time.perf_counter
     with suppress(AoeError):
         session = HostSession(program, constants, threads, optimize=True)
         if _agree(session.run(operands), expected):
-            us = _median_us(session, operands, threads)
+            us = _median_us(session, operands, clock)
             return replace(cost, us=us, is_measured=True, is_optimized=True)
     session = HostSession(program, constants, threads)
     session.run(operands)
-    return replace(cost, us=_median_us(session, operands, threads), is_measured=True)
+    return replace(cost, us=_median_us(session, operands, clock), is_measured=True)
 
 
-def _median_us(session: HostSession, operands: Sequence[Any], threads: int) -> float:
-    # One thread's own time leaves out what other programs take from it.
-    clock = time.thread_time if threads == 1 else time.perf_counter
+def _median_us(session: HostSession, operands: Sequence[Any], clock: Callable[[], float]) -> float:
     seconds: list[float] = []
     while len(seconds) < _MOST_RUNS and sum(seconds) < (
         _LONG_SECONDS if len(seconds) < _FEWEST_RUNS else _TIMED_SECONDS

@@ -72,6 +72,20 @@ class HostFallback:
         self.graph.nodes.append(Node(program, operands, outputs, self.graph.origins))
         return outputs
 
+    def wrap(
+        self,
+        node: onnx.NodeProto,
+        inputs: Mapping[str, Value],
+        outputs: Mapping[str, Value],
+        reason: str,
+    ) -> tuple[HostProgram, list[Value]] | None:
+        """Return a lowered node as a program and its operands, unless ONNX Runtime refuses it."""
+        model, operands = self._model(node, inputs)
+        types = {name: self.tensors.type_of(value) for name, value in outputs.items()}
+        if refusal_of(_with_outputs(model, types)):
+            return None
+        return HostProgram(model.SerializeToString(), node.domain, reason, may_join=True), operands
+
     def _needs_trial(
         self, node: onnx.NodeProto, inputs: Mapping[str, Value], types: _Types
     ) -> bool:
