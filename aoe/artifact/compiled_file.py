@@ -19,11 +19,22 @@ from aoe.artifact.latency import PlanTime, plan_latency
 from aoe.artifact.recipe import Recipe
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError
+from aoe.kernels.ir.control import Branch, Collect, Merge, Repeat
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import HostProgram, Origin, Value
 from aoe.kernels.ir.host_cost import HostCost
-from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, Plan, PlanStep, PlanTensor, View
-from aoe.kernels.ir.stored_names import to_stored
+from aoe.kernels.ir.plan import (
+    ControlStep,
+    HostStep,
+    Join,
+    Kernel,
+    Part,
+    Plan,
+    PlanStep,
+    PlanTensor,
+    View,
+)
+from aoe.kernels.ir.stored_names import stored_name, to_stored
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType, Workload
 from aoe.kernels.space import Schedule
@@ -33,6 +44,7 @@ from aoe.support.files import replacing
 
 FORMAT_VERSION = 2
 _KEY = "aoem"  # The only key: safetensors would write several in a random order.
+_CONTROLS = {stored_name(kind): kind for kind in (Branch, Merge, Repeat, Collect)}
 _STORED_MISS = "the bank had no schedule for it when the model was compiled"
 
 
@@ -208,6 +220,8 @@ def _step_to_json(step: PlanStep, numbers: Mapping[str, int]) -> dict[str, Any]:
         data["part"] = step.strip
     elif isinstance(step, Join):
         data["join"] = True
+    elif isinstance(step, ControlStep):
+        data["control"] = [stored_name(type(step.control)), step.control.settings]
     return data
 
 
@@ -248,6 +262,9 @@ def _step_from_json(data: Any, workloads: list[Workload], host_model: Array | No
         return HostStep(*common, HostProgram(host_model.tobytes(), **data["host"], cost=cost))
     if "kernel" in data:
         return Kernel(*common, workloads[data["kernel"]])
+    if "control" in data:
+        kind, settings = data["control"]
+        return ControlStep(*common, _CONTROLS[kind](**settings))
     if "part" in data:
         return Part(*common, Strip(*data["part"]))
     return Join(*common) if "join" in data else View(*common)

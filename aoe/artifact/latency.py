@@ -1,12 +1,15 @@
 """Adds up the time of a whole plan. Every latency and bound of a model comes from here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from math import fsum
 
 from aoe.artifact.host_costs import host_step_us
+from aoe.kernels.ir.control import Merge
+from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.graph import Value
-from aoe.kernels.ir.plan import CONVERSION, HostStep, Kernel, Plan
+from aoe.kernels.ir.plan import CONVERSION, ControlStep, HostStep, Kernel, Plan, PlanStep
 from aoe.kernels.target import Target
 
 
@@ -19,6 +22,8 @@ class StepTime:
     us: float
     workload_key: str | None
     """It is None for a step on the host."""
+    runs: int = 1
+    """How many runs `us` is for: none in the faster branch of an `If`, and many in a loop."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,33 +41,55 @@ class PlanTime:
 
 
 def plan_latency(plan: Plan, target: Target, kernel_us: Mapping[str, float]) -> PlanTime:
-    """Return a plan's time, given each kernel's time by its workload's key."""
-    steps = []
-    for step in plan.steps:
+    """Return a plan's time, given each kernel's time by its workload's key.
+
+    Each `If` on a run-time value counts as its slower branch.
+    """
+
+    def us_of(step: PlanStep) -> float:
         if isinstance(step, Kernel):
-            key = step.workload.key
-            steps.append(StepTime(step.name, step.type, kernel_us[key], key))
-        elif isinstance(step, HostStep):
-            steps.append(StepTime(step.name, step.type, host_step_us(step, plan, target), None))
-    return PlanTime(target.hardware.inference_us + fsum(step.us for step in steps), tuple(steps))
+            return kernel_us[step.workload.key]
+        if isinstance(step, ControlStep) and isinstance(step.control, Merge):
+            return target.hardware.host.us(1)  # The host has waited to read the condition.
+        return host_step_us(step, plan, target) if isinstance(step, HostStep) else 0.0
+
+    once = list(map(us_of, plan.steps))
+    runs = Flow(plan).runs(once)
+    times = [us * count for us, count in zip(once, runs, strict=True)]
+    return PlanTime(target.hardware.inference_us + fsum(times), step_times(plan, times, runs))
+
+
+def step_times(plan: Plan, times: Sequence[float], runs: Sequence[int]) -> tuple[StepTime, ...]:
+    """Describe the kernels and the host steps, given the time and the runs of every step."""
+    return tuple(
+        StepTime(
+            step.name, step.type, us, step.workload.key if isinstance(step, Kernel) else None, n
+        )
+        for step, us, n in zip(plan.steps, times, runs, strict=True)
+        if isinstance(step, Kernel | HostStep)
+    )
 
 
 def roofline_us(uncut: Plan, target: Target) -> float:
     """Return the time that no plan of this model can beat."""
     # One roofline for the whole model: another plan might overlap one layer's traffic with
     # another layer's work, so a sum of the layers' rooflines would not be a bound.
-    multiply_adds = sum(
-        target.lowering.least_multiply_adds(kernel.workload) for kernel in uncut.kernels
-    )
-    return target.runner.roofline.bound(multiply_adds, _unavoidable_bytes(uncut))
+    work = [
+        target.lowering.least_multiply_adds(step.workload) if isinstance(step, Kernel) else 0
+        for step in uncut.steps
+    ]
+    runs = Flow(uncut).runs(work)
+    kernels = [step for step in compress(uncut.steps, runs) if isinstance(step, Kernel)]
+    multiply_adds = sum(each * count for each, count in zip(work, runs, strict=True))
+    return target.runner.roofline.bound(multiply_adds, _unavoidable_bytes(uncut, kernels))
 
 
-def _unavoidable_bytes(plan: Plan) -> int:
+def _unavoidable_bytes(plan: Plan, kernels: Sequence[Kernel]) -> int:
     """Return the DRAM traffic of reading weights and inputs once, and writing outputs once."""
     buffers = plan.buffers()
     sources = {tensor: tensor for tensor in (*plan.inputs.values(), *plan.constants)}
     needed: dict[Value | int, int] = {}
-    for kernel in plan.kernels:
+    for kernel in kernels:
         for position, tensor in enumerate(kernel.inputs):
             source = sources.get(buffers[tensor])
             operand = kernel.workload.inputs[position]
@@ -77,6 +104,6 @@ def _unavoidable_bytes(plan: Plan) -> int:
             nbytes = elements * plan.tensors[source].type.layout.itemsize
             needed[identity] = max(needed.get(identity, 0), nbytes)
 
-    written = {kernel.outputs[0] for kernel in plan.kernels}
+    written = {kernel.outputs[0] for kernel in kernels}
     results = written.intersection(buffers[tensor] for tensor in plan.outputs.values())
     return sum(needed.values()) + sum(plan.tensors[tensor].nbytes for tensor in results)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from aoe.artifact.host_costs import host_memory
 from aoe.kernels.ir.counting import round_up
+from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
@@ -59,7 +60,7 @@ def lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
     """Return the first and the last step that needs each buffer, ordered by the first."""
     buffers = plan.buffers()
     spans = {buffers[tensor]: (0, 0) for tensor in plan.inputs.values()}
-    uses = [(*step.inputs, *step.outputs) for step in plan.steps]
+    uses = Flow(plan).uses()
     for time, tensors in enumerate([*uses, plan.outputs.values()]):
         for buffer in (buffers[tensor] for tensor in tensors):
             if buffer not in plan.constants:

@@ -12,8 +12,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.graph import DTYPES, Graph, HostProgram, Origin, Value
-from aoe.kernels.ir.plan import Kernel, Plan
+from aoe.kernels.ir.plan import ControlStep, Kernel, Plan
 from aoe.kernels.ir.workload import TensorType
 from aoe.support import environment
 from aoe.support.files import make_folder, replacing
@@ -133,6 +134,7 @@ def _of_graph(graph: Graph) -> tuple[dict[Any, _Tensor], list[_Step]]:
         operation: Any = node.operation
         is_host = isinstance(operation, HostProgram)
         facts = {"reason": operation.reason} if is_host else asdict(operation)
+        facts = operation.settings if isinstance(operation, Control) else facts
         kind = facts.pop("function", type(operation).__name__)
         steps.append(_Step(kind, node.inputs, node.outputs, node.origins, facts))
     return tensors, steps
@@ -149,6 +151,8 @@ def _of_plan(plan: Plan) -> tuple[dict[Any, _Tensor], list[_Step]]:
             workload = step.workload
             kind, facts = step.type, {"kernel": workload.describe(), "key": workload.key}
             facts |= {"format": workload.output.format, "place": workload.output.place}
+        elif isinstance(step, ControlStep):
+            kind, facts = type(step.control).__name__, step.control.settings
         steps.append(_Step(kind, step.inputs, step.outputs, step.origins, facts))
     return tensors, steps
 

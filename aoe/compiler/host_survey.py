@@ -24,6 +24,7 @@ from aoe.frontend.host.costs import estimated_cost, measured_cost, traced_cost
 from aoe.kernels.child import Child, HangError, limit_to_half_the_memory
 from aoe.kernels.cores import available_cores
 from aoe.kernels.errors import KernelError
+from aoe.kernels.ir.control import Branch, Control, Merge
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.ir.host_cost import Basis, HostCost
@@ -39,6 +40,8 @@ Result = TypeVar("Result")
 SECONDS: Mapping[Basis, float] = {"samples": 300, "made-up inputs": 20}
 """How long one run of a region may take."""
 _RUNS_TO_MEASURE = 4
+_NOT_RUN = object()
+"""The value of a tensor in a branch that is not taken, whose regions keep their estimates."""
 
 _log = logging.getLogger("aoe")
 _child = Child(limit_to_half_the_memory)
@@ -57,7 +60,11 @@ def with_host_costs(
 ) -> Variants:
     """Return the same plans, with a cost for each host region. Without one, this takes no time."""
     graph, target = variants.layouts.graph, variants.layouts.target
-    regions = {n: program for n in graph.nodes if isinstance(program := n.operation, HostProgram)}
+    regions = {
+        node: program
+        for node in graph.nodes
+        if isinstance(program := node.operation, HostProgram) and not isinstance(program, Control)
+    }
     if not regions:
         return variants
     costs = {node: estimated_cost(program, _hints(node)) for node, program in regions.items()}
@@ -136,6 +143,10 @@ class _Run:
         try:
             with np.errstate(all="ignore"):
                 operands = [v.elements() if v.is_constant else known[v] for v in node.inputs]
+                if isinstance(node.operation, Control):
+                    return _steered(node, operands)
+                if any(operand is _NOT_RUN for operand in operands):
+                    return [_NOT_RUN] * len(node.outputs)
                 if isinstance(node.operation, HostProgram):
                     return self._run_region(node, node.operation, operands)
                 return [np.asarray(node.operation.evaluate(operands, node.output.dtype))]
@@ -164,6 +175,19 @@ class _Run:
         if node in self._wanted:
             self.costs[node] = cost
         return results
+
+
+def _steered(node: Node, operands: list[Any]) -> list[Any]:
+    """Return the results of a node that opens or closes a branch. A loop's stand in as zeros."""
+    count, nothing = len(node.outputs), [_NOT_RUN] * len(node.outputs)
+    if isinstance(node.operation, Merge):
+        tokens = (at for at in range(0, len(operands), count + 1) if operands[at] is not _NOT_RUN)
+        return next((operands[at + 1 : at + 1 + count] for at in tokens), nothing)
+    if any(operand is _NOT_RUN for operand in operands):
+        return nothing
+    if isinstance(node.operation, Branch):
+        return operands if operands[0].item() == node.operation.when else nothing
+    return [np.zeros(value.shape, value.dtype) for value in node.outputs]
 
 
 def _in_child(function: Callable[..., Result], *arguments: Any, seconds: float) -> Result:

@@ -28,6 +28,7 @@ class Gear(NamedTuple):
 def gears_of(options: TuningOption) -> list[Gear]:
     """Return the gears that the options ask for, the largest last. There is always at least one."""
     shapes = {n: tuple(map(syntax.upper_end, shape)) for n, shape in options.input_shape.items()}
+    shapes = {name: shape for name, shape in shapes.items() if name not in options.fixed_input}
     if (found := gears_in(options)) is None:
         _require_fixed(options, shapes)
         return [Gear(None, shapes)]
@@ -55,7 +56,9 @@ def for_inputs(options: TuningOption, names: Container[str]) -> TuningOption:
     own_dims = dict.fromkeys(tuple(compress(gear, is_own)) for gear in options.dynamic_dims)
     gears = {"dynamic_dims": tuple(own_dims)} if any(is_own) else dict.fromkeys(GEAR_OPTIONS, ())
     halves = tuple(name for name in options.input_fp16_nodes if name in names)
-    return options.model_copy(update={"input_shape": shapes, "input_fp16_nodes": halves, **gears})
+    fixed = {name: values for name, values in options.fixed_input.items() if name in names}
+    own = {"input_shape": shapes, "input_fp16_nodes": halves, "fixed_input": fixed}
+    return options.model_copy(update=own | gears)
 
 
 def at_batch(options: TuningOption, file: ModelFile, batch: int) -> TuningOption:

@@ -21,6 +21,7 @@ from aoe.frontend.importer.inputs import (
 from aoe.frontend.importer.nodes import stored_tensors
 from aoe.frontend.importer.tensors import element_bits, external_file
 from aoe.frontend.sources import read_source
+from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import HostProgram
 from aoe.options import TuningOption
@@ -99,7 +100,7 @@ def _host_operators(file: ModelFile, shapes: Mapping[str, Shape]) -> list[HostOp
     return [
         HostOperator(origin.name, origin.type, host.domain or "ai.onnx", host.reason, host.runnable)
         for node in import_model(file, shapes).nodes
-        if isinstance(host := node.operation, HostProgram)
+        if isinstance(host := node.operation, HostProgram) and not isinstance(host, Control)
         for origin in node.origins
     ]
 

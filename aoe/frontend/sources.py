@@ -12,6 +12,7 @@ from aoe.errors import InputError, blaming_option, option_error
 from aoe.frontend.gears import for_inputs
 from aoe.frontend.importer import ModelFile, ModelSource, read_model
 from aoe.frontend.importer.default_shapes import recorded_shapes
+from aoe.frontend.importer.fixed_inputs import fix_inputs
 from aoe.frontend.importer.inputs import input_name, model_inputs
 from aoe.frontend.importer.outputs import extract_outputs
 from aoe.options import TuningOption, syntax
@@ -35,7 +36,7 @@ class ModelCollection:
 
     def __init__(self, options: TuningOption) -> None:
         self._options, self._inputs_seen = options, set[str]()
-        self._written = {*options.input_shape, *options.input_fp16_nodes}
+        self._written = {*options.input_shape, *options.input_fp16_nodes, *options.fixed_input}
         self._models: dict[str, ModelSource]
         if options.singleop:
             from aoe.frontend.frameworks.singleop import read_single_operators
@@ -50,11 +51,13 @@ class ModelCollection:
 
     def read(self, name: str) -> tuple[ModelFile, TuningOption]:
         """Return one model, and the options narrowed to the entries that name its inputs."""
-        file = read_source(self._models[name], self._options.model_copy(update={"input_shape": {}}))
+        whole = self._options.model_copy(update={"input_shape": {}, "fixed_input": {}})
+        file = read_source(self._models[name], whole)
         names = file.original_inputs or [each.name for each in model_inputs(file.proto.graph)]
         own = {written for written in self._written if input_name(written, names) in names}
         self._inputs_seen |= own
-        return file, for_inputs(self._options, own)
+        options = for_inputs(self._options, own)
+        return with_fixed_inputs(file, options), options
 
     def warn_of_unused_shapes(self) -> None:
         if unused := sorted(self._written - self._inputs_seen):
@@ -80,7 +83,7 @@ def models_in(options: TuningOption) -> list[Path]:
 
 
 def read_source(model: ModelSource, options: TuningOption, name: str | None = None) -> ModelFile:
-    """Read a model of any framework as ONNX, and apply `out_nodes` to it.
+    """Read a model of any framework as ONNX, and apply `out_nodes` and `fixed_input` to it.
 
     `name` is what the user calls a file that is stored under another name, such as an upload.
     """
@@ -104,7 +107,23 @@ def read_source(model: ModelSource, options: TuningOption, name: str | None = No
             )
         else:
             file = _read_caffe(path, options) if framework == CAFFE else _read_frozen(path, options)
-    return replace(file, name=name or file.name, framework=framework)
+    file = replace(file, name=name or file.name, framework=framework)
+    return with_fixed_inputs(file, options, may_mutate=path is not None)
+
+
+def with_fixed_inputs(
+    file: ModelFile, options: TuningOption, *, may_mutate: bool = False
+) -> ModelFile:
+    """Return the model with a constant in place of each input that `fixed_input` names."""
+    if not options.fixed_input:
+        return file
+    left = [each.name for each in model_inputs(file.proto.graph)]
+    names = file.original_inputs or tuple(left)
+    needless = set(names).difference(left)
+    values = {n: v for n, v in options.fixed_input.items() if input_name(n, names) not in needless}
+    proto = file.proto if may_mutate else deepcopy(file.proto)
+    fix_inputs(proto, values, options.input_shape)
+    return replace(file, proto=proto, original_inputs=names)
 
 
 def _read_onnx(model: ModelSource, options: TuningOption, *, may_mutate: bool) -> ModelFile:

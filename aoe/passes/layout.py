@@ -7,9 +7,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
+from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.formats import Format
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Origin, Value
-from aoe.kernels.ir.plan import CONVERSION, HostStep, Kernel, Plan, PlanStep, PlanTensor, View
+from aoe.kernels.ir.plan import (
+    CONVERSION,
+    ControlStep,
+    HostStep,
+    Kernel,
+    Plan,
+    PlanStep,
+    PlanTensor,
+    View,
+)
 from aoe.kernels.ir.primitives import Conv, MatMul
 from aoe.kernels.ir.stored_names import stored_name
 from aoe.kernels.ir.workload import TensorType, Workload, digest
@@ -123,7 +133,10 @@ class PlanBuilder:
     def _add_host_step(self, node: Node, program: HostProgram) -> None:
         inputs = tuple(self.obtain(value, [own_type(value)]) for value in node.inputs)
         outputs = tuple(self.declare(v, own_type(v), node.origins) for v in node.outputs)
-        self.steps.append(HostStep(inputs, outputs, node.origins, program))
+        if isinstance(program, Control):
+            self.steps.append(ControlStep(inputs, outputs, node.origins, program))
+        else:
+            self.steps.append(HostStep(inputs, outputs, node.origins, program))
 
     def _add_reshape(self, node: Node) -> None:
         [value] = node.inputs

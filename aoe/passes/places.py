@@ -27,7 +27,9 @@ def assign_places(plan: Plan, cache_bytes: int) -> Plan:
 
 def _cached_buffers(plan: Plan, buffers: list[int], cache_bytes: int) -> set[int]:
     kernels = plan.kernels
-    host_operands = [tensor for step in plan.host_steps for tensor in step.inputs]
+    host_operands = [
+        tensor for step in (*plan.host_steps, *plan.control_steps) for tensor in step.inputs
+    ]
     in_dram = {buffers[tensor] for tensor in (*plan.outputs.values(), *host_operands)}
     last_read = {buffers[t]: time for time, kernel in enumerate(kernels) for t in kernel.inputs}
 

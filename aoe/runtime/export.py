@@ -52,6 +52,12 @@ def require_exportable(build: Build) -> Linker:
             f"A library cannot hold {listed([step.name for step in plan.host_steps])}, which only "
             "Python can run. End the model before that with out_nodes."
         )
+    if plan.control_steps:
+        names = list(dict.fromkeys(step.name for step in plan.control_steps))
+        raise InputError(
+            f"A library cannot hold {listed(names)}, which branches or loops as the model runs. "
+            "Give an If's condition in fixed_input, and a loop at most 256 steps."
+        )
     if not all(tensor.is_array for tensor in plan.tensors):
         raise InputError("A library takes and gives only tensors of numbers. Export the model so.")
     return linker

@@ -12,6 +12,7 @@ from aoe.artifact.interface import parameter_name
 from aoe.errors import InputError
 from aoe.frontend.aipp.run_inputs import AippSettings, dynamic_inputs, is_plain_bytes, settings_from
 from aoe.frontend.aipp.settings import Aipp
+from aoe.frontend.importer.inputs import input_name
 from aoe.runtime.interpreter import ShapeMismatchError, accepted_inputs
 
 
@@ -22,6 +23,8 @@ def gear_and_inputs(
     is_dynamic = any(inlet.is_dynamic for inlet in builds[-1].interface.inlets.values())
     if aipp is not None and not is_dynamic:
         raise InputError("The model has no dynamic AIPP, so it takes no settings. Drop them.")
+    if fixed := builds[-1].recipe.fixed_inputs:
+        inputs = _without_fixed(inputs, fixed)
     blocks, fitting, mismatches = [] if aipp is None else settings_from(aipp), [], []
     for number, build in enumerate(builds):
         try:
@@ -51,6 +54,33 @@ def gear_and_inputs(
         f"No gear takes {given}. The gears are {gears}; the last takes {takes}. "
         "Pad the inputs to one of them, or compile with more gears."
     )
+
+
+def _without_fixed(inputs: Mapping[str, Any], fixed: Mapping[str, Sequence[float]]) -> Any:
+    """Drop the inputs that were made constants, which must have the values of those."""
+    if not isinstance(inputs, Mapping):
+        return inputs
+    kept = dict(inputs)
+    for written, values in fixed.items():
+        if (name := input_name(written, inputs)) in inputs and not _equals(kept.pop(name), values):
+            shown = ",".join(str(value).lower() for value in values[:8])
+            raise InputError(
+                f"Input '{name}' was fixed at {shown}{'...' * (len(values) > 8)} when the model "
+                "was compiled, and is given another value. Leave it out, or compile with another "
+                "fixed_input."
+            )
+    return kept
+
+
+def _equals(given: Any, values: Sequence[float]) -> bool:
+    try:
+        array = np.ravel(given)
+    except ValueError:  # It is ragged.
+        return False
+    if array.tolist() == list(values):
+        return True
+    with np.errstate(over="ignore"):
+        return array.dtype.kind == "f" and np.array_equal(array, np.array(values, array.dtype))
 
 
 def _with_images(

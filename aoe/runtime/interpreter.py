@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,15 +13,28 @@ from aoe.artifact.compiled_file import Build
 from aoe.artifact.memory import plan_arena
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError, ShapeError
+from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.formats import Array, Layout, Tensor
-from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, Plan, PlanStep, PlanTensor
+from aoe.kernels.ir.plan import (
+    ControlStep,
+    HostStep,
+    Join,
+    Kernel,
+    Part,
+    Plan,
+    PlanStep,
+    PlanTensor,
+)
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType
 from aoe.kernels.packager import Executable
 from aoe.runtime.overflow_watch import OverflowWatch, saturated_weights
+from aoe.runtime.steering import Steering
 
 Observer: TypeAlias = Callable[[PlanStep, int, Any], Any]
 """Takes a step, one of its outputs and that one's stored value. Returns the value to go on with."""
+
+_dtype = cache(np.dtype)
 
 
 class ShapeMismatchError(InputError):
@@ -33,7 +46,7 @@ class Interpreter:
 
     def __init__(self, build: Build) -> None:
         self._build = build
-        self._arena = plan_arena(build.plan)
+        self._arena, self._flow = plan_arena(build.plan), Flow(build.plan)
         self._executables: dict[str, Executable] = {}
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
@@ -56,10 +69,23 @@ class Interpreter:
         plan = self._build.plan
         given = {t: _packed(plan.tensors[t], x) for t, x in accepted_inputs(plan, inputs).items()}
         live = {**self._build.weights, **given}
-        last_use = {t: step for step in plan.steps for t in (*step.inputs, *step.outputs)}
-        kept = set(plan.outputs.values())
+        uses = self._flow.uses()
+        last_use = {tensor: position for position, used in enumerate(uses) for tensor in used}
+        kept = {*plan.outputs.values(), *self._build.weights}
         destinations = self._destinations()
-        for step in plan.steps:
+
+        def memory(tensor: int) -> Array:
+            live[tensor] = destinations[tensor]
+            return destinations[tensor]
+
+        steering, position = Steering(self._flow, live.__getitem__, memory, live.__setitem__), -1
+        while (position := position + 1) < len(plan.steps):
+            step = plan.steps[position]
+            if self._flow.scopes[position] not in steering.entered:
+                continue
+            if isinstance(step, ControlStep):
+                position = self._steer(steering, position, step, live, observe, watch)
+                continue
             operands = [live[tensor] for tensor in step.inputs]
             run_step = partial(self._run_step, step, operands, destinations)
             # As on the chip, an overflow gives infinity and the run goes on.
@@ -68,10 +94,28 @@ class Interpreter:
             for tensor, result in zip(step.outputs, results, strict=True):
                 live[tensor] = result if observe is None else observe(step, tensor, result)
             for tensor in {*step.inputs, *step.outputs} - kept:
-                if last_use[tensor] is step:
+                if last_use[tensor] == position:
                     del live[tensor]
         # An output may be a view of an input or of a weight, which the caller must not alter.
         return {name: copy(_unpacked(plan.tensors[t], live[t])) for name, t in plan.outputs.items()}
+
+    def _steer(
+        self,
+        steering: Steering,
+        position: int,
+        step: ControlStep,
+        live: dict[int, Any],
+        observe: Observer | None,
+        watch: OverflowWatch | None,
+    ) -> int:
+        """Carry out a control step, and return the position of the step to go on after."""
+        after = steering.carry_out(position, step)
+        live.update({result: live[source] for result, source in step.aliases.items()})
+        if watch:
+            watch.follow_control(step, {t: live[t] for t in step.inputs if t in live}, step.aliases)
+        if observe and after == position and position in self._flow.closed:
+            live.update({tensor: observe(step, tensor, live[tensor]) for tensor in step.outputs})
+        return after
 
     def _destinations(self) -> dict[int, Array]:
         """Return where each kernel writes its result, as views of one new arena."""
@@ -88,6 +132,10 @@ class Interpreter:
                         if self._extends_a_cache(step)
                         else _strip_of(destinations[tensor], layout, plan.tensors[piece].strip)
                     )
+        for tensor in (tensor for step in plan.control_steps for tensor in step.outputs):
+            if tensor in self._arena.offsets and plan.tensors[tensor].is_array:
+                type, offset = plan.tensors[tensor].type, self._arena.offsets[tensor]
+                destinations[tensor] = np.ndarray(type.shape, type.dtype, memory, offset)
         return destinations
 
     def _extends_a_cache(self, step: PlanStep) -> bool:
@@ -155,22 +203,31 @@ def _strip_of(stored: Array, layout: Layout, strip: Strip | None) -> Array:
 
 def accepted_inputs(plan: Plan, inputs: Mapping[str, Any]) -> dict[int, Any]:
     """Check the inputs, and return them by tensor in the model's types. Raises `InputError`."""
+    if not isinstance(inputs, dict) or inputs.keys() != plan.inputs.keys():
+        _check_names(plan, inputs)
+    accepted = {}
+    for name, number in plan.inputs.items():
+        tensor, given = plan.tensors[number], inputs[name]
+        accepted[number] = _accepted_array(name, given, tensor.type) if tensor.is_array else given
+    return accepted
+
+
+def _check_names(plan: Plan, inputs: Mapping[str, Any]) -> None:
     expected = ", ".join(f"'{name}'" for name in plan.inputs) or "none"
     if not isinstance(inputs, Mapping):
         raise InputError(f"Give the inputs as a dict of arrays. The model's are: {expected}.")
     for name in inputs:
         if name not in plan.inputs:
             raise InputError(f"The model has no input '{name}'. Its inputs are: {expected}.")
-    accepted = {}
-    for name, number in plan.inputs.items():
+    for name in plan.inputs:
         if name not in inputs:
             raise InputError(f"Input '{name}' is missing. Give each of: {expected}.")
-        tensor, given = plan.tensors[number], inputs[name]
-        accepted[number] = _accepted_array(name, given, tensor.type) if tensor.is_array else given
-    return accepted
 
 
 def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
+    is_exact = given.__class__ is np.ndarray and given.dtype is _dtype(type.dtype)
+    if is_exact and given.shape == type.shape and given.flags.c_contiguous and given.flags.aligned:
+        return given
     try:
         array = np.asarray(given)
     except ValueError:

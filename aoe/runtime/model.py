@@ -17,6 +17,7 @@ from aoe.artifact.memory import MemoryUse, memory_use
 from aoe.artifact.recipe import this_host
 from aoe.errors import option_error
 from aoe.frontend.aipp.run_inputs import AippSettings
+from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.plan import Join, Plan
 from aoe.kernels.ir.quantized import multiplies_bytes
@@ -74,7 +75,7 @@ class CompiledModel:
 
     @property
     def latency_us(self) -> float:
-        """The microseconds of one inference of the whole batch."""
+        """The microseconds of one inference of the whole batch, by each `If`'s slower branch."""
         return time_of(self.build).total_us
 
     @property
@@ -210,6 +211,7 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "host_us": time.host_us,
         "accuracy": model.accuracy and asdict(model.accuracy),
         "precision": model.precision and asdict(model.precision),
+        "is_slower_branch": Flow(model.build.plan).has_choice,
         "bank": _counts(model),
         "host_operators": _host_regions(model.build, time.total_us),
         "products": _matmuls_by_type(model.build.plan),

@@ -1,24 +1,27 @@
-"""Runs a model that holds machine code: in one call, unless it has steps for the host."""
+"""Runs a model that holds machine code: in one call, but for host steps, branches and loops."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from aoe.artifact.compiled_file import Build
-from aoe.artifact.latency import PlanTime, StepTime
+from aoe.artifact.latency import PlanTime, step_times
 from aoe.artifact.memory import plan_arena
 from aoe.errors import AoeError, InputError, option_error
 from aoe.kernels.cores import available_cores
+from aoe.kernels.ir.flow import TOP, Flow
 from aoe.kernels.ir.formats import Array, aligned_array
-from aoe.kernels.ir.plan import HostStep, Kernel, PlanStep
+from aoe.kernels.ir.plan import ControlStep, HostStep, Kernel, PlanStep
 from aoe.options.targets import as_target_errors
 from aoe.runtime.host_steps import host_runners
 from aoe.runtime.interpreter import Observer, accepted_inputs
+from aoe.runtime.steering import Steering
 
 _NO_MEMORY = "There is not enough memory to run the model. Use a smaller batch, or free some."
 
@@ -28,13 +31,17 @@ class _Frame(NamedTuple):
 
     arena: Array
     addresses: Array
+    views: dict[int, Array]
+    """The arrays that have been asked for, of the tensors that lie in the arena or are weights."""
 
 
 class _Segment(NamedTuple):
     """A range of kernels for the engine, and then a step that Python must run or observe."""
 
+    scope: int
     first: int
     last: int
+    position: int
     step: PlanStep | None
 
 
@@ -64,13 +71,21 @@ class NativeExecutor:
                 )
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None
-        self._segments = self._segments_between(HostStep)
+        self._flow = Flow(build.plan)
+        self._segments = self._segments_between(HostStep | ControlStep)
         self._host = host_runners(build.plan, build.weights, self.threads)
         given = {*build.plan.inputs.values(), *build.weights}
         made = {
             self._buffers[t] for t in build.plan.outputs.values() if build.plan.tensors[t].is_array
         }
         self._results = {t: build.plan.tensors[t].type for t in made - given}
+        inputs = (
+            tensor for tensor in build.plan.inputs.values() if build.plan.tensors[tensor].is_array
+        )
+        self._addressed = [*inputs, *self._results]
+        merged = (tensor for step in build.plan.control_steps for tensor in step.outputs)
+        self._fresh = {*self._results, *(t for t in merged if not build.plan.tensors[t].is_array)}
+        """The buffers that each run makes anew, so that an output may keep one."""
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         """Check the inputs, run one inference, and show each step's results to `observe`."""
@@ -85,14 +100,11 @@ class NativeExecutor:
         for _ in range(loops):
             self.run_accepted(accepted, None, kernel_us, host_us)
         total_us, each = (time.perf_counter() - started) * 1e6, iter(kernel_us.tolist())
-        steps = (
-            StepTime(step.name, step.type, next(each) / loops, step.workload.key)
-            if isinstance(step, Kernel)
-            else StepTime(step.name, step.type, host_us[id(step)] / loops, None)
+        times = [
+            (next(each) if isinstance(step, Kernel) else host_us.get(id(step), 0)) / loops
             for step in self._plan.steps
-            if isinstance(step, Kernel | HostStep)
-        )
-        return PlanTime(total_us / loops, tuple(steps))
+        ]
+        return PlanTime(total_us / loops, step_times(self._plan, times, self._flow.runs(times)))
 
     def run_accepted(
         self,
@@ -107,24 +119,45 @@ class NativeExecutor:
         except IndexError:
             frame = self._new_frame()
         try:
-            own = {**accepted, **{t: np.empty(x.shape, x.dtype) for t, x in self._results.items()}}
-            for tensor, array in own.items():
-                if self._plan.tensors[tensor].is_array:
-                    frame.addresses[tensor] = array.__array_interface__["data"][0]
-            for first, last, step in self._segments_between(object) if observe else self._segments:
-                self._execute(frame, first, last, kernel_us)
-                if step is not None:
-                    started = time.perf_counter()
-                    self._run_in_python(step, frame, own, observe)
-                    if host_us is not None:
-                        host_us[id(step)] = (
-                            host_us.get(id(step), 0) + (time.perf_counter() - started) * 1e6
-                        )
+            own = dict(accepted)
+            for tensor, type in self._results.items():
+                own[tensor] = np.empty(type.shape, type.dtype)
+            for tensor in self._addressed:
+                frame.addresses[tensor] = own[tensor].ctypes.data
+            self._run_segments(frame, own, observe, kernel_us, host_us)
             return self._outputs(frame, own)
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None
         finally:
             self._frames.append(frame)
+
+    def _run_segments(
+        self,
+        frame: _Frame,
+        own: dict[int, Any],
+        observe: Observer | None,
+        kernel_us: Array | None,
+        host_us: dict[int, float] | None,
+    ) -> None:
+        segments, numbers = self._observed_segments if observe else self._segments
+        value = partial(self._value, frame, own)
+        steering, number = Steering(self._flow, value, value, own.__setitem__), -1
+        while (number := number + 1) < len(segments):
+            scope, first, last, position, step = segments[number]
+            if scope not in steering.entered:
+                continue
+            if first < last:
+                self._execute(frame, first, last, kernel_us)
+            if isinstance(step, ControlStep):
+                number = numbers[after := steering.carry_out(position, step)]
+                if observe and after == position and position in self._flow.closed:
+                    self._run_in_python(step, frame, own, observe)
+            elif step is not None:
+                started = time.perf_counter()
+                self._run_in_python(step, frame, own, observe)
+                if host_us is not None:
+                    elapsed_us = (time.perf_counter() - started) * 1e6
+                    host_us[id(step)] = host_us.get(id(step), 0) + elapsed_us
 
     def _execute(self, frame: _Frame, first: int, last: int, us: Array | None) -> None:
         if (failed := self._engine.execute(frame.addresses, first, last, us)) is not None:
@@ -139,26 +172,28 @@ class NativeExecutor:
     ) -> None:
         if isinstance(step, HostStep):
             runner = self._host[id(step)]
-            results = runner.run([self._value(tensor, frame, own) for tensor in runner.operands])
+            results = runner.run([self._value(frame, own, tensor) for tensor in runner.operands])
         else:
-            results = [self._value(tensor, frame, own) for tensor in step.outputs]
+            results = [self._value(frame, own, tensor) for tensor in step.outputs]
         for tensor, result in zip(step.outputs, results, strict=True):
             value = observe(step, tensor, result) if observe else result
             if not self._plan.tensors[tensor].is_array:
                 own[tensor] = value
             elif isinstance(step, HostStep):
-                self._value(tensor, frame, own)[...] = value
+                self._value(frame, own, tensor)[...] = value
 
     def _outputs(self, frame: _Frame, own: Mapping[int, Any]) -> dict[str, Any]:
         """Return the outputs, copying any that shares its bytes with another tensor."""
-        unused, outputs = set(self._results), {}
+        unused, outputs = set(self._fresh), {}
         for name, tensor in self._plan.outputs.items():
-            value, buffer = self._value(tensor, frame, own), self._buffers[tensor]
+            value, buffer = self._value(frame, own, tensor), self._buffers[tensor]
             outputs[name] = value if buffer in unused else copy(value)
             unused.discard(buffer)
         return outputs
 
-    def _value(self, tensor: int, frame: _Frame, own: Mapping[int, Any]) -> Any:
+    def _value(self, frame: _Frame, own: Mapping[int, Any], tensor: int) -> Any:
+        if tensor in frame.views:
+            return frame.views[tensor]
         buffer, described = self._buffers[tensor], self._plan.tensors[tensor]
         value = own[buffer] if buffer in own else self._build.weights.get(buffer)
         if not described.is_array:
@@ -166,7 +201,9 @@ class NativeExecutor:
         type = described.type
         shape = type.shape if type.format == "ND" else type.layout.stored_shape
         if value is None:
-            return np.ndarray(shape, type.dtype, frame.arena, self._arena.offsets[buffer])
+            value = np.ndarray(shape, type.dtype, frame.arena, self._arena.offsets[buffer])
+        if buffer not in own:
+            frame.views[tensor] = value.reshape(shape)
         return value.reshape(shape)
 
     def _new_frame(self) -> _Frame:
@@ -176,13 +213,23 @@ class NativeExecutor:
             addresses[tensor] = arena.ctypes.data + offset
         for tensor, weight in self._build.weights.items():
             addresses[tensor] = weight.ctypes.data
-        return _Frame(arena, addresses)
+        return _Frame(arena, addresses, {})
 
-    def _segments_between(self, kind: type) -> list[_Segment]:
-        segments, first, last = [], 0, 0
-        for step in self._plan.steps:
-            last += isinstance(step, Kernel)
-            if isinstance(step, kind):
-                segments.append(_Segment(first, last, step))
+    @cached_property
+    def _observed_segments(self) -> tuple[list[_Segment], dict[int, int]]:
+        return self._segments_between(object)
+
+    def _segments_between(self, kind: Any) -> tuple[list[_Segment], dict[int, int]]:
+        """Return the segments that end at steps of this kind, and each such step's segment."""
+        segments: list[_Segment] = []
+        first, last, current = 0, 0, TOP
+        for position, step in enumerate(self._plan.steps):
+            if (scope := self._flow.scopes[position]) != current and first < last:
+                segments.append(_Segment(current, first, last, -1, None))
                 first = last
-        return [*segments, _Segment(first, last, None)]
+            current, last = scope, last + isinstance(step, Kernel)
+            if isinstance(step, kind):
+                segments.append(_Segment(scope, first, last, position, step))
+                first = last
+        segments.append(_Segment(current, first, last, -1, None))
+        return segments, {segment.position: number for number, segment in enumerate(segments)}

@@ -15,7 +15,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, Plan, PlanStep, PlanTensor
+from aoe.kernels.ir.plan import (
+    ControlStep,
+    HostStep,
+    Join,
+    Kernel,
+    Part,
+    Plan,
+    PlanStep,
+    PlanTensor,
+)
 from aoe.kernels.ir.stored_names import stored_name
 from aoe.kernels.ir.strips import Demand, Strip, cut_workload, strip_before_view
 from aoe.kernels.ir.workload import Place, Workload, digest, placed
@@ -79,7 +88,9 @@ class Groups:
         steps, start = self.plan.steps, stop - 1
         if not isinstance(steps[start], Kernel):
             return stop
-        while start > max(stop - LONGEST_GROUP, 0) and not isinstance(steps[start - 1], HostStep):
+        while start > max(stop - LONGEST_GROUP, 0):
+            if isinstance(steps[start - 1], HostStep | ControlStep):
+                break
             if self._last_read.get(steps[start - 1].outputs[0], stop) >= stop:
                 break
             start -= 1

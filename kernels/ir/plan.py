@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.graph import DTYPES, HostNode, HostProgram, Origin, Value
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType, Workload
@@ -88,7 +89,21 @@ class Join(_Step):
     """Pieces that were written straight into their strips of one tensor. It takes no time."""
 
 
-PlanStep: TypeAlias = Kernel | HostStep | View | Part | Join
+@dataclass(frozen=True, slots=True)
+class ControlStep(_Step):
+    """A step that opens or closes a branch or a loop. `Flow` tells which steps lie inside."""
+
+    control: Control
+
+    @property
+    def aliases(self) -> dict[int, int]:
+        """The results that are operands under another number, each with its operand."""
+        first = self.control.first_alias()
+        sources = () if first is None else self.inputs[first:]
+        return dict(zip(reversed(self.outputs), reversed(sources), strict=False))
+
+
+PlanStep: TypeAlias = Kernel | HostStep | View | Part | Join | ControlStep
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +128,10 @@ class Plan:
         return [step for step in self.steps if isinstance(step, HostStep)]
 
     @property
+    def control_steps(self) -> list[ControlStep]:
+        return [step for step in self.steps if isinstance(step, ControlStep)]
+
+    @property
     def distinct_kernels(self) -> dict[str, Kernel]:
         """The first kernel of each workload, by the workload's key."""
         first: dict[str, Kernel] = {}
@@ -129,4 +148,7 @@ class Plan:
                     owners[piece] = step.outputs[0]
             elif isinstance(step, View | Part):
                 owners[step.outputs[0]] = owners[step.inputs[0]]
+            elif isinstance(step, ControlStep):
+                for result, source in step.aliases.items():
+                    owners[result] = owners[source]
         return owners

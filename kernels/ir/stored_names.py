@@ -24,14 +24,20 @@ CLASSES = {
     "Pad": "Pad",
     "Reduce": "Reduce",
     "Reshape": "Reshape",
+    "SevenBitMatMul": "SevenBitMatMul",
     "Slice": "Slice",
     "Transpose": "Transpose",
     "Window": "Window",
     # What else the key of a graph or of a plan names
+    "Branch": "Branch",
+    "Collect": "Collect",
+    "ControlStep": "ControlStep",
     "HostProgram": "HostProgram",
     "HostStep": "HostStep",
     "Join": "Join",
+    "Merge": "Merge",
     "Part": "Part",
+    "Repeat": "Repeat",
     "View": "View",
 }
 
@@ -51,6 +57,7 @@ FIELDS = {
     "Pad": {"before": "before", "after": "after", "value": "value"},
     "Reduce": {"reducer": "reducer", "axes": "axes"},
     "Reshape": {"shape": "shape"},
+    "SevenBitMatMul": _MATMUL,
     "Slice": {"starts": "starts", "steps": "steps", "shape": "shape"},
     "Transpose": {"permutation": "permutation"},
     "Window": {"reducer": "reducer", "slides": "slides"},

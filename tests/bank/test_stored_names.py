@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 from workloads import half, workload_of
 
 from aoe.kernels.errors import ShapeError
-from aoe.kernels.ir import primitives, stored_names
+from aoe.kernels.ir import control, primitives, stored_names
 from aoe.kernels.ir.graph import HostProgram
 from aoe.kernels.ir.manual import script
 from aoe.kernels.ir.manual.primitive import Handwritten
@@ -27,7 +27,13 @@ def dataclasses_in(module):
 
 ALL_PRIMITIVES = [*(k for k in dataclasses_in(primitives) if issubclass(k, Primitive)), Handwritten]
 WITH_FIELDS = [*ALL_PRIMITIVES, *dataclasses_in(script), PlanTensor, Slide, Step, TensorType]
-WITH_NAMES = [*ALL_PRIMITIVES, HostProgram, *(k for k in get_args(PlanStep) if k is not Kernel)]
+CONTROLS = [kind for kind in dataclasses_in(control) if kind is not control.Control]
+WITH_NAMES = [
+    *ALL_PRIMITIVES,
+    *CONTROLS,
+    HostProgram,
+    *(k for k in get_args(PlanStep) if k is not Kernel),
+]
 
 
 def joining(primitive):

@@ -72,7 +72,7 @@ def test_a_flipped_bit_is_refused_or_harmless(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda document: document.update(version=2), "version 2.*Upgrade"),
+        (lambda document: document.update(version=99), "version 99.*Upgrade"),
         (lambda document: document.update(version="one"), "damaged"),
         (lambda document: document["body"]["kernels"][0].update(us=0.1), "damaged"),
         (lambda document: document["schedules"].pop(), "damaged"),

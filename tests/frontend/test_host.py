@@ -53,7 +53,7 @@ class TestOldOpsets:
         text = """g (float[2, 3, 4] x, bool c) => (float[] y) {
             y = If(c) <then_branch = a () => (float[] p) { p = Softmax<axis = 1>(x) },
                        else_branch = b () => (float[] q) { q = Softmax<axis = 0>(x) }> }"""
-        assert_matches(parse(text, '"": 11'), ["If"])
+        assert_matches(parse(text, '"": 11'))
 
     def test_a_constant_node_is_folded_by_the_same_host(self):
         text = """g (float[1] x) => (float[] y)

@@ -68,10 +68,10 @@ def test_any_mixture_of_host_nodes_and_kernels_is_right(seed):
     np.testing.assert_equal(aoe.compile(model, **EXACT).run(inputs), run_onnxruntime(model, inputs))
 
 
-def test_a_branch_reads_a_tensor_from_within_its_region():
+def test_a_subgraph_reads_a_tensor_from_within_its_region():
     body = """[a] p = Host(x, k)  top = ReduceMax<keepdims = 0>(x)  c = Greater(top, k)
-        [b] y = If(c) <then_branch = t () => (float[8] u) { u = Mul(p, k) },
-                       else_branch = e () => (float[8] v) { v = Sub(p, x) }>"""
+        [b] y = Loop("", c, x) <body = t (int64 i, bool on, float[8] v) => (bool off, float[8] u) {
+            off = Not(on)  u = Mul(p, v) }>"""
     assert checked_regions(with_host_nodes(body)) == [["a", "b"]]
 
 

@@ -7,7 +7,7 @@ from importing import assert_matches, parse, refusal
 from model_builders import ModelBuilder, one_node
 
 from aoe.frontend.importer import import_model
-from aoe.frontend.importer.operators.control import MAX_TRIP_COUNT
+from aoe.frontend.importer.loops import MAX_UNROLLED_STEPS
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
@@ -43,11 +43,11 @@ class TestRecurrentLayers:
         graph = import_model(recurrent("LSTM"), {})
         assert sum(type(node.operation).__name__ == "MatMul" for node in graph.nodes) == 1 + 2 * 5
 
-    def test_a_long_one_runs_on_the_host(self):
-        assert_matches(recurrent("GRU", MAX_TRIP_COUNT + 1), ["GRU"])
+    def test_a_long_one_is_a_loop(self):
+        assert_matches(recurrent("GRU", MAX_UNROLLED_STEPS + 1))
 
-    def test_the_host_heeds_lengths(self):
-        assert_matches(recurrent("LSTM", MAX_TRIP_COUNT + 1, [1, 2, 3]), ["LSTM"])
+    def test_a_loop_heeds_lengths(self):
+        assert_matches(recurrent("LSTM", MAX_UNROLLED_STEPS + 1, [1, 100, 257]))
 
     def test_weights_that_do_not_fit(self):
         model = one_node("LSTM", [5, 3, 6], [1, 16, 7], [1, 16, 4], hidden_size=4)
@@ -88,9 +88,9 @@ class TestControlFlow:
                          else_branch = b () => (float q) { q = Det(x) }> }""")
         assert_matches(model, ["Det"])
 
-    @pytest.mark.parametrize(("trips", "on_host"), [(3, []), (MAX_TRIP_COUNT + 1, ["Loop"])])
-    def test_a_counted_loop(self, trips, on_host):
-        assert_matches(counted_loop(trips), on_host)
+    @pytest.mark.parametrize("trips", [3, MAX_UNROLLED_STEPS + 1])
+    def test_a_counted_loop(self, trips):
+        assert_matches(counted_loop(trips))
 
     def test_a_loop_with_a_host_operator_goes_there_whole(self):
         graph = assert_matches(counted_loop(3, "Mod<fmod = 1>(sum, e)"), ["Loop"])
@@ -102,9 +102,9 @@ class TestControlFlow:
         assert results["all"].shape == (0, 2, 3)
         np.testing.assert_array_equal(results["y"], x)
 
-    @pytest.mark.parametrize(("length", "on_host"), [(4, []), (MAX_TRIP_COUNT + 1, ["Scan"])])
-    def test_a_scan_with_axes_and_directions(self, length, on_host):
-        assert_matches(scan(length), on_host)
+    @pytest.mark.parametrize("length", [4, MAX_UNROLLED_STEPS + 1])
+    def test_a_scan_with_axes_and_directions(self, length):
+        assert_matches(scan(length))
 
     def test_nested_loops_share_one_limit(self, monkeypatch):
         monkeypatch.setattr("aoe.frontend.importer.scope.MAX_UNROLLED_NODES", 100)

@@ -12,6 +12,7 @@ import onnx
 
 import aoe.frontend.importer.operators  # noqa: F401  (fills the registry)
 from aoe.errors import AoeError
+from aoe.frontend.importer.branch_nodes import CONTROL_DOMAIN, lower_branch_node
 from aoe.frontend.importer.custom import CustomOperator, find_custom
 from aoe.frontend.importer.custom_nodes import lower_custom, plain_attributes
 from aoe.frontend.importer.fallback import HostFallback
@@ -56,7 +57,7 @@ class Context:
     tensors: Tensors
     opsets: Mapping[str, int]
     newer_operators: Mapping[str, int]
-    declared: Mapping[str, onnx.TypeProto]
+    declared: dict[str, onnx.TypeProto]
     budget: UnrollBudget | None = None
     """The nodes left to unroll. It is set only where no node may go to the host, as in a loop."""
     is_user_graph: bool = True
@@ -84,6 +85,10 @@ class Scope:
             value.name = value.name or name
         self.values[name] = value
 
+    def want(self, names: Iterable[str]) -> None:
+        """Note that these tensors will be read, so that no lowering leaves them out."""
+        self._wanted.update(names)
+
     def look_up(self, name: str) -> Value:
         if name in self.values:
             return self.values[name]
@@ -110,6 +115,10 @@ class Scope:
 
     def _lower(self, node: onnx.NodeProto, inputs: Mapping[str, Value]) -> list[tuple[str, Value]]:
         opsets, tensors = dict(self.context.opsets), self.context.tensors
+        if node.domain == CONTROL_DOMAIN:
+            operands = [inputs[name] for name in node.input]
+            values = lower_branch_node(node, operands, self.context.graph, tensors)
+            return list(zip(node.output, values, strict=True))
         if node.op_type in self.context.newer_operators:
             opsets[""] = self.context.newer_operators[node.op_type]
         schema = schema_of(node, opsets)
@@ -127,7 +136,7 @@ class Scope:
         if any(inputs[name].dtype == OPAQUE for name in node.input if name):
             raise UnsupportedError("only the host has an input's type or shape")
         if schema.deprecated or any(subgraphs(node)):
-            _check_signature(node, schema)
+            check_signature(node, schema)
         else:
             # ONNX checks the attributes and types. A lowering checks the shapes itself, since bad
             # ones can crash ONNX.
@@ -184,6 +193,8 @@ class Scope:
     def _leave_to_host(
         self, node: onnx.NodeProto, inputs: Mapping[str, Value], reason: str
     ) -> list[Value]:
+        if node.domain == CONTROL_DOMAIN:
+            raise UnsupportedError(reason)
         if self.context.budget is None:
             return self._host.add(node, inputs, reason, self._fixed_shape_types(node))
         if not any(subgraphs(node)) and all(value.is_constant for value in inputs.values()):
@@ -267,7 +278,7 @@ class _Body:
         return (*self._weights.items(), *self._literals.items())
 
 
-def _check_signature(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
+def check_signature(node: onnx.NodeProto, schema: onnx.defs.OpSchema) -> None:
     """Check a node's number of inputs and its attributes' types against its schema.
 
     ONNX's full check would also refuse deprecated operators, and faults in dead branches.

@@ -1,23 +1,24 @@
 """Translates a model into a graph, and blames each error on an input, a weight or a node."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
 
 import onnx
 
 from aoe.errors import InputError, blaming_option
+from aoe.frontend.importer.branch_nodes import CONTROL_DOMAIN
+from aoe.frontend.importer.branches import FlatNodes, blaming
 from aoe.frontend.importer.functions import inlined_outline
 from aoe.frontend.importer.inputs import fixed_types, model_inputs
-from aoe.frontend.importer.lowered_node import LoweredNode, lower_node
+from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.model_file import ModelFile, ModelSource, read_model
 from aoe.frontend.importer.nodes import (
+    all_nodes,
     opsets_of,
     origins_of,
     stored_tensors,
 )
-from aoe.frontend.importer.scope import INVALID, Context, Scope
+from aoe.frontend.importer.scope import Context, Scope
 from aoe.frontend.importer.tensors import Tensors, external_file
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, Origin, Value
@@ -40,6 +41,8 @@ class Outline:
 @dataclass(frozen=True, slots=True)
 class Imported:
     graph: Graph
+    outline: Outline
+    """The outline with the nodes of branches in place of each `If`. It may lack the weights."""
     values: Mapping[str, Value]
     """The value of every tensor of the outline, by name."""
     context: Context
@@ -54,7 +57,9 @@ def outline_of(file: ModelFile) -> Outline:
         raise InputError(f"Model {file.name} has sparse weights. Export it with dense ones.")
     for tensor in stored_tensors(source):
         external_file(tensor, file.folder)
-    with _blaming(f"A function of {file.name}"):
+    if any(node.domain == CONTROL_DOMAIN for node in all_nodes(source.node)):
+        raise InputError(f"Model {file.name} uses the domain {CONTROL_DOMAIN}. Rename that.")
+    with blaming(f"A function of {file.name}"):
         proto = inlined_outline(file.proto)
     return Outline(proto, [(origin,) for origin in origins_of(proto.graph.node)])
 
@@ -76,7 +81,7 @@ def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shap
     with blaming_option("input_shape"):
         input_types = fixed_types(inputs, input_shapes)
     for name, type_ in input_types.items():
-        with _blaming(f"Input {name!r}"):
+        with blaming(f"Input {name!r}"):
             graph.inputs[name] = tensors.variable(type_)
             scope.define(name, graph.inputs[name])
     for tensor in file.weights:
@@ -100,49 +105,33 @@ def apply_edits(imported: Imported, edited: Outline) -> Imported:
 
 
 def _define_weight(scope: Scope, tensor: onnx.TensorProto) -> None:
-    with _blaming(f"Weight {tensor.name!r}"):
+    with blaming(f"Weight {tensor.name!r}"):
         scope.define(tensor.name, scope.context.tensors.constant(tensor))
 
 
 def _add_nodes(
     scope: Scope, outline: Outline, earlier: Mapping[tuple[str, ...], LoweredNode]
 ) -> Imported:
-    graph, lowered = scope.context.graph, {}
-    for tensor in outline.proto.graph.initializer:
+    graph, source = scope.context.graph, outline.proto.graph
+    for tensor in source.initializer:
         if tensor.name not in scope.values:
             _define_weight(scope, tensor)
-    producer_labels: dict[str, str] = {}
-    for node, origins in zip(outline.proto.graph.node, outline.origins, strict=True):
-        graph.origins = origins
-        label = f"{origins[0].name!r} ({origins[0].type})"
-        # A wrong size often comes from the node before, such as a Slice that was cut short.
-        producers = dict.fromkeys(
-            producer_labels[name] for name in node.input if name in producer_labels
-        )
-        with _blaming(f"Node {label}", producers):
-            key = tuple(node.output)
-            lowered[key] = lower_node(scope, node, earlier.get(key))
-        producer_labels.update((name, label) for name in node.output if name and node.input)
-    for output in outline.proto.graph.output:
-        with _blaming(f"Output {output.name!r}"):
+    flat = FlatNodes(scope, source, earlier)
+    for node, origins in zip(source.node, outline.origins, strict=True):
+        flat.add(node, origins)
+    for output in source.output:
+        with blaming(f"Output {output.name!r}"):
             graph.outputs[output.name] = scope.look_up(output.name)
+    if any(node.op_type == "If" for node in source.node):
+        outline = _with_nodes(outline, flat.lowered)
     pruned = graph.rewritten(lambda graph, node: None)
-    return Imported(pruned, scope.values.maps[0], scope.context, lowered)
+    lowered = {tuple(each.proto.output): each for each in flat.lowered}
+    return Imported(pruned, outline, scope.values.maps[0], scope.context, lowered)
 
 
-@contextmanager
-def _blaming(culprit: str, producers: Iterable[str] = ()) -> Iterator[None]:
-    try:
-        yield
-    except INVALID as error:
-        cause = " ".join(str(error).split()).rstrip(".")
-        if sources := " and ".join(islice(producers, 3)):
-            cause += f". It reads {sources}"
-        raise InputError(
-            f"{culprit} is invalid: {cause}. Check the input shapes, or export the model again."
-        ) from None
-    except FileNotFoundError as error:
-        raise InputError(
-            f"{culprit} cannot be imported without a constant from {error.filename}, which is "
-            "absent. Put that file beside the model."
-        ) from None
+def _with_nodes(outline: Outline, nodes: Sequence[LoweredNode]) -> Outline:
+    source = outline.proto.graph
+    protos = [each.proto for each in nodes]
+    graph = onnx.helper.make_graph(protos, source.name, source.input, source.output)
+    proto = onnx.helper.make_model(graph, opset_imports=outline.proto.opset_import)
+    return replace(outline, proto=proto, origins=[each.origins for each in nodes])

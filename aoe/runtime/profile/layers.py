@@ -128,29 +128,31 @@ def profile_of(build: Build, time: PlanTime | None = None) -> Profile:
         if not isinstance(step, Kernel):
             return Layer(timed.name, timed.type, timed.us, {"host": timed.us}, "host")
         key, weights = step.workload.key, (t for t in step.inputs if buffers[t] in plan.constants)
+        busy_us = {unit: us * timed.runs for unit, us in usages[key].busy_us.items()}
         return Layer(
             timed.name,
             timed.type,
             timed.us,
-            usages[key].busy_us,
-            _bound_of(usages[key].busy_us, timed.us),
-            multiply_adds=usages[key].multiply_adds,
-            dram_bytes=usages[key].dram_bytes,
+            busy_us,
+            _bound_of(busy_us, timed.us),
+            multiply_adds=usages[key].multiply_adds * timed.runs,
+            dram_bytes=usages[key].dram_bytes * timed.runs,
             weight_bytes=sum(plan.tensors[tensor].nbytes for tensor in weights),
             is_tuned=build.choices[key].miss is None,
             traits=_traits(step.workload),
         )
 
     places = [at for at, step in enumerate(plan.steps) if isinstance(step, Kernel | HostStep)]
+    ran = {at: timed for at, timed in zip(places, time.steps, strict=True) if timed.runs}
     live = _live_bytes(plan)
     return Profile(
         target=target.name,
         timing=target.timing,
         calibrated=target.calibrated,
         total_us=time.total_us,
-        steps=[layer(plan.steps[at], timed) for at, timed in zip(places, time.steps, strict=True)],
-        live_bytes=[live[at] for at in places],
-        cuts=_cuts(plan),
+        steps=[layer(plan.steps[at], timed) for at, timed in ran.items()],
+        live_bytes=[live[at] for at in ran],
+        cuts=_cuts(plan, set(places).difference(ran)),
         peak_multiply_adds_per_us=target.runner.roofline.multiply_adds_per_us,
         peak_bytes_per_us=target.runner.roofline.bytes_per_us,
     )
@@ -194,10 +196,10 @@ def _live_bytes(plan: Plan) -> list[int]:
     return list(accumulate(changes))
 
 
-def _cuts(plan: Plan) -> list[Cut]:
+def _cuts(plan: Plan, skipped: set[int]) -> list[Cut]:
     """Find the cut groups: each runs from its first kernel that writes a strip to its join."""
     cuts, pieces, position = [], list[Kernel](), 0
-    for step in plan.steps:
+    for step in (step for at, step in enumerate(plan.steps) if at not in skipped):
         position += isinstance(step, Kernel | HostStep)
         if isinstance(step, Kernel) and plan.tensors[step.outputs[0]].strip is not None:
             pieces.append(step)

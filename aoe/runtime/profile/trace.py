@@ -38,7 +38,7 @@ def _events(build: Build, time: PlanTime) -> Iterator[_Event]:
     target, spans = build.target, _spans(build)
     rows, now = _Rows(target), time.total_us - sum(step.us for step in time.steps)
     yield from rows.place(Span(None, "host", "start it, and wait for it", 0, now), "inference", 0)
-    for step in time.steps:
+    for step in (step for step in time.steps if step.runs):
         yield from rows.place(Span(None, "layers", step.type, 0, step.us), step.name, now)
         for span in spans.get(step.workload_key or "", ()):
             yield from rows.place(span, step.name, now)

@@ -1,20 +1,25 @@
-"""Inlines branches whose condition is constant, and unrolls loops whose trip count is."""
+"""Lowers loops whose trip count is constant, and an `If` on a constant inside one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from aoe.frontend.importer.loops import MAX_UNROLLED_STEPS, in_rounds
 from aoe.frontend.importer.registry import Body, lowers, number
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.graph import OPAQUE, Graph, Value, constant
 from aoe.kernels.ir.language import Expr, stack
 
-MAX_TRIP_COUNT = 256
-"""The longest loop or recurrent layer to unroll. Each iteration has kernels of its own."""
+_MAX_COUNTED_STEPS = 2**20
+"""A loop's step numbers are a constant, so one that counts further is left to the host."""
 
 
-def check_trip_count(count: int) -> None:
-    if count > MAX_TRIP_COUNT:
-        raise UnsupportedError(f"it has more than {MAX_TRIP_COUNT} steps")
+def _check_trip_count(count: int, limit: int = MAX_UNROLLED_STEPS) -> None:
+    if count > limit:
+        raise UnsupportedError(f"it has more than {limit:,} steps")
 
 
 def _constant_condition(condition: Expr) -> bool:
@@ -34,16 +39,79 @@ def loop(
 ) -> list[Expr]:
     if count is None and condition is None:
         raise ShapeError("it has neither a trip count nor a condition, so it never ends")
-    limit = MAX_TRIP_COUNT + 1 if count is None else number(count)
+    limit = MAX_UNROLLED_STEPS + 1 if count is None else number(count)
     keep_going = condition or Expr(graph, constant(True))
     state = _all_given(initial)
+    if count is not None and limit > MAX_UNROLLED_STEPS:
+        # If its body may stop it, it can still turn out short enough to unroll.
+        with suppress(UnsupportedError):
+            return _counted_loop(limit, condition, state, graph, body)
     iterations: list[list[Expr]] = []
     while len(iterations) < limit and (condition is None or _constant_condition(keep_going)):
-        check_trip_count(limit if condition is None else len(iterations) + 1)
+        _check_trip_count(limit if condition is None else len(iterations) + 1)
         results = body.lowered([keep_going.constant(len(iterations), "int64"), keep_going, *state])
         keep_going, *state = (x.materialized() for x in _leading(results, 1 + len(state)))
         iterations.append(results[1 + len(state) :])
     return [*state, *(stack(column, 0) for column in zip(*iterations, strict=True))]
+
+
+def _counted_loop(
+    count: int, condition: Expr | None, initial: list[Expr], graph: Graph, body: Body
+) -> list[Expr]:
+    """Lower a long loop that always runs `count` times."""
+    _check_trip_count(count, _MAX_COUNTED_STEPS)
+    true = Expr(graph, constant(True))
+
+    def require_going(keep_going: Expr) -> None:
+        if condition is not None and not _constant_condition(keep_going):
+            raise UnsupportedError("it stops early")
+
+    def step(state: list[Expr], items: Sequence[Expr]) -> list[Expr]:
+        results = body.lowered([*items, condition or true, *state])
+        require_going(_leading(results, 1)[0])
+        return results[1:]
+
+    require_going(condition or true)
+    numbers = true.deferred((count,), lambda: np.arange(count), "int64")
+    state, columns = in_rounds(graph, partial(_unrolled, step), count, initial, [numbers])
+    return [*state, *columns]
+
+
+def _unrolled(
+    step: Callable[[list[Expr], Sequence[Expr]], list[Expr]],
+    count: int,
+    state: list[Expr],
+    scanned: list[Expr],
+) -> tuple[list[Expr], list[Expr]]:
+    """Apply a step to each row of `scanned`, and return the last states and the stacked results."""
+    iterations = []
+    for items in zip(*(x.unstack(0) for x in scanned), strict=True):
+        results = step(state, items)
+        state = [x.materialized() for x in _leading(results, len(state))]
+        iterations.append(results[len(state) :])
+    return state, [stack(column, 0) for column in zip(*iterations, strict=True)]
+
+
+def _long_scan(
+    state: list[Expr],
+    scanned: Sequence[tuple[Expr, int, int]],
+    body: Body,
+    output_axes: Sequence[int],
+    output_directions: Sequence[int],
+) -> list[Expr]:
+    def flipped(x: Expr, backwards: int) -> Expr:
+        return x.slice({0: range(x.shape[0])[:: -1 if backwards else 1]})
+
+    def moved(x: Expr, source: int, destination: int) -> Expr:
+        order = [axis for axis in range(x.rank) if axis != x.axis(source)]
+        order.insert(x.axis(destination), x.axis(source))
+        return x.transpose(order)
+
+    rows = [flipped(moved(x, axis, 0), backwards) for x, axis, backwards in scanned]
+    unroll = partial(_unrolled, lambda state, items: body.lowered([*state, *items]))
+    state, columns = in_rounds(rows[0].graph, unroll, rows[0].shape[0], state, rows)
+    settings = _with_settings(columns, output_axes, output_directions)
+    return [*state, *(moved(flipped(x, backwards), 0, axis) for x, axis, backwards in settings)]
 
 
 @lowers("Scan", since=9)
@@ -60,12 +128,12 @@ def scan(
     if not 0 < num_scan_inputs <= len(given):
         raise ShapeError(f"it cannot scan {num_scan_inputs} of its {len(given)} inputs")
     state, scanned = given[:-num_scan_inputs], given[-num_scan_inputs:]
-    rows = []
-    for x, axis, backwards in _with_settings(scanned, scan_input_axes, scan_input_directions):
-        check_trip_count(x.shape[x.axis(axis)])
-        rows.append(x.unstack(axis)[:: -1 if backwards else 1])
-    if len({len(row) for row in rows}) > 1:
+    settings = _with_settings(scanned, scan_input_axes, scan_input_directions)
+    if len(lengths := {x.shape[x.axis(axis)] for x, axis, _ in settings}) > 1:
         raise ShapeError("its scanned inputs differ in length")
+    if lengths.pop() > MAX_UNROLLED_STEPS:
+        return _long_scan(state, settings, body, scan_output_axes, scan_output_directions)
+    rows = [x.unstack(axis)[:: -1 if backwards else 1] for x, axis, backwards in settings]
     iterations = []
     for items in zip(*rows, strict=True):
         results = body.lowered([*state, *items])
@@ -91,7 +159,7 @@ def scan_of_batches(
     if lengths is not None:
         raise UnsupportedError("its sequences differ in length")
     given = _all_given(operands)
-    check_trip_count(given[0].shape[given[0].axis(0)])
+    _check_trip_count(given[0].shape[given[0].axis(0)])
     samples = [
         scan(*sample, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions)
         for sample in zip(*(x.unstack(0) for x in given), strict=True)

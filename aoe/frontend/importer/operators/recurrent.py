@@ -1,4 +1,4 @@
-"""Unrolls RNN, GRU and LSTM. One matmul projects the input for every step and direction."""
+"""Lowers RNN, GRU and LSTM. One matmul projects the input for every step and direction."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from aoe.frontend.importer.loops import MAX_UNROLLED_STEPS, in_rounds
 from aoe.frontend.importer.operators import activations as activation_ops
-from aoe.frontend.importer.operators.control import check_trip_count
 from aoe.frontend.importer.registry import integers, lowers
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.language import Expr, stack
@@ -45,7 +45,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
 
 @dataclass(frozen=True, slots=True)
 class _Layer:
-    """The operands and the unrolling that RNN, GRU and LSTM share."""
+    """The operands and the steps that RNN, GRU and LSTM share."""
 
     x: Expr
     weights: Expr
@@ -66,7 +66,6 @@ class _Layer:
         _require_shape("R", self.recurrence, self.directions, rows, self.hidden)
         _require_shape("B", self.bias, self.directions, 2 * rows)
         _require_shape("sequence_lens", self.lengths, self.batch)
-        check_trip_count(self.steps)
 
     @property
     def directions(self) -> int:
@@ -115,38 +114,92 @@ class _Layer:
         of_input, of_state = _parts(self.bias, 2)
         return of_input + of_state
 
-    def unroll(
+    def run(
         self, cells: Sequence[Cell], initial: Sequence[Expr | None], bias: Expr | None
     ) -> list[Expr]:
         """Apply each direction's cell at every step.
 
         Returns every step's hidden state, then the final value of each state.
         """
-        projected, masks = self._projected(bias), self._masks()
-        starts = [self._starts(state) for state in initial]
-        batch, width = self.batch, self.gates * self.hidden
-        outputs, finals = [], []
-        for index, backwards in enumerate(_IS_BACKWARDS[self.direction]):
-            state, by_step = [each[index] for each in starts], {}
-            columns = range(index * width, (index + 1) * width)
-            for step in range(self.steps)[:: -1 if backwards else 1]:
-                rows = range(step * batch, (step + 1) * batch)
-                new = cells[index](projected.slice({0: rows, 1: columns}), state)
-                by_step[step] = new[0]
-                if mask := masks[step]:
-                    by_step[step] = new[0].where(mask, 0)
-                    new = [a.where(mask, b) for a, b in zip(new, state, strict=True)]
-                state = [x.materialized() for x in new]
-            outputs.append(by_step)
-            finals.append(state)
-        first, *rest = [each[step] for step in range(self.steps) for each in outputs]
-        y = first.concat(rest, 0).reshape([self.steps, self.directions, batch, self.hidden])
+        run = self._looped if self.steps > MAX_UNROLLED_STEPS else self._unrolled
+        y, finals = run(cells, initial, bias)
+        y = y.reshape([self.steps, self.directions, self.batch, self.hidden])
         lasts = [stack(column, 1 if self.layout else 0) for column in zip(*finals, strict=True)]
         return [y.transpose([2, 0, 1, 3]) if self.layout else y, *lasts]
 
-    def _projected(self, bias: Expr | None) -> Expr:
+    def _unrolled(
+        self, cells: Sequence[Cell], initial: Sequence[Expr | None], bias: Expr | None
+    ) -> tuple[Expr, list[list[Expr]]]:
+        projected, masks = self._projected(self.weights, bias), self._masks()
+        starts, width = [self._starts(state) for state in initial], self.gates * self.hidden
+        outputs, finals = [], []
+        for index, backwards in enumerate(_IS_BACKWARDS[self.direction]):
+            state, columns = (
+                [each[index] for each in starts],
+                range(index * width, (index + 1) * width),
+            )
+            state, by_step = self._apply(cells[index], backwards, state, projected, columns, masks)
+            outputs.append(by_step)
+            finals.append(state)
+        first, *rest = [each[step] for step in range(self.steps) for each in outputs]
+        return first.concat(rest, 0), finals
+
+    def _looped(
+        self, cells: Sequence[Cell], initial: Sequence[Expr | None], bias: Expr | None
+    ) -> tuple[Expr, list[list[Expr]]]:
+        starts, masks = [self._starts(state) for state in initial], []
+        if self._shortest() < self.steps and self.lengths is not None:
+            times = self.lengths.deferred((self.steps, 1), lambda: np.arange(self.steps)[:, None])
+            masks = [(times < self.lengths).reshape([-1, 1])]
+        outputs, finals = [], []
+        for index, backwards in enumerate(_IS_BACKWARDS[self.direction]):
+            own = {0: range(index, index + 1)}
+            projected = self._projected(self.weights.slice(own), bias and bias.slice(own))
+            state, [y] = in_rounds(
+                self.x.graph,
+                partial(self._round, cells[index], backwards),
+                self.steps,
+                [each[index] for each in starts],
+                [projected, *masks],
+                backwards=backwards,
+            )
+            outputs.append(y.reshape([self.steps, -1]))
+            finals.append(state)
+        return outputs[0].concat(outputs[1:], 1), finals
+
+    def _round(
+        self, cell: Cell, backwards: bool, steps: int, state: list[Expr], scanned: list[Expr]
+    ) -> tuple[list[Expr], list[Expr]]:
+        projected, *mask = scanned
+        masks = _parts(mask[0], steps, 0) if mask else [None] * steps
+        columns = range(projected.shape[1])
+        state, by_step = self._apply(cell, backwards, state, projected, columns, masks)
+        return state, [by_step[0].concat([by_step[step] for step in range(1, steps)], 0)]
+
+    def _apply(
+        self,
+        cell: Cell,
+        backwards: bool,
+        state: list[Expr],
+        projected: Expr,
+        columns: range,
+        masks: Sequence[Expr | None],
+    ) -> tuple[list[Expr], dict[int, Expr]]:
+        """Apply a cell once for each mask. Returns the last state, and each step's output."""
+        by_step = {}
+        for step in range(len(masks))[:: -1 if backwards else 1]:
+            rows = range(step * self.batch, (step + 1) * self.batch)
+            new = cell(projected.slice({0: rows, 1: columns}), state)
+            by_step[step] = new[0]
+            if mask := masks[step]:
+                by_step[step] = new[0].where(mask, 0)
+                new = [a.where(mask, b) for a, b in zip(new, state, strict=True)]
+            state = [x.materialized() for x in new]
+        return state, by_step
+
+    def _projected(self, weights: Expr, bias: Expr | None) -> Expr:
         x, features = self.x.transpose([1, 0, 2]) if self.layout else self.x, self.x.shape[2]
-        weights = self.weights.reshape([-1, features])
+        weights = weights.reshape([-1, features])
         product = x.reshape([-1, features]).matmul(weights, transpose_b=True)
         return product if bias is None else product + bias.reshape([-1])
 
@@ -161,11 +214,15 @@ class _Layer:
         """Return each step's mask of the samples that have not ended, or None where none has."""
         if self.lengths is None:
             return [None] * self.steps
-        lengths, shortest = self.lengths.reshape([self.batch, 1]), 0
-        if lengths.value.is_constant:
-            with suppress(FileNotFoundError):
-                shortest = min(integers(lengths))
+        lengths, shortest = self.lengths.reshape([self.batch, 1]), self._shortest()
         return [None if t < shortest else lengths.constant(t) < lengths for t in range(self.steps)]
+
+    def _shortest(self) -> int:
+        """Return the number of steps that every sample is known to have."""
+        if self.lengths is not None and self.lengths.value.is_constant:
+            with suppress(FileNotFoundError):
+                return min(integers(self.lengths))
+        return 0
 
 
 def _require_shape(name: str, x: Expr | None, *shape: int) -> None:
@@ -206,7 +263,7 @@ def rnn(
 
     chosen = layer.activations(["tanh"], activations, activation_alpha, activation_beta)
     cells = list(map(cell_of, recurrence.unstack(0), chosen))
-    return layer.unroll(cells, [initial_h], layer.summed_bias())
+    return layer.run(cells, [initial_h], layer.summed_bias())
 
 
 @lowers("GRU", ignoring=("hidden_size",))
@@ -257,7 +314,7 @@ def gru(
 
     chosen = layer.activations(["sigmoid", "tanh"], activations, activation_alpha, activation_beta)
     cells = list(map(cell_of, recurrence.unstack(0), inner_biases, chosen))
-    return layer.unroll(cells, [initial_h], outer_bias)
+    return layer.run(cells, [initial_h], outer_bias)
 
 
 @lowers("LSTM", ignoring=("hidden_size",))
@@ -303,4 +360,4 @@ def lstm(
     chosen = layer.activations(defaults, activations, activation_alpha, activation_beta)
     by_direction = peepholes.unstack(0) if peepholes else [None] * layer.directions
     cells = list(map(cell_of, recurrence.unstack(0), by_direction, chosen))
-    return layer.unroll(cells, [initial_h, initial_c], layer.summed_bias())
+    return layer.run(cells, [initial_h, initial_c], layer.summed_bias())

@@ -1,0 +1,242 @@
+"""Lowers an outline's nodes, and puts the nodes of each `If` in its place.
+
+The flat outline that results lets the rewrite rules see into branches. An `If` on a constant leaves
+one branch. Any other leaves both, between nodes that stand for `Branch` and `Merge`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import count, islice
+
+import onnx
+from onnx import helper
+
+from aoe.errors import InputError
+from aoe.frontend.importer.branch_nodes import CONTROL_DOMAIN
+from aoe.frontend.importer.lowered_node import LoweredNode, lower_node
+from aoe.frontend.importer.nodes import domain_of, names_read, origins_of, subgraphs
+from aoe.frontend.importer.scope import INVALID, Scope, check_signature
+from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.ir.control import Branch
+from aoe.kernels.ir.graph import OPAQUE, Origin
+
+_SIDES = {True: "then_branch", False: "else_branch"}
+
+
+class InvalidModelError(InputError):
+    """A part of the model is wrong, or does not suit the input shapes."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(f"{fault}. Check the input shapes, or export the model again.")
+        self.fault = fault
+
+
+@contextmanager
+def blaming(culprit: str, producers: Iterable[str] = ()) -> Iterator[None]:
+    """Turn a fault of the model into an error that names the part at fault."""
+    try:
+        yield
+    except INVALID as error:
+        cause = " ".join(str(error).split()).rstrip(".")
+        if sources := " and ".join(islice(producers, 3)):
+            cause += f". It reads {sources}"
+        raise InvalidModelError(f"{culprit} is invalid: {cause}") from None
+    except FileNotFoundError as error:
+        raise InputError(
+            f"{culprit} cannot be imported without a constant from {error.filename}, which is "
+            "absent. Put that file beside the model."
+        ) from None
+
+
+class FlatNodes:
+    """The nodes that have been lowered into a scope, in order."""
+
+    def __init__(
+        self, scope: Scope, source: onnx.GraphProto, earlier: Mapping[tuple[str, ...], LoweredNode]
+    ) -> None:
+        self._scope, self._earlier = scope, earlier
+        self.lowered: list[LoweredNode] = []
+        self._names = {*scope.values, *(name for node in source.node for name in node.output)}
+        self._producers: dict[str, str] = {}
+
+    def add(
+        self,
+        node: onnx.NodeProto,
+        origins: tuple[Origin, ...],
+        names: Mapping[str, str] | None = None,
+    ) -> None:
+        """Lower a node. `names` has the flat names of the tensors of the branches around it."""
+        names, label = names or {}, f"{origins[0].name!r} ({origins[0].type})"
+        # A wrong size often comes from the node before, such as a Slice that was cut short.
+        producers = (self._producers.get(names.get(name, name)) for name in node.input)
+        with blaming(f"Node {label}", dict.fromkeys(filter(None, producers))):
+            is_if = node.op_type == "If" and not domain_of(node.domain)
+            if not (is_if and self._add_if(node, origins, names)):
+                self._lower(_renamed(node, names) if names else node, origins)
+        self._producers.update((names.get(n, n), label) for n in node.output if n and node.input)
+
+    def _lower(self, node: onnx.NodeProto, origins: tuple[Origin, ...]) -> None:
+        self._scope.context.graph.origins = origins
+        self.lowered.append(lower_node(self._scope, node, self._earlier.get(tuple(node.output))))
+
+    def _add_if(
+        self, node: onnx.NodeProto, origins: tuple[Origin, ...], names: Mapping[str, str]
+    ) -> bool:
+        """Add the branches of an `If`, or return False if the host must run it whole."""
+        check_signature(node, onnx.defs.get_schema("If"))
+        bodies = {a.name: a.g for a in node.attribute}
+        name = names.get(node.input[0], node.input[0])
+        condition = self._scope.look_up(name)
+        if condition.dtype == OPAQUE:
+            return False
+        if condition.size != 1 or condition.dtype != "bool":
+            raise ShapeError(f"its condition is {condition.dtype} {list(condition.shape)}")
+        results = [names.get(each, each) or self._new_name("unused") for each in node.output]
+        if condition.is_constant:
+            body = bodies[_SIDES[condition.elements().item()]]
+            given = self._add_body(body, origins, names, results, may_take_names=True)
+            for source, result in zip(given, results, strict=True):
+                if source != result:
+                    self._lower(helper.make_node("Identity", [source], [result]), origins)
+            return True
+        start = len(self.lowered)
+        try:
+            sides = {when: bodies[side] for when, side in _SIDES.items()}
+            self._add_both(name, sides, origins, names, results)
+        except UnsupportedError:
+            del self.lowered[start:]
+            return False
+        return True
+
+    def _add_both(
+        self,
+        condition: str,
+        sides: Mapping[bool, onnx.GraphProto],
+        origins: tuple[Origin, ...],
+        names: Mapping[str, str],
+        results: Sequence[str],
+    ) -> None:
+        merged, openings, faults = [], {}, {}
+        for when, body in sides.items():
+            start = openings[when] = len(self.lowered)
+            try:
+                merged += self._add_branch(condition, when, body, origins, names, results)
+            except InvalidModelError as error:
+                del self.lowered[start:]
+                faults[when] = error
+        if len(faults) == len(sides):
+            raise faults[True]
+        for when, invalid in faults.items():
+            message = (
+                f"These inputs take the {_SIDES[when]} of node '{origins[0].name}' (If), which "
+                "does not suit the input shapes that the model was compiled for. "
+                f"{invalid.fault}. "
+                "Check the inputs, or compile with an input_shape for that branch."
+            )
+            _refuse_otherwise(self.lowered[openings[not when]], message)
+        self._lower(helper.make_node("Merge", merged, results, domain=CONTROL_DOMAIN), origins)
+
+    def _add_branch(
+        self,
+        condition: str,
+        when: bool,
+        body: onnx.GraphProto,
+        origins: tuple[Origin, ...],
+        names: Mapping[str, str],
+        results: Sequence[str],
+    ) -> list[str]:
+        """Add one branch of a run-time `If`, and return the names of its token and its results."""
+        outer = {name: names.get(name, name) for name in _captures(body)}
+        passed = [n for n in outer.values() if not self._scope.look_up(n).is_constant]
+        inner = {name: self._new_name(name) for name in (condition, *passed)}
+        opening = helper.make_node(
+            "Branch", inner, inner.values(), domain=CONTROL_DOMAIN, when=when, otherwise=""
+        )
+        self._lower(opening, origins)
+        start = len(self.lowered)
+        names = {name: inner.get(flat, flat) for name, flat in outer.items()}
+        given = self._add_body(body, origins, names, results, may_take_names=False)
+        added = (node for each in self.lowered[start:] for node in each.primitives)
+        if any(all(value.is_constant for value in node.inputs) for node in added):
+            raise UnsupportedError("a node that reads only constants would run in either case")
+        return [inner[condition], *given]
+
+    def _add_body(
+        self,
+        body: onnx.GraphProto,
+        around: tuple[Origin, ...],
+        outer: Mapping[str, str],
+        results: Sequence[str],
+        *,
+        may_take_names: bool,
+    ) -> list[str]:
+        """Add a branch's weights and nodes, and return the flat names of its outputs."""
+        weights = [tensor.name for tensor in body.initializer]
+        if len(body.output) != len(results) or any(i.name not in weights for i in body.input):
+            raise ShapeError(f"a branch must take no inputs, and give {len(results)} outputs")
+        outputs = [info.name for info in body.output]
+        taken = dict(zip(outputs, results, strict=True)) if may_take_names else {}
+        own = filter(None, (*weights, *(name for node in body.node for name in node.output)))
+        names = {**outer, **{name: taken.get(name) or self._new_name(name) for name in own}}
+        scope, context = self._scope, self._scope.context
+        read = (*outputs, *(name for node in body.node for name in names_read(node)))
+        scope.want(names.get(name, name) for name in read)
+        for info in (*body.value_info, *body.output):
+            context.declared.setdefault(names.get(info.name, info.name), info.type)
+        for tensor in body.initializer:
+            scope.define(names[tensor.name], context.tensors.constant(tensor))
+        for node, origin in zip(body.node, origins_of(body.node), strict=True):
+            name = origin.name if node.name else f"{around[0].name}/{origin.name}"
+            self.add(node, (Origin(name, origin.type),), names)
+        return [names.get(name, name) for name in outputs]
+
+    def _new_name(self, wanted: str) -> str:
+        candidates = (f"{wanted}#{number}" if number else wanted for number in count())
+        name = next(each for each in candidates if each not in self._names)
+        self._names.add(name)
+        return name
+
+
+def _refuse_otherwise(opening: LoweredNode, message: str) -> None:
+    """Make it an error for a run not to take this branch."""
+    [operation] = opening.primitives
+    assert isinstance(operation.operation, Branch)
+    operation.operation = replace(operation.operation, otherwise=message)
+    next(a for a in opening.proto.attribute if a.name == "otherwise").s = message.encode()
+
+
+def _captures(body: onnx.GraphProto) -> list[str]:
+    """Return the outer tensors that a subgraph reads."""
+    local = _defined_in(body)
+    read = [
+        *(name for node in body.node for name in names_read(node)),
+        *(o.name for o in body.output),
+    ]
+    return [name for name in dict.fromkeys(read) if name not in local]
+
+
+def _defined_in(body: onnx.GraphProto) -> set[str]:
+    given = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
+    return given.union(name for node in body.node for name in node.output)
+
+
+def _renamed(node: onnx.NodeProto, names: Mapping[str, str]) -> onnx.NodeProto:
+    """Return a copy of a node in which it and its subgraphs call the outer tensors by `names`."""
+
+    def rename(each: onnx.NodeProto, outer: Mapping[str, str]) -> None:
+        each.input[:] = [outer.get(name, name) for name in each.input]
+        each.output[:] = [outer.get(name, name) for name in each.output]
+        for body in subgraphs(each):
+            captured = {name: outer[name] for name in _captures(body) if name in outer}
+            for inner in body.node:
+                rename(inner, captured)
+            for info in body.output:
+                info.name = captured.get(info.name, info.name)
+
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    rename(copy, names)
+    return copy
