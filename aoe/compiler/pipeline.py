@@ -15,6 +15,7 @@ from aoe.compiler.variants import Variants
 from aoe.errors import blaming_option, option_error
 from aoe.frontend.host.regions import join_programs
 from aoe.frontend.importer import ModelFile
+from aoe.frontend.importer.islands import absorb_islands
 from aoe.frontend.importer.translation import outline_of
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.graph import Graph, HostNode
@@ -55,7 +56,8 @@ def variants_of(
     with blaming_option("model", "E10041"):
         source = import_with_rules(file, outline_of(file), interface.source_shapes, recipe.switches)
     check_against_graph(source.graph, recipe, interface)
-    graph = interface.wrap(source.graph)
+    # A processor is its own host, so either may run a node.
+    graph = interface.wrap(source.graph if target.hardware.link else absorb_islands(source))
     dumps.write("Imported", graph)
     layouts = fuse_graph(graph, target, recipe.keeping(file.exact_nodes), dumps)
     if file.caches and target.hardware.link:
