@@ -11,11 +11,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array, Box, Shape
 from aoe.kernels.ir.primitives import Primitive
 from aoe.kernels.ir.workload import Workload
 
-FLOAT16_MAX = 65504.0
+FLOAT16_MAX = LARGEST_HALF
 MASK_MAGNITUDE = 1e9
 """Models write numbers of this size and above, such as -3.4e38, to stand for infinity."""
 
@@ -45,18 +46,10 @@ def overflow_flag() -> Iterator[OverflowFlag]:
         _flag.reset(token)
 
 
-def raising_flag(workload: Workload) -> Workload:
-    """Return a workload that computes the same numbers, and raises the current flag, if any."""
-    if (flag := _flag.get()) is None:
-        return workload
-
-    def evaluate(value: int, primitive: Primitive, arrays: Sequence[Array], dtype: str) -> Array:
-        is_half = dtype == "float16" or any(array.dtype == np.float16 for array in arrays)
-        limit = FLOAT16_MAX if is_half else np.inf
-        flag.is_raised = flag.is_raised or any(reaches(array, limit) for array in arrays)
-        return primitive.evaluate(arrays, dtype)
-
-    return intercepted(workload, evaluate)
+def note_operands(arrays: Sequence[Array], has_halves: bool) -> None:
+    """Raise the current flag, if any, should a step's operands reach the end of their range."""
+    if (flag := _flag.get()) is not None and not flag.is_raised:
+        flag.is_raised = any(reaches(x, LARGEST_HALF if has_halves else np.inf) for x in arrays)
 
 
 def reaches(values: Array, limit: float) -> bool:

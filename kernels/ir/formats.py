@@ -166,7 +166,11 @@ class Layout:
         elif values.shape != padded_shape:
             values = np.broadcast_to(values, padded_shape)
         view = self._in_logical_order(stored)
-        view[...] = values.reshape(view.shape)
+        values = values.reshape(view.shape)
+        if self.lane_axis is None:
+            view[...] = values
+        else:
+            copy_blocks(self._lanes_last(values), self._lanes_last(view))
         return stored
 
     def unpack(self, stored: Array) -> Array:
@@ -174,15 +178,19 @@ class Layout:
         padded = self._in_logical_order(stored).reshape(self._padded_shape())
         return padded[slices_of(whole(self.shape))]
 
-    def clear_padding(self, stored: Array) -> None:
-        """Zero the lanes and rows of a stored array that lie past the tensor's end."""
-        for axis in (self.lane_axis, self.row_axis):
-            if axis is not None and self.shape[axis] % self.granule(axis):
-                before: Any = (slice(None),) * self.order.index(axis)
-                if axis == self.lane_axis:
-                    stored[(*before, -1, ..., slice(self.shape[axis] % self.lanes, None))] = 0
-                else:
-                    stored[(*before, slice(self.shape[axis], None))] = 0
+    def unpack_lanes_last(self, stored: Array) -> Array:
+        """Return what `unpack` does, with the lane axis innermost in memory, which is faster."""
+        if (axis := self.lane_axis) is None:
+            return self.unpack(stored)
+        blocks = copy_blocks(self._lanes_last(self._in_logical_order(stored)))
+        rows, last = blocks.reshape(*blocks.shape[:-2], -1), len(self.shape) - 1
+        return rows.transpose(*range(axis), last, *range(axis, last))[slices_of(whole(self.shape))]
+
+    def _lanes_last(self, split: Array) -> Array:
+        """Move the blocks and the lanes to the end of an array that has both in logical order."""
+        axis = self.lane_axis
+        assert axis is not None
+        return split.transpose(*range(axis), *range(axis + 2, split.ndim), axis, axis + 1)
 
     def _padded_shape(self) -> Shape:
         return tuple(round_up(size, self.granule(axis)) for axis, size in enumerate(self.shape))
@@ -272,7 +280,7 @@ class Tensor:
         if not self.layout.is_tileable:
             return self.values()[slices_of(box)]
         hull, inside = self._hull(box)
-        return hull.values()[inside]
+        return hull.layout.unpack_lanes_last(hull.stored)[inside]
 
     def write(self, box: Box, values: Array) -> None:
         """Replace the logical values in a box."""
@@ -294,6 +302,19 @@ class Tensor:
             inside.append((start - first, stop - first))
         hull = Tensor(layout.resized(tuple(shape)), self.stored[layout.blocks(box)])
         return hull, slices_of(tuple(inside))
+
+
+def copy_blocks(source: Array, target: Array | None = None) -> Array:
+    """Copy an array whose last axis is short, into `target` or else a new row-major array."""
+    if target is None:
+        target = np.empty(source.shape, source.dtype)
+    if source.dtype == target.dtype and source.strides[-1] == target.strides[-1] == source.itemsize:
+        # numpy starts a loop for each run of the last axis, unless the run is a single element.
+        block = f"V{source.shape[-1] * source.itemsize}"
+        target.view(block)[...] = source.view(block)
+    else:
+        target[...] = source
+    return target
 
 
 def aligned_array(shape: Shape, dtype: str) -> Array:

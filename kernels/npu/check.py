@@ -9,12 +9,12 @@ from random import Random
 from aoe.kernels.check_inputs import seeded_operand
 from aoe.kernels.compare import Tolerance, mismatches
 from aoe.kernels.errors import ProgramError
-from aoe.kernels.ir.formats import Array, Box, Shape, Tensor, is_float, whole
+from aoe.kernels.ir.formats import Array, Box, Shape, is_float, whole
 from aoe.kernels.ir.primitives import Reduce
 from aoe.kernels.ir.quantized import is_quantized
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.npu.chip import Chip
-from aoe.kernels.npu.executor import execute
+from aoe.kernels.npu.executor import execute_tiles
 from aoe.kernels.npu.hazards import check_program
 from aoe.kernels.npu.program import Program
 
@@ -33,15 +33,11 @@ def check_results(program: Program, workload: Workload, chip: Chip) -> None:
     stored, shape = [tensor.stored for tensor in inputs], workload.output.shape
 
     def check_tile(point: Shape | None) -> Box:
-        output, written = execute(program, chip, stored, point)
+        results = execute_tiles(program, stored, point)
+        written = [tile.box for result in results for tile in result.tiles]
         box = whole(shape) if point is None else _computed_around(point, written)
         expected = workload.evaluate_box(box, lambda operand, part: inputs[operand].read(part))
-        _compare(
-            Tensor(workload.output.layout, output).read(box),
-            expected,
-            box,
-            _integer_tolerance(workload),
-        )
+        _compare(results[0].read(box), expected, box, _integer_tolerance(workload))
         return box
 
     is_small = max(map(prod, workload.shapes)) <= _SMALL_ELEMENTS

@@ -8,8 +8,11 @@ from math import prod
 from typing import TypeAlias
 
 from aoe.kernels.errors import ProgramError
+from aoe.kernels.ir.counting import round_up
+from aoe.kernels.ir.formats import FRACTAL_ROWS
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.program import (
+    Begin,
     Body,
     Buffer,
     Compute,
@@ -23,6 +26,7 @@ from aoe.kernels.npu.program import (
     Pipe,
     Program,
     Store,
+    Unfold,
     memory_use,
     operations,
 )
@@ -60,6 +64,24 @@ def _check_capacity(buffers: Iterable[Buffer], chip: Chip) -> None:
             )
 
 
+def check_room(buffer: Buffer, nbytes: int) -> None:
+    """Raise `ProgramError` if a tile of this size does not fit a slot of the buffer."""
+    if nbytes > buffer.slot_bytes:
+        raise ProgramError(
+            f"{buffer.memory} overflows: a tile of {nbytes} bytes "
+            f"in the {buffer.slot_bytes} of buffer {buffer.name}"
+        )
+
+
+def cube_bytes(operation: Unfold | Begin) -> int:
+    """Return the bytes that an operand or an accumulator of the cube takes, in whole fractals."""
+    if isinstance(operation, Begin):
+        columns = round_up(operation.extents[operation.column_axis], FRACTAL_ROWS)
+        return operation.rows * columns * operation.result.layout.itemsize
+    matrix = operation.matrix
+    return operation.rows * operation.extents[matrix.depth_axis] * matrix.access.layout.itemsize
+
+
 def _check_coverage(phase: Phase, bodies: Iterable[Body]) -> None:
     written = sum(
         prod(operation.target.tile(operation.extents)) * repeats
@@ -71,7 +93,7 @@ def _check_coverage(phase: Phase, bodies: Iterable[Body]) -> None:
         raise ProgramError(f"only {written} of the output's {size} elements are written")
 
 
-def _buffers(operation: Operation) -> tuple[list[Buffer], Buffer | None]:
+def buffers_of(operation: Operation) -> tuple[list[Buffer], Buffer | None]:
     """Return the buffers that an operation reads, and the one that it writes."""
     read: Iterable[object]
     if isinstance(operation, Compute | FixPipe):
@@ -136,7 +158,7 @@ class _Ordering:
             self._frees[buffer] += 1
 
     def _use(self, operation: Operation, pipe: Pipe, now: _Progress) -> None:
-        read, written = _buffers(operation)
+        read, written = buffers_of(operation)
         for buffer in read if written is None else (*read, written):
             slot = buffer, self._frees[buffer] % buffer.slots
             earlier = self._last_use if buffer is written else self._last_write

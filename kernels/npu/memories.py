@@ -1,19 +1,13 @@
-"""A core's memories, at their real sizes, and the tiles that lie in them."""
+"""The tiles that a core's buffers hold, and the tensors in global memory that they go to."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from math import prod
-from typing import Any
 
 import numpy as np
 
 from aoe.kernels.errors import ProgramError
-from aoe.kernels.ir.counting import ceil_div
-from aoe.kernels.ir.formats import FRACTAL_ROWS, Array, Box, Layout, Shape, Tensor, extents_of
-from aoe.kernels.npu.chip import Chip
-from aoe.kernels.npu.program import Buffer
+from aoe.kernels.ir.formats import Array, Box, Layout, extents_of, slices_of
 
 
 def relative(box: Box, within: Box) -> Box:
@@ -26,82 +20,44 @@ def relative(box: Box, within: Box) -> Box:
     return tuple(inside)
 
 
+def overlap(box: Box, other: Box) -> Box | None:
+    """Return the box that lies in both, if any does."""
+    both = tuple((max(a, c), min(b, d)) for (a, b), (c, d) in zip(box, other, strict=True))
+    return both if all(start < stop for start, stop in both) else None
+
+
 @dataclass(frozen=True, slots=True)
 class Tile:
-    """The part `box` of a tensor, in its format."""
+    """The logical values of the part `box` of a tensor. They are never changed in place."""
 
-    tensor: Tensor
+    values: Array
     box: Box
 
     def read(self, box: Box) -> Array:
-        return (
-            self.tensor.values() if box == self.box else self.tensor.read(relative(box, self.box))
-        )
+        """Return the values in a box. Raises `ProgramError` if the tile does not hold them all."""
+        if box == self.box:
+            return self.values
+        if 0 in (extents := extents_of(box)):
+            return np.empty(extents, self.values.dtype)
+        return self.values[slices_of(relative(box, self.box))]
 
 
-@dataclass(frozen=True, slots=True)
-class Accumulator:
-    """Sums in L0C, as [column blocks, rows, 16]."""
+class SparseTensor:
+    """A tensor of zeros that takes memory only for the tiles that are written to it."""
 
-    stored: Array
-    box: Box
-    column_axis: int
-    images: int
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.tiles: list[Tile] = []
+        """What was written, oldest first."""
 
     def read(self, box: Box) -> Array:
-        inside = list(relative(box, self.box))
-        start, stop = inside.pop(self.column_axis)
-        sizes = [size for axis, size in enumerate(extents_of(self.box)) if axis != self.column_axis]
-        blocks = self.stored[start // FRACTAL_ROWS : ceil_div(stop, FRACTAL_ROWS)]
-        images = blocks.reshape(len(blocks), self.images, -1, FRACTAL_ROWS)
-        rows = images[:, :, : prod(sizes) // self.images].transpose(1, 2, 0, 3)
-        skipped = start % FRACTAL_ROWS
-        index = (*(slice(*span) for span in inside), slice(skipped, skipped + stop - start))
-        return np.moveaxis(rows.reshape(*sizes, -1)[index], -1, self.column_axis)
+        """Return the logical values in a box."""
+        values = np.zeros(extents_of(box), self.layout.dtype)
+        for tile in self.tiles:
+            if (both := overlap(box, tile.box)) is not None:
+                values[slices_of(relative(both, box))] = tile.read(both)
+        return values
 
-
-class Memories:
-    """Lays a phase's buffers out in one core's memories, and tracks what each holds."""
-
-    def __init__(self, chip: Chip, buffers: Iterable[Buffer]) -> None:
-        self._slots: dict[Buffer, list[Array]] = {}
-        self._contents: dict[Buffer, Any] = {}
-        unused: dict[str, Array] = {}
-        for buffer in buffers:
-            if buffer.memory not in unused:
-                unused[buffer.memory] = np.empty(chip.capacity(buffer.memory), np.uint8)
-            ends = buffer.slot_bytes * np.arange(1, buffer.slots + 1)
-            *self._slots[buffer], unused[buffer.memory] = np.split(unused[buffer.memory], ends)
-
-    def array(self, buffer: Buffer, shape: Shape, dtype: str, itemsize: int) -> Array:
-        """Allocate an array in the buffer's current slot, which then holds it."""
-        slot = self._slots[buffer][0]
-        if (nbytes := prod(shape) * itemsize) > len(slot):
-            raise ProgramError(
-                f"{buffer.memory} overflows: a tile of {nbytes} bytes "
-                f"in the {len(slot)} of buffer {buffer.name}"
-            )
-        array = self._contents[buffer] = np.ndarray(shape, dtype, slot)
-        return array
-
-    def tile(self, buffer: Buffer, layout: Layout, box: Box) -> Tile:
-        """Allocate a part of a tensor in the buffer's current slot, which then holds it."""
-        layout = layout.resized(extents_of(box))
-        stored = self.array(buffer, layout.stored_shape, layout.dtype, layout.itemsize)
-        tile = self._contents[buffer] = Tile(Tensor(layout, stored), box)
-        return tile
-
-    def hold(self, buffer: Buffer, accumulator: Accumulator) -> None:
-        """Mark a buffer as holding an accumulator."""
-        self._contents[buffer] = accumulator
-
-    def contents(self, buffer: Buffer) -> Any:
-        """Return what the buffer holds. Raises `ProgramError` if it is empty."""
-        if buffer not in self._contents:
-            raise ProgramError(f"buffer {buffer.name} is read while it holds nothing")
-        return self._contents[buffer]
-
-    def free(self, buffer: Buffer) -> None:
-        """Empty the buffer, and move on to its next slot."""
-        self._slots[buffer].reverse()
-        self._contents.pop(buffer, None)
+    def write(self, box: Box, values: Array) -> None:
+        """Replace the logical values in a box."""
+        self.tiles.append(Tile(values.astype(self.layout.dtype), box))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.npu.executor import execute
+from aoe.kernels.npu.executor import BatchedProgram
 from aoe.kernels.npu.hazards import check_program
 from aoe.kernels.npu.listing import listing
 from aoe.kernels.npu.manual.space import ManualSpace
@@ -24,7 +24,7 @@ class NpuPackager(Packager):
             return space.build(schedule)
         program, chip = space.lower(schedule), self._spaces.costs.chip
         check_program(program, chip)
-        return lambda inputs: execute(program, chip, inputs)[0]
+        return BatchedProgram(program)
 
     def listing(self, workload: Workload, schedule: Schedule) -> str:
         return listing(self._spaces.lower(workload, schedule))

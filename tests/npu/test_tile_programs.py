@@ -83,9 +83,9 @@ def test_a_fault_in_the_interior_tiles_alone_is_caught(checked_program, monkeypa
     program, check = checked_program
     write, rows = executor._Core._write, program.tensors[-1].shape[2]
 
-    def spoil(self, target, box, stored, adds):
+    def spoil(self, target, box, values, adds):
         is_interior = box[2][0] > 0 and box[2][1] < rows
-        write(self, target, box, stored + is_interior, adds)
+        write(self, target, box, values + is_interior, adds)
 
     monkeypatch.setattr(executor._Core, "_write", spoil)
     with pytest.raises(ProgramError, match="differ from the reference"):

@@ -156,7 +156,7 @@ class VectorProblem:
         if isinstance(head.primitive, Map | Reduce):
             return []
         if not isinstance(head.primitive, Gather):
-            return [self._operand(head.arguments[0], _spans_of(head.primitive), broadcasts=False)]
+            return [self._operand(head.arguments[0], spans_of(head.primitive), broadcasts=False)]
         [result], (table, picks) = self._given, head.arguments
         rows = layout_of(workload.shapes[result], workload.dtypes[result])
         source = self._operand(table, self._spans, broadcasts=False).source
@@ -185,7 +185,8 @@ class VectorProblem:
         return tuple(units)
 
 
-def _spans_of(primitive: Primitive) -> list[Span]:
+def spans_of(primitive: Primitive) -> list[Span]:
+    """Return how the operand of a step that moves elements follows the loops."""
     match primitive:
         case Window() | Pad():
             slides = enumerate(primitive.slides)
