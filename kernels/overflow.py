@@ -20,7 +20,7 @@ FLOAT16_MAX = LARGEST_HALF
 MASK_MAGNITUDE = 1e9
 """Models write numbers of this size and above, such as -3.4e38, to stand for infinity."""
 
-_FLOAT16_MAX_BITS, _SIGN_BIT = 0x7BFF, 0x8000
+_LARGEST_HALF_BITS, _SIGN_BIT = 0x7BFF, 0x8000
 
 Interceptor: TypeAlias = Callable[[int, Primitive, Sequence[Array], str], Array]
 """Computes a step, given the number of its value, its primitive, its operands and its type."""
@@ -59,7 +59,7 @@ def reaches(values: Array, limit: float) -> bool:
     if values.dtype == np.float16:
         # Floats are ordered as their bits are, and numpy compares integers many times faster.
         positive, negative = values.view(np.int16).max(), values.view(np.uint16).max()
-        return bool(positive >= _FLOAT16_MAX_BITS or negative >= _SIGN_BIT | _FLOAT16_MAX_BITS)
+        return bool(positive >= _LARGEST_HALF_BITS or negative >= _SIGN_BIT | _LARGEST_HALF_BITS)
     return not (-limit < values.min() and values.max() < limit)
 
 

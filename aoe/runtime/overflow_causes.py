@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.plan import CONVERSION, Kernel, Plan, PlanStep
-from aoe.kernels.overflow import FLOAT16_MAX, MASK_MAGNITUDE
+from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.options.operator_names import listed
 from aoe.runtime.unbounded import Extremes
 
-_LIMIT = f"float16's limit of {FLOAT16_MAX:.0f}"
+_LIMIT = f"float16's limit of {LARGEST_HALF:.0f}"
 _KEEP = (
-    "Compile with --keep_dtype and the nodes that `aoe verify` finds on these inputs, or with "
-    "--precision_mode must_keep_origin_dtype"
+    "Compile with --sample_input and these inputs, which keeps in float32 the nodes that need it, "
+    "or with --precision_mode must_keep_origin_dtype"
 )
 _CHECK = "Check the inputs. If the source model is right on them, float16 lost a small number"
 

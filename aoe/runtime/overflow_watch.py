@@ -14,10 +14,11 @@ import numpy as np
 
 from aoe.artifact.compiled_file import Build
 from aoe.kernels.errors import ShapeError
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array, slices_of
 from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, PlanStep
 from aoe.kernels.ir.primitives import accumulator_dtype
-from aoe.kernels.overflow import FLOAT16_MAX, MASK_MAGNITUDE, overflow_flag, reaches
+from aoe.kernels.overflow import MASK_MAGNITUDE, overflow_flag, reaches
 from aoe.runtime.overflow_causes import Cause, Causes
 from aoe.runtime.unbounded import Extremes, UnboundedEvaluation
 
@@ -41,8 +42,8 @@ def saturated_weights(build: Build) -> set[int]:
         tensor
         for tensor, stored in build.weights.items()
         if stored.dtype == np.float16
-        and reaches(stored, FLOAT16_MAX)
-        and (np.abs(stored) == FLOAT16_MAX).any()
+        and reaches(stored, LARGEST_HALF)
+        and (np.abs(stored) == LARGEST_HALF).any()
     }
 
 
@@ -117,7 +118,9 @@ class OverflowWatch:
         if tensor not in self._saturated:
             return self._shadows.get(tensor)
         values = actual.astype(np.float32)
-        values = np.where(abs(values) == FLOAT16_MAX, np.sign(values) * _SATURATED_STAND_IN, values)
+        values = np.where(
+            abs(values) == LARGEST_HALF, np.sign(values) * _SATURATED_STAND_IN, values
+        )
         return _Shadow(values, self._causes.weight(step, tensor))
 
     def _follow_view(self, step: PlanStep, operands: Sequence[Array], stored: Array) -> None:
@@ -153,7 +156,7 @@ class OverflowWatch:
         differs = _differences(actual, unbounded)
         if differs.any() and np.isfinite(actual[differs]).any():
             # The tiles add in another order, which is no part of what an overflow changes.
-            is_in_range = np.isfinite(actual) & (np.abs(unbounded) <= FLOAT16_MAX)
+            is_in_range = np.isfinite(actual) & (np.abs(unbounded) <= LARGEST_HALF)
             if (differs & is_in_range).any():
                 bounded = evaluation.bounded(operands).astype(unbounded.dtype)
                 differs &= ~is_in_range | _differences(bounded, unbounded)
@@ -186,7 +189,7 @@ def _differences(actual: Array, unbounded: Array) -> Array:
         return differs
     actual, unbounded = (x.astype(accumulator_dtype(x.dtype.name)) for x in (actual, unbounded))
     sizes = np.abs(unbounded)
-    noise = _ROUNDING * np.where(sizes <= FLOAT16_MAX, sizes, 0).max()
+    noise = _ROUNDING * np.where(sizes <= LARGEST_HALF, sizes, 0).max()
     # A division by infinity leaves 0, and a later factor can make much of what that should be.
     allowed = np.where(actual == 0, 0, np.maximum(_TOLERANCE * sizes, noise))
     is_close = (np.abs(actual - unbounded) <= allowed) & np.isfinite(unbounded)
@@ -199,7 +202,7 @@ def _is_spoiled(actual: Array, shadow: _Shadow) -> bool:
         return not np.array_equal(actual, shadow.values)
     actual, expected = actual.astype(accumulator_dtype(actual.dtype.name)), shadow.values
     if shadow.cause.may_be_mask:
-        is_masked = (expected <= -MASK_MAGNITUDE) & (actual < -FLOAT16_MAX / 2)
+        is_masked = (expected <= -MASK_MAGNITUDE) & (actual < -LARGEST_HALF / 2)
         is_given = ~np.isfinite(expected) & ~np.isfinite(actual)
         actual, expected = actual[~(is_masked | is_given)], expected[~(is_masked | is_given)]
     if not (np.isfinite(actual).all() and np.isfinite(expected).all()):

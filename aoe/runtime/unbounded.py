@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aoe.kernels.ir.elementwise import narrow
+from aoe.kernels.ir.elementwise import LARGEST_HALF, narrow
 from aoe.kernels.ir.formats import Array, Box, is_float, slices_of, whole
 from aoe.kernels.ir.manual.primitive import Handwritten
 from aoe.kernels.ir.primitives import Conv, Map, Primitive, accumulator_dtype
 from aoe.kernels.ir.quantized import rescales
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.overflow import FLOAT16_MAX, intercepted, reaches
+from aoe.kernels.overflow import intercepted, reaches
 
 
 @dataclass(slots=True)
@@ -88,7 +88,7 @@ class UnboundedEvaluation:
     def _held(self, value: int, array: Array, dtype: str) -> Array:
         """Note a value's extremes, and round to `dtype` those of its elements that fit."""
         is_half = dtype == "float16" and array.dtype.kind == "f"
-        if not reaches(array, FLOAT16_MAX if is_half else np.inf):
+        if not reaches(array, LARGEST_HALF if is_half else np.inf):
             return narrow(array, dtype) if is_half else array
         extremes, array = (
             self.extremes[value],
@@ -101,8 +101,8 @@ class UnboundedEvaluation:
             largest = sizes.max(where=np.isfinite(sizes), initial=0)
         if not is_half:
             return array
-        if largest > FLOAT16_MAX:
+        if largest > LARGEST_HALF:
             extremes.largest = max(extremes.largest, float(largest))
         # Converting a number that overflows is many times slower than converting one that fits.
-        rounded = array.clip(-FLOAT16_MAX, FLOAT16_MAX).astype(dtype)
-        return np.where(sizes > FLOAT16_MAX, array, rounded)
+        rounded = array.clip(-LARGEST_HALF, LARGEST_HALF).astype(dtype)
+        return np.where(sizes > LARGEST_HALF, array, rounded)

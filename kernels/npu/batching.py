@@ -148,7 +148,9 @@ class _Batcher:
             line = lines[resized(batch.origin, axis, 0), resized(batch.extents, axis, 0)]
             if line and self._can_grow(last := line[-1], axis):
                 both = _grown(last, axis, last.extents[axis] + batch.extents[axis])
-                if last.origin[axis] + last.extents[axis] == batch.origin[axis] and self._fits(both):
+                if last.origin[axis] + last.extents[axis] == batch.origin[axis] and self._fits(
+                    both
+                ):
                     line[-1] = both
                     continue
             line.append(batch)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any, TypeAlias
 
@@ -11,7 +11,7 @@ import numpy as np
 from aoe.kernels.errors import ProgramError
 from aoe.kernels.halves import widened
 from aoe.kernels.ir.elementwise import REDUCERS
-from aoe.kernels.ir.formats import Array, Box, Layout, Shape, Tensor, extents_of
+from aoe.kernels.ir.formats import Array, Box, Layout, Shape, Tensor, extents_of, whole
 from aoe.kernels.ir.primitives import check_indices
 from aoe.kernels.npu import cube_unit
 from aoe.kernels.npu.access import Access
@@ -46,16 +46,20 @@ class BatchedProgram:
 
     def __init__(self, program: Program, limit: int = BATCH_ELEMENTS) -> None:
         self._program = program
+        self._conversions = [(t, BatchedProgram(each, limit)) for t, each in program.conversions]
         self.phases = [batches_of(phase, limit) for phase in program.phases]
         """Each phase's batches, or None if it must run a tile at a time."""
 
     def __call__(self, inputs: Sequence[Array]) -> Array:
         """Run it on stored inputs, and return the stored output."""
+        inputs = list(inputs)
+        for tensor, convert in self._conversions:
+            inputs[tensor] = convert([inputs[tensor]])
         layouts = _result_layouts(self._program)
         results = [Tensor(each, np.zeros(each.stored_shape, each.dtype)) for each in layouts]
         with np.errstate(all="ignore"):
             for phase, batches in zip(self._program.phases, self.phases, strict=True):
-                core = _Core(inputs, results, checks_room=batches is None)
+                core = _Core(inputs, results, batches is None, {})
                 if batches is None:
                     core.run_tiles(phase)
                 for batch in batches or ():
@@ -70,10 +74,17 @@ def execute_tiles(
 
     With `only`, just the tiles that lead to that element of the output are run.
     """
+    # A few tiles need little of a converted input, so they convert just what they read.
+    layouts = {tensor: each.tensors[0].layout for tensor, each in program.conversions}
+    if only is None:
+        inputs, layouts = list(inputs), {}
+        for tensor, conversion in program.conversions:
+            [result] = execute_tiles(conversion, [inputs[tensor]])
+            inputs[tensor] = result.layout.pack(result.read(whole(result.layout.shape)))
     results = list(map(SparseTensor, _result_layouts(program)))
     with np.errstate(all="ignore"):
         for phase in program.phases:
-            _Core(inputs, results, checks_room=True).run_tiles(phase, only)
+            _Core(inputs, results, True, layouts).run_tiles(phase, only)
     return results
 
 
@@ -88,8 +99,14 @@ class _Core:
     """
 
     def __init__(
-        self, inputs: Sequence[Array], results: Sequence[_Result], checks_room: bool
+        self,
+        inputs: Sequence[Array],
+        results: Sequence[_Result],
+        checks_room: bool,
+        unconverted: Mapping[int, Layout],
     ) -> None:
+        """`unconverted` has the layouts of any inputs that are not as the program expects them."""
+        self._unconverted = unconverted
         self._inputs, self._results, self._checks_room = inputs, results, checks_room
         self._contents: dict[Buffer, Any] = {}
         self._column_axes: dict[Buffer, int] = {}
@@ -173,8 +190,9 @@ class _Core:
         if access.tensor >= len(self._inputs):
             return self._results[access.tensor - len(self._inputs)]
         if access not in self._views:
-            stored = self._inputs[access.tensor].reshape(access.layout.stored_shape)
-            self._views[access] = Tensor(access.layout, stored)
+            layout = self._unconverted.get(access.tensor, access.layout)
+            stored = self._inputs[access.tensor].reshape(layout.stored_shape)
+            self._views[access] = Tensor(layout, stored)
         return self._views[access]
 
     def _held(self, buffer: Buffer) -> Any:

@@ -39,9 +39,9 @@ _TRIPS_THAT_REUSE_A_SLOT = 3
 
 def check_program(program: Program, chip: Chip) -> None:
     """Raise `ProgramError` if a memory overflows, flags are wrong, or outputs are unwritten."""
-    for phase in program.phases:
+    for phase in program.all_phases:
         _check_capacity(phase.buffers, chip)
-        bodies = [phase.body_of(core) for core in range(phase.grid.cores)]
+        bodies = [phase.outline_of(core) for core in range(phase.grid.cores)]
         _check_coverage(phase, bodies)
         # Cores with blocks of equal size run the same instructions.
         for body in {id(inner): inner for inner in map(_innermost, bodies)}.values():

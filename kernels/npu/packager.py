@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.npu.executor import BatchedProgram
@@ -18,12 +20,17 @@ class NpuPackager(Packager):
 
     def __init__(self, spaces: Spaces) -> None:
         self._spaces = spaces
+        # The variants of a model that a search compiles share most of their kernels.
+        self._prepared = lru_cache(1024)(self._prepare)
 
     def executable(self, workload: Workload, schedule: Schedule) -> Executable:
         if isinstance(space := self._spaces.of(workload), ManualSpace):
             return space.build(schedule)
-        program, chip = space.lower(schedule), self._spaces.costs.chip
-        check_program(program, chip)
+        return self._prepared(workload, tuple(schedule.items()))
+
+    def _prepare(self, workload: Workload, knobs: tuple[tuple[str, int], ...]) -> Executable:
+        program = self._spaces.lower(workload, dict(knobs))
+        check_program(program, self._spaces.costs.chip)
         return BatchedProgram(program)
 
     def listing(self, workload: Workload, schedule: Schedule) -> str:
@@ -34,4 +41,4 @@ class NpuPackager(Packager):
             self._spaces.lower(kernel.workload, schedules[key])
             for key, kernel in plan.distinct_kernels.items()
         )
-        return max((each.workspace.layout.nbytes for each in programs if each.workspace), default=0)
+        return max((each.workspace_bytes for each in programs), default=0)
