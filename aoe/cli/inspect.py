@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import shlex
 from argparse import ArgumentParser, Namespace
 
 from aoe.cli import common
 from aoe.frontend.importer.inputs import describe_shape
 from aoe.frontend.inspection import Inspection, inspect_model
+from aoe.options import syntax
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=common.MODEL_HELP)
-    common.add_option_flags(parser, ["input_shape", "framework", "weight", "op_name_map"])
+    options = ["input_shape", "fixed_input", "framework", "weight", "op_name_map"]
+    common.add_option_flags(parser, options)
     common.add_json_flag(parser)
 
 
@@ -22,6 +25,7 @@ def run(arguments: Namespace) -> int:
     else:
         _print_model(inspection)
         _print_host_operators(inspection)
+        _print_deciding_inputs(inspection)
         _print_command(inspection)
     return 0
 
@@ -59,6 +63,23 @@ def _print_host_operators(inspection: Inspection) -> None:
             for op in inspection.host_operators
         ]
         common.print_table(["node", "type", "domain", "runs", "reason"], rows, left=5)
+
+
+def _print_deciding_inputs(inspection: Inspection) -> None:
+    for message in inspection.invalid_branches:
+        common.print_text(f"\nSome runs would be refused: {message}")
+    if not (deciding := inspection.deciding_inputs):
+        return
+    common.print_text()
+    for each in deciding:
+        values = " or ".join(str(value).lower() for value in each.values)
+        told = f" The model tests it for {values}." if values else ""
+        common.print_text(f"Input '{each.name}' decides {each.decides}.{told}")
+    text = syntax.fixed_values_text({each.name: each.values[:1] or ["..."] for each in deciding})
+    common.print_text(
+        "If every run has the same value, this gives a smaller and faster model: "
+        f"--fixed_input={shlex.quote(text)}"
+    )
 
 
 def _print_command(inspection: Inspection) -> None:

@@ -10,8 +10,8 @@ from typing import Any
 import onnx
 
 from aoe.errors import InputError
+from aoe.frontend.deciding_inputs import DecidingInput, deciding_inputs
 from aoe.frontend.gears import gears_of
-from aoe.frontend.importer import ModelFile, import_model
 from aoe.frontend.importer.inputs import (
     check_shapes,
     example_shapes,
@@ -20,11 +20,13 @@ from aoe.frontend.importer.inputs import (
 )
 from aoe.frontend.importer.nodes import stored_tensors
 from aoe.frontend.importer.tensors import element_bits, external_file
+from aoe.frontend.importer.translation import outline_of
+from aoe.frontend.shape_search import importable_shapes, refusals_in
 from aoe.frontend.sources import read_source
 from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.formats import Shape
-from aoe.kernels.ir.graph import HostProgram
-from aoe.options import TuningOption
+from aoe.kernels.ir.graph import Graph, HostProgram
+from aoe.options import TuningOption, syntax
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +61,10 @@ class Inspection:
     problem: str | None
     """The reason that the guessed shapes do not import, if so. Then `host_operators` is None."""
     tune_command: str
+    deciding_inputs: list[DecidingInput]
+    """The inputs for which `fixed_input` would help."""
+    invalid_branches: list[str]
+    """The errors that runs would get for taking a branch which does not suit the shapes."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -76,11 +82,12 @@ def inspect_model(path: str, options: TuningOption) -> Inspection:
     files = filter(None, (external_file(tensor, file.folder) for tensor in tensors))
     absent = sorted(str(each) for each in set(files) if not os.path.exists(each))
     try:
-        host_operators, problem = _host_operators(file, shapes), None
+        shapes, imported = importable_shapes(file, shapes, guessed)
+        guessed, problem = {name: shapes[name] for name in guessed}, None
     except InputError as error:
         if not guessed:
             raise
-        host_operators, problem = None, str(error)
+        imported, problem = None, str(error)
     return Inspection(
         model=file.name,
         opset=file.opsets.get(""),
@@ -90,16 +97,18 @@ def inspect_model(path: str, options: TuningOption) -> Inspection:
         weight_bytes=sum(map(_stored_bytes, tensors)),
         absent_files=absent,
         guessed_shapes=guessed,
-        host_operators=host_operators,
+        host_operators=_host_operators(imported) if imported else None,
         problem=problem,
         tune_command=_tune_command(path, shapes, options),
+        deciding_inputs=deciding_inputs(file, outline_of(file).proto.graph.node),
+        invalid_branches=refusals_in(imported) if imported else [],
     )
 
 
-def _host_operators(file: ModelFile, shapes: Mapping[str, Shape]) -> list[HostOperator]:
+def _host_operators(graph: Graph) -> list[HostOperator]:
     return [
         HostOperator(origin.name, origin.type, host.domain or "ai.onnx", host.reason, host.runnable)
-        for node in import_model(file, shapes).nodes
+        for node in graph.nodes
         if isinstance(host := node.operation, HostProgram) and not isinstance(host, Control)
         for origin in node.origins
     ]
@@ -114,6 +123,8 @@ def _tune_command(path: str, shapes: Mapping[str, Shape], options: TuningOption)
     given = {"model": path} | options.model_dump(
         include={"framework", "weight", "op_name_map"}, exclude_none=True
     )
+    if options.fixed_input:
+        given["fixed_input"] = syntax.fixed_values_text(options.fixed_input)
     command = "aoe tune" + "".join(
         f" --{name}={shlex.quote(str(value))}" for name, value in given.items()
     )

@@ -62,6 +62,11 @@ def fixed_values(given: Any) -> Any:
     return parsed
 
 
+def fixed_values_text(values: Mapping[str, Iterable[object]]) -> str:
+    """Write values by name as `fixed_values` reads them."""
+    return ";".join(f"{n}={','.join(map(str, each)).lower() or '[]'}" for n, each in values.items())
+
+
 def _elements(name: str, value: Any) -> tuple[bool | int | float, ...]:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple):

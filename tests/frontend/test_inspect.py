@@ -1,6 +1,8 @@
 import shlex
 
 import onnx
+import pytest
+from importing import parse
 from model_builders import ModelBuilder, one_node, save, small_cnn
 from onnx import numpy_helper
 
@@ -43,13 +45,13 @@ def test_it_lists_host_operators_as_plain_text(cli, tmp_path):
 
 
 def test_a_wrong_guess_is_reported_and_can_be_corrected(cli, tmp_path):
-    path = save(one_node("MatMul", ["N", "K"], [5, 2]), tmp_path)
+    path = save(one_node("MatMul", ["N", "K"], [70_000, 2]), tmp_path)
     guessed = cli("inspect", path)
     assert guessed.status == 0
     assert "cannot be multiplied" in guessed.stdout
-    found = cli("inspect", path, "--input_shape=x0:3,5", "--json").json
+    found = cli("inspect", path, "--input_shape=x0:3,70000", "--json").json
     assert (found["problem"], found["guessed_shapes"]) == (None, {})
-    assert found["tune_command"].endswith("--input_shape=x0:3,5")
+    assert found["tune_command"].endswith("--input_shape=x0:3,70000")
     assert cli("inspect", path, "--input_shape=x0:3,6").status == 2
 
 
@@ -57,3 +59,57 @@ def test_a_missing_model_is_bad_input(cli, tmp_path):
     outcome = cli("inspect", tmp_path / "absent.onnx", "--json")
     assert (outcome.status, outcome.stdout) == (2, "")
     assert "does not exist" in outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        (
+            (
+                "g (float[?, 8] x, float[2, ?, 8] state) => (float[] y) <int64[1] first = {0}> {"
+                "h = Unsqueeze(x, first)  y = Concat<axis = 0>(h, state) }"
+            ),
+            {"x": [1, 8], "state": [2, 1, 8]},
+        ),
+        (
+            (
+                "g (float[batch, bands, frames] x, float[4, 80, 2] w, float[150] positions)"
+                "=> (float[] y) { h = Conv<strides = [2]>(x, w)  y = Add(h, positions) }"
+            ),
+            {"x": [1, 80, 300]},
+        ),
+        (
+            (
+                "g (float[1, 1, n] x, float[1, 1, 200] w, bool c) => (float[] y) { y = If(c) <"
+                "then_branch = a () => (float[] p) { p = Conv(x, w) },"
+                "else_branch = b () => (float[] q) { q = Neg(x) }> }"
+            ),
+            {"x": [1, 1, 200]},
+        ),
+    ],
+    ids=["state", "stride", "branch"],
+)
+def test_example_sizes_suit_the_nodes_that_tie_them(cli, tmp_path, text, shapes):
+    found = cli("inspect", save(parse(text), tmp_path), "--json").json
+    assert (found["guessed_shapes"], found["problem"]) == (shapes, None)
+    assert found["invalid_branches"] == []
+
+
+def test_it_suggests_fixing_the_inputs_that_decide_something_alone(cli, tmp_path):
+    model = parse("""g (float[64] x, int64 rate, int64[2] shape, float limit) => (float[] y)
+        <int64 usual = {16000}> {
+        is_usual = Equal(rate, usual)  top = ReduceMax<keepdims = 0>(x)  over = Less(limit, top)
+        [pick] h = If(is_usual) <then_branch = a () => (float[] p) { p = Neg(x) },
+                                 else_branch = b () => (float[] q) { q = Abs(x) }>
+        k = If(over) <then_branch = a () => (float[] p) { p = Neg(h) },
+                      else_branch = b () => (float[] q) { q = Abs(h) }>
+        [fold] y = Reshape(k, shape) }""")
+    path = save(model, tmp_path)
+    assert cli("inspect", path, "--json").json["deciding_inputs"] == [
+        {"name": "rate", "decides": "the branch of 'pick' (If)", "values": [16000]},
+        {"name": "shape", "decides": "a shape in 'fold' (Reshape)", "values": []},
+    ]
+    assert "--fixed_input='rate=16000;shape=...'" in cli("inspect", path).stdout
+    found = cli("inspect", path, "--fixed_input=rate=8000;shape=8,8", "--json").json
+    assert (found["deciding_inputs"], found["host_operators"]) == ([], [])
+    assert found["tune_command"].endswith("--fixed_input='rate=8000;shape=8,8'")

@@ -32,6 +32,8 @@ class InvalidModelError(InputError):
     def __init__(self, fault: str) -> None:
         super().__init__(f"{fault}. Check the input shapes, or export the model again.")
         self.fault = fault
+        self.lowered_nodes = 0
+        """How many nodes the import got through before it."""
 
 
 @contextmanager
@@ -72,10 +74,14 @@ class FlatNodes:
         names, label = names or {}, f"{origins[0].name!r} ({origins[0].type})"
         # A wrong size often comes from the node before, such as a Slice that was cut short.
         producers = (self._producers.get(names.get(name, name)) for name in node.input)
-        with blaming(f"Node {label}", dict.fromkeys(filter(None, producers))):
-            is_if = node.op_type == "If" and not domain_of(node.domain)
-            if not (is_if and self._add_if(node, origins, names)):
-                self._lower(_renamed(node, names) if names else node, origins)
+        is_if = node.op_type == "If" and not domain_of(node.domain)
+        try:
+            with blaming(f"Node {label}", dict.fromkeys(filter(None, producers))):
+                if not (is_if and self._add_if(node, origins, names)):
+                    self._lower(_renamed(node, names) if names else node, origins)
+        except InvalidModelError as error:
+            error.lowered_nodes = error.lowered_nodes or len(self.lowered)
+            raise
         self._producers.update((names.get(n, n), label) for n in node.output if n and node.input)
 
     def _lower(self, node: onnx.NodeProto, origins: tuple[Origin, ...]) -> None:
@@ -128,7 +134,7 @@ class FlatNodes:
                 del self.lowered[start:]
                 faults[when] = error
         if len(faults) == len(sides):
-            raise faults[True]
+            raise max(faults.values(), key=lambda error: error.lowered_nodes)
         for when, invalid in faults.items():
             message = (
                 f"These inputs take the {_SIDES[when]} of node '{origins[0].name}' (If), which "

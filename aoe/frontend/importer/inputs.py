@@ -114,11 +114,12 @@ def example_shapes(inputs: Sequence[ModelInput], given: Mapping[str, Shape]) -> 
         for axis, size in zip(each.dimensions or (), given.get(each.name, ()), strict=False)
         if axis != "?"
     }
-    shapes = {
-        each.name: given.get(each.name) or _example(each.dimensions or ["?"] * 4, sizes)
-        for each in inputs
-        if each.is_unfixed or given.get(each.name)
-    }
+    shapes = {}
+    for each in (each for each in inputs if each.is_unfixed or given.get(each.name)):
+        axes = each.dimensions or ["?"] * 4
+        shapes[each.name] = given.get(each.name) or _example(axes, sizes)
+        # Axes of one name have one size.
+        sizes = {a: n for a, n in zip(axes, shapes[each.name], strict=False) if a != "?"} | sizes
     return with_sums(inputs, shapes) | {name: given[name] for name in shapes if given.get(name)}
 
 
@@ -146,7 +147,9 @@ def input_shape_flag(shapes: Mapping[str, Shape]) -> str:
 
 
 def _example(axes: Sequence[int | str], sizes: Mapping[int | str, int]) -> Shape:
-    usual = (1, 3, 224, 224) if len(axes) == 4 else (1, *[128] * len(axes))  # Images, or text.
+    usual = [1, 3, 224, 224] if len(axes) == 4 else [1, *[128] * len(axes)]  # Images, or text.
+    if len(axes) == 3 and isinstance(axes[0], int) and axes[0] > 1:
+        usual[1] = 1  # A recurrent state has its layers first, and then the batch.
     return tuple(
         axis if isinstance(axis, int) else sizes.get(axis, 1 if "batch" in axis else usual[index])
         for index, axis in enumerate(axes)

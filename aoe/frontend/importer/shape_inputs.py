@@ -25,7 +25,7 @@ SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
 def shape_inputs(model: onnx.ModelProto) -> set[str]:
     """Return the inputs that are shape operands, and the int64 ones from which one is computed."""
     nodes = list(all_nodes(inlined_outline(model).graph.node))
-    direct = {name for node in nodes for name in _shape_operands(node)}
+    direct = {name for node in nodes for name in shape_operands(node)}
     producers = {name: node for node in nodes for name in node.output}
     reached, waiting = set(direct), list(direct)
     while waiting:
@@ -43,7 +43,8 @@ def shape_inputs(model: onnx.ModelProto) -> set[str]:
     }
 
 
-def _shape_operands(node: onnx.NodeProto) -> list[str]:
+def shape_operands(node: onnx.NodeProto) -> list[str]:
+    """Return the names of a node's operands that are shapes, axes or counts."""
     if domain_of(node.domain):
         return []
     positions = SHAPE_OPERANDS.get(node.op_type, ())
