@@ -25,8 +25,8 @@ def fix_inputs(
     model: onnx.ModelProto,
     values: Mapping[str, Elements],
     shapes: Mapping[str, Sequence[int | str]],
-) -> None:
-    """Replace inputs by initializers, in place. `shapes` are those that `input_shape` gives."""
+) -> dict[str, Array]:
+    """Replace inputs by initializers, in place, and return those. `shapes` are `input_shape`'s."""
     graph = model.graph
     inputs = {each.name: each for each in model_inputs(graph)}
     given_shapes = {input_name(name, inputs): tuple(shape) for name, shape in shapes.items()}
@@ -45,6 +45,7 @@ def fix_inputs(
     for position in reversed(range(len(graph.input))):
         if graph.input[position].name in arrays:
             del graph.input[position]
+    return arrays
 
 
 def _typed(each: ModelInput, elements: Elements) -> Array:
