@@ -11,6 +11,7 @@ from aoe.kernels import tables
 from aoe.kernels.cpu.machine import MAX_THREADS, Machine
 from aoe.kernels.cpu.stages.gemm import gemm_stages
 from aoe.kernels.cpu.stages.loop_nest import LoopNest
+from aoe.kernels.cpu.stages.row_product import row_product_stages
 from aoe.kernels.cpu.stages.stage import BLOCK_KNOBS, CODE_KNOBS, METHOD_KNOBS, Knobs, Stage
 from aoe.kernels.cpu.stages.window import window_stages
 from aoe.kernels.cpu.stages.winograd import winograd_stages
@@ -43,7 +44,8 @@ class Candidates:
         self._threads = machine.threads
         stages: list[Stage] = list(window_stages(workload, machine))
         if not stages and isinstance(workload.head.primitive, Conv | MatMul):
-            stages = [*gemm_stages(workload, machine), *winograd_stages(workload, machine)]
+            methods = gemm_stages, winograd_stages, row_product_stages
+            stages = [stage for method in methods for stage in method(workload, machine)]
         self.stages = {
             _code_of(stage.knobs): stage for stage in stages or [LoopNest(workload, machine)]
         }

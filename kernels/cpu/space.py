@@ -16,6 +16,7 @@ from aoe.kernels.cpu.stages.stage import (
     BLOCK_KNOBS,
     CODE_KNOBS,
     CYCLES_PER_US,
+    DRAM_BYTES_PER_CYCLE,
     L3_BYTES_PER_CYCLE,
     Stage,
 )
@@ -145,7 +146,8 @@ class CpuSpace:
         through_l3 = passed / L3_BYTES_PER_CYCLE / machine.threads
         if not (strip := schedule.get(STRIP)):
             each = (c.cycles(*stage) for c, stage in zip(self._candidates, stages, strict=True))
-            return float(sum(each) + through_l3)
+            through_memory = passed / DRAM_BYTES_PER_CYCLE / machine.threads
+            return float(sum(each) + (through_memory if passed > machine.l3_bytes else through_l3))
         own_lines = ceil_div(links[-1].all_lines, machine.threads)
         strips = own_lines / links[-1].lines * ceil_div(links[-1].lines, strip)
         is_parallel = machine.threads > 1

@@ -20,7 +20,7 @@ from aoe.kernels.ir.workload import Workload, digest
 from aoe.kernels.runner import TimeSource
 from aoe.kernels.target import Target
 
-CODE_VERSION = 1
+CODE_VERSION = 2
 """Raise it with any change to the generated C, so that banked times are measured again."""
 
 _ADDRESS_SPACE = 1 << 47

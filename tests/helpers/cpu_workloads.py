@@ -144,6 +144,24 @@ class Cases(random.Random):
     def few_rows(self):
         return self.matmul(rows=[1, 1, 2, 3], place="weight")
 
+    def few_queries(self):
+        """Return a matmul of few rows by a computed B, whose rows or columns are dense."""
+        draft, heads, turns = Draft(), self.choice(FEW), self.random() < 0.5
+        m, k, n = self.choice([1, 1, 3]), self.choice(SIZES), self.choice([*SIZES, 200])
+        a, b = draft.input((heads, m, k)), draft.input((heads, n, k) if turns else (heads, k, n))
+        return self.finished(draft, draft.step(MatMul(False, turns), a, b))
+
+    def transposition(self):
+        """Return a move that reads across the lines of its operands."""
+        draft, shape = (
+            Draft(),
+            [self.choice(FEW), *self.sample([4, 7, 33, 70], 2), self.choice(FEW)],
+        )
+        source, result = self.sample(["NHWC", "ND"], 2)
+        head = self.choice([Map("cast"), Transpose((0, 2, 3, 1)), Transpose((2, 0, 3, 1))])
+        self.epilogue(draft, draft.step(head, draft.input(shape, source)), source)
+        return draft.workload(result)
+
     def finished(self, draft, x, is_plain=False):
         format = self.format() if isinstance(draft.steps[0][0], Conv) else "ND"
         if not is_plain:
@@ -293,13 +311,14 @@ class Cases(random.Random):
 FLOAT_KINDS = [
     *("convolution", "winograd", "depthwise", "matmul", "few_rows"),
     *("inverted_residual", "attention", "reduction", "pool", "move"),
+    *("few_queries", "transposition"),
 ]
 
 
 def case_of(kind, seed, machine):
     cases = Cases(f"{kind} {seed}")
     workload = getattr(cases, kind)()
-    method = {"winograd": "winograd", "few_rows": "streams"}.get(kind)
+    method = {"winograd": "winograd", "few_rows": "streams", "few_queries": "streams"}.get(kind)
     return workload, cases.schedule(workload, machine, method)
 
 

@@ -159,7 +159,10 @@ class Gemm(TiledStage):
 
     def template(self) -> str:
         matrices, arithmetic, workload = self.matrices, self.arithmetic, self.workload
-        operands = render_template(
+        is_float32 = workload.dtypes[matrices.b] == arithmetic.b_dtype == "float32"
+        turns_b = is_float32 and matrices.has_dense_columns
+        operands = render_template("transpose.h") if turns_b else ""
+        operands += render_template(
             "matrices.h",
             batches=matrices.batches,
             batch_rows=self.batch_rows,
@@ -173,6 +176,9 @@ class Gemm(TiledStage):
             gather_row=text_of(self._gather_statements() if self._gathers else ()),
             b_type=C_TYPES[arithmetic.b_dtype],
             b_source_type=C_TYPES[workload.dtypes[matrices.b]],
+            turns_b=turns_b,
+            b_batch=matrices.b_batch,
+            b_column_stride=matrices.b_column_stride,
             b_element=arithmetic.as_b(f"b[{matrices.b_element}]"),
         )
         finishing = epilogue(

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from aoe.kernels.cpu.expressions import (
     conversion,
@@ -20,6 +21,7 @@ from aoe.kernels.cpu.expressions import (
 )
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import (
+    C_TYPES,
     block,
     coordinates,
     is_register,
@@ -51,6 +53,7 @@ from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 
 _CHUNK, _STRIDED_CHUNK = 1024, 64
+_TILE_ROWS, _LEAST_TURNED = 32, 4
 _LONGEST_KEPT = 1 << 16
 _LONGEST_SINGLE_SUM = 1 << 14
 """A longer sum would lose digits in float32."""
@@ -68,6 +71,14 @@ class _Axis:
     @property
     def name(self) -> str:
         return f"i{self.last}"
+
+
+class _Walk(NamedTuple):
+    """How the loops read an input: its strides over the domain, from a first offset."""
+
+    source: int
+    strides: Sequence[int]
+    base: int
 
 
 def domain_of(workload: Workload) -> Shape:
@@ -134,8 +145,10 @@ class LoopNest(Stage):
         *outer, self._lane = self._axes = self._merged_axes(walks)
         self._outer = [axis for axis in outer if not axis.is_reduced]
         self._reduced = [axis for axis in self._axes if axis.is_reduced]
+        self._turned = self._worth_turning()
         self._length = prod(axis.extent for axis in self._reduced)
         self.rows = prod(axis.extent for axis in self._outer)
+        self.row_unit = _TILE_ROWS if self._turned else 1
         if not self._lane.is_reduced:
             self.columns, self.column_unit = self._lane.extent, CACHE_LINE
         self._is_strided = self._lane.extent > 1 and any(
@@ -168,6 +181,25 @@ class LoopNest(Stage):
                 extent *= axes.pop().extent
             axes.append(_Axis(axis, extent, axis in reduced))
         return axes or [_Axis(len(domain), 1, is_reduced=False)]
+
+    def _worth_turning(self) -> dict[int, _Walk]:
+        """Return the operands to read through transposed tiles, and order the rows to suit them."""
+        head = self.workload.head
+        if _reduced_axes(self.workload) or not isinstance(head.primitive, Map | Transpose | Slice):
+            return {}
+        walks = {value: _Walk(value, strides, 0) for value, strides in self._strides.items()}
+        walks |= {self._head: _Walk(head.arguments[0], r.strides, r.base) for r in self._regions}
+        for axis in self._outer if self._lane.extent >= _LEAST_TURNED else ():
+            turned = {
+                value: walk
+                for value, walk in walks.items()
+                if walk.strides[axis.last] == 1 < walk.strides[self._lane.last]
+                if self.workload.inputs[walk.source].layout.itemsize == 4
+            }
+            if turned and axis.extent >= _LEAST_TURNED:
+                self._outer.sort(key=lambda each: each == axis)
+                return turned
+        return {}
 
     def _worth_keeping(self) -> list[int]:
         """Return the costly values that several passes need, such as a softmax's exponentials."""
@@ -219,8 +251,13 @@ class LoopNest(Stage):
         )
 
     def template(self) -> str:
-        places = coordinates("row", [axis.extent for axis in self._outer])
-        lines = [f"const long {a.name} = {at};" for a, at in zip(self._outer, places, strict=True)]
+        lines = self._places("row")
+        # A compiler would load these for each element, in case a store of bytes had changed them.
+        lines += [
+            declaration(self.workload, value, f"*o->x{value}")
+            for value in self._strides
+            if self._is_uniform(value)
+        ]
         for number, value in enumerate(self._kept):
             start = number * self._length * 8
             lines.append(
@@ -238,9 +275,40 @@ class LoopNest(Stage):
                 store_statement(self.workload, self._at(self._result_strides)),
             ]
             lines += self._in_loops(body, region, over_reduced=self._varies(last))
+        if self._turned:
+            return stage_source(self.workload, render_template("transpose.h"), self._turning(lines))
         chunk = _STRIDED_CHUNK if self._is_strided else _CHUNK if self._totals else self.columns
         return stage_source(
             self.workload, render_template("loop_nest.c", chunk=chunk, row=text_of(lines, 3))
+        )
+
+    def _places(self, row: str) -> list[str]:
+        """Return the statements that define a row's coordinates."""
+        places = coordinates(row, [axis.extent for axis in self._outer])
+        return [f"const long {a.name} = {at};" for a, at in zip(self._outer, places, strict=True)]
+
+    def _is_uniform(self, value: int) -> bool:
+        """Return whether an input is one element in memory."""
+        return prod(self.workload.shapes[value]) == 1 and not is_register(self.workload, value)
+
+    def _turning(self, row: list[str]) -> str:
+        """Return the loops over tiles, around the statements for one row."""
+        tiles, turning = [], [*self._places("top"), f"const long {self._lane.name} = first;"]
+        for value, (source, strides, base) in self._turned.items():
+            type = C_TYPES[self.workload.dtypes[source]]
+            tiles.append(f"{type} tile{value}[TILE_ROWS][TILE_COLUMNS];")
+            turning.append(
+                f"transpose(tile{value}, TILE_COLUMNS, o->x{source} + {self._at(strides, base)}, "
+                f"{strides[self._lane.last]}, last - first, bottom - top);"
+            )
+        return render_template(
+            "turning_nest.c",
+            tile_rows=_TILE_ROWS,
+            tile_columns=CACHE_LINE,
+            dense_rows=self._outer[-1].extent,
+            tiles=text_of(tiles),
+            turning=text_of(block("", turning), 3),
+            row=text_of(row, 4),
         )
 
     def _reduction_pass(self, total: int, known: list[int]) -> list[str]:
@@ -280,6 +348,12 @@ class LoopNest(Stage):
                 expression = conversion(self._total(value), "", workload.dtypes[value])
             elif value in known:
                 expression = f"kept{value}[{place}]"
+            elif value in self._turned:
+                tile = f"tile{value}[row - top][{self._lane.name} - first]"
+                dtypes = workload.dtypes[self._turned[value].source], workload.dtypes[value]
+                expression = conversion(tile, *dtypes)
+            elif value < self._head and self._is_uniform(value):
+                continue
             elif value < self._head:
                 element = (
                     "" if is_register(workload, value) else f"[{self._at(self._strides[value])}]"

@@ -104,8 +104,18 @@ class Matrices:
     def b_element(self) -> str:
         """The C expression for the offset in B of the element at `batch`, `k` and `column`."""
         depth = offset("k", (Run(axis.extent, axis.b_stride) for axis in self.depth_axes))
-        terms = (offset("batch", self.b_batches), 1), (depth, 1), ("column", self.b_column_stride)
-        return linear(terms)
+        return linear([(self.b_batch, 1), (depth, 1), ("column", self.b_column_stride)])
+
+    @property
+    def b_batch(self) -> str:
+        """The C expression for the offset in B where `batch` begins."""
+        return offset("batch", self.b_batches)
+
+    @property
+    def has_dense_columns(self) -> bool:
+        """Whether each column of B lies in one piece, in the order of the depth."""
+        depth = merge_runs(Run(axis.extent, axis.b_stride) for axis in self.depth_axes)
+        return [run.stride for run in depth] == [1]
 
     @property
     def a_row_stride(self) -> int | None:

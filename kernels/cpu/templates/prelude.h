@@ -54,9 +54,14 @@ INLINE float quick_erf(float x) {
   return __builtin_copysignf(a < 0.08f ? near : far, x);
 }
 
+// To the nearest integer within the limits, and ties to even. For narrow limits, an addition rounds,
+// and leaves bits that can be compared as integers, which is far less vector code.
 INLINE float saturated(float x, float low, float high) {
+  const float rounder = 0x1.8p23f;
   x = x > low ? x : low;
-  return __builtin_rintf(x < high ? x : high);
+  if (high > 0xffff) return __builtin_rintf(x < high ? x : high);
+  const int32_t whole = bits_of(x + rounder) - bits_of(rounder), limit = high;
+  return whole < limit ? whole : limit;
 }
 
 // To the nearest, and ties to even.
