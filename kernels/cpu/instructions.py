@@ -35,6 +35,11 @@ class InstructionSet:
     def is_x86(self) -> bool:
         return self.architecture == "x86_64"
 
+    @property
+    def favours_seven_bits(self) -> bool:
+        """Whether its fastest product of bytes is one that larger weights could saturate."""
+        return self.is_x86 and bool(self.features) and not self.byte_products
+
 
 _AVX2 = (
     Feature("avx2", "avx2", "saves(0x06) && has_bit(7, 0, 1, 5)"),

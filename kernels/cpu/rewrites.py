@@ -16,12 +16,14 @@ from aoe.kernels.ir.primitives import (
     Map,
     MatMul,
     Reshape,
+    SevenBitMatMul,
     Slice,
 )
-from aoe.kernels.ir.quantized import number_in
+from aoe.kernels.ir.quantized import is_integer_matmul, number_in
 from aoe.kernels.ir.rounding import values_before_rounding
 
 _FEW_ROWS = 4
+_SEVEN_BITS = 64
 
 
 def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node], bool]) -> Graph:
@@ -33,6 +35,8 @@ def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node
             _expand_small_power(new, node) or _merge_shared_heads(new, node, producers)
         )
     )
+    if instructions.favours_seven_bits:
+        graph = graph.rewritten(_mark_seven_bit_weights)
     rounding = {
         node.origins for node in graph.nodes if _can_use_bfloat16(node) and not is_exact(node)
     }
@@ -95,6 +99,22 @@ def _merge_shared_heads(graph: Graph, node: Node, producers: Mapping[Value, Node
         .reshape(node.output.shape)
         .value
     )
+
+
+def _mark_seven_bit_weights(graph: Graph, node: Node) -> Value | None:
+    """Mark a matmul whose weights have a reduced range, as quantizers give them for AVX2."""
+    if not isinstance(matmul := node.operation, MatMul) or not is_integer_matmul(node):
+        return None
+    if (b := node.inputs[1]).dtype != "int8" or not b.is_constant:
+        return None
+    try:
+        weights = b.elements()
+    except FileNotFoundError:
+        return None  # Only tuning goes on without the weights.
+    if weights.min(initial=0) < -_SEVEN_BITS or weights.max(initial=0) > _SEVEN_BITS:
+        return None
+    marked = SevenBitMatMul(matmul.transpose_a, matmul.transpose_b)
+    return graph.add(marked, node.inputs, node.output.dtype)
 
 
 def _can_use_bfloat16(node: Node) -> bool:

@@ -277,6 +277,11 @@ class Bfloat16MatMul(MatMul):
 
 
 @dataclass(frozen=True, slots=True)
+class SevenBitMatMul(MatMul):
+    """A matmul of bytes whose weights lie from -64 to 64, so that two products fit 16 bits."""
+
+
+@dataclass(frozen=True, slots=True)
 class Map(Primitive):
     """Applies one of `elementwise.FUNCTIONS`, with broadcasting."""
 
@@ -486,7 +491,7 @@ PRIMITIVES: dict[str, type[Primitive]] = {
     stored_name(kind): kind
     for kind in (
         *(Conv, MatMul, Bfloat16Conv, Bfloat16MatMul, Map, Reduce, Window, Gather),
-        *(Reshape, Transpose, Slice, Pad, Concat),
+        *(Reshape, Transpose, Slice, Pad, Concat, SevenBitMatMul),
     )
 }
 """The built-in primitives, by their stored names."""

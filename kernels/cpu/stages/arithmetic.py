@@ -8,7 +8,12 @@ import numpy as np
 
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.source import C_TYPES
-from aoe.kernels.ir.primitives import Bfloat16Conv, Bfloat16MatMul, accumulator_dtype
+from aoe.kernels.ir.primitives import (
+    Bfloat16Conv,
+    Bfloat16MatMul,
+    SevenBitMatMul,
+    accumulator_dtype,
+)
 from aoe.kernels.ir.quantized import BYTES
 from aoe.kernels.ir.workload import Workload
 
@@ -68,6 +73,12 @@ def arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmeti
         wanted = "uint8" if instructions.is_x86 else "int8"
         shift = int(np.iinfo(wanted).min - np.iinfo(a).min)
         return Arithmetic("int32", wanted, b, one_instruction(instructions.byte_products), shift)
+    if isinstance(workload.head.primitive, SevenBitMatMul) and instructions.favours_seven_bits:
+        assembly = "vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0"
+        inputs = ", ".join(f'"{register}"({name})' for name in ("a", "b", "0x10001 + (Words){0}"))
+        outputs = f'"+{register}"(sums), "=&{register}"(pairs)'
+        code = f'Words pairs;\n  __asm__ volatile("{assembly}" : {outputs} : {inputs});'
+        return Arithmetic("int32", "uint8", "int8", code, -int(np.iinfo(a).min), instructions=3)
     if a in BYTES and b in BYTES and instructions.is_x86:
         # The instruction for bytes would saturate, so they are widened for the one that cannot.
         pairs, first = ("vpmaddwd %2, %1, %0", register) if instructions.features else _SSE2_PAIRS

@@ -188,7 +188,9 @@ class LoopNest(Stage):
         if _reduced_axes(self.workload) or not isinstance(head.primitive, Map | Transpose | Slice):
             return {}
         walks = {value: _Walk(value, strides, 0) for value, strides in self._strides.items()}
-        walks |= {self._head: _Walk(head.arguments[0], r.strides, r.base) for r in self._regions}
+        if self._regions:
+            [region] = self._regions
+            walks[self._head] = _Walk(head.arguments[0], region.strides, region.base)
         for axis in self._outer if self._lane.extent >= _LEAST_TURNED else ():
             turned = {
                 value: walk
