@@ -16,6 +16,7 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from cpu import CONTENDER, sample_inputs, time_interleaved
 from harness import PROJECT, exported_model, print_table
@@ -129,13 +130,31 @@ def caught_warnings() -> Iterator[list[logging.LogRecord]]:
 
 
 def host_operators(case: Case, model: CompiledModel) -> Finding:
-    """Check that the host runs only operators that the docs list as its own."""
+    """Check that the host runs only what the docs give it.
+
+    That is its own operators, and what follows a size that depends on data.
+    """
     row = re.search(r"\n\| host \| (.*) \|\n", (PROJECT / "docs/operators.md").read_text())
-    allowed = set() if case.name in WITHOUT_HOST else set(row[1].split(", "))
+    listed = set() if case.name in WITHOUT_HOST else set(row[1].split(", "))
+    followers = _after_open_sizes(onnx.load(case.path).graph)
     steps = (step for step in model.build.plan.steps if isinstance(step, HostStep))
-    counts = Counter(origin.type for step in steps for origin in step.origins)
-    listed = ", ".join(f"{count} {type}" for type, count in counts.most_common()) or "none"
-    return Finding("on the host", listed, "listed" if allowed else "none", set(counts) <= allowed)
+    nodes = [origin for step in steps for origin in step.origins]
+    counts = Counter(n.type for n in nodes if n.type in listed or n.name not in followers)
+    parts = [f"{count} {type}" for type, count in counts.most_common()]
+    if rest := len(nodes) - counts.total():
+        parts.append(f"{rest:,} after a size that depends on data")
+    bound = "as in the docs" if listed else "none"
+    return Finding("on the host", ", ".join(parts) or "none", bound, set(counts) <= listed)
+
+
+def _after_open_sizes(graph: onnx.GraphProto) -> set[str]:
+    """Return the names of the nodes that follow an operator whose result has no fixed size."""
+    tensors, names = set(), set()
+    for node in graph.node:
+        if node.op_type in ("NonZero", "NonMaxSuppression") or tensors.intersection(node.input):
+            tensors.update(node.output)
+            names.add(node.name)
+    return names
 
 
 def file_types(case: Case, check: str, outputs: Arrays) -> Iterator[Finding]:
