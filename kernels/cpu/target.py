@@ -15,7 +15,7 @@ from aoe.kernels.cpu.runner import CpuRunner
 from aoe.kernels.cpu.space import CpuSpace
 from aoe.kernels.cpu.toolchain import BuildEnv, Toolchain
 from aoe.kernels.errors import ChipError
-from aoe.kernels.hardware import Hardware
+from aoe.kernels.hardware import Channel, Hardware
 from aoe.kernels.ir.workload import Workload, digest
 from aoe.kernels.runner import TimeSource
 from aoe.kernels.target import Target
@@ -65,9 +65,11 @@ class CpuTarget(Target):
 
     @cached_property
     def hardware(self) -> Hardware:
-        # Host operators are left free: only a real run can time them, and a guess must not pass
-        # for a measurement.
-        return Hardware(cores=self.machine.threads, memory_bytes=_ADDRESS_SPACE, inference_us=1.0)
+        # A region's own time is measured. A crossing is Python's steps, and copying the results.
+        crossing = Channel(start_us=12, gb_per_s=40)
+        return Hardware(
+            cores=self.machine.threads, memory_bytes=_ADDRESS_SPACE, inference_us=1.0, host=crossing
+        )
 
     @cached_property
     def lowering(self) -> CpuLowering:

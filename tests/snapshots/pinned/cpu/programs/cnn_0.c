@@ -1,5 +1,5 @@
-#define STAGE stage_d4796eb0777ea73e48b55e04
-#define PACK stage_d4796eb0777ea73e48b55e04_pack
+#define STAGE stage_90192f51ce548291b2df4c4d
+#define PACK stage_90192f51ce548291b2df4c4d_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -87,6 +87,31 @@ INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
 }
+typedef uint32_t Element __attribute__((aligned(1)));
+typedef uint32_t Four __attribute__((vector_size(16), aligned(1)));
+INLINE void transpose_four(Element *to, long to_stride, const Element *from, long from_stride) {
+  Four given[4], pairs[4];
+  UNROLLED for (int i = 0; i < 4; i++) given[i] = *(const Four *)(from + i * from_stride);
+  UNROLLED for (int i = 0; i < 2; i++) {
+    pairs[i] = __builtin_shufflevector(given[i], given[i + 2], 0, 4, 1, 5);
+    pairs[i + 2] = __builtin_shufflevector(given[i], given[i + 2], 2, 6, 3, 7);
+  }
+  UNROLLED for (int i = 0; i < 4; i += 2) {
+    *(Four *)(to + i * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 4, 1, 5);
+    *(Four *)(to + (i + 1) * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 6, 3, 7);
+  }
+}
+INLINE void transpose(void *restrict target, long to_stride, const void *restrict source, long from_stride,
+                      long lines, long length) {
+  Element *to = target;
+  const Element *from = source;
+  const long whole_lines = lines & ~3L, whole_length = length & ~3L;
+  for (long i = 0; i < whole_lines; i += 4)
+    for (long j = 0; j < whole_length; j += 4)
+      transpose_four(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
+  for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
+    for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
+}
 enum {
   BATCHES = 1,
   BATCH_ROWS = 256,
@@ -128,11 +153,15 @@ static void pack_panel(const float *restrict b, long batch, long first, Word *pa
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   float *restrict packed = (void *)(panel + START_WORDS);
+#if 1
+  transpose(packed, PANEL, b + 0 + first * 27, 27, count, DEPTH);
+#else
   for (long k = 0; k < DEPTH; k++)
     VECTORISED for (long j = 0; j < count; j++) {
       const long column = first + j;
       packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD] = b[k + column * 27];
     }
+#endif
   for (long k = 0; A_SHIFT && k < DEPTH; k++)
     for (long j = 0; j < count; j++)
       ((Sum *)panel)[j] -= A_SHIFT * packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD];

@@ -1,5 +1,5 @@
-#define STAGE stage_e24c4e951fc6ee7e1831b4e7
-#define PACK stage_e24c4e951fc6ee7e1831b4e7_pack
+#define STAGE stage_bfedab1532657d4ea368a721
+#define PACK stage_bfedab1532657d4ea368a721_pack
 typedef struct {
   const float *x0;
   float *result;

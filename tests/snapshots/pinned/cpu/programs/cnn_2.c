@@ -1,5 +1,5 @@
-#define STAGE stage_0e384a3d27f2bb84cad512ed
-#define PACK stage_0e384a3d27f2bb84cad512ed_pack
+#define STAGE stage_e6bb702d20dc18f89762b481
+#define PACK stage_e6bb702d20dc18f89762b481_pack
 typedef struct {
   const float *x0;
   const float *x1;

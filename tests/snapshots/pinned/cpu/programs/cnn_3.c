@@ -1,5 +1,5 @@
-#define STAGE stage_ac1d34715350a241210eba05
-#define PACK stage_ac1d34715350a241210eba05_pack
+#define STAGE stage_f79df52cb3b84237712a8093
+#define PACK stage_f79df52cb3b84237712a8093_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_2e3adc707469985ca51bdb6a
-#define PACK stage_2e3adc707469985ca51bdb6a_pack
+#define STAGE stage_c78bd8ec60d76f4c14b0efe0
+#define PACK stage_c78bd8ec60d76f4c14b0efe0_pack
 typedef struct {
   const float *x0;
   float x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_1b9c3754078f8f474c272a99
-#define PACK stage_1b9c3754078f8f474c272a99_pack
+#define STAGE stage_7b7ee64038ed214a9f3afb14
+#define PACK stage_7b7ee64038ed214a9f3afb14_pack
 typedef struct {
   const float *x0;
   float *result;

@@ -1,5 +1,5 @@
-#define STAGE stage_753d906ec53980b7ad925824
-#define PACK stage_753d906ec53980b7ad925824_pack
+#define STAGE stage_9a76ad225552ad8be7217141
+#define PACK stage_9a76ad225552ad8be7217141_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_7672bd51382d43376c79eddc
-#define PACK stage_7672bd51382d43376c79eddc_pack
+#define STAGE stage_bdc79da256114375ce8292c8
+#define PACK stage_bdc79da256114375ce8292c8_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -127,11 +127,15 @@ static void pack_panel(const float *restrict b, long batch, long first, Word *pa
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   float *restrict packed = (void *)(panel + START_WORDS);
+#if 0
+  transpose(packed, PANEL, b + batch * 576 + first * 72, 72, count, DEPTH);
+#else
   for (long k = 0; k < DEPTH; k++)
     VECTORISED for (long j = 0; j < count; j++) {
       const long column = first + j;
       packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD] = b[batch * 576 + k / 8 + k % 8 * 9 + column * 72];
     }
+#endif
   for (long k = 0; A_SHIFT && k < DEPTH; k++)
     for (long j = 0; j < count; j++)
       ((Sum *)panel)[j] -= A_SHIFT * packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD];

@@ -1,5 +1,5 @@
-#define STAGE stage_c7e52d8764988f9e3f9d8415
-#define PACK stage_c7e52d8764988f9e3f9d8415_pack
+#define STAGE stage_40a646edadff58e63e9d0eab
+#define PACK stage_40a646edadff58e63e9d0eab_pack
 typedef struct {
   const float *x0;
   float *result;

@@ -1,5 +1,5 @@
-#define STAGE stage_9421d994091fb77e101a966d
-#define PACK stage_9421d994091fb77e101a966d_pack
+#define STAGE stage_62b67fac185cd8922e67bc97
+#define PACK stage_62b67fac185cd8922e67bc97_pack
 typedef struct {
   const float *x0;
   float *result;

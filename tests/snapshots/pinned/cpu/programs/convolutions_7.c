@@ -1,5 +1,5 @@
-#define STAGE stage_ee3639e45b0d540c1b3f65f4
-#define PACK stage_ee3639e45b0d540c1b3f65f4_pack
+#define STAGE stage_7caf78697fa5485d8c55b197
+#define PACK stage_7caf78697fa5485d8c55b197_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -124,11 +124,15 @@ static void pack_panel(const float *restrict b, long batch, long first, Word *pa
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   float *restrict packed = (void *)(panel + START_WORDS);
+#if 0
+  transpose(packed, PANEL, b + 0 + first * 128, 128, count, DEPTH);
+#else
   for (long k = 0; k < DEPTH; k++)
     VECTORISED for (long j = 0; j < count; j++) {
       const long column = first + j;
       packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD] = b[k / 32 + k % 32 * 4 + column * 128];
     }
+#endif
   for (long k = 0; A_SHIFT && k < DEPTH; k++)
     for (long j = 0; j < count; j++)
       ((Sum *)panel)[j] -= A_SHIFT * packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD];

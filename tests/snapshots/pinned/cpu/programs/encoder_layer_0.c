@@ -1,5 +1,5 @@
-#define STAGE stage_df3c01e2dd368273fa7b366a
-#define PACK stage_df3c01e2dd368273fa7b366a_pack
+#define STAGE stage_bc3bfb1120796f7bf3e8ce45
+#define PACK stage_bc3bfb1120796f7bf3e8ce45_pack
 typedef struct {
   const float *x0;
   const int64_t *x1;

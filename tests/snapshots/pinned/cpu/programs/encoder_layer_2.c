@@ -1,5 +1,5 @@
-#define STAGE stage_c9195ca37e01a8ef5b0b92c9
-#define PACK stage_c9195ca37e01a8ef5b0b92c9_pack
+#define STAGE stage_7475b911a961dc17d0f85df6
+#define PACK stage_7475b911a961dc17d0f85df6_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -106,11 +106,15 @@ static void pack_panel(const float *restrict b, long batch, long first, Word *pa
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   float *restrict packed = (void *)(panel + START_WORDS);
+#if 0
+  transpose(packed, PANEL, b + 0 + first * 1, 1, count, DEPTH);
+#else
   for (long k = 0; k < DEPTH; k++)
     VECTORISED for (long j = 0; j < count; j++) {
       const long column = first + j;
       packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD] = b[k * 96 + column];
     }
+#endif
   for (long k = 0; A_SHIFT && k < DEPTH; k++)
     for (long j = 0; j < count; j++)
       ((Sum *)panel)[j] -= A_SHIFT * packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD];

@@ -1,5 +1,5 @@
-#define STAGE stage_9d5501a698110731a2cf2910
-#define PACK stage_9d5501a698110731a2cf2910_pack
+#define STAGE stage_8c624158a4001f5f957149fd
+#define PACK stage_8c624158a4001f5f957149fd_pack
 typedef struct {
   const float *x0;
   float x1;

@@ -40,8 +40,11 @@ INLINE float quick_erf(float x) {
   return __builtin_copysignf(a < 0.08f ? near : far, x);
 }
 INLINE float saturated(float x, float low, float high) {
+  const float rounder = 0x1.8p23f;
   x = x > low ? x : low;
-  return __builtin_rintf(x < high ? x : high);
+  if (high > 0xffff) return __builtin_rintf(x < high ? x : high);
+  const int32_t whole = bits_of(x + rounder) - bits_of(rounder), limit = high;
+  return whole < limit ? whole : limit;
 }
 INLINE uint16_t to_bfloat16(float x) {
   uint32_t bits = bits_of(x);

@@ -1,5 +1,5 @@
-#define STAGE stage_87eadbbfa4cedc163cd505d3
-#define PACK stage_87eadbbfa4cedc163cd505d3_pack
+#define STAGE stage_626d8b8b3373971602777390
+#define PACK stage_626d8b8b3373971602777390_pack
 typedef struct {
   const float *x0;
   float x1;

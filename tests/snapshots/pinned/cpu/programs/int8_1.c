@@ -1,5 +1,5 @@
-#define STAGE stage_ecca4956726077bc457c9aa2
-#define PACK stage_ecca4956726077bc457c9aa2_pack
+#define STAGE stage_9dc3cd32688a25f56e65aee0
+#define PACK stage_9dc3cd32688a25f56e65aee0_pack
 typedef struct {
   const int8_t *x0;
   int8_t *result;

@@ -1,5 +1,5 @@
-#define STAGE stage_05beeae279b85343209b32d2
-#define PACK stage_05beeae279b85343209b32d2_pack
+#define STAGE stage_319d3929c2b6f90f3545eb6c
+#define PACK stage_319d3929c2b6f90f3545eb6c_pack
 typedef struct {
   const int8_t *x0;
   const int8_t *x1;
@@ -132,11 +132,15 @@ static void pack_panel(const int8_t *restrict b, long batch, long first, Word *p
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   int8_t *restrict packed = (void *)(panel + START_WORDS);
+#if 0
+  transpose(packed, PANEL, b + 0 + first * 288, 288, count, DEPTH);
+#else
   for (long k = 0; k < DEPTH; k++)
     VECTORISED for (long j = 0; j < count; j++) {
       const long column = first + j;
       packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD] = b[k / 32 + k % 32 * 9 + column * 288];
     }
+#endif
   for (long k = 0; A_SHIFT && k < DEPTH; k++)
     for (long j = 0; j < count; j++)
       ((Sum *)panel)[j] -= A_SHIFT * packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD];

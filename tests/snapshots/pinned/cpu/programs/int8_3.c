@@ -1,5 +1,5 @@
-#define STAGE stage_817a1bdcce2b81b76bc98411
-#define PACK stage_817a1bdcce2b81b76bc98411_pack
+#define STAGE stage_0f46d03c46d61e90255d2254
+#define PACK stage_0f46d03c46d61e90255d2254_pack
 typedef struct {
   const int8_t *x0;
   int8_t *result;

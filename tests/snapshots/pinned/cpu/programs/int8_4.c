@@ -1,5 +1,5 @@
-#define STAGE stage_e60238a71687df24d2c7670d
-#define PACK stage_e60238a71687df24d2c7670d_pack
+#define STAGE stage_30aae226bdf5f371bb60165c
+#define PACK stage_30aae226bdf5f371bb60165c_pack
 typedef struct {
   const int8_t *x0;
   float x1;

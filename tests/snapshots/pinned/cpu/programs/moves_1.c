@@ -1,5 +1,5 @@
-#define STAGE stage_1f4a0869ecec2ee91fdb703e
-#define PACK stage_1f4a0869ecec2ee91fdb703e_pack
+#define STAGE stage_ce830f1a1d35849bd24ef519
+#define PACK stage_ce830f1a1d35849bd24ef519_pack
 typedef struct {
   const float *x0;
   float *result;

@@ -1,5 +1,5 @@
-#define STAGE stage_fb66afe8e05ffca307dbe266
-#define PACK stage_fb66afe8e05ffca307dbe266_pack
+#define STAGE stage_b6a3d3cf5109ae2a35ae8d87
+#define PACK stage_b6a3d3cf5109ae2a35ae8d87_pack
 typedef struct {
   const float *x0;
   const float *x1;

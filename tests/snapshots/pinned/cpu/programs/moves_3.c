@@ -1,5 +1,5 @@
-#define STAGE stage_a343b1a502369591b116a663
-#define PACK stage_a343b1a502369591b116a663_pack
+#define STAGE stage_510697404bf5675160995a01
+#define PACK stage_510697404bf5675160995a01_pack
 typedef struct {
   const float *x0;
   float *result;

@@ -1,5 +1,5 @@
-#define STAGE stage_92cad38a1cf01b239e554627
-#define PACK stage_92cad38a1cf01b239e554627_pack
+#define STAGE stage_2b5252a6d32b98d5983acc08
+#define PACK stage_2b5252a6d32b98d5983acc08_pack
 typedef struct {
   const float *x0;
   float *result;
