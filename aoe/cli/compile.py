@@ -222,6 +222,8 @@ def _print_summary(summary: dict[str, Any]) -> None:
         f"Wrote {summary['output']} for {summary['target']}: "
         f"{summary['latency_us']:,.1f} us an inference ({timing}){in_gear}."
     )
+    if summary["is_slower_branch"]:
+        common.print_text("That is by the slower branch of each If. --fixed_input keeps only one.")
     if summary["host_operators"]:
         common.print_text(
             f"The host's {len(summary['host_operators']):,} region(s) take "

@@ -41,7 +41,7 @@ SECONDS: Mapping[Basis, float] = {"samples": 300, "made-up inputs": 20}
 """How long one run of a region may take."""
 _RUNS_TO_MEASURE = 4
 _NOT_RUN = object()
-"""The value of a tensor in a branch that is not taken, whose regions keep their estimates."""
+"""The value of a tensor in a branch that is not taken."""
 
 _log = logging.getLogger("aoe")
 _child = Child(limit_to_half_the_memory)
@@ -105,7 +105,7 @@ def _surveyed(
         else:
             if basis != "samples" and causes and causes[0].startswith("on samples"):
                 _log.warning("The host's time is for made-up inputs: %s.", causes[0])
-            return run.costs
+            return _in_other_branches(graph, inputs, build.target, wanted, run.costs) | run.costs
     _log.warning(
         "The time of %d host region(s) is only an estimate, as the model could not be run: %s. "
         "Sizes that depend on data are guessed, so it may be far off.%s",
@@ -116,11 +116,34 @@ def _surveyed(
     return best
 
 
+def _in_other_branches(
+    graph: Graph,
+    inputs: Mapping[str, Any],
+    target: Target,
+    wanted: Mapping[Node, HostCost],
+    found: Mapping[Node, HostCost],
+) -> dict[Node, HostCost]:
+    """Return the costs of the regions that a run has passed by, as far as they run all the same."""
+    missed = {node: cost for node, cost in wanted.items() if node not in found}
+    run = _Run(target, "made-up inputs", missed, takes_every_branch=True)
+    with suppress(_RunError):
+        run.follow(graph, inputs)
+    return run.costs
+
+
 class _Run:
     """One run of a graph, which finds the costs of the `wanted` regions."""
 
-    def __init__(self, target: Target, basis: Basis, wanted: Mapping[Node, HostCost]) -> None:
+    def __init__(
+        self,
+        target: Target,
+        basis: Basis,
+        wanted: Mapping[Node, HostCost],
+        *,
+        takes_every_branch: bool = False,
+    ) -> None:
         self._target, self._basis, self._wanted = target, basis, wanted
+        self._takes_every_branch = takes_every_branch
         self.costs: dict[Node, HostCost] = {}
 
     def follow(self, graph: Graph, inputs: Mapping[str, Any]) -> None:
@@ -143,6 +166,8 @@ class _Run:
         try:
             with np.errstate(all="ignore"):
                 operands = [v.elements() if v.is_constant else known[v] for v in node.inputs]
+                if isinstance(node.operation, Branch) and self._takes_every_branch:
+                    return operands
                 if isinstance(node.operation, Control):
                     return _steered(node, operands)
                 if any(operand is _NOT_RUN for operand in operands):
@@ -163,7 +188,7 @@ class _Run:
         is_fixed = node not in self._wanted or self._wanted[node].basis == "shapes"
         basis = "shapes" if is_fixed else self._basis
         results, cost = _in_child(traced_cost, program, operands, basis, seconds=seconds)
-        if target.packager.linker is not None:
+        if target.packager.linker is not None and node in self._wanted:
             weights = [position for position, value in enumerate(node.inputs) if value.is_constant]
             threads = min(target.hardware.cores, available_cores())
             arguments = program, operands, weights, (results, cost), threads

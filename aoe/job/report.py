@@ -69,6 +69,8 @@ class TuningReport:
     """The number of candidates on `cpu` that crashed, hung or computed wrong numbers."""
     host_us: float = 0
     """The part of both `default_us` and `tuned_us` that the host's regions take."""
+    is_slower_branch: bool = False
+    """Whether the model has an `If` on a run-time value, which counts as its slower branch."""
     accuracy: Accuracy | None = None
     """The tuned model's error on `sample_input`, if that was given."""
     precision: PrecisionReport | None = None

@@ -11,6 +11,7 @@ from aoe.artifact.latency import PlanTime, plan_latency, roofline_us
 from aoe.compiler.variants import Variant
 from aoe.job.report import GearReport, OperatorReport, Source, TaskCounts, TuningReport
 from aoe.job.tasks import TaskStats
+from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.plan import Plan
 from aoe.records.operators import CostTable
 
@@ -30,6 +31,7 @@ def report_on(
         calibrated=target.calibrated,
         default_us=before.total_us,
         tuned_us=after.total_us,
+        is_slower_branch=Flow(best.plan).has_choice,
         host_us=after.host_us,
         bound_us=roofline_us(plain, target),
         evaluations=stats.evaluations,

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 from aoe.artifact.accuracy import Accuracy, PrecisionReport
 from aoe.artifact.compiled_file import Build, read_builds, time_of, write_builds
-from aoe.artifact.host_costs import cost_of, host_memory, host_step_us
+from aoe.artifact.host_costs import cost_of, host_memory
+from aoe.artifact.latency import PlanTime
 from aoe.artifact.memory import MemoryUse, memory_use
 from aoe.artifact.recipe import this_host
 from aoe.errors import option_error
@@ -213,7 +214,7 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "precision": model.precision and asdict(model.precision),
         "is_slower_branch": Flow(model.build.plan).has_choice,
         "bank": _counts(model),
-        "host_operators": _host_regions(model.build, time.total_us),
+        "host_operators": _host_regions(model.build.plan, time),
         "products": _matmuls_by_type(model.build.plan),
         "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
         "memory_bytes": {**asdict(memory), "peak": memory.peak},
@@ -225,17 +226,18 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
     }
 
 
-def _host_regions(build: Build, total_us: float) -> list[dict[str, Any]]:
+def _host_regions(plan: Plan, time: PlanTime) -> list[dict[str, Any]]:
+    timed = (step for step in time.steps if step.workload_key is None)
     return [
         {
             "name": step.name,
             "type": step.type,
-            "us": (us := host_step_us(step, build.plan, build.target)),
-            "share": us / total_us,
-            "timing": "measured" if cost_of(step).is_measured else "simulated",
-            "sizes_from": cost_of(step).basis,
+            "us": step.us,
+            "share": step.us / time.total_us,
+            "timing": "measured" if cost.is_measured else "simulated",
+            "sizes_from": cost.basis,
         }
-        for step in build.plan.host_steps
+        for step, cost in zip(timed, map(cost_of, plan.host_steps), strict=True)
     ]
 
 

@@ -178,3 +178,17 @@ def test_many_regions_make_a_few_lines_and_few_sessions(cli, tmp_path, monkeypat
     assert "200 region(s)" in outcome.stdout
     assert len((outcome.stdout + outcome.stderr).splitlines()) < 20
     assert len(loads) <= 2
+
+
+def test_a_region_in_the_branch_that_the_sample_does_not_take_is_run_too(cli, tmp_path):
+    model = parse("""g (float[64] x, bool c) => (float[] y) {
+        y = If(c) <then_branch = t () => (float[] p) { a = Unique(x)  p = ReduceSum(a) },
+                   else_branch = e () => (float[] q) { b = Unique(x)  q = ReduceMax(b) }>
+    }""")
+    onnx.save(model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "in.npz", x=np.arange(64, dtype="float32"), c=np.array(True))
+    flags = "--sample_input", tmp_path / "in.npz", "--output", tmp_path / "m", "--json"
+    summary = cli("compile", "--model", tmp_path / "m.onnx", *flags).json
+    regions = summary["host_operators"]
+    assert [each["sizes_from"] for each in regions] == ["samples", "made-up inputs"]
+    assert sum(each["us"] for each in regions) == summary["host_us"]
