@@ -5,6 +5,7 @@ OPTIMUM ?= .venv-optimum
 MODELS ?= .cache/models
 PRETRAINED := $(MODELS)/pretrained
 TOOLS ?= $(CURDIR)/.cache/tools
+EXPORTERS := benchmarks/export_models.py $(wildcard benchmarks/models/*.py)
 BIN := $(VENV)/bin
 PYTEST = PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q -n auto --require-tools
 
@@ -46,7 +47,8 @@ acceptance: tools models $(PRETRAINED)/decoders
 	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
 	$(MAKE) benchmarks
 
-benchmarks: tools models $(PEERS)/installed
+benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported
+	$(BIN)/python benchmarks/real_models.py
 	$(BIN)/python benchmarks/cpu.py --peers-python $(PEERS)/bin/python
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/speed.py --peers-python $(PEERS)/bin/python
@@ -68,14 +70,18 @@ $(PEERS)/installed: benchmarks/peers/requirements.txt
 	$(PEERS)/bin/pip install --quiet --requirement $<
 	touch $@
 
-$(MODELS)/%/exported: benchmarks/export_models.py $(wildcard benchmarks/models/*.py) | $(PEERS)/installed
+$(MODELS)/%/exported: $(EXPORTERS) | $(PEERS)/installed
 	$(PEERS)/bin/python $< $* $(@D)
 	touch $@
 
 # optimum-onnx pins an old transformers, so it has an environment of its own.
 $(OPTIMUM)/installed:
 	$(PYTHON) -m venv $(OPTIMUM)
-	$(OPTIMUM)/bin/pip install --quiet torch==2.13.0 onnxscript 'optimum-onnx[onnxruntime]==0.1.0'
+	$(OPTIMUM)/bin/pip install --quiet torch==2.13.0 onnxscript pillow 'optimum-onnx[onnxruntime]==0.1.0'
+	touch $@
+
+$(MODELS)/real/exported: $(EXPORTERS) | $(OPTIMUM)/installed
+	$(OPTIMUM)/bin/python $< real $(@D)
 	touch $@
 
 EXPORT_DECODER = $(OPTIMUM)/bin/optimum-cli export onnx --task text-generation-with-past --model

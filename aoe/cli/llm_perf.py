@@ -138,6 +138,7 @@ def _print_report(report: dict[str, Any], settings: Settings) -> None:
 def _figures(case: dict[str, Any], report: dict[str, Any], label: str) -> list[tuple[str, str]]:
     mib = {name: f"{nbytes / 2**20:,.1f} MiB" for name, nbytes in case["memory_bytes"].items()}
     memory = f"{mib['peak']}, with {mib['weights']} of weights and {mib['kv_cache']} of cache"
+    host = f"{case['host_ms']:,.3f} ms ({label}), and {mib['host']} of the peak"
     load = f"{case['load_ms']:,.3f} ms ({label}), shared among {report['loop']:,} request(s)"
     figures = [
         ("loading the weights", case["load_ms"] and load),
@@ -145,5 +146,6 @@ def _figures(case: dict[str, Any], report: dict[str, Any], label: str) -> list[t
         ("time per output token", case["tpot_ms"] and f"{case['tpot_ms']:,.3f} ms ({label})"),
         ("end to end", f"{case['e2e_ms']:,.3f} ms, {case['tokens_per_s']:,.1f} tokens/s ({label})"),
         ("peak memory", f"{memory}, on the fullest device" if report["devices"] > 1 else memory),
+        ("the host's part", case["host_ms"] and host),
     ]
     return [(title, figure) for title, figure in figures if figure]

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import logging
-import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +14,7 @@ from aoe.config.dependencies import files_in, weight_files
 from aoe.config.settings import Config
 from aoe.errors import InputError
 from aoe.quantizing.settings import PATHS, Preprocessing, QuantSettings, Section
-from aoe.support.files import make_folder, printable, write_file
+from aoe.support.files import make_folder, write_file
 from aoe.support.validation import validated
 
 if TYPE_CHECKING:
@@ -78,7 +75,7 @@ def run(arguments: Namespace) -> int:
 
     file = read_source(arguments.model, options)
     _check_output(Path(arguments.output), arguments.model, config, also_read)
-    with _status_line() as on_step:
+    with common.status_line("Reading the samples") as on_step:
         model, report = quantize(file, options, settings, preprocessing, switches, on_step)
     write_file(Path(arguments.output), model.SerializeToString())
     note_origin(config, "quantize", arguments.model, arguments.output, also_read)
@@ -125,15 +122,6 @@ def _settings(arguments: Namespace, config: Config) -> QuantSettings:
     written = config.quant.model_dump(exclude_unset=True)
     written |= {name: config.located(written[name]) for name in PATHS if name in written}
     return validated(QuantSettings, written | _flags(arguments, QuantSettings))
-
-
-@contextmanager
-def _status_line() -> Iterator[Callable[[str], None]]:
-    if not sys.stderr.isatty():
-        yield lambda step: None
-        return
-    with common.console(stderr=True).status("Reading the samples") as status:
-        yield lambda step: status.update(printable(step))
 
 
 def _print_report(report: Report, output: str) -> None:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from math import fsum
 from typing import NamedTuple
 
+from aoe.artifact.host_costs import host_memory
 from aoe.artifact.latency import plan_latency
 from aoe.artifact.memory import memory_use
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
+from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.pipeline import require_runnable, variants_of
 from aoe.compiler.variants import best_of
-from aoe.errors import InputError
 from aoe.frontend.gears import gears_of
 from aoe.frontend.importer import ModelFile
 from aoe.kernels.ir.formats import Layout
@@ -31,6 +32,12 @@ class Times(NamedTuple):
     set_input: float = 0.0
     inference: float = 0.0
     get_output: float = 0.0
+    host: float = 0.0
+    """The part of the phases that the host's regions take."""
+
+    @property
+    def total(self) -> float:
+        return self.embedding + self.set_input + self.inference + self.get_output
 
 
 class Footprint(NamedTuple):
@@ -40,6 +47,8 @@ class Footprint(NamedTuple):
     cache_bytes: int
     working_bytes: int
     """The size of all but the weights: the cache, other tensors, and workspace."""
+    host_bytes: int
+    """What the host's regions hold, which is in no other figure."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +75,10 @@ def stage_cost(
     tokens.
     """
     target, recipe, [gear] = costs.target, recipe_of(options), gears_of(options)
-    variants = variants_of(file, recipe, interface_of(file, recipe, gear), target)
+    interface = interface_of(file, recipe, gear)
+    variants = variants_of(file, recipe, interface, target)
     require_runnable(variants.plain.plan)
-    _require_sizes(variants.plain.plan)
+    variants = with_host_costs(variants, interface=interface)
     best = best_of(variants.contenders(costs), costs)
     plan, schedules = best.plan, best.schedules(costs)
     time = plan_latency(plan, target, {key: costs.known[key].cost_us for key in schedules})
@@ -94,28 +104,19 @@ def stage_cost(
         + (devices - 1) * target.hardware.inference_us
         + between_devices_us,
         transfers_us(taken),
+        time.host_us,
     )
 
     def footprint(part: Plan) -> Footprint:
         use, caches = memory_use(part, target, schedules), part.outputs.keys() & file.caches
+        on_target = part.constants.keys() - host_memory(part).constants
+        weights = Counter(part.tensors[tensor].type.layout for tensor in on_target)
         return Footprint(
-            Counter(part.tensors[tensor].type.layout for tensor in part.constants),
+            weights,
             sum(part.tensors[part.outputs[name]].nbytes for name in caches),
-            use.tensors + use.workspace,
+            use.on_target - sum(layout.nbytes for layout in weights.elements()),
+            use.host,
         )
 
     misses = sum(costs.known[kernel.workload.key].miss is not None for kernel in plan.kernels)
     return StageCost(plan, times, list(map(footprint, parts)), misses)
-
-
-def _require_sizes(plan: Plan) -> None:
-    """Refuse a plan with a host step whose result has no fixed shape, or a type the chip lacks.
-
-    Everything after such a step runs on the host, so its cost would mean nothing.
-    """
-    for step in plan.host_steps:
-        if not all(plan.tensors[tensor].is_array for tensor in step.outputs):
-            raise InputError(
-                f"Node '{step.name}' ({step.type}) cannot be timed: the size of its result depends "
-                "on the data, or the chip lacks its type. Export the model without it."
-            )

@@ -13,11 +13,13 @@ from typing import Any
 
 import numpy as np
 
+from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.pipeline import warn_of_host_steps
 from aoe.errors import InputError, option_error
 from aoe.frontend.importer import ModelFile, read_model
 from aoe.frontend.importer.inputs import model_inputs
 from aoe.kernels.ir.formats import Layout, Shape
+from aoe.kernels.runner import timing_label
 from aoe.llm.costs import StageCost, Times, stage_cost
 from aoe.llm.decoder import Decoder, Step
 from aoe.llm.host_table import host_table
@@ -71,9 +73,11 @@ class Requests:
                 "take a float's memory and time in these figures."
             )
         cases = [self._case(lengths) for lengths in settings.cases]
+        worst = max(cases, key=lambda case: case["host_ms"] / case["e2e_ms"])
+        warn_if_host_dominates(worst["host_ms"], worst["e2e_ms"], timing_label(target))
         for cost in filter(None, (self._vision_cost, self._stage_costs[-1])):
             warn_of_host_steps(cost.plan, target)
-        peak = max(case["memory_bytes"]["peak"] for case in cases)
+        peak = max(use["peak"] - use["host"] for use in (case["memory_bytes"] for case in cases))
         if peak > target.hardware.memory_bytes:
             _log.warning(
                 "%s needs %s bytes on a device, and %s has %s. Use more devices, or a larger chip.",
@@ -104,10 +108,10 @@ class Requests:
             load_us = sum(
                 self._costs.target.hardware.transfer_us(each["weights"]) for each in memory
             )
-        first_us = (
-            sum(prefill.times) + (sum(vision.times) if vision else 0) + load_us / settings.loop
-        )
-        total_us = first_us + sum(decode or ()) * (lengths.answer - 1)
+        once = [stage.times for stage in (vision, prefill) if stage]
+        each_token, steps = decode or Times(), lengths.answer - 1
+        first_us = sum(times.total for times in once) + load_us / settings.loop
+        total_us = first_us + each_token.total * steps
         return {
             "input": lengths.prompt,
             "output": lengths.answer,
@@ -116,8 +120,9 @@ class Requests:
             "decode": decode and _in_ms(decode),
             "load_ms": load_us / 1e3,
             "ttft_ms": first_us / 1e3,
-            "tpot_ms": decode and sum(decode) / 1e3,
+            "tpot_ms": decode and decode.total / 1e3,
             "e2e_ms": total_us / 1e3,
+            "host_ms": (sum(times.host for times in once) + each_token.host * steps) / 1e3,
             "tokens_per_s": settings.batch * lengths.answer / total_us * 1e6,
             "memory_bytes": max(memory, key=lambda each: each["peak"]),
         }
@@ -203,7 +208,7 @@ def _batches(file: ModelFile, batch: int) -> dict[str, Shape]:
 
 
 def _memory(stages: Sequence[StageCost], vision: StageCost | None) -> list[dict[str, int]]:
-    """Return the bytes of weights, of cache and at the peak, for each device.
+    """Return the bytes of weights, of cache, of the host's regions and at the peak, by device.
 
     A decoder's stages share their weights, and reuse the rest of the memory one after another.
     """
@@ -214,16 +219,18 @@ def _memory(stages: Sequence[StageCost], vision: StageCost | None) -> list[dict[
             weights = weights + vision.footprints[0].weights
             footprints = (*footprints, *vision.footprints)
         weight_bytes = sum(layout.nbytes for layout in weights.elements())
+        host_bytes = max(each.host_bytes for each in footprints)
         devices.append(
             {
                 "weights": weight_bytes,
                 "kv_cache": max(each.cache_bytes for each in footprints),
-                "peak": weight_bytes + max(each.working_bytes for each in footprints),
+                "host": host_bytes,
+                "peak": weight_bytes + max(each.working_bytes for each in footprints) + host_bytes,
             }
         )
     return devices
 
 
 def _in_ms(times: Times) -> dict[str, float]:
-    parts = times._asdict() | {"total": sum(times)}
+    parts = times._asdict() | {"total": times.total}
     return {f"{name}_ms": us / 1e3 for name, us in parts.items()}

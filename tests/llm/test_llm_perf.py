@@ -321,17 +321,31 @@ def test_the_table_of_positions_is_a_limit_too(cli, tmp_path):
     assert "limit of 24 (its table of positions)" in refusal
 
 
-@pytest.mark.parametrize(
-    ("dtype", "message"), [("float32", "depends on the data"), ("bfloat16", "--dtype fp16")]
-)
-def test_what_the_chip_cannot_hold_is_refused(dtype, message, cli, tmp_path):
+def routing_decoder(folder, dtype):
     b = Builder()
     chosen = b.NonZero(b.input("input_ids", ["b", "s"], "int64"))
-    routed = b.Gather(b.weight(50, 8), b.Reshape(chosen, [1, -1]))
+    routed = b.Gather(b.weight(500, 8), b.Reshape(chosen, [1, -1]))
     cache = b.Concat(b.input("past", ["b", "p", 8], dtype), routed, axis=1)
-    outcome = cli("llm-perf", "--decode", save(b.model(b.Relu(cache), cache), tmp_path))
+    expert = b.MatMul(b.Relu(b.MatMul(routed, b.weight(8, 2048))), b.weight(2048, 2048))
+    return save(b.model(expert, cache), folder)
+
+
+def test_a_type_that_the_chip_lacks_is_refused(cli, tmp_path):
+    outcome = cli("llm-perf", "--decode", routing_decoder(tmp_path, "bfloat16"))
     assert (outcome.status, outcome.stderr.count("\n")) == (2, 1)
-    assert message in outcome.stderr
+    assert "--dtype fp16" in outcome.stderr
+
+
+def test_what_follows_a_size_that_depends_on_data_is_the_hosts_time(cli, tmp_path):
+    flags = ("--decode", routing_decoder(tmp_path, "float32"), "--input", 8, "--output", 3)
+    outcome = cli("llm-perf", *flags, "--json")
+    [case] = outcome.json["models"][0]["cases"]
+    assert case["host_ms"] == pytest.approx(
+        case["prefill"]["host_ms"] + 2 * case["decode"]["host_ms"]
+    )
+    assert case["e2e_ms"] / 2 < case["host_ms"] < case["e2e_ms"]
+    assert 500 * 8 * 4 <= case["memory_bytes"]["host"] <= case["memory_bytes"]["peak"]
+    assert outcome.stderr.startswith("warning: The host takes")
 
 
 def test_the_other_commands_guess_a_mask_that_fits_the_cache(cli, tmp_path):
