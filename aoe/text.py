@@ -1,5 +1,9 @@
 """Decodes users' text files. Every reader shares it, so it imports nothing of ours."""
 
+import codecs
+import io
+from typing import TextIO
+
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 
 
@@ -18,3 +22,13 @@ def decode(content: bytes) -> str:
     if match is None:
         raise ValueError("its text encoding is not known. Save it as UTF-8")
     return str(match)
+
+
+def open_text(path: str) -> TextIO:
+    """Open a table that a tool wrote, and that is too large to decode at once.
+
+    It is UTF-8, or UTF-16 with a byte order mark. Other bytes, in names, are replaced.
+    """
+    file = open(path, "rb")  # noqa: SIM115 - the wrapper closes it
+    is_wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", "replace", newline="")

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from onnx import TensorProto
+import numpy as np
+from onnx import TensorProto, helper
 
 from aoe.frontend.frameworks.builder import GraphBuilder, Operand
 from aoe.frontend.frameworks.fields import Fields
@@ -206,6 +207,18 @@ def _bias_add(op: Operator) -> str:
     return op.add("Add", x, bias)
 
 
+def _fast_gelu(op: Operator) -> str:
+    slope = op.add("CastLike", np.array(1.702, "float32"), op.x)
+    return op.add("Mul", op.x, op.add("Sigmoid", op.add("Mul", op.x, slope)))
+
+
+def _swiglu(op: Operator) -> str:
+    axis = op.attributes.integer("dim", -1)
+    halves = helper.make_node("Split", [], [], axis=axis, num_outputs=2)
+    gate, values = op.builder.add_node(halves, [op.x.name], 2)
+    return op.add("Mul", op.add("Mul", gate, op.add("Sigmoid", gate)), values)
+
+
 def _plain(op_type: str, count: int, op: Operator, **attributes: Any) -> str:
     return op.add(op_type, *op.inputs(count), **attributes)
 
@@ -218,8 +231,8 @@ ASCEND_OPERATORS: dict[str, Callable[[Operator], str | list[str]]] = {
         for kind in ("Sum", "Mean", "Max", "Min", "Prod")
         for suffix in ("", "D")
     },
-    **dict.fromkeys(("MatMul", "MatMulV2"), partial(_matmul, "transpose")),
-    **dict.fromkeys(("BatchMatMul", "BatchMatMulV2"), partial(_matmul, "adj")),
+    **dict.fromkeys(("MatMul", "MatMulV2", "MatMulV3"), partial(_matmul, "transpose")),
+    **dict.fromkeys(("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3"), partial(_matmul, "adj")),
     **dict.fromkeys(("Transpose", "TransposeD"), _transpose),
     **dict.fromkeys(("ConcatD", "ConcatV2D"), _concat),
     "AvgPool": partial(_pool, "AveragePool", "padding"),
@@ -228,6 +241,7 @@ ASCEND_OPERATORS: dict[str, Callable[[Operator], str | list[str]]] = {
     "Cast": _cast,
     "Conv2D": partial(_convolution, is_depthwise=False),
     "DepthwiseConv2D": partial(_convolution, is_depthwise=True),
+    "FastGelu": _fast_gelu,
     "GEMM": _gemm,
     "Gelu": partial(_plain, "Gelu", 1, approximate="tanh"),
     "LayerNorm": _layer_norm,
@@ -240,4 +254,5 @@ ASCEND_OPERATORS: dict[str, Callable[[Operator], str | list[str]]] = {
     "Rsqrt": lambda op: op.add("Reciprocal", op.add("Sqrt", op.x)),
     "SoftmaxV2": partial(_softmax, "Softmax"),
     "Square": lambda op: op.add("Mul", op.x, op.x),
+    "SwiGlu": _swiglu,
 }

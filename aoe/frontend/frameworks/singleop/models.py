@@ -39,13 +39,19 @@ def read_single_operators(path: str) -> list[ModelFile]:
     for index, item in enumerate(document if isinstance(document, list) else [document]):
         try:
             entry = read_entry(index, item)
-            files.append(ModelFile(_model(entry), names.fresh(entry.file_name), None))
-            _check_outputs(files[-1], entry)
+            files.append(checked_model(entry, names.fresh(entry.file_name)))
         except EntryError as error:
             cause = str(error)[:400].encode(errors="replace").decode()
             message = f"Entry {index} of singleop {path} is not valid: {cause}. Correct the entry."
             raise option_error("singleop", message, error.code) from None
     return files
+
+
+def checked_model(entry: Entry, name: str) -> ModelFile:
+    """Return an entry's model. Raises `EntryError` unless it gives the declared outputs."""
+    file = ModelFile(_model(entry), name, None)
+    _check_outputs(file, entry)
+    return file
 
 
 def _model(entry: Entry) -> onnx.ModelProto:

@@ -1,0 +1,73 @@
+"""Rebuilds a profile's costliest operators, side by side in one model that is tuned like any."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx
+from onnx import compose, helper, version_converter
+
+from aoe.frontend.frameworks.profile.entries import BLOCKED_FORMATS, entry_of
+from aoe.frontend.frameworks.profile.table import Device, Profiled, Table, read_table
+from aoe.frontend.frameworks.singleop.entries import EntryError, read_entry
+from aoe.frontend.frameworks.singleop.models import checked_model
+from aoe.frontend.importer import ModelFile
+
+MAX_REBUILT = 200
+_OPSET = 23
+
+
+class Rebuilt(NamedTuple):
+    """A profiled operator, with its model or else the reason why it has none."""
+
+    operator: Profiled
+    file: ModelFile | None
+    reason: str = ""
+
+    @property
+    def includes_conversions(self) -> bool:
+        """Whether its time covers changes of format. If not, the table has rows for them."""
+        signature = self.operator.signature
+        return not any(x.format in BLOCKED_FORMATS for x in (*signature.inputs, *signature.outputs))
+
+
+@dataclass(frozen=True, slots=True)
+class ProfileModel(ModelFile):
+    """The operators of a profile. Each one's nodes are named after its model, and then a slash."""
+
+    rebuilt: list[Rebuilt] = field(default_factory=list)
+    device: Device = Device(None, None)  # noqa: RUF009 - a tuple
+
+
+def read_profile(path: str) -> ProfileModel:
+    table = read_table(path)
+    rebuilt = list(rebuild(table))
+    graph = helper.make_graph([], "profile", [], [])
+    for file in filter(None, (each.file for each in rebuilt)):
+        model = version_converter.convert_version(file.proto, _OPSET)
+        own = compose.add_prefix_graph(model.graph, f"{file.name}/")
+        for part in ("node", "input", "output", "initializer"):
+            getattr(graph, part).extend(getattr(own, part))
+    proto = helper.make_model(graph, opset_imports=[onnx.OperatorSetIdProto(version=_OPSET)])
+    return ProfileModel(proto, os.path.basename(path), None, rebuilt=rebuilt, device=table.device)
+
+
+def rebuild(table: Table) -> Iterator[Rebuilt]:
+    """Yield every operator, with a model for the costliest of those that can have one."""
+    room = MAX_REBUILT
+    for operator in table.operators:
+        name = f"{re.sub(r'[^A-Za-z0-9]', '', operator.signature.type)}_line_{operator.line}"
+        if not room:
+            yield Rebuilt(operator, None, f"{MAX_REBUILT} costlier operators were rebuilt")
+            continue
+        try:
+            file = checked_model(read_entry(0, entry_of(operator.signature, name)), name)
+        except (ValueError, EntryError) as error:
+            yield Rebuilt(operator, None, str(error))
+        else:
+            room -= 1
+            yield Rebuilt(operator, file)
