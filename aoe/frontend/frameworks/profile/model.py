@@ -16,6 +16,7 @@ from aoe.frontend.frameworks.profile.table import Device, Profiled, Table, read_
 from aoe.frontend.frameworks.singleop.entries import EntryError, read_entry
 from aoe.frontend.frameworks.singleop.models import checked_model
 from aoe.frontend.importer import ModelFile
+from aoe.kernels.ir.plan import CONVERSION
 
 MAX_REBUILT = 200
 _OPSET = 23
@@ -28,11 +29,13 @@ class Rebuilt(NamedTuple):
     file: ModelFile | None
     reason: str = ""
 
-    @property
-    def includes_conversions(self) -> bool:
-        """Whether its time covers changes of format. If not, the table has rows for them."""
-        signature = self.operator.signature
-        return not any(x.format in BLOCKED_FORMATS for x in (*signature.inputs, *signature.outputs))
+    def counts(self, kernel_type: str) -> bool:
+        """Return whether its measured time covers a kernel of its model.
+
+        Where its operands are in blocked formats, their conversions have rows of their own.
+        """
+        operands = (*self.operator.signature.inputs, *self.operator.signature.outputs)
+        return kernel_type != CONVERSION or all(x.format not in BLOCKED_FORMATS for x in operands)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,46 @@
+"""Prints what `aoe tune --profile` found."""
+
+from __future__ import annotations
+
+from aoe.cli import common
+from aoe.job.profile_report import ProfiledOperator, ProfileReport
+
+_ROWS_SHOWN = 15
+_LONGEST_SHAPES = 30
+
+
+def print_profile(profile: ProfileReport, label: str) -> None:
+    """Print the costliest operators, and the gain of the whole. `label` qualifies simulated times."""
+    whole = profile.measured_us
+    common.print_text(
+        f"The costliest of {profile.distinct_operators:,} operators, in us for one run. All but "
+        f"the measured times are {label}:"
+    )
+    common.print_table(
+        ["type", "input shapes", "runs", "share", "measured", "default", "tuned", "bound"],
+        (_cells(each, whole) for each in profile.operators[:_ROWS_SHOWN]),
+        left=2,
+    )
+    others = whole - profile.communication_us - profile.rebuilt_us
+    parts = [
+        ("all rows", whole, "measured; rows of different streams may overlap"),
+        ("communication", profile.communication_us, "measured"),
+        ("not rebuilt", max(others, 0), "measured; --json gives each one's reason"),
+        ("rebuilt and tuned", profile.rebuilt_us, "measured"),
+        ("tuning may save", profile.saving_us, label),
+        ("nothing saves more than", profile.above_bound_us, "measured, less the rooflines"),
+    ]
+    common.print_text()
+    for title, us, remark in parts:
+        common.print_text(f"  {title:24}{us:12,.0f} us {us / whole:7.1%}   {remark}")
+
+
+def _cells(operator: ProfiledOperator, whole_us: float) -> list[str]:
+    shapes = operator.input_shapes.rstrip(";").replace("N/A", "")
+    if len(shapes) > _LONGEST_SHAPES:
+        shapes = shapes[: _LONGEST_SHAPES - 3] + "..."
+    times = (operator.measured_us, operator.default_us, operator.tuned_us, operator.bound_us)
+    return [
+        *(operator.type, shapes, f"{operator.count:,}", f"{operator.total_us / whole_us:.1%}"),
+        *("" if us is None else f"{us:,.{int(us < 100)}f}" for us in times),
+    ]

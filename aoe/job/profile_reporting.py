@@ -1,0 +1,118 @@
+"""Sets a tune's simulated times beside the measured ones of the profile that it started from."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from dataclasses import replace
+from math import fsum
+
+from aoe.artifact.latency import roofline_us
+from aoe.errors import option_error
+from aoe.frontend.frameworks.profile.model import ProfileModel, Rebuilt
+from aoe.job.profile_report import ProfiledOperator, ProfileReport
+from aoe.job.report import OperatorReport, TuningReport
+from aoe.kernels.ir.plan import Plan
+from aoe.kernels.target import Target
+
+_MAX_OTHERS_LISTED = 100
+_CLOCK_TOLERANCE = 0.015
+
+
+def check_chip(profile: ProfileModel, target: Target) -> None:
+    """Refuse a target that is no NPU, and warn of one that is not the profile's chip."""
+    if target.timing != "simulated":
+        message = "A profile is of an Ascend chip. Name that chip in soc_version."
+        raise option_error("soc_version", message)
+    cores, mhz = profile.device
+    own = target.hardware
+    is_other_clock = mhz and abs(own.clock_mhz / mhz - 1) > _CLOCK_TOLERANCE
+    if (cores and cores > own.cores) or is_other_clock:
+        logging.getLogger("aoe").warning(
+            "%s was measured on %s cube core(s)%s, but %s has %d at %.0f MHz. Name the chip in "
+            "soc_version; `aoe targets` lists them.",
+            *(profile.name, cores, f" at {mhz} MHz" if mhz else ""),
+            *(target.name, own.cores, own.clock_mhz),
+        )
+
+
+def with_profile(
+    report: TuningReport, profile: ProfileModel, plan: Plan, target: Target
+) -> TuningReport:
+    """Return the report with each operator counted as often as it ran, and with the profile."""
+    nodes, steps = defaultdict(list), defaultdict(list)
+    for node in report.operators:
+        nodes[_owner(node.name)].append(node)
+    for step in plan.steps:
+        steps[_owner(step.name)].append(step)
+    rows, operators, others = [], [], 0
+    for each in profile.rebuilt:
+        if each.file:
+            own = [n for n in nodes[each.file.name] if each.counts(n.type)]
+            bound_us = roofline_us(replace(plan, steps=tuple(steps[each.file.name])), target)
+            rows.append(row := _simulated(_measured(each), own, bound_us))
+            operators.append(_for_all_runs(row, own))
+        elif (others := others + 1) <= _MAX_OTHERS_LISTED:
+            rows.append(_measured(each))
+    rebuilt = [(row, row.count * row.bound_us) for row in rows if row.bound_us is not None]
+    measured = [each.operator for each in profile.rebuilt]
+    return replace(
+        report,
+        default_us=fsum(each.default_us for each in operators),
+        tuned_us=fsum(each.tuned_us for each in operators),
+        bound_us=fsum(bound_us for _, bound_us in rebuilt),
+        operators=operators,
+        profile=ProfileReport(
+            measured_us=fsum(each.total_us for each in measured),
+            communication_us=fsum(o.total_us for o in measured if o.signature.is_communication),
+            rebuilt_us=fsum(row.total_us for row, _ in rebuilt),
+            saving_us=fsum(row.total_saving_us for row in rows),
+            above_bound_us=fsum(max(row.total_us - bound_us, 0) for row, bound_us in rebuilt),
+            cube_cores=profile.device.cube_cores,
+            clock_mhz=profile.device.clock_mhz,
+            distinct_operators=len(measured),
+            operators=rows,
+        ),
+    )
+
+
+def _owner(node: str) -> str:
+    return node.partition("/")[0]
+
+
+def _measured(rebuilt: Rebuilt) -> ProfiledOperator:
+    operator, signature = rebuilt.operator, rebuilt.operator.signature
+    count = len(operator.durations_us)
+    return ProfiledOperator(
+        name=operator.name or signature.type,
+        type=signature.type,
+        line=operator.line,
+        input_shapes=signature.input_shapes,
+        input_types=signature.input_types,
+        count=count,
+        measured_us=operator.total_us / count,
+        total_us=operator.total_us,
+        reason=rebuilt.reason,
+    )
+
+
+def _simulated(
+    row: ProfiledOperator, nodes: list[OperatorReport], bound_us: float
+) -> ProfiledOperator:
+    default_us, tuned_us = fsum(n.default_us for n in nodes), fsum(n.tuned_us for n in nodes)
+    ratio = tuned_us / default_us if default_us else 1
+    # A gain over our default is none for a user whose chip already beats our tuned time.
+    saving_us = max(row.measured_us - max(row.measured_us * ratio, tuned_us), 0)
+    return replace(
+        row,
+        default_us=default_us,
+        tuned_us=tuned_us,
+        bound_us=bound_us,
+        total_saving_us=row.count * saving_us,
+    )
+
+
+def _for_all_runs(row: ProfiledOperator, nodes: list[OperatorReport]) -> OperatorReport:
+    source = max(nodes, key=lambda node: node.tuned_us).source if nodes else "default"
+    default_us, tuned_us = (row.count * (us or 0) for us in (row.default_us, row.tuned_us))
+    return OperatorReport(f"{row.name}, line {row.line}", row.type, default_us, tuned_us, source)
