@@ -5,6 +5,7 @@ import tempfile
 import time
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator
+from functools import partial
 from math import prod
 from pathlib import Path
 from statistics import median
@@ -12,6 +13,7 @@ from statistics import median
 from harness import AOE, PEERS, Usage, exported_model, input_shape, measure, print_table
 
 Row = tuple[str, str, str, str]
+PARTS = ("tuning", "running")
 GRAPH_SWITCHES = ("--Fop_format", "--Fnonhomo_split")
 
 
@@ -110,32 +112,38 @@ def running_rows(folder: Path, runs: int) -> Iterator[Row]:
     compiled, image = folder / "resnet50.aoem", folder / "image.npy"
     inputs = {"image": np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype("float32")}
     np.save(image, inputs["image"])
-    tune(model, 1, bank)
     flags = ("--model", model, "--input_shape", input_shape(model.stem, 1), "--output", compiled)
-    measure((*AOE, "compile", *flags), TUNE_BANK_PATH=bank)
+    session = onnxruntime.InferenceSession(model)
 
-    session, loaded = onnxruntime.InferenceSession(model), aoe.load(compiled)
-    peer, ours = seconds(lambda: session.run(None, inputs)), seconds(lambda: loaded.run(inputs))
-    command = (*AOE, "run", compiled, "--input", image, "--output", folder / "out.npy")
-    whole = seconds(lambda: measure(command))
-    for what, taken in (("one inference", ours), ("the `aoe run` process", whole)):
-        figures = f"{taken:.2f} s / {peer * 1e3:.0f} ms"
+    def row(what: str, run: Callable[[], object], aim: str) -> Row:
+        taken, peer = seconds(run), seconds(lambda: session.run(None, inputs))
         name = f"ResNet-50, wall time: {what} / one ONNX Runtime inference"
-        yield name, figures, f"{taken / peer:.0f}", "≤ 100"
+        return name, f"{taken:.2f} s / {peer * 1e3:.0f} ms", f"{taken / peer:.0f}", aim
+
+    for plan in ("untuned", "tuned"):
+        if plan == "tuned":
+            tune(model, 1, bank)
+        measure((*AOE, "compile", *flags), TUNE_BANK_PATH=bank)
+        yield row(f"one {plan} inference", partial(aoe.load(compiled).run, inputs), "≤ 20")
+    command = (*AOE, "run", compiled, "--input", image, "--output", folder / "out.npy")
+    yield row("the `aoe run` process", lambda: measure(command), "≤ 100")
 
 
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
-    parser.add_argument("--peers-python", required=True, help="a Python that has zigzag-dse")
+    parser.add_argument("--peers-python", help="a Python that has zigzag-dse, for the tuning part")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS, help="default: both")
     parser.add_argument("--runs", type=int, default=5, help="runs for each median; default: 5")
     arguments = parser.parse_args()
+    if "tuning" in arguments.parts and not arguments.peers_python:
+        parser.error("the tuning part needs --peers-python. Give it, or give --parts running")
     with tempfile.TemporaryDirectory() as name:
         # Tuning comes first: a child's peak memory starts from its parent's.
-        parts = (
-            tuning_rows(Path(name), arguments.peers_python, arguments.runs),
-            running_rows(Path(name), arguments.runs),
-        )
-        rows = (row for part in parts for row in part)
+        parts = {
+            "tuning": tuning_rows(Path(name), arguments.peers_python, arguments.runs),
+            "running": running_rows(Path(name), arguments.runs),
+        }
+        rows = (row for part in PARTS if part in arguments.parts for row in parts[part])
         print_table(("measured", "figures", "ratio", "aim"), rows)
 
 

@@ -59,11 +59,15 @@ def _spread(pool: Array, shape: Shape) -> Array:
     for size in reversed(shape[1:-2]):
         strides.append(strides[-1] * size)
     strides.reverse()
-    length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    if length > max(prod(shape), _SHORT):  # Rows of a few elements would lie far apart instead.
-        return np.resize(pool, shape)
-    elements = np.tile(pool, -(-length // len(pool)))
+    if _length(shape, strides) > max(prod(shape), _SHORT):  # Short rows would lie far apart.
+        strides = [prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    strides = [stride % len(pool) for stride in strides]  # The elements repeat with that period.
+    elements = np.tile(pool, -(-_length(shape, strides) // len(pool)))
     return as_strided(elements, shape, [s * pool.itemsize for s in strides], writeable=False)
+
+
+def _length(shape: Shape, strides: list[int]) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 @cache

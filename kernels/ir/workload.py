@@ -140,7 +140,9 @@ class Workload:
             return part.evaluate(arrays, step.dtype)[slices_of(inside)]
 
         with np.errstate(all="ignore"):
-            return value_in(len(self.shapes) - 1, box).astype(self.output.dtype)
+            result = value_in(len(self.shapes) - 1, box).astype(self.output.dtype)
+        known.clear()  # The two functions refer to each other, so it would wait for the collector.
+        return result
 
     def to_json(self) -> dict[str, Any]:
         """Return the stored form, whose digest is the key."""

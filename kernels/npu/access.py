@@ -123,7 +123,7 @@ class Access:
         box = []
         for span, size in zip(self.spans, self.layout.shape, strict=True):
             start = span.start(position, extents)
-            stop = start + span.extent(extents)
+            stop = start + span.extent(extents) + (extents[GROUP] - 1) * span.group_stride
             box.append((min(max(start, 0), size), min(max(stop, 0), size)))
         return tuple(box)
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import fields, replace
-from functools import cache
+from functools import cache, partial
 from itertools import groupby
 from math import lcm, prod
 from typing import NamedTuple, TypeAlias
@@ -76,7 +76,7 @@ class _Batcher:
         self._origin, self._limit = (0,) * rank, limit
         self._bodies: dict[int, tuple[Body, list[Batch]]] = {}
         self._operations: dict[Hashable, Operation] = {}
-        self._unit = cache(_unit)
+        self._unit = cache(partial(_unit, group_axis=rank - 1))
 
     def body(self, body: Body) -> list[Batch]:
         """Return a body's batches, placed from the start of the enclosing tile."""
@@ -157,8 +157,15 @@ class _Batcher:
         return [batch for line in lines.values() for batch in line]
 
     def _can_grow(self, batch: Batch, axis: int) -> bool:
-        unit = self._unit(batch.steps, axis) if axis != GROUP % len(self._origin) else 0
-        return unit > 0 and batch.extents[axis] % unit == 0
+        unit, extents = self._unit(batch.steps, axis), batch.extents
+        if not unit or extents[axis] % unit:
+            return False
+        # Part of each of several groups would not be a box of the output.
+        targets = (step.target for step in batch.steps if isinstance(step, Store | FixPipe))
+        spans = (span for target in targets for span in target.spans if span.group_stride)
+        if axis == len(extents) - 1:
+            return all(span.extent(extents) == span.group_stride for span in spans)
+        return extents[GROUP] == 1 or all(span.axis != axis for span in spans)
 
     def _fits(self, batch: Batch) -> bool:
         return all(_elements(step, batch.extents) <= self._limit for step in batch.steps)
@@ -178,12 +185,12 @@ def _elements(step: Operation | Buffer, extents: Shape) -> int:
     match step:
         case Unfold() if step.matrix.window:
             pixels = extents[2 : 2 + len(step.matrix.window)]
-            return extents[0] * prod(pixels) * extents[step.matrix.depth_axis]
+            return extents[GROUP] * extents[0] * prod(pixels) * extents[step.matrix.depth_axis]
         case Load() | Begin() | Compute():
             # A vector kernel's steps may be larger than both its inputs and its result.
             is_vector = isinstance(step, Compute) and len(extents) == len(step.tile.spans) + 1
-            spans = _written(step).spans
-            return prod(extents) if is_vector else prod(span.extent(extents) for span in spans)
+            sizes = (span.extent(extents) for span in _written(step).spans)
+            return prod(extents) if is_vector else extents[GROUP] * prod(sizes)
     return 0
 
 
@@ -228,7 +235,7 @@ def _is_self_contained(steps: Steps) -> bool:
     return True
 
 
-def _unit(steps: Steps, axis: int) -> int:
+def _unit(steps: Steps, axis: int, group_axis: int) -> int:
     """Return the multiple at which tiles can be joined along a loop axis, or 0 if they cannot.
 
     Each tile must either store its own part of a result, or add to a sum over that axis. It must
@@ -253,11 +260,13 @@ def _unit(steps: Steps, axis: int) -> int:
             sums.append(written not in filled and _sums_over(operation, axis, writers))
     if unread or bool(stores) == bool(sums) or not all(sums):
         return 0
-    return lcm(*(_store_unit(target, axis) for target in stores))
+    return lcm(*(_store_unit(target, GROUP if axis == group_axis else axis) for target in stores))
 
 
 def _store_unit(target: Access, axis: int) -> int:
     for own, span in enumerate(target.spans):
+        if axis == GROUP and span.group_stride:
+            return int(span.group_stride % target.layout.granule(own) == 0)
         if span.axis == axis and span.stride == span.reach == span.per == 1:
             return target.layout.granule(own)
     return 0

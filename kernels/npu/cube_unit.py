@@ -19,7 +19,10 @@ from aoe.kernels.npu.program import Matrix
 def unfold(
     matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, padding: int
 ) -> Array:
-    """Return an operand as [..., rows, depth], in the type that it is multiplied in."""
+    """Return an operand as [..., rows, depth], in the type that it is multiplied in.
+
+    An image of several groups has them on an extra first axis.
+    """
     if matrix.window:
         return _im2col(matrix, tile, position, extents, padding)
     values = _factor(tile.read(matrix.access.box(position, extents)))
@@ -34,7 +37,8 @@ def _im2col(
     slab, depth = prod(matrix.window) * lanes, extents[matrix.depth_axis]
     first_block, skipped = divmod(position[matrix.depth_axis], slab)
     blocks = ceil_div(skipped + depth, slab)
-    first = first_block * lanes + position[GROUP] * access.spans[1].group_stride
+    groups, group_inputs = extents[GROUP], access.spans[1].group_stride
+    first = first_block * lanes + position[GROUP] * group_inputs
 
     spans = access.spans[2:]
     counts = extents[2 : 2 + len(spans)]
@@ -43,7 +47,7 @@ def _im2col(
         start = span.start(position, extents)
         area.append((start, start + (count - 1) * span.stride + (size - 1) * gap + 1))
     images, _, *pixels = access.box(position, extents)
-    wanted = (images, (first, first + blocks * lanes), *area)
+    wanted = (images, (first, first + (groups - 1) * group_inputs + blocks * lanes), *area)
     real = (images, (0, access.layout.shape[1]), *pixels)
 
     inside = overlap(wanted, real)
@@ -61,11 +65,20 @@ def _im2col(
     per_image, *per_pixel, per_channel = image.strides
     steps = [step * span.stride for step, span in zip(per_pixel, spans, strict=True)]
     taps = [step * gap for step, gap in zip(per_pixel, matrix.dilations, strict=True)]
-    shape = (len(image), *counts, blocks, *matrix.window, lanes)
-    strides = (per_image, *steps, lanes * per_channel, *taps, per_channel)
+    rows = (groups, len(image), *counts)
+    shape = (*rows, blocks, *matrix.window, lanes)
+    strides = (
+        group_inputs * per_channel,
+        per_image,
+        *steps,
+        lanes * per_channel,
+        *taps,
+        per_channel,
+    )
     windows: Array = np.ndarray(shape, image.dtype, image, 0, strides)
     columns = windows if windows.flags.c_contiguous else copy_blocks(windows)
-    return columns.reshape(len(image), *counts, blocks * slab)[..., skipped : skipped + depth]
+    columns = columns.reshape(*rows, blocks * slab)[..., skipped : skipped + depth]
+    return columns if groups > 1 else columns[0]
 
 
 def _channels_last(image: Array) -> Array:
@@ -81,12 +94,16 @@ def _factor(values: Array) -> Array:
     return widened(values).astype(_factor_type(values), copy=False)
 
 
-def multiply_add(left: Array, right: Array, sums: Array, column_axis: int) -> Array:
+def multiply_add(
+    left: Array, right: Array, sums: Array, column_axis: int, group_columns: int
+) -> Array:
     """Return `sums` plus the product of two unfolded operands."""
     others = [axis for axis in range(sums.ndim) if axis != column_axis]
     by_rows = sums.transpose(*others, column_axis)
     try:
-        if prod(right.shape[:-2]) == 1:  # One large product is faster than one for each image.
+        if left.ndim > sums.ndim:
+            product = _grouped_product(left, right, group_columns)
+        elif prod(right.shape[:-2]) == 1:  # One large product is faster than one for each image.
             rows = left.reshape(prod(left.shape[:-1]), left.shape[-1])
             product = rows @ right.reshape(right.shape[-2:]).T
             product = product.reshape(*left.shape[:-1], right.shape[-2])
@@ -104,3 +121,18 @@ def multiply_add(left: Array, right: Array, sums: Array, column_axis: int) -> Ar
     product = product.astype(sums.dtype, copy=False)
     product += by_rows
     return product.transpose(*range(column_axis), -1, *range(column_axis, sums.ndim - 1))
+
+
+def _grouped_product(left: Array, weights: Array, group_columns: int) -> Array:
+    """Multiply each group's image by its own rows of the weights. The last group may be short."""
+    groups, *rows, depth = left.shape
+    columns = len(weights)
+    if missing := groups * group_columns - columns:
+        weights = np.pad(weights, [(0, missing), (0, 0)])
+    product = np.empty((prod(rows), groups, group_columns), left.dtype)
+    np.matmul(
+        left.reshape(groups, prod(rows), depth),
+        np.ascontiguousarray(weights.reshape(groups, group_columns, -1).swapaxes(1, 2)),
+        out=product.swapaxes(0, 1),
+    )
+    return product.reshape(*rows, groups * group_columns)[..., :columns]

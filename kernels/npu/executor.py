@@ -239,7 +239,8 @@ class _Core:
 
     def _multiply(self, mmad: Mmad) -> None:
         left, right, sums = map(self._held, (mmad.left, mmad.right, mmad.target))
-        values = cube_unit.multiply_add(left, right, sums.values, self._column_axes[mmad.target])
+        axis = self._column_axes[mmad.target]
+        values = cube_unit.multiply_add(left, right, sums.values, axis, self._extents[axis])
         self._contents[mmad.target] = Tile(values, sums.box)
 
     def _compute(self, compute: Compute) -> None:
