@@ -14,16 +14,11 @@ from harness import print_table, published_rows
 from aoe.kernels.ir.formats import Format
 from aoe.kernels.ir.primitives import Map, MatMul
 from aoe.kernels.ir.workload import Step, TensorType, Workload
-from aoe.kernels.npu.chip import load_chip, with_figures
+from aoe.kernels.npu.chip import load_chip
 from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.runner import cost_us
 
-CHIPS = {
-    24: load_chip("Ascend910B1"),
-    20: with_figures(
-        load_chip("Ascend910B1"), {"count": "20", "clock_mhz": "1800", "dram_gb_per_s": "1600"}
-    ),
-}
+CHIPS = {24: load_chip("Ascend910B1"), 20: load_chip("Ascend910B3")}
 """The rows on 20 cores stream faster than a 910B4 can, so theirs is taken for a 910B3."""
 
 

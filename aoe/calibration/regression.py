@@ -16,7 +16,7 @@ _ITERATIONS = 6
 _DIFFERENCE_STEP = 0.05
 _MAX_STEP = 0.5
 _CAUCHY_SCALE = 0.2
-"""A row that is off by this much has half its weight (Cauchy's loss)."""
+"""The scale of Cauchy's loss that suits published times of whole models."""
 _REGULARIZATION = 0.15
 """Moving a constant by half its range costs as much as this error in one model."""
 
@@ -30,24 +30,32 @@ class Parameter(NamedTuple):
 
 
 def regress(
-    predict: Predict, parameters: Mapping[str, Parameter], times: Array, weights: Array
+    predict: Predict,
+    parameters: Mapping[str, Parameter],
+    times: Array,
+    weights: Array,
+    noise: float = _CAUCHY_SCALE,
 ) -> list[dict[str, float]]:
     """Fit the parameters once for each row of `weights`, by Gauss-Newton steps on logarithms.
 
-    All the fits and all their Jacobians come from one call of `predict` for each step.
+    All the fits and all their Jacobians come from one call of `predict` for each step. A row that
+    is off by `noise` has half its weight.
     """
     start, low, high = np.log(list(parameters.values())).T
     penalty = (2 * _REGULARIZATION / (high - low)) ** 2
     count, points = len(start), np.tile(start, (len(weights), 1))
     offsets = _DIFFERENCE_STEP * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
-    for _ in range(_ITERATIONS):
+    # A narrow loss has many local minima, so it is approached from the usual one.
+    narrowing = np.geomspace(_CAUCHY_SCALE, noise, _ITERATIONS) if noise != _CAUCHY_SCALE else []
+    for scale in (*[_CAUCHY_SCALE] * _ITERATIONS, *narrowing):
         trials = np.exp(points[:, None] + offsets).reshape(-1, count)
         predicted = predict(dict(zip(parameters, trials.T.copy(), strict=True)))
         errors = np.log(predicted / times[:, None]).reshape(len(times), len(points), -1)
         for point, weight, error in zip(points, weights, errors.swapaxes(0, 1), strict=True):
             jacobian = (error[:, 1 : count + 1] - error[:, count + 1 :]) / (2 * _DIFFERENCE_STEP)
             bounds = np.clip([low - point, high - point], -_MAX_STEP, _MAX_STEP)
-            point += _step(error[:, 0], jacobian, weight, penalty, start - point, bounds)
+            to_prior, pull = start - point, penalty * (scale / _CAUCHY_SCALE) ** 2
+            point += _step(error[:, 0], jacobian, weight, pull, to_prior, bounds, scale)
     return [
         {name: float(f"{value:.3g}") for name, value in zip(parameters, np.exp(point), strict=True)}
         for point in points
@@ -55,12 +63,18 @@ def regress(
 
 
 def _step(
-    errors: Array, jacobian: Array, weights: Array, penalty: Array, to_prior: Array, bounds: Array
+    errors: Array,
+    jacobian: Array,
+    weights: Array,
+    penalty: Array,
+    to_prior: Array,
+    bounds: Array,
+    scale: float,
 ) -> Array:
     """Return the best step within bounds for the linearised errors, by coordinate descent."""
     step = np.zeros(len(to_prior))
     for _ in range(100):
-        robust_weights = weights / (1 + ((errors + jacobian @ step) / _CAUCHY_SCALE) ** 2)
+        robust_weights = weights / (1 + ((errors + jacobian @ step) / scale) ** 2)
         for i, slope in enumerate(jacobian.T):
             weighted = robust_weights * slope
             gradient = weighted @ (errors + jacobian @ step) + penalty[i] * (step[i] - to_prior[i])

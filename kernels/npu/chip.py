@@ -23,6 +23,7 @@ WORST_FIT = 0.25
 _PRESETS = Path(__file__).parent / "presets"
 _OLD_NAMES = {"ascend910": "ascend910a", "ascend710": "ascend310p3"}
 _LARGEST_FILE = 1 << 16
+_LATER_OVERHEADS = ("step_issue_cycles", "tile_issue_cycles", "ragged_row_cycles", "merge_us")
 
 _Size = Annotated[float, Field(gt=0, le=1 << 20)]
 _Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
@@ -86,6 +87,14 @@ class Overheads(_Section):
     vector_cycles: _Delay
     issue_cycles: _Delay
     queueing: Annotated[float, Field(ge=0, le=0.5)] = 0.0
+    step_issue_cycles: _Delay = 0.0
+    """The scalar unit's work to prepare each cube instruction of a matmul."""
+    tile_issue_cycles: _Delay = 0.0
+    """Its work to start a tile of sums."""
+    ragged_row_cycles: _Delay = 0.0
+    """The FixPipe's loss on each row of a result whose rows end inside cache lines."""
+    merge_us: _Delay = 0.0
+    """For each of the cores that share K, since their sums are added in turn."""
 
 
 class Link(_Section):
@@ -133,10 +142,15 @@ class Chip(_Section):
         )
 
     @property
+    def speeds(self) -> dict[str, dict[str, Any]]:
+        """The rates and overheads, less those that are newer than the format and left at 0."""
+        unused = {name for name in _LATER_OVERHEADS if not getattr(self.overheads, name)}
+        return self.model_dump(include={"rates", "overheads"}, exclude={"overheads": unused})
+
+    @property
     def fingerprint(self) -> str:
         """A digest of every figure that a kernel's time depends on."""
-        speeds = self.model_dump(include={"rates", "overheads"})
-        return digest(self.structural_figures | speeds)[:12]
+        return digest(self.structural_figures | self.speeds)[:12]
 
     @property
     def is_calibrated(self) -> bool:

@@ -19,12 +19,16 @@ MODEL_VERSION = 3
 FRACTAL_BYTES = 512
 _ND_TO_NZ_BURST = 512
 """A load that turns rows into fractals takes as long for a shorter row."""
+LINE_BYTES = 256
+"""Rows that are not multiples of this start inside cache lines, and move slowly."""
 
 
 class Costs:
     """The cost model of one chip. Costs are in cycles, unless the name says otherwise."""
 
-    def __init__(self, chip: Chip) -> None:
+    def __init__(self, chip: Chip, cube_cycles: int = 1) -> None:
+        """`cube_cycles` is the time of one product of two fractals."""
+        self.cube_cycles = cube_cycles
         self.chip, self.rates, self.overheads = chip, chip.rates, chip.overheads
         rates = chip.rates
         self.dram_rate = rates.dram_gb_per_s * rates.dram_efficiency * 1e3 / rates.clock_mhz
@@ -43,6 +47,10 @@ class Costs:
         cycles = self.overheads.store_cycles + nbytes / (self.rates.store * self.chip.cores.count)
         return cycles / self.rates.clock_mhz + 2 * self.overheads.barrier_us
 
+    def merging_us(self, sharers: Real) -> Real:
+        """Return the wait while the cores that share K add their sums, one after another."""
+        return (sharers - 1) * self.overheads.merge_us
+
     def missed_bytes(self, access: Access, fresh: Quantity, grid: Grid[Quantity]) -> Quantity:
         """Return how many of the bytes that all cores request of a tensor miss L2.
 
@@ -60,7 +68,10 @@ class Costs:
         wave_bytes = nbytes * touched / parts
         in_step = fresh * touched / grid.cores
         by_waves = minimum(wave_bytes * grid.waves, in_step)
-        return maximum(first_reads, where(wave_bytes <= room, by_waves, in_step))
+        missed = where(wave_bytes <= room, by_waves, in_step)
+        in_panel, passes = grid.parts_per_panel(access.axes)
+        by_panels = minimum(nbytes * passes, missed)
+        return maximum(first_reads, where(nbytes * in_panel / parts <= room, by_panels, missed))
 
     def load_port(self, source: Access, stored_as: Access, extents: Sequence[Real]) -> Real:
         """Return a load's rate in bytes a cycle, which falls if it converts short rows."""
@@ -69,6 +80,15 @@ class Costs:
         _, run = source.traffic(extents)
         usual = round_up(run, self.rates.burst_bytes)
         return self.rates.load * usual / round_up(usual, _ND_TO_NZ_BURST)
+
+    def fixpipe_port(self, target: Access, extents: Sequence[Real]) -> Real:
+        """Return the FixPipe's rate in bytes a cycle, which falls if it writes ragged rows."""
+        layout = target.layout
+        pitch = layout.shape[-1] * layout.itemsize
+        if layout.format != "ND" or pitch % LINE_BYTES == 0 or LINE_BYTES % pitch == 0:
+            return self.rates.l0c_drain
+        row = target.tile(extents)[-1] * layout.itemsize
+        return row / (row / self.rates.l0c_drain + self.overheads.ragged_row_cycles)
 
     def fetched(self, nbytes: Real, run: Real) -> Real:
         """Return the bytes that are moved once each contiguous run is rounded up to bursts."""

@@ -23,11 +23,14 @@ class Grid(Generic[_Size_co]):
     """
 
     def __init__(
-        self, splits: Sequence[_Size_co], limit: int | None = None, last_first: Condition = False
+        self,
+        splits: Sequence[_Size_co],
+        limit: _Size_co | None = None,
+        last_first: Condition = False,
     ) -> None:
         """Use at most `limit` cores. `last_first` numbers blocks along the last axis first."""
         self.splits: Sequence[_Size_co] = splits
-        self._limit, self._last_first = limit, last_first
+        self._is_limited, self._last_first = limit is not None, last_first
         self.blocks: _Size_co = product(splits)
         self.cores: _Size_co = self.blocks if limit is None else minimum(self.blocks, limit)
         self.waves: _Size_co = 1 if limit is None else ceil_div(self.blocks, limit)
@@ -36,7 +39,8 @@ class Grid(Generic[_Size_co]):
 
     def as_ints(self) -> Grid[int]:
         """Convert the grid of a single schedule to ints."""
-        return Grid([int(split) for split in self.splits], self._limit, bool(self._last_first))
+        limit = int(self.cores) if self._is_limited else None
+        return Grid([int(split) for split in self.splits], limit, bool(self._last_first))
 
     def blocks_of(self: Grid[int], core: int) -> list[list[int]]:
         """Return the index in the grid of each block that a core runs."""
@@ -55,6 +59,10 @@ class Grid(Generic[_Size_co]):
         if type(self.waves) is int and self.waves == 1:
             return parts, parts
         return minimum(product(self._wave_shape[axis] for axis in axes), self.cores), parts
+
+    def parts_per_panel(self, axes: Collection[int]) -> tuple[Quantity, Quantity]:
+        """Count such a tensor's parts in one panel, and the panels that read each part."""
+        return product(self.splits[axis] for axis in axes), 1
 
     @cached_property
     def _wave_shape(self) -> list[Quantity]:

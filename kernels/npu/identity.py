@@ -46,7 +46,7 @@ def structure_of(chip: Chip) -> str:
 
 def stamp_of(chip: Chip) -> str:
     """Return a digest of the cost model, the rates, the overheads and any corrected figures."""
-    parts = [MODEL_VERSION, chip.model_dump(include={"rates", "overheads"})]
+    parts = [MODEL_VERSION, chip.speeds]
     if chip.structural_figures != _uncorrected_figures(chip):
         parts.append(chip.structural_figures)
     return digest(parts)

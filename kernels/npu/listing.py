@@ -35,6 +35,9 @@ def listing(program: Program) -> str:
         f"tensor {number}: {each.dtype} {list(each.shape)} {each.format} in {each.place}"
         for number, each in enumerate(program.tensors)
     ]
+    for tensor, conversion in program.conversions:
+        lines.append(f"\nfirst, tensor {tensor} is made by a kernel of its own:")
+        lines += [f"  {line}".rstrip() for line in listing(conversion).splitlines()]
     for phase in program.phases:
         names, grid = _axis_names(phase), phase.grid
         splits = [f"{names(axis)} in {n}" for axis, n in enumerate(grid.splits) if n > 1]

@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
-from aoe.kernels.ir.formats import Shape
+import numpy as np
+
+from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.npu.access import Access, resized
 from aoe.kernels.npu.grid import Grid
 from aoe.kernels.npu.program import Body, Buffer, Instruction, Load, Loop, Operation, Pipe
@@ -72,6 +74,37 @@ def body_of_core(
                     body = (Loop(axis, index[axis] * block[axis], extents[axis], 1, body),)
             bodies += body
     return bodies
+
+
+def outlines_of_cores(
+    indices: Array, cores: int, block: Shape, shape: Shape, body_for: Callable[[Shape], Body]
+) -> tuple[list[Body], tuple[int, ...]]:
+    """Gather each core's equal blocks in loops, and name the cores that could take the longest.
+
+    Core `c` takes the blocks in rows `c`, `c + cores`, and so on, of `indices`.
+    """
+    uneven = [axis for axis, size in enumerate(block) if shape[axis] % size]
+    is_short = indices[:, uneven] == [shape[axis] // block[axis] for axis in uneven]
+    kinds = is_short @ (1 << np.arange(len(uneven)))
+    counts = np.zeros((cores, 1 << len(uneven)), int)
+    np.add.at(counts, (np.arange(len(kinds)) % cores, kinds), 1)
+
+    @cache
+    def loop(kind: int, count: int) -> Loop:
+        short = [axis for bit, axis in enumerate(uneven) if kind >> bit & 1]
+        extents = tuple(shape[a] % size if a in short else size for a, size in enumerate(block))
+        return Loop(0, 0, 0, count, body_for(extents))
+
+    rows = list(map(tuple, counts.tolist()))
+    bodies = {row: tuple(loop(kind, n) for kind, n in enumerate(row) if n) for row in rows}
+
+    def outlasts(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+        """Return whether full blocks can stand in for all that one core lacks of another's."""
+        lacking = sum(max(theirs - own, 0) for own, theirs in zip(one[1:], other[1:], strict=True))
+        return one != other and one[0] - other[0] >= lacking
+
+    longest = [row for row in bodies if not any(outlasts(other, row) for other in bodies)]
+    return [bodies[row] for row in rows], tuple(map(rows.index, longest))
 
 
 def busiest_cores(

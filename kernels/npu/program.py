@@ -241,6 +241,8 @@ class Phase:
     """Gives the outline of a core that has many blocks."""
     spilled_bytes: float = 0.0
     """The partial sums that pass through DRAM because L2 cannot hold them."""
+    is_matmul: bool = False
+    """A matmul is a library's loop, whose bookkeeping takes the scalar unit's time."""
 
     def outline_of(self, core: int) -> Body:
         """Return a core's instructions, for timing them or checking their flags.
@@ -259,6 +261,8 @@ class Program:
     phases: tuple[Phase, ...]
     workspace: TensorType | None = None
     """The tensor of partial sums, which is cleared before the first phase."""
+    sharers: int = 1
+    """How many cores add to each of its elements."""
     conversions: tuple[tuple[int, Program], ...] = ()
     """Inputs, by number, with the programs that first bring them to their types in `tensors`."""
 

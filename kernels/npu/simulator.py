@@ -49,17 +49,25 @@ def simulate(program: Program, costs: Costs, *, in_full: bool = False) -> float:
 
     `in_full` steps through every instruction of every core, with no shortcuts.
     """
-    total = costs.overheads.launch_us
-    if program.workspace is not None:
-        total += costs.workspace_us(program.workspace.layout.nbytes)
-    for phase in program.phases:
+    total = fixed_us(program, costs)
+    for phase in program.all_phases:
         cores = phase.grid.cores
         durations = Durations(phase, costs)
-        timeline = Timeline(phase, durations, costs.overheads.issue_cycles, in_full)
-        timed = range(cores) if in_full else phase.busiest
-        cycles = max(timeline.end(phase.body_of(core)) for core in timed)
+        timeline = Timeline(phase, durations, in_full)
+        timed = (
+            map(phase.body_of, range(cores)) if in_full else map(phase.outline_of, phase.busiest)
+        )
+        cycles = max(map(timeline.end, timed))
         total += costs.kernel_us(cycles, durations.dram_bytes, cores)
     return float(total)
+
+
+def fixed_us(program: Program, costs: Costs) -> float:
+    """Return the time outside the program's phases: its launch, and waits between them."""
+    total = costs.overheads.launch_us + len(program.conversions) * costs.overheads.barrier_us
+    if program.workspace is not None:
+        total += costs.workspace_us(program.workspace.layout.nbytes)
+    return total + costs.merging_us(float(program.sharers))
 
 
 class Durations:
@@ -67,11 +75,12 @@ class Durations:
 
     def __init__(self, phase: Phase, costs: Costs) -> None:
         self._costs, self._units, self._grid = costs, phase.vector_units, phase.grid
+        self._is_matmul = phase.is_matmul
         self._traffic: dict[Operation, tuple[int, int]] = {}
         requested: dict[Access, float] = defaultdict(float)
         fresh: dict[Access, float] = defaultdict(float)
         busy_cores = float(phase.grid.busy_cores)
-        for operation, repeats in operations(phase.body_of(0)):
+        for operation, repeats in operations(phase.outline_of(0)):
             if isinstance(operation, Load | Store | FixPipe):
                 access = operation.source if isinstance(operation, Load) else operation.target
                 if operation not in self._traffic:
@@ -81,7 +90,16 @@ class Durations:
                 fresh[access] += nbytes * access.fresh_part(operation.extents)
         missed = {a: float(costs.missed_bytes(a, n, phase.grid)) for a, n in fresh.items()}
         self._misses = {access: nbytes / requested[access] for access, nbytes in missed.items()}
-        self.dram_bytes = sum(missed.values())
+        self.dram_bytes = sum(missed.values()) + phase.spilled_bytes
+
+    def issue(self, operation: Operation) -> float:
+        """Return the cycles that the scalar unit takes to prepare and dispatch an operation."""
+        overheads = self._costs.overheads
+        if self._is_matmul and isinstance(operation, Mmad):
+            return overheads.issue_cycles + overheads.step_issue_cycles
+        if self._is_matmul and isinstance(operation, Begin):
+            return overheads.issue_cycles + overheads.tile_issue_cycles
+        return overheads.issue_cycles
 
     def of(self, operation: Operation) -> float:
         """Return the cycles for which an operation keeps its pipe busy."""
@@ -92,7 +110,8 @@ class Durations:
                 each = costs.unfold_per_fractal(matrix, extents, target.memory == "L0A")
                 cycles = overheads.unfold_cycles + fractals * each
             case Mmad(_, _, _, rows, columns, depth, lanes):
-                cycles = overheads.mmad_cycles + rows * columns * depth // (FRACTAL_ROWS**2 * lanes)
+                products = rows * columns * depth // (FRACTAL_ROWS**2 * lanes)
+                cycles = overheads.mmad_cycles + products * costs.cube_cycles
             case Load(source, _, extents, stored_as, indices):
                 port = costs.load_port(source, stored_as, extents)
                 cycles = overheads.load_cycles + self._streaming(operation, source, port)
@@ -101,8 +120,8 @@ class Durations:
             case Store(_, target):
                 port = costs.rates.store * self._units
                 cycles = overheads.store_cycles + self._streaming(operation, target, port)
-            case FixPipe(_, _, target):
-                port = costs.rates.l0c_drain
+            case FixPipe(_, _, target, extents):
+                port = costs.fixpipe_port(target, extents)
                 cycles = overheads.store_cycles + self._streaming(operation, target, port)
             case Copy(source, target, tile, extents):
                 cycles = costs.copy(
@@ -124,9 +143,10 @@ class Durations:
 class Timeline:
     """Advances the clocks of one core's pipes and flags through a phase's instructions."""
 
-    def __init__(self, phase: Phase, durations: Durations, issue: float, in_full: bool) -> None:
-        self._durations, self._issue, self._in_full = durations, issue, in_full
-        self._cycles: dict[Instruction, float] = {}
+    def __init__(self, phase: Phase, durations: Durations, in_full: bool) -> None:
+        self._durations, self._in_full = durations, in_full
+        self._cycles: dict[Instruction, tuple[float, float]] = {}
+        """The time to issue each instruction, and the time to run it."""
         self._sizes: dict[Loop, int] = {}
         self._powers: dict[Loop, tuple[list[int], Array]] = {}
         self._filled: dict[Buffer, int] = {}
@@ -162,9 +182,11 @@ class Timeline:
                 time = later(time, clocks[filled[buffer]])
             if item.operation is not None:
                 if item not in self._cycles:
-                    self._cycles[item] = self._durations.of(item.operation)
-                clocks[0] = issued = clocks[0] + self._issue
-                time = later(time, issued) + self._cycles[item]
+                    durations, operation = self._durations, item.operation
+                    self._cycles[item] = durations.issue(operation), durations.of(operation)
+                issue, cycles = self._cycles[item]
+                clocks[0] = issued = clocks[0] + issue
+                time = later(time, issued) + cycles
             clocks[item.pipe] = time
             for buffer in item.set_filled:
                 clocks[filled[buffer]] = time

@@ -16,7 +16,7 @@ from aoe.kernels.ir.formats import Array
 from aoe.kernels.npu.access import Extents
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.program import Program
-from aoe.kernels.npu.tiling import MAX_WAVES, Loops, PartialSchedule, Tiling
+from aoe.kernels.npu.tiling import Loops, PartialSchedule, Tiling
 from aoe.kernels.space import ESTIMATE, Column, Schedule, Table
 
 T = TypeVar("T", bound=Tiling)
@@ -44,7 +44,7 @@ class TiledSpace(ABC, Generic[T]):
     _optional_knobs: frozenset[str] = frozenset()
 
     def __init__(self, loops: Loops, costs: Costs) -> None:
-        self._loops, self._costs = loops, costs
+        self._loops, self.costs = loops, costs
 
     @abstractmethod
     def legalize(self, partial: PartialSchedule) -> T:
@@ -94,6 +94,10 @@ class TiledSpace(ABC, Generic[T]):
 
     @cached_property
     def _default(self) -> Schedule:
+        return self._by_rule()
+
+    def _by_rule(self) -> Schedule:
+        """Return the default schedule. Raises `EmptySpaceError` if none is legal."""
         splits = self._loops.splits(self._loops.cores)
         chosen = (
             tables.schedule_at(splits, int(np.argmin(self._rough_cost(splits)))) if splits else {}
@@ -129,12 +133,12 @@ class TiledSpace(ABC, Generic[T]):
 
     def _limits(self, tiling: T) -> list[tuple[str, Quantity, int]]:
         """Return each resource's name, how much the tiling needs, and how much there is."""
-        capacity = self._costs.chip.capacity
+        capacity = self.costs.chip.capacity
         memories = [(f"bytes of {m}", used, capacity(m)) for m, used in tiling.memory.items()]
         grid = tiling.grid
         cores, waves = (
             ("cores", grid.cores, self._loops.cores),
-            ("waves", grid.waves, MAX_WAVES),
+            ("waves", grid.waves, tiling.max_waves),
         )
         return [cores, waves, *memories]
 
@@ -147,7 +151,7 @@ class TiledSpace(ABC, Generic[T]):
 
     def estimate(self, table: Table) -> Column:
         return np.broadcast_to(
-            self.estimate_with(self._costs, self.legalize(table)), tables.length(table)
+            self.estimate_with(self.costs, self.legalize(table)), tables.length(table)
         )
 
     def expand(self, level: int, parents: Table) -> Table:
@@ -192,7 +196,7 @@ class TiledSpace(ABC, Generic[T]):
         for _, needed, available in self._limits(tiling):
             too_large |= needed > available
         rows = np.flatnonzero(~too_large)
-        columns = tiling.knobs | {ESTIMATE: self.estimate_with(self._costs, tiling)}
+        columns = tiling.knobs | {ESTIMATE: self.estimate_with(self.costs, tiling)}
         return {
             name: value[rows] if isinstance(value, np.ndarray) else np.full(len(rows), float(value))
             for name, value in columns.items()

@@ -9,7 +9,16 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aoe.kernels.ir.counting import Num, Quantity, ceil_div, maximum, minimum, round_up, where
+from aoe.kernels.ir.counting import (
+    Num,
+    Quantity,
+    ceil_div,
+    maximum,
+    minimum,
+    round_up,
+    snap,
+    where,
+)
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.npu.chip import Memory
 from aoe.kernels.npu.grid import Grid
@@ -43,6 +52,11 @@ class Loops:
             if self.shape[axis] > self.units[axis] and axis not in self.unsplit
         }
 
+    @cached_property
+    def size_knobs(self) -> dict[int, str]:
+        """The optional knobs that give a block's extent, where an even split is not wanted."""
+        return {axis: f"block_{self.names[axis]}" for axis in self.split_knobs}
+
     def block_extent(self, axis: int, split: Num, extent: int | None = None) -> Num:
         """Return a full block's extent on an axis that is split `split` ways."""
         extent = extent or self.shape[axis]
@@ -70,6 +84,7 @@ class Tiling:
     """
 
     memory: dict[Memory, Quantity]
+    max_waves = MAX_WAVES
 
     def __init__(self, loops: Loops, partial: PartialSchedule) -> None:
         self._partial = partial
@@ -78,7 +93,11 @@ class Tiling:
         """The extents of the grid's first block, which is the largest."""
         self.splits: list[Quantity] = [1] * len(loops.shape)
         for axis, knob in loops.split_knobs.items():
-            self.block[axis] = loops.block_extent(axis, maximum(partial[knob], 1))
+            if (size_knob := loops.size_knobs[axis]) in partial:
+                size = snap(partial[size_knob], loops.shape[axis], loops.units[axis])
+                self.block[axis] = self._set_knob(size_knob, size)
+            else:
+                self.block[axis] = loops.block_extent(axis, maximum(partial[knob], 1))
             self.splits[axis] = self._set_knob(knob, ceil_div(loops.shape[axis], self.block[axis]))
         self.grid: Grid[Quantity] = Grid(self.splits)
         if BLOCK_ORDER in partial:
@@ -88,6 +107,12 @@ class Tiling:
     def _requested(self, knob: str, rule: Callable[[], Quantity]) -> Quantity:
         """Return the knob's value in the partial schedule, or else the default rule's."""
         return self._partial[knob] if knob in self._partial else rule()
+
+    def _optional(self, knob: str, usual: Quantity, most: Quantity, least: int = 1) -> Quantity:
+        """Clamp a knob that a schedule may leave out, in which case it has its usual value."""
+        if knob not in self._partial:
+            return usual
+        return self._set_knob(knob, minimum(maximum(self._partial[knob], least), most))
 
     def _set_knob(self, knob: str, value: Quantity) -> Quantity:
         self.knobs[knob] = value

@@ -13,7 +13,7 @@ from functools import partial
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.listing import describe_operation
 from aoe.kernels.npu.program import Body, Instruction, Loop, Phase, Pipe, Program
-from aoe.kernels.npu.simulator import Clocks, Durations, Timeline
+from aoe.kernels.npu.simulator import Clocks, Durations, Timeline, fixed_us
 from aoe.kernels.runner import Span, Usage
 
 _UNITS = {
@@ -32,19 +32,19 @@ def usage_of(program: Program, costs: Costs, multiply_adds: int) -> Usage:
     """Return how long each unit of the busiest core is busy, and the DRAM traffic."""
     busy: dict[str, float] = defaultdict(float)
     dram_bytes, mhz = 0.0, costs.rates.clock_mhz
-    for phase in program.phases:
+    for phase in program.all_phases:
         durations, timeline = _timed(phase, costs)
-        body = max(map(phase.body_of, phase.busiest), key=timeline.end)
+        body = max(map(phase.outline_of, phase.busiest), key=timeline.end)
         for instruction, repeats in _instructions(body):
             if instruction.operation is not None:
                 busy[_UNITS[instruction.pipe]] += (
                     repeats * durations.of(instruction.operation) / mhz
                 )
-                busy["scalar"] += repeats * costs.overheads.issue_cycles / mhz
+                busy["scalar"] += repeats * durations.issue(instruction.operation) / mhz
         dram_bytes += durations.dram_bytes
     busy["DRAM"] = dram_bytes / costs.dram_rate / mhz
-    busy["launch"] = _launch_us(program, costs) + sum(
-        _core_start_us(p, costs) for p in program.phases
+    busy["launch"] = fixed_us(program, costs) + sum(
+        _core_start_us(p, costs) for p in program.all_phases
     )
     return Usage(dict(busy), dram_bytes, multiply_adds, partial(spans_of, program, costs))
 
@@ -54,15 +54,15 @@ def spans_of(program: Program, costs: Costs, max_instructions: int) -> Iterator[
 
     The rest of a loop of over `max_instructions` is one span on each pipe that it uses.
     """
-    now, mhz = _launch_us(program, costs), costs.rates.clock_mhz
+    now, mhz = fixed_us(program, costs), costs.rates.clock_mhz
     yield Span(None, "launch", "launch", 0, now)
-    for phase in program.phases:
+    for phase in program.all_phases:
         durations, timeline = _timed(phase, costs)
         yield Span(None, "launch", "start the cores", now, start_us := _core_start_us(phase, costs))
         now += start_us
         for core in range(phase.grid.cores):
             recorder = _Recorder(timeline, durations, max_instructions)
-            for pipe, name, start, end in recorder.run(phase.body_of(core)):
+            for pipe, name, start, end in recorder.run(phase.outline_of(core)):
                 yield Span(
                     core,
                     f"{_UNITS[pipe]} ({pipe.name})",
@@ -72,7 +72,7 @@ def spans_of(program: Program, costs: Costs, max_instructions: int) -> Iterator[
                 )
         if streaming := durations.dram_bytes / costs.dram_rate / mhz:
             yield Span(None, "DRAM", f"{durations.dram_bytes:,.0f} bytes", now, streaming)
-        cycles = max(timeline.end(phase.body_of(core)) for core in phase.busiest)
+        cycles = max(timeline.end(phase.outline_of(core)) for core in phase.busiest)
         busy = max(cycles / mhz, streaming)
         whole = costs.kernel_us(cycles, durations.dram_bytes, 0)
         if whole > busy:
@@ -82,12 +82,7 @@ def spans_of(program: Program, costs: Costs, max_instructions: int) -> Iterator[
 
 def _timed(phase: Phase, costs: Costs) -> tuple[Durations, Timeline]:
     durations = Durations(phase, costs)
-    return durations, Timeline(phase, durations, costs.overheads.issue_cycles, in_full=False)
-
-
-def _launch_us(program: Program, costs: Costs) -> float:
-    clearing = costs.workspace_us(program.workspace.layout.nbytes) if program.workspace else 0
-    return costs.overheads.launch_us + clearing
+    return durations, Timeline(phase, durations, in_full=False)
 
 
 def _core_start_us(phase: Phase, costs: Costs) -> float:

@@ -130,15 +130,17 @@ def _feeds(tile_counts, across, repeats, depth, unit, deep):
         for n_outer, ka in product(
             [0, 1] if order_matters else [0], [depth] if held else tiles(depth, unit)
         ):
-            for kb in [ka] if hold_n else tiles(ka, deep):
+            deeper = [size for size in tiles(depth, ka) if size > ka]
+            for kb in [ka] if hold_n else [*tiles(ka, deep), *deeper]:
                 a_parts = lengths(depth, ka)
-                b_parts = [part for whole in a_parts for part in lengths(whole, kb)]
+                step_parts = [part for whole in a_parts for part in lengths(whole, kb)]
+                b_parts = lengths(depth, kb) if kb > ka else step_parts
                 a_loads = row_panels * (column_panels if n_outer else 1)
                 b_loads = column_panels * (1 if n_outer else row_panels)
                 a_loads = a_loads if held else down * across * len(a_parts)
                 b_loads = b_loads if hold_n else down * across * len(b_parts)
-                for k0 in tiles(kb, deep):
-                    steps = down * across * sum(ceil(part / k0) for part in b_parts)
+                for k0 in tiles(min(ka, kb), deep):
+                    steps = down * across * sum(ceil(part / k0) for part in step_parts)
                     for l0, a, b in product(
                         *(slots(repeats * n) for n in (steps, a_loads, b_loads))
                     ):

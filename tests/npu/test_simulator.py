@@ -26,9 +26,8 @@ LONG = [
 def test_long_loops_take_what_a_full_simulation_gives(workload, preset):
     target = npu(preset)
     space = target.space(workload)
-    schedules = [space.default(), tune_operator(workload, target).schedule]
-    estimates = space.estimate(tables.table_of(schedules))
-    for schedule, estimate in zip(schedules, estimates, strict=True):
+    for schedule in (space.default(), tune_operator(workload, target).schedule):
+        [estimate] = space.estimate(tables.table_of([schedule]))
         in_full = simulate(target.space(workload).lower(schedule), target.costs, in_full=True)
         assert cost_us(target.runner, workload, schedule) == pytest.approx(in_full, rel=0.01)
         assert estimate == pytest.approx(in_full, rel=0.15)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from aoe.kernels.ir.counting import Quantity
@@ -57,12 +57,16 @@ class Drain:
         return cls(route, chain, _sums(problem), side_inputs, output)
 
     @classmethod
-    def of_partial_sums(cls, problem: CubeProblem) -> Drain:
-        """Return the drain that adds into a workspace, for cores that split the depth."""
+    def of_partial_sums(cls, problem: CubeProblem, *, in_chunks: bool = False) -> Drain:
+        """Return the drain that adds into a workspace, for cores that split the depth.
+
+        A core that works `in_chunks` comes back to a panel of sums while it is still in L2.
+        """
         sums, value = _sums(problem), len(problem.workload.inputs)
+        output = replace(sums, place="l2") if in_chunks else sums
         chain = Chain.extract(problem.workload, value, sums.type, [value], problem.native_format)
         route: Route = "fixpipe" if problem.chip.cores.fixpipe else "vector"
-        return cls(route, chain, sums, {}, sums, adds=True)
+        return cls(route, chain, sums, {}, output, adds=True)
 
     def buffers(
         self, tile: Extents, chunk: Extents, tile_slots: Quantity, chunk_slots: Quantity

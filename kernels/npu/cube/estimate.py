@@ -66,7 +66,13 @@ class _Estimate:
         self._last_rows = problem.rows(self._last)
         self._rows = (tiling.row_tiles - short) * tiling.rows + short * self._last_rows
         self._columns = problem.columns(block)
-        self._deep_fractals = tiling.repeats * tiling.depth / problem.left.matrix.lanes
+        self._depth_filled: Quantity = 1
+        """The mean part of a chunk's depth that is there, since the last may be short."""
+        if tiling.is_chunked:
+            whole = tiling.whole_block[problem.depth_axis]
+            self._depth_filled = whole / (tiling.depth * tiling.depth_chunks)
+        depth = tiling.depth * self._depth_filled
+        self._deep_fractals = tiling.repeats * depth / problem.left.matrix.lanes
         self._row_tiles = self._part(block, tile, problem.row_axes)
         self._last_part = self._part(self._last, tile, problem.row_axes)
 
@@ -75,11 +81,16 @@ class _Estimate:
         a = self._loads(problem.left, tiling.a_extents, tiling.a_loads, tiling.a_passes)
         b = self._loads(problem.right, tiling.b_extents, tiling.b_loads, tiling.b_passes)
         drain = _Draining(*tiling.for_drain(self._draining))
-        unfold, mmad = self._unfolding(), self._multiplying()
+        left, right = self._unfolding()
+        unfold, mmad = left + right, self._multiplying()
         steps = tiling.tiles * tiling.steps
         step = minimum(unfold, mmad) / steps
-        overlaps = tiling.l0_slots > 1
+        overlaps = minimum(tiling.l0_slots, tiling.l0b_slots) > 1
         core = where(overlaps, maximum(unfold, mmad) + step, unfold + mmad)
+        if tiling.l0b_slots is not tiling.l0_slots:
+            # The left operand is moved first, so only its second slot lets the pipes overlap.
+            lone = maximum(left, mmad) + unfold - left
+            core = where(tiling.l0_slots > tiling.l0b_slots, lone, core)
 
         # A load can start once the last unfold is done, so it hides behind the last matmul.
         hidden = mmad / steps * where(overlaps & (mmad > unfold), 2, 1)
@@ -111,8 +122,12 @@ class _Estimate:
             + drain.last,
             fill + maximum(first_tile, side_wait) + drain.total + side_stall,
         )
-        issuing = (3 * steps + tiling.tiles + 3 * tiling.chunks) * costs.overheads.issue_cycles
-        dram_bytes = a.dram_bytes + b.dram_bytes + drain.dram_bytes
+        overheads = costs.overheads
+        issuing = (3 * steps + tiling.tiles + 3 * tiling.chunks) * overheads.issue_cycles
+        if problem.is_matmul:
+            issuing = issuing + steps * overheads.step_issue_cycles
+            issuing = issuing + tiling.tiles * overheads.tile_issue_cycles
+        dram_bytes = a.dram_bytes + b.dram_bytes + drain.dram_bytes + tiling.spilled_bytes
         return costs.kernel_us(maximum(cycles, issuing), dram_bytes, tiling.grid.cores)
 
     def _part(self, extents: Extents, of: Extents, axes: Iterable[int]) -> Quantity:
@@ -147,25 +162,30 @@ class _Estimate:
         tiling, costs, problem = self._tiling, self._costs, self._problem
         axes = problem.row_axes if operand is problem.left else (problem.column_axis,)
         full = passes * self._part(tiling.block, extents, (*axes, problem.depth_axis))
+        if tiling.is_chunked:
+            full = full * self._depth_filled
         port = costs.load_port(operand.source, operand.matrix.access, extents)
         each, dram_bytes = costs.transfer(operand.source, extents, full, port, tiling.grid)
         start = costs.overheads.load_cycles
         return _Loads(count * start + full * each, start + each, dram_bytes)
 
-    def _unfolding(self) -> Quantity:
+    def _unfolding(self) -> tuple[Quantity, Quantity]:
+        """Return the cycles to move the left operand, and the right one, from L1 to L0."""
         tiling, costs, problem = self._tiling, self._costs, self._problem
         left = costs.unfold_per_fractal(problem.left.matrix, tiling.tile, is_left=True)
         right = costs.unfold_per_fractal(problem.right.matrix, tiling.tile, is_left=False)
-        per_depth = (
-            tiling.column_tiles * self._rows * left + tiling.row_tiles * self._columns * right
+        starts = tiling.tiles * tiling.steps * costs.overheads.unfold_cycles
+        deep = self._deep_fractals / FRACTAL_ROWS
+        return (
+            starts + deep * tiling.column_tiles * self._rows * left,
+            starts + deep * tiling.row_tiles * self._columns * right,
         )
-        starts = 2 * tiling.tiles * tiling.steps * costs.overheads.unfold_cycles
-        return starts + self._deep_fractals * per_depth / FRACTAL_ROWS
 
     def _multiplying(self) -> Quantity:
         tiling = self._tiling
         starts = tiling.tiles * tiling.steps * self._costs.overheads.mmad_cycles
-        return starts + self._deep_fractals * self._rows * self._columns / FRACTAL_ROWS**2
+        per_element = self._costs.cube_cycles / FRACTAL_ROWS**2
+        return starts + self._deep_fractals * self._rows * self._columns * per_element
 
     def _draining(self, drain: Drain) -> _Draining:
         tiling, costs, axis = self._tiling, self._costs, self._problem.column_axis
@@ -177,7 +197,8 @@ class _Estimate:
         last_count = ceil_div(self._last[axis], chunk[axis])
 
         side_loads: Quantity = 0
-        port = rates.l0c_drain if drain.route == "fixpipe" else rates.store * units
+        is_direct = drain.route == "fixpipe"
+        port = costs.fixpipe_port(drain.output, chunk) if is_direct else rates.store * units
         store, dram_bytes = costs.transfer(drain.output, chunk, full, port, tiling.grid)
         for side in drain.side_inputs.values():
             tiles = tiling.tiles

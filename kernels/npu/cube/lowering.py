@@ -8,6 +8,7 @@ from functools import cache, partial
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.npu.access import Extents, as_shape
 from aoe.kernels.npu.cube.drain import Drain
+from aoe.kernels.npu.cube.panels import PanelGrid
 from aoe.kernels.npu.cube.tiling import CubeTiling
 from aoe.kernels.npu.loop_nest import (
     Level,
@@ -17,6 +18,7 @@ from aoe.kernels.npu.loop_nest import (
     consumer,
     load_and_hold,
     loop_nest,
+    outlines_of_cores,
     producer,
 )
 from aoe.kernels.npu.program import (
@@ -73,29 +75,45 @@ def lower_cube(tiling: CubeTiling, drain: Drain) -> Phase:
     outer_first.insert(0 if tiling.n_outer else 1, ((problem.column_axis,), load_b, tiling.holds_b))
 
     levels = tile_loops(problem.outer_axes, tiling.tile)
-    for axes, load, is_held in outer_first:
+    for position, (axes, load, is_held) in enumerate(outer_first):
         levels += tile_loops(axes, tiling.panel)
+        if position == 0:
+            levels.append(TileLoop(problem.depth_axis, int(tiling.depth)))
         if is_held:
             levels.append(load)
     for axes, _, _ in outer_first:
         levels += tile_loops(axes, tiling.tile)
     levels.append(accumulate)
-    for depth, load, is_held in (
-        (tiling.ka, load_a, tiling.holds_a),
-        (tiling.kb, load_b, tiling.holds_b),
-    ):
+    streams = [(tiling.ka, load_a, tiling.holds_a), (tiling.kb, load_b, tiling.holds_b)]
+    for depth, load, is_held in reversed(streams) if tiling.kb > tiling.ka else streams:
         if not is_held:
             levels += [TileLoop(problem.depth_axis, int(depth)), load]
     levels += [TileLoop(problem.depth_axis, int(tiling.k0)), multiply]
 
-    grid, block, shape = tiling.grid.as_ints(), as_shape(tiling.block), problem.loops.shape
-    body_of = partial(body_of_core, grid=grid, block=block, shape=shape, body_for=loop_nest(levels))
+    grid, block, shape = tiling.grid.as_ints(), as_shape(tiling.whole_block), problem.loops.shape
+    body_for = loop_nest(levels)
+    body_of = cache(partial(body_of_core, grid=grid, block=block, shape=shape, body_for=body_for))
     every_buffer = (*buffers.values(), *drain_buffers.values())
     units = drain.vector_units(problem.chip)
-    # im2col reads more rows for each fractal of a narrower image.
-    width = problem.plane_axes[-1:] if problem.left.matrix.window else ()
-    busiest = busiest_cores(grid, block, shape, [problem.left.source], width)
-    return Phase(grid, every_buffer, cache(body_of), drain.output, units, busiest)
+    gathered = None
+    if isinstance(grid, PanelGrid):
+        outlines, busiest = outlines_of_cores(grid.indices, grid.cores, block, shape, body_for)
+        gathered = outlines.__getitem__
+    else:
+        # im2col reads more rows for each fractal of a narrower image.
+        width = problem.plane_axes[-1:] if problem.left.matrix.window else ()
+        busiest = busiest_cores(grid, block, shape, [problem.left.source], width)
+    return Phase(
+        grid,
+        every_buffer,
+        body_of,
+        drain.output,
+        units,
+        busiest,
+        gathered,
+        float(tiling.spilled_bytes),
+        problem.is_matmul,
+    )
 
 
 def _drain_levels(

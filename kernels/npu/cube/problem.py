@@ -6,7 +6,7 @@ The loop axes are the output's, then the depth, then the groups.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 
 from aoe.kernels.ir.counting import Num, ceil_div, product, round_up
@@ -16,8 +16,12 @@ from aoe.kernels.ir.quantized import multiplies_bytes
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.npu.access import Access, Span
 from aoe.kernels.npu.chip import Chip
+from aoe.kernels.npu.costs import LINE_BYTES
 from aoe.kernels.npu.program import Matrix
 from aoe.kernels.npu.tiling import Loops
+
+_LONGEST_LOADED_ROW = 65535
+"""A load's stride between rows is a 16-bit number of elements."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,26 @@ def column_unit_of(workload: Workload) -> int:
     return max(FRACTAL_ROWS, *(tensor.layout.lanes for tensor in (workload.output, *side_inputs)))
 
 
+def with_loadable_operands(workload: Workload, chip: Chip) -> Workload:
+    """Return the workload with the types in which its cube reads a matmul's operands.
+
+    A load that turns rows into fractals is slow if they start inside cache lines. So where there
+    are separate vector cores, they convert such an operand first, into a workspace in DRAM.
+    """
+    if not chip.is_separated or not isinstance(workload.head.primitive, MatMul):
+        return workload
+    inputs = list(workload.inputs)
+    for tensor in workload.head.arguments:
+        operand = inputs[tensor]
+        *_, rows, length = operand.shape
+        row_bytes = length * operand.layout.itemsize
+        is_short = row_bytes % BLOCK_BYTES == 0 and (row_bytes < LINE_BYTES or row_bytes == 384)
+        is_quick = (row_bytes % LINE_BYTES == 0 or is_short) and length <= _LONGEST_LOADED_ROW
+        if operand.format == "ND" and min(rows, length) > 1 and not is_quick:
+            inputs[tensor] = replace(operand, format="FRACTAL_NZ", place="dram")
+    return workload if tuple(inputs) == workload.inputs else replace(workload, inputs=tuple(inputs))
+
+
 class CubeProblem:
     """A cube kernel's loops and operands, which no schedule changes."""
 
@@ -52,6 +76,7 @@ class CubeProblem:
         self.workload, self.chip = workload, chip
         rank = len(workload.output.shape)
         self.depth_axis = rank
+        self.is_matmul = isinstance(workload.head.primitive, MatMul)
         self.itemsize, self.sums_dtype = (
             (1, "int32") if multiplies_bytes(workload) else (2, "float32")
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from dataclasses import replace
 from functools import cached_property
@@ -12,7 +13,7 @@ from typing import Self
 import numpy as np
 
 from aoe.kernels import tables
-from aoe.kernels.errors import EmptySpaceError
+from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError
 from aoe.kernels.ir.counting import Condition, Quantity, product, round_up, where
 from aoe.kernels.ir.formats import BLOCK_BYTES, FRACTAL_ROWS, Array
 from aoe.kernels.ir.workload import Workload
@@ -22,8 +23,9 @@ from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.cube.drain import Drain
 from aoe.kernels.npu.cube.estimate import estimate_cube
 from aoe.kernels.npu.cube.lowering import lower_cube
-from aoe.kernels.npu.cube.problem import CubeProblem
-from aoe.kernels.npu.cube.tiling import CubeTiling
+from aoe.kernels.npu.cube.problem import CubeProblem, with_loadable_operands
+from aoe.kernels.npu.cube.standard import standard_tiling
+from aoe.kernels.npu.cube.tiling import CHUNK, PANEL_KNOBS, CubeTiling
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.npu.space import ONE_OR_TWO, TiledSpace, tile_sizes
@@ -40,12 +42,17 @@ _HELD_TILES = np.array([0.0, 1, 2, 3, 4, 8, 16, 64, 1 << 30])
 class CubeSpace(TiledSpace[CubeTiling]):
     """The schedule space of a convolution or a matmul."""
 
-    _optional_knobs = frozenset({BLOCK_ORDER})
-
     def __init__(self, workload: Workload, costs: Costs) -> None:
-        self._problem = problem = CubeProblem(workload, costs.chip)
+        self._given = workload
+        self._converting: dict[Costs, Quantity] = {}
+        self.problem = problem = CubeProblem(
+            with_loadable_operands(workload, costs.chip), costs.chip
+        )
         self._drains = Drain.of(problem), Drain.of_partial_sums(problem)
         super().__init__(problem.loops, costs)
+        self._optional_knobs = frozenset(
+            {BLOCK_ORDER, CHUNK, "l0b_buffers", *PANEL_KNOBS, *problem.loops.size_knobs.values()}
+        )
         self.levels = (
             tuple(problem.loops.split_knobs.values()),
             ("n0", "m0", "c_buffers"),
@@ -73,41 +80,80 @@ class CubeSpace(TiledSpace[CubeTiling]):
         return wide
 
     def legalize(self, partial: PartialSchedule) -> CubeTiling:
-        return CubeTiling(self._problem, self._drains, partial)
+        return CubeTiling(self.problem, self._drains_of(partial), partial)
+
+    def _drains_of(self, partial: PartialSchedule) -> tuple[Drain, Drain]:
+        return self._chunked_drains if CHUNK in partial else self._drains
+
+    @cached_property
+    def _chunked_drains(self) -> tuple[Drain, Drain]:
+        return self._drains[0], Drain.of_partial_sums(self.problem, in_chunks=True)
 
     def lower(self, schedule: Schedule) -> Program:
-        tiling, workload = self._checked(schedule), self._problem.workload
+        tiling, workload = self._checked(schedule), self.problem.workload
         tensors = (*workload.inputs, workload.output)
-        whole, split_k = self._drains
+        whole, split_k = self._drains_of(schedule)
+        conversions = tuple(
+            (tensor, space.lower(space.default())) for tensor, space in self._conversions.items()
+        )
         if not tiling.splits_depth:
-            return Program(tensors, (lower_cube(tiling, whole),))
+            return Program(tensors, (lower_cube(tiling, whole),), conversions=conversions)
         phases = (lower_cube(tiling, split_k), *self._second_phase.phases)
-        return Program(tensors, phases, split_k.sums.type)
+        sharers = int(tiling.splits[self.problem.depth_axis])
+        return Program(tensors, phases, split_k.sums.type, sharers, conversions)
 
     def estimate_with(self, costs: Costs, tiling: CubeTiling) -> Quantity:
         us = estimate_cube(tiling, costs) + costs.overheads.launch_us
         if np.any(tiling.splits_depth):
-            us = us + where(tiling.splits_depth, self._second_phase_us, 0)
-        return us
+            merging = costs.merging_us(tiling.splits[self.problem.depth_axis])
+            us = us + where(tiling.splits_depth, self._second_phase_us + merging, 0)
+        return us + self._converting_us(costs) if self._conversions else us
+
+    @cached_property
+    def _conversions(self) -> dict[int, VectorSpace]:
+        """The spaces of the kernels that turn inputs into fractals first, by input.
+
+        Ragged rows are read at DRAM's rate even from L2, so that is where they are taken to be.
+        """
+        pairs = zip(self._given.inputs, self.problem.workload.inputs, strict=True)
+        return {
+            tensor: VectorSpace(
+                Workload.conversion(replace(given, place="dram"), loaded), self.costs
+            )
+            for tensor, (given, loaded) in enumerate(pairs)
+            if given != loaded
+        }
+
+    def _converting_us(self, costs: Costs) -> Quantity:
+        """Estimate the conversions, and keep the result, which is the same for all schedules."""
+        if costs not in self._converting:
+            each = costs.overheads.barrier_us - costs.overheads.launch_us
+            self._converting = {
+                costs: sum(
+                    space.estimate_with(costs, space.legalize(space.default())) + each
+                    for space in self._conversions.values()
+                )
+            }
+        return self._converting[costs]
 
     @cached_property
     def _second_phase(self) -> Program:
         """The vector program that applies the steps to the sums, if cores split the depth."""
         chain, sums = self._drains[0].chain, self._drains[1].sums
-        output = len(self._problem.workload.inputs)
+        output = len(self.problem.workload.inputs)
         tensors = [sums.tensor if value == output else value for value in chain.values]
         inputs = [
             sums.type if tensor == sums.tensor else operand
             for tensor, operand in zip(tensors, chain.workload.inputs, strict=True)
         ]
         workload = replace(chain.workload, inputs=tuple(inputs))
-        space = VectorSpace(workload, self._costs, [*tensors, output])
+        space = VectorSpace(workload, self.costs, [*tensors, output])
         return replace(space.lower(space.default()), workspace=sums.type)
 
     @cached_property
     def _second_phase_us(self) -> float:
         try:
-            return simulate(self._second_phase, self._costs) - self._costs.overheads.launch_us
+            return simulate(self._second_phase, self.costs) - self.costs.overheads.launch_us
         except EmptySpaceError:
             return inf
 
@@ -118,7 +164,7 @@ class CubeSpace(TiledSpace[CubeTiling]):
         return limits
 
     def _options(self, knob: str, parents: Table, block: Extents) -> Array:
-        problem, capacity = self._problem, self._costs.chip.capacity
+        problem, capacity = self.problem, self.costs.chip.capacity
         depth, columns = block[problem.depth_axis], block[problem.column_axis]
 
         def widths(extent: Quantity, memory: Memory) -> Array:
@@ -156,7 +202,7 @@ class CubeSpace(TiledSpace[CubeTiling]):
     def _row_options(self, block: Extents, limit: int) -> Array:
         inner = np.ones(np.broadcast_shapes((1, 1), *map(np.shape, block)))
         options = []
-        for axis in reversed(self._problem.row_axes):
+        for axis in reversed(self.problem.row_axes):
             options.append(inner * tile_sizes(block[axis], self._loops.units[axis], limit))
             inner = inner * block[axis]
         volumes = np.hstack(options)
@@ -165,8 +211,29 @@ class CubeSpace(TiledSpace[CubeTiling]):
     def _may_fit(self, knobs: Sequence[str], partial: Table) -> Condition:
         if "m0" in knobs:
             sums = 4 * partial["m0"] * partial["n0"] * partial["c_buffers"]
-            return sums <= self._costs.chip.capacity("L0C")
+            return sums <= self.costs.chip.capacity("L0C")
         return partial["kb"] <= partial["ka"] if "kb" in knobs else True
+
+    def _by_rule(self) -> Schedule:
+        """Take CANN's standard tiling where it has one that fits, and else our own rule's."""
+        if partial := standard_tiling(self.problem):
+            with suppress(IllegalScheduleError):
+                return self.completed(partial)
+        return super()._by_rule()
+
+    def completed(self, partial: Schedule) -> Schedule:
+        """Legalize a partial schedule, in which an axis that is not named is not split.
+
+        Raises `IllegalScheduleError` if it needs more than the chip has.
+        """
+        tiling = self.legalize({**dict.fromkeys(self.levels[0], 1), **partial})
+        if (fault := self._exceeded_limit(tiling)) is not None:
+            raise IllegalScheduleError(f"it {fault}")
+        return {knob: int(value) for knob, value in tiling.knobs.items()}
+
+    def completed_table(self, partials: Sequence[Schedule]) -> Table:
+        """Complete partial schedules that name the same knobs, and estimate those that fit."""
+        return self._legal_rows(tables.table_of(partials), dict.fromkeys(self.levels[0], 1))[0]
 
     def _refine_default(self, splits: Schedule) -> Schedule:
         """Try narrower tiles if the right operand is reloaded, as they may hold or spare it."""
@@ -180,7 +247,7 @@ class CubeSpace(TiledSpace[CubeTiling]):
 
     def _rough_cost(self, splits: Table) -> Quantity:
         """Add up cube cycles and transfers with the default tiles. Never split the depth."""
-        problem, costs, tiling = self._problem, self._costs, self.legalize(splits)
+        problem, costs, tiling = self.problem, self.costs, self.legalize(splits)
         work = problem.rows(tiling.block) * problem.columns(tiling.block) * tiling.depth
         cycles = tiling.repeats * work / (FRACTAL_ROWS**2 * problem.lanes)
         one_batch = [1 if a in problem.outer_axes else size for a, size in enumerate(tiling.block)]

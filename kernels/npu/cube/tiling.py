@@ -4,9 +4,16 @@
 `m0`, `n0`, `k0`    rows, columns and depth of one cube instruction; L0C holds `m0` by `n0` sums
 `hold_m`, `hold_n`  how many tiles of rows (columns) stay in L1 with all their depth; 0 streams
 `n_outer`           1 if the loop over columns is outside the loop over rows
-`ka`, `kb`          the depth of a streamed left and right tile in L1; `k0 <= kb <= ka`
+`ka`, `kb`          the depth of a streamed left and right tile in L1; the deeper is the outer loop
 `ub_columns`        how many of a finished tile's columns the vector unit takes at a time
 `*_buffers`         1 or 2 slots for: `a`, `b` in L1; `l0` in L0A and L0B; `c` in L0C; `ub`
+
+A schedule may leave out these, which say what CANN's MatMulV3 can:
+
+`block_<axis>`      a block's extent, where it is not an even share; the split follows from it
+`cores`, `panel_m`, `panel_n`, `panel_order`  how many cores take the blocks, and in which order
+`k_chunk`           a core adds its sums to a workspace after each chunk of this depth
+`l0b_buffers`       the slots in L0B, where they differ from those in L0A
 """
 
 from __future__ import annotations
@@ -35,13 +42,19 @@ from aoe.kernels.ir.formats import FRACTAL_ROWS
 from aoe.kernels.npu.access import Extents, resized
 from aoe.kernels.npu.chip import Memory
 from aoe.kernels.npu.cube.drain import Drain
+from aoe.kernels.npu.cube.panels import COLUMN_RUNS, DIAGONALS, MAX_BLOCKS, PanelGrid, Panels
 from aoe.kernels.npu.cube.problem import CubeProblem, Operand
 from aoe.kernels.npu.program import BufferPlan, memory_use
-from aoe.kernels.npu.tiling import PartialSchedule, Tiling
+from aoe.kernels.npu.tiling import BLOCK_ORDER, PartialSchedule, Tiling
+
+PANEL_KNOBS = ("cores", "panel_m", "panel_n", "panel_order")
+CHUNK = "k_chunk"
 
 _SIDE = FRACTAL_ROWS
 _INSTRUCTIONS_PER_LOAD = 4
 _HELD_PART_OF_L1 = 0.6
+_ALL_EVICTED = 2.5
+"""Nothing stays in L2 of a working set that is this many times what it holds safely."""
 
 
 class CubeTiling(Tiling):
@@ -53,9 +66,11 @@ class CubeTiling(Tiling):
         super().__init__(problem.loops, partial)
         self.problem, self._drains = problem, drains
         self._capacity = problem.chip.capacity
-        self.depth = self.block[problem.depth_axis]
-        self.splits_depth = self.splits[problem.depth_axis] > 1
-        self.repeats = product([self.grid.waves, *(self.block[a] for a in problem.outer_axes)])
+        if not partial.keys().isdisjoint(PANEL_KNOBS):
+            self._legalize_panels()
+        self._legalize_chunks()
+        outer = (self.block[axis] for axis in problem.outer_axes)
+        self.repeats = product([self.grid.waves, self.depth_chunks, *outer])
         self._legalize_tile()
         self._legalize_residency()
         self._legalize_depths()
@@ -82,6 +97,52 @@ class CubeTiling(Tiling):
 
     def drain_buffers(self, drain: Drain) -> dict[int | str, BufferPlan]:
         return drain.buffers(self.tile, self.chunk, self.c_slots, self.ub_slots)
+
+    def _legalize_panels(self) -> None:
+        problem, cores = self.problem, self.problem.loops.cores
+        axes = problem.plane_axes[0], problem.column_axis
+        rows, columns = (self.splits[axis] for axis in axes)
+        panels = Panels(
+            *axes,
+            self._optional("panel_m", rows, rows),
+            self._optional("panel_n", columns, columns),
+            self._optional("panel_order", DIAGONALS, COLUMN_RUNS, DIAGONALS),
+        )
+        if BLOCK_ORDER in self.knobs:
+            self._set_knob(BLOCK_ORDER, 0)
+        limit = self._optional("cores", cores, minimum(cores, self.grid.blocks))
+        self.grid, self.max_waves = PanelGrid(self.splits, limit, panels), MAX_BLOCKS // cores
+
+    def _legalize_chunks(self) -> None:
+        """Cut the block's depth into chunks. From here on, `block` has the depth of one."""
+        axis = self.problem.depth_axis
+        self.whole_block = tuple(self.block)
+        self.is_chunked = CHUNK in self._partial
+        self.depth_chunks: Quantity = 1
+        if self.is_chunked:
+            chunk = snap(self._partial[CHUNK], self.block[axis], self.problem.loops.units[axis])
+            self.depth_chunks = ceil_div(self.block[axis], chunk)
+            self.block[axis] = self._set_knob(CHUNK, chunk)
+        self.depth = self.block[axis]
+        self.splits_depth = self.splits[axis] * self.depth_chunks > 1
+        """Whether the sums are added up in a workspace."""
+
+    @property
+    def spilled_bytes(self) -> Quantity:
+        """The DRAM traffic of the partial sums of chunks, which a core otherwise keeps in L2.
+
+        In CANN's kernel, each core that shares K has two panels of sums of its own, which vector
+        cores add up. As those outgrow L2, more of them are written to DRAM and read back.
+        """
+        if not self.is_chunked:
+            return 0.0
+        problem, sums = self.problem, self._drains[1].sums
+        sharers, room = self.splits[problem.depth_axis], problem.chip.reread_bytes
+        by_rows = problem.rows(self.panel) * problem.columns(self.block)
+        by_columns = problem.rows(self.block) * problem.columns(self.panel)
+        live = 2 * 4 * self.grid.cores * where(self.n_outer, by_columns, by_rows)
+        evicted = minimum(maximum((live / room - 1) / (_ALL_EVICTED - 1), 0.0), 1.0)
+        return where(sharers > 1, 2 * evicted * sharers * sums.layout.nbytes, 0.0)
 
     def _legalize_tile(self) -> None:
         problem, block, units = self.problem, self.block, self.problem.loops.units
@@ -188,10 +249,13 @@ class CubeTiling(Tiling):
         requested = where(self.holds_a, depth, self._requested("ka", self._default_ka))
         self.ka = self._set_knob("ka", snap(requested, depth, problem.loops.units[axis]))
         requested = where(self.holds_b, self.ka, self._requested("kb", self._default_kb))
-        self.kb = self._set_knob("kb", snap(requested, self.ka, lanes))
-        requested = self._requested("k0", lambda: balanced(self.kb, self._deepest_k0, lanes))
-        self.k0 = self._set_knob("k0", snap(requested, self.kb, lanes))
-        self.steps = pieces(depth, self.ka, self.kb, self.k0)
+        shallow = snap(requested, self.ka, lanes)
+        deep = where(requested >= depth, depth, maximum(round_down(requested, self.ka), self.ka))
+        self.kb = self._set_knob("kb", where(requested > self.ka, deep, shallow))
+        outer = maximum(self.ka, self.kb)
+        requested = self._requested("k0", lambda: balanced(shallow, self._deepest_k0, lanes))
+        self.k0 = self._set_knob("k0", snap(requested, shallow, lanes))
+        self.steps = pieces(depth, self.ka, shallow, self.k0)
 
         # A held operand is loaded again for each panel of the loop outside it, if there is one.
         outside_a = where(self.n_outer, self.column_panels, 1)
@@ -199,7 +263,7 @@ class CubeTiling(Tiling):
         self.a_passes = self.repeats * where(self.holds_a, outside_a, self.column_tiles)
         self.b_passes = self.repeats * where(self.holds_b, outside_b, self.row_tiles)
         self.a_loads = self.a_passes * self.row_panels * pieces(depth, self.ka)
-        b_pieces = where(self.holds_b, 1, pieces(depth, self.ka, self.kb))
+        b_pieces = where(self.holds_b, 1, pieces(depth, outer, self.kb))
         self.b_loads = self.b_passes * self.column_panels * b_pieces
         self.a_extents = resized(self.panel, axis, self.ka)
         self.b_extents = resized(self.panel, axis, where(self.holds_b, depth, self.kb))
@@ -211,6 +275,8 @@ class CubeTiling(Tiling):
         self.l0_slots = self._slots(
             "l0_buffers", self.tiles * self.steps, lambda: where(l0_fits, 2, 1)
         )
+        uses = minimum(self.tiles * self.steps, 2)
+        self.l0b_slots = self._optional("l0b_buffers", self.l0_slots, uses)
         room: Quantity = self._capacity("L1")
         self.a_slots = self._slots(
             "a_buffers", self.a_loads, lambda: where(2 * a + b <= room, 2, 1)
@@ -221,7 +287,7 @@ class CubeTiling(Tiling):
             "a": BufferPlan("left operand", "L1", a, self.a_slots),
             "b": BufferPlan("right operand", "L1", b, self.b_slots),
             "l0a": BufferPlan("left fractals", "L0A", l0a, self.l0_slots),
-            "l0b": BufferPlan("right fractals", "L0B", l0b, self.l0_slots),
+            "l0b": BufferPlan("right fractals", "L0B", l0b, self.l0b_slots),
             "c": BufferPlan("accumulator", "L0C", 4 * self.rows * self.columns, self.c_slots),
         }
 

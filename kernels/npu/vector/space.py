@@ -45,7 +45,7 @@ class VectorSpace(TiledSpace[VectorTiling]):
         if knob == "buffers":
             return ONE_OR_TWO
         axis = int(knob.removeprefix("tile_"))
-        return tile_sizes(block[axis], self._loops.units[axis], self._costs.chip.capacity("UB"))
+        return tile_sizes(block[axis], self._loops.units[axis], self.costs.chip.capacity("UB"))
 
     def _moves(self) -> Sequence[Sequence[str]]:
         """Pair the tile knobs, since one side of a tile can grow only if another shrinks."""
@@ -53,7 +53,7 @@ class VectorSpace(TiledSpace[VectorTiling]):
         return [(*pair, "buffers") for pair in combinations(tiles, min(len(tiles), 2))]
 
     def _rough_cost(self, splits: Table) -> Quantity:
-        problem, costs = self._problem, self._costs
+        problem, costs = self._problem, self.costs
         block = Tiling(self._loops, splits).block
         accesses = (problem.output, *(operand.source for operand in problem.distinct_operands))
         return sum(costs.fetched(*access.traffic(block)) for access in accesses)
