@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from math import prod
 
 from aoe.kernels.cpu.instructions import InstructionSet
+from aoe.kernels.cpu.upsampling import split_phases
 from aoe.kernels.ir.graph import Graph, Node, Value
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import (
@@ -28,7 +29,7 @@ _SEVEN_BITS = 64
 
 def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node], bool]) -> Graph:
     """Apply the rewrites. Matmuls and convolutions that need not be exact use bfloat16."""
-    graph = _mark_exact_divisions(graph)
+    graph = _mark_exact_divisions(split_phases(graph))
     producers = {node.output: node for node in graph.nodes if node.outputs}
     graph = graph.rewritten(
         lambda new, node: (

@@ -1,16 +1,21 @@
 """The methods that only some operands allow are chosen for those, and give exact numbers."""
 
+import random
+
 import numpy as np
 import pytest
-from model_builders import ModelBuilder
+from model_builders import ModelBuilder, one_node, run_onnxruntime, structured_inputs
 
 import aoe
+from aoe.frontend.importer import import_model
 from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
 from aoe.kernels.cpu.machine import Machine, can_run
 from aoe.kernels.cpu.space import CpuSpace
 from aoe.kernels.cpu.stages.row_product import RowProduct
-from aoe.kernels.ir.primitives import MatMul, SevenBitMatMul
+from aoe.kernels.cpu.upsampling import split_phases
+from aoe.kernels.ir.primitives import Conv, MatMul, SevenBitMatMul
 from aoe.kernels.ir.workload import Step, TensorType, Workload
+from aoe.passes.simplify import merge_moves
 
 AVX2 = INSTRUCTION_SETS["avx2"]
 
@@ -50,3 +55,33 @@ def test_a_cache_is_read_in_place_for_one_query_and_packed_for_many(queries, is_
     space = CpuSpace(Workload((a, cache), (step,), result), machine)
     [(stage, _)] = space.stages(space.default())
     assert isinstance(stage, RowProduct) == (queries == 1)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_transposed_convolution_multiplies_no_stuffed_zeros(seed):
+    draw = random.Random(seed)
+    rank, groups = draw.randint(1, 3), draw.choice([1, 1, 2])
+    space, window, strides = ([draw.randint(1, top) for _ in range(rank)] for top in (5, 6, 4))
+    strides[draw.randrange(rank)] += 1
+    space = [extent + 3 for extent in space]
+    model = one_node(
+        "ConvTranspose",
+        [2, 8 * groups, *space],
+        [8 * groups, 3, *window],
+        strides=strides,
+        group=groups,
+        pads=[draw.randint(0, min(size, 2)) for size in window * 2],
+        output_padding=[draw.randrange(stride) for stride in strides],
+    )
+    inputs, stuffed = structured_inputs(model, seed), merge_moves(import_model(model, {}))
+
+    graph = split_phases(stuffed)
+
+    values = {graph.inputs[name]: x for name, x in inputs.items()}
+    for node in graph.nodes:
+        arrays = [values[value] for value in node.inputs]
+        values[node.output] = node.operation.evaluate(arrays, node.output.dtype)
+    for name, expected in run_onnxruntime(model, inputs).items():
+        np.testing.assert_allclose(values[graph.outputs[name]], expected, atol=1e-4)
+    [conv] = (node for node in graph.nodes if isinstance(node.operation, Conv))
+    assert conv.inputs[0].shape[2:] == tuple(space)
