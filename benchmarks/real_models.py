@@ -22,7 +22,6 @@ from cpu import CONTENDER, sample_inputs, time_interleaved
 from harness import PROJECT, exported_model, print_table
 
 import aoe
-from aoe.artifact.compiled_file import time_of
 from aoe.kernels.ir.plan import HostStep
 from aoe.options.targets import find_target
 from aoe.runtime.model import CompiledModel
@@ -45,6 +44,8 @@ MODELS = [
 ]
 QUANTIZED = {"minilm_int8", "minilm_int4"}
 WITHOUT_HOST = {"minilm_int4", "minilm_optimized"}
+TIMED_BY_DATA = {"piper"}
+"""Their work depends on their inputs' values, so only samples can give their time."""
 FILE_TYPES = ["python", "markdown", "png"]
 NEW_TOKENS = 8
 
@@ -70,7 +71,7 @@ class Case:
 
     def __init__(self, name: str) -> None:
         self.name, self.path = name, exported_model(name, "real")
-        self.inputs = sample_inputs(self.path)
+        self.samples, self.inputs = self.path.with_suffix(".npz"), sample_inputs(self.path)
 
     def compile(self, **options: object) -> CompiledModel:
         shapes = (f"{n}:{','.join(map(str, x.shape))}" for n, x in self.inputs.items() if x.ndim)
@@ -173,8 +174,9 @@ def cpu_numbers(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
 
 
 def cpu_speed(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
+    samples = case.samples if case.name in TIMED_BY_DATA else None
     for threads in arguments.threads:
-        model = case.compile(soc_version="cpu", ncore=threads)
+        model = case.compile(soc_version="cpu", ncore=threads, sample_input=samples)
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
             model.save(folder / "model.aoem")
@@ -192,7 +194,7 @@ def cpu_speed(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
         )
         yield Finding(
             f"reported / real time, {threads} thread(s)",
-            f"{reported:.2f}; the host's share is {time_of(model.build).host_us / model.latency_us:.0%}",
+            f"{reported:.2f}; the host's share is {model.host_us / model.latency_us:.0%}",
             f"{1 - LATENCY_ERROR} to {1 + LATENCY_ERROR}",
             abs(reported - 1) <= LATENCY_ERROR,
         )
@@ -210,7 +212,7 @@ def npu_default(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
 
 
 def npu_with_samples(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
-    model, seconds = _timed(lambda: case.compile(sample_input=case.path.with_suffix(".npz")))
+    model, seconds = _timed(lambda: case.compile(sample_input=case.samples))
     outputs = model.run(case.inputs)
     yield case.accuracy("error, with samples", outputs, NPU_ERROR_WITH_SAMPLES)
     yield from file_types(case, "file types, with samples", outputs)
@@ -286,10 +288,8 @@ def main() -> None:
             yield model, target, found.check, found.value, found.bound, verdict
 
     machine = find_target("cpu").machine
-    print(
-        f"{machine.processor}, {machine.instructions.name}; ONNX Runtime {onnxruntime.__version__}"
-    )
-    print("Untuned. Times on cpu are measured.\n")
+    print(f"{machine.processor}, {machine.instructions.name}")
+    print(f"ONNX Runtime {onnxruntime.__version__}. Untuned. Times on cpu are measured.\n")
     with tempfile.TemporaryDirectory() as empty_bank, caught_warnings():
         os.environ["TUNE_BANK_PATH"] = empty_bank
         print_table(["model", "target", "check", "result", "bound", "verdict"], rows())
