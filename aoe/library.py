@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from aoe.compiler.driver import compile_model
 from aoe.compiler.outputs import write_outputs
 from aoe.errors import AoeError
 from aoe.frontend.importer import ModelSource
@@ -16,6 +15,7 @@ from aoe.options import (
     require_one_source,
     with_bypass_applied,
 )
+from aoe.precision.tuner import compile_checked
 from aoe.runtime.model import CompiledModel
 from aoe.support import environment
 from aoe.support.process_log import process_log
@@ -62,6 +62,6 @@ def _compile_one(model: ModelSource, options: TuningOption) -> CompiledModel:
             exclude_unset=True,
         )
         tune_model(file, merged(None, plain | {"job_type": job_type}))
-    compiled = compile_model(file, options)
+    compiled = compile_checked(file, options)
     write_outputs(compiled, options, file.name)
     return compiled

@@ -65,7 +65,7 @@ def help_for(field: FieldInfo) -> str:
     What happens without a value is for the description to say.
     """
     text = str(field.description).removesuffix(".")
-    default = field.default
+    default = None if field.default_factory else field.default
     if isinstance(default, bool):
         default = "on" if default else "off"
     elif isinstance(default, tuple):

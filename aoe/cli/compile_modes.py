@@ -20,7 +20,9 @@ from aoe.frontend.sources import read_source
 from aoe.job.job import Job
 from aoe.kernels.runner import timing_label
 from aoe.options import TuningOption, changed, target_of
+from aoe.precision.sizes import with_sample_sizes
 from aoe.runtime.model import CompiledModel, summary_of
+from aoe.runtime.samples import read_samples
 from aoe.support import environment
 from aoe.support.files import write_file
 
@@ -41,6 +43,7 @@ def run(mode: int, arguments: Namespace, options: TuningOption) -> int:
 def write_check_report(model: ModelSource, options: TuningOption, path: Path) -> dict[str, Any]:
     """Write which operators are supported, and then raise if the model cannot be compiled."""
     file = read_source(model, options)
+    options = with_sample_sizes(options, file, read_samples(options, file))
     plans = [each.plain.plan for each in Job(file, options, target_of(options)).gears.values()]
     on_host = {
         node.origin.name: node for plan in plans for step in plan.host_steps for node in step.nodes

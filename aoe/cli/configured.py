@@ -101,6 +101,8 @@ def options_of(arguments: Namespace, config: Config) -> TuningOption:
         "soc_version": chip,
         "ncore": build.ncore,
         "jobs": build.parallel_jobs,
+        "sample_input": build.sample_input and list(map(config.located, build.sample_input)),
+        "tolerance": build.tolerance,
     }.items():
         if hasattr(flags, name) and getattr(flags, name) is None:
             setattr(flags, name, value)

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from aoe.artifact.compiled_file import Build, read_builds
-from aoe.compiler.driver import compile_model
 from aoe.compiler.outputs import SUFFIX
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.sources import read_source
 from aoe.options import SEARCH_OPTIONS, TuningOption
+from aoe.precision.tuner import compile_checked
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.profile.layers import retimed
@@ -47,7 +47,7 @@ def source_at(path: str, options: TuningOption) -> ModelFile | None:
 def load_or_compile(path: str, source: ModelFile | None, options: TuningOption) -> CompiledModel:
     """Compile a source with the tune bank, or else read the compiled model, for whatever host."""
     if source is not None:
-        return compile_model(source, options)
+        return compile_checked(source, options)
     if given := sorted(options.model_fields_set):
         raise InputError(
             f"{path} is compiled already, so {given[0]} cannot apply. Give its source."

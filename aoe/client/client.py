@@ -19,6 +19,8 @@ from aoe.client.connection import Connection, RetryWindow
 from aoe.client.downloads import download, save_outputs
 from aoe.client.job_status import Job, State
 from aoe.client.local_files import files_of, open_file, side_files_of
+from aoe.client.samples import sample_uploads
+from aoe.compiler.outputs import keep_dtype_path, write_outputs
 from aoe.errors import InputError, ServiceError
 from aoe.job.report import TuningReport, report_from_json
 from aoe.options import (
@@ -74,6 +76,9 @@ class Client:
         require_one_source(model, options := merged(options, fields))
         side_files = {name: self._upload(files) for name, files in side_files_of(options).items()}
         body: dict[str, Any] = {"options": changed(options) | side_files}
+        if options.sample_input:
+            with sample_uploads(options) as uploads:
+                body["options"]["sample_input"] = list(map(self._upload, uploads))
         if model is not None:
             with files_of(model) as files:
                 body["model"] = self._upload(files)
@@ -164,7 +169,10 @@ class Client:
         """Tune one model on the service, and return what `aoe.tune` would."""
         require_success(job := self.wait(self.submit(model, options := merged(options, fields))))
         report = report_from_json(self.result(job)["models"][0])
-        return replace(report, output=save_outputs(self.connection, job, options))
+        output, precision = save_outputs(self.connection, job, options), report.precision
+        if precision and precision.keep_dtype:
+            precision = replace(precision, keep_dtype=output and keep_dtype_path(output, options))
+        return replace(report, output=output, precision=precision)
 
     def compile(
         self, model: ModelSource, options: TuningOption | None = None, **fields: Any
@@ -174,7 +182,6 @@ class Client:
         Nothing is uploaded.
         """
         from aoe.client.remote_bank import compile_with_service
-        from aoe.compiler.outputs import write_outputs
         from aoe.support.process_log import process_log
 
         options = with_bypass_applied(merged_for_compiling(options, fields))

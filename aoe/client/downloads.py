@@ -10,7 +10,7 @@ from tempfile import TemporaryFile
 
 from aoe.client.connection import Connection
 from aoe.client.job_status import Job
-from aoe.compiler.outputs import output_path
+from aoe.compiler.outputs import keep_dtype_path, output_path
 from aoe.options import TuningOption, has_several_models
 from aoe.support import environment
 from aoe.support.files import make_folder, replacing
@@ -26,6 +26,8 @@ def save_outputs(service: Connection, job: Job, options: TuningOption) -> str | 
     if path := output_path(options, job.name):
         make_folder(Path(path).parent)
         download(service, f"/v1/jobs/{job.id}/model", path)
+        if options.sample_input and _has_kept_nodes(service, job):
+            download(service, f"/v1/jobs/{job.id}/keep_dtype", keep_dtype_path(path, options))
     return path
 
 
@@ -33,6 +35,11 @@ def download(service: Connection, route: str, path: str | os.PathLike[str]) -> N
     """Save a route's answer as a file."""
     with service.stream("GET", route) as response, replacing(path) as file:
         file.writelines(response.iter_bytes())
+
+
+def _has_kept_nodes(service: Connection, job: Job) -> bool:
+    result = service.json("GET", f"/v1/jobs/{job.id}/result")
+    return bool((result.get("models", [result])[0].get("precision") or {}).get("keep_dtype"))
 
 
 def _unpack(service: Connection, route: str, folder: Path) -> None:

@@ -7,12 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aoe.client.connection import Connection
-from aoe.compiler.driver import compile_model
 from aoe.errors import ServiceError
 from aoe.frontend.importer import ModelSource
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import read_lines
 from aoe.options import TuningOption, target_of
+from aoe.precision.tuner import compile_checked
 from aoe.records.operators import open_bank
 from aoe.runtime.model import CompiledModel
 
@@ -31,4 +31,4 @@ def compile_with_service(
         raise ServiceError(f"Cannot read the bank of {service.url}: {error}.") from None
     with TemporaryDirectory(prefix="aoe-bank-") as folder, open_bank(Path(folder)) as bank:
         bank.offer(records, lambda record, existing: True)
-        return compile_model(model, options, bank)
+        return compile_checked(model, options, bank)

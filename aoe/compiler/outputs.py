@@ -5,19 +5,22 @@ from __future__ import annotations
 import json
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aoe.errors import option_error
 from aoe.options import TuningOption, has_several_models
+from aoe.options.side_files.precision import keep_dtype_text
 from aoe.support import environment
-from aoe.support.files import make_folder, replacing
+from aoe.support.files import make_folder, replacing, write_file
 
 if TYPE_CHECKING:
     from aoe.artifact.compiled_file import Build
     from aoe.runtime.model import CompiledModel
 
 SUFFIX = ".aoem"
+KEEP_DTYPE_SUFFIX = ".keep_dtype.cfg"
 
 _CHECKED_LEVELS = (1, 2)
 _LEVEL_WITHOUT_NODES = 3
@@ -55,7 +58,23 @@ def write_outputs(
     if path := output_path(options, model_name):
         make_folder(Path(path).parent)
         compiled.save(path)
+        if (report := compiled.precision) and report.kept is not None:
+            listing = keep_dtype_path(path, options)
+            write_file(
+                Path(listing), keep_dtype_text(compiled.build.recipe.precision.kept).encode()
+            )
+            compiled.precision = replace(report, keep_dtype=listing)
     return path
+
+
+def keep_dtype_path(compiled: str, options: TuningOption) -> str:
+    """Return the path of the list of kept nodes, which is the same for every host."""
+    from aoe.artifact.recipe import host_of
+
+    stem = compiled[: -len(SUFFIX)]
+    return (
+        stem.removesuffix(f"_{host}") if (host := host_of(options)) else stem
+    ) + KEEP_DTYPE_SUFFIX
 
 
 def _write_kernels(build: Build, level: int, folder: Path) -> None:

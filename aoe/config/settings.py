@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from aoe.errors import InputError, option_error
+from aoe.options.syntax import entries
 from aoe.quantizing.settings import Preprocessing, QuantSettings, Section, listed, one_of
 from aoe.rewrites.names import KNOWN_NAMES
 from aoe.support.validation import validated
@@ -27,6 +28,10 @@ def _files(value: Any) -> Any:
     if isinstance(value, dict):
         raise ValueError("it lists Python files; to turn rules on or off, use the key switches")  # noqa: TRY004
     return [value] if isinstance(value, str) else value
+
+
+def _paths(value: Any) -> Any:
+    return entries(value) if isinstance(value, str) else value
 
 
 class _LazySection(Section):
@@ -95,6 +100,18 @@ class Build(_LazySection):
             description="What a tune searches: nothing (`O0`), operators (`O1`) or everything "
             "(`O2`). Default: operators and subgraphs, without the three `F` switches.",
         )
+    )
+    sample_input: Annotated[list[str] | None, BeforeValidator(_paths)] = Field(
+        default=None,
+        description="Real inputs to check the model on, and to choose its precisions by: a path, "
+        "or a list of them. Default: nothing is checked.",
+    )
+    tolerance: float | None = Field(
+        default=None,
+        gt=0,
+        allow_inf_nan=False,
+        description="The largest error allowed on `sample_input`, as a share of the largest "
+        "output. Default: 0.01.",
     )
 
 

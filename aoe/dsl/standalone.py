@@ -125,9 +125,9 @@ def compile_standalone(
 
     `traced` is the operator's graph, with named inputs and outputs. Its element types are kept.
     """
-    from aoe.compiler.driver import compile_model
     from aoe.job.tuning import tune_model
     from aoe.options import merged
+    from aoe.precision.tuner import compile_checked
 
     node = helper.make_node(
         operator.type, [*traced.inputs], [*traced.outputs], operator.type, domain=operator.domain
@@ -142,7 +142,7 @@ def compile_standalone(
     with overriding(replace(operator, trace=lambda *_: traced)):
         if search:
             tune_model(model, merged(options, {"job_type": 2}))
-        return compile_model(model, options)
+        return compile_checked(model, options)
 
 
 def _declaration(name: str, value: Value) -> ValueInfoProto:

@@ -20,6 +20,7 @@ from aoe.compiler.outputs import output_path, write_outputs
 from aoe.errors import InputError, TuningError
 from aoe.frontend.importer import ModelFile, ModelSource, read_model
 from aoe.frontend.sources import ModelCollection, models_in, read_source
+from aoe.job.checked import tune_checked, with_accuracy
 from aoe.job.checkpoint import STRUCTURE, Checkpoint, JobIdentity
 from aoe.job.dispatch import LocalDispatcher
 from aoe.job.job import Job
@@ -27,7 +28,7 @@ from aoe.job.report import TuningReport
 from aoe.job.tasks import OnProgress, Tasks, TaskStats
 from aoe.kernels.runner import timing_label
 from aoe.kernels.target import Target
-from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, named_files, target_of
+from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, named_files, sample_paths, target_of
 from aoe.records.operators import CostTable, open_bank
 from aoe.support import environment
 
@@ -87,9 +88,23 @@ class _Session:
         self.has_work_left = False
 
     def tune(self, file: ModelFile, options: TuningOption) -> TuningReport:
-        tasks, report = self._tasks, None
         output_path(options, file.name)  # A bad one is refused before the search, not after.
-        job, tasks.stats = Job(file, options, tasks.costs.target), TaskStats()
+        self._tasks.stats = TaskStats()
+        if options.sample_input:
+            report, compiled = tune_checked(file, options, self._tasks, self._search)
+        else:
+            report = self._search(file, options)
+            if not (options.output or options.op_debug_level):
+                return report
+            from aoe.compiler.driver import compile_model  # Most tunes need no runtime.
+
+            compiled = compile_model(file, options, self._tasks.costs.bank)
+        output = write_outputs(compiled, options, file.name, self._context.debug_dir)
+        return with_accuracy(replace(report, output=output), compiled)
+
+    def _search(self, file: ModelFile, options: TuningOption) -> TuningReport:
+        tasks, report = self._tasks, None
+        job = Job(file, options, tasks.costs.target)
         self._context.on_model(file.name, tasks, None)
         try:
             report = job.tune(tasks) if self._context.searches else job.report(tasks)
@@ -99,13 +114,6 @@ class _Session:
         warn_if_host_dominates(report.host_us, report.tuned_us, timing_label(report))
         if self._context.on_plan:
             self._context.on_plan(report, job.tuned_plan(tasks.costs))
-        if options.output or options.op_debug_level:
-            from aoe.compiler.driver import compile_model  # Most tunes need no runtime.
-
-            compiled = compile_model(file, options, tasks.costs.bank)
-            return replace(
-                report, output=write_outputs(compiled, options, file.name, self._context.debug_dir)
-            )
         return report
 
 
@@ -147,6 +155,7 @@ def _identity(
     values = (
         _options_as_text(options)
         | {name: _fingerprint([os.path.expanduser(path)]) for name, path in files}
+        | _samples_as_text(options)
         | {
             "the model": _fingerprint(models),
             "soc_version": target.name,
@@ -163,6 +172,13 @@ def _options_as_text(options: TuningOption) -> dict[str, str]:
     shapes = (f"{n}:{','.join(map(str, s))}" for n, s in sorted(options.input_shape.items()))
     texts = {name: "" if value in (None, ()) else str(value) for name, value in chosen.items()}
     return texts | {"input_shape": ";".join(shapes)}
+
+
+def _samples_as_text(options: TuningOption) -> dict[str, str]:
+    """Return the samples' digest if they are files. Arrays show theirs as their text."""
+    paths = [Path(os.path.expanduser(path)) for path in sample_paths(options)]
+    files = [file for p in paths for file in (sorted(p.glob("*")) if p.is_dir() else [p])]
+    return {"sample_input": _fingerprint(files)} if paths else {}
 
 
 def _fingerprint(models: Sequence[ModelSource]) -> str:

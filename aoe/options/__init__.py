@@ -59,6 +59,11 @@ def named_files(options: TuningOption) -> dict[str, str]:
     return {name: value for name, value in named.items() if value is not None}
 
 
+def sample_paths(options: TuningOption) -> tuple[str, ...]:
+    """Return the files and folders that `sample_input` names, or over HTTP their uploads' ids."""
+    return options.sample_input if isinstance(options.sample_input, tuple) else ()
+
+
 def has_several_models(options: TuningOption) -> bool:
     return bool(options.model_path or options.singleop)
 

@@ -21,7 +21,8 @@ def with_sample_sizes(
     names = {each.name for each in inputs}
     given = {input_name(written, names) for written in options.input_shape}
     unfixed = [each.name for each in inputs if each.is_unfixed and each.name not in given]
-    if not unfixed or options.insert_op_conf:  # An image's bytes do not show the model's shape.
+    # With AIPP, an image's bytes do not show the model's shape.
+    if not (samples and unfixed) or options.insert_op_conf:
         return options
     seen = {name: [sample.feeds[name].shape for sample in samples] for name in unfixed}
     shapes = {name: _common(name, each) for name, each in seen.items()}

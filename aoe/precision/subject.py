@@ -8,13 +8,13 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from math import fsum, inf
 from statistics import median
 
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.latency import plan_latency
-from aoe.compiler.driver import WeightPool, build_gear
+from aoe.compiler.driver import WeightPool, build_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.pipeline import variants_of
 from aoe.compiler.variants import Variants
@@ -46,9 +46,11 @@ class ModelSubject:
     ) -> None:
         self._file, self._checker = file, checker
         self._accepts, self._cases = accepts, list(checker.cases)
-        self._gears = list({case.gear.interface.gear: case.gear for case in self._cases}.values())
-        self._costs = CostTable(EmptyBank(), self._gears[0].target)
-        self._plain = {gear.interface.gear: self._variants(gear, ()) for gear in self._gears}
+        self._gears = {case.gear.interface.gear: case.gear for case in self._cases}
+        self._recipe = self._cases[0].gear.recipe.keeping(file.exact_nodes)
+        self._costs = CostTable(EmptyBank(), self._cases[0].gear.target)
+        self._variants = lru_cache(2 * len(self._gears))(self._planned)
+        self._plain = {label: self._variants(label, frozenset()) for label in self._gears}
         self._outcomes = defaultdict[Kept, dict[Case, Outcome]](dict)
         self._analysis: tuple[Case, Analysis] | None = None
         self.time_us, self.is_accepted = cache(self._time_us), cache(self._is_accepted)
@@ -99,7 +101,7 @@ class ModelSubject:
 
     def _time_us(self, kept: Kept) -> float:
         try:
-            return fsum(self._latency_us(self._plan(gear, kept)) for gear in self._gears)
+            return fsum(map(self._latency_us, self._plans(kept)))
         except InputError:
             return inf
 
@@ -108,19 +110,21 @@ class ModelSubject:
         kernel_us = {key: choice.cost_us for key, choice in choices.items()}
         return plan_latency(plan, self._costs.target, kernel_us).total_us
 
-    def _variants(self, gear: Build, names: tuple[str, ...]) -> Variants:
-        return variants_of(self._file, gear.recipe.keeping(names), gear.interface, gear.target)
+    def _planned(self, label: str | None, kept: Kept) -> Variants:
+        gear = self._gears[label]
+        recipe = gear.recipe.keeping(self.names_of(kept) if kept else ())
+        return variants_of(self._file, recipe, gear.interface, gear.target)
 
-    def _plan(self, gear: Build, kept: Kept) -> Plan:
-        plain = self._plain[gear.interface.gear]
-        return (self._variants(gear, self.names_of(kept)) if kept else plain).plain.plan
+    def _plans(self, kept: Kept) -> list[Plan]:
+        return [self._variants(label, kept).plain.plan for label in self._gears]
 
     def _build(self, kept: Kept, label: str | None) -> Build | None:
         """Return a gear's build, or None if keeping these nodes makes it too large for the chip."""
-        gear = next(each for each in self._gears if each.interface.gear == label)
-        recipe, weights = gear.recipe.keeping(self.names_of(kept)), WeightPool()
+        gear, weights = self._gears[label], WeightPool()
+        recipe = gear.recipe.keeping(self.names_of(kept))
         try:
-            return build_gear(self._file, recipe, gear.interface, self._costs, weights, Dumps.off())
+            variants = self._variants(label, kept)
+            return build_of(variants, recipe, gear.interface, self._costs, weights, Dumps.off())
         except InputError:
             if not kept:
                 raise
@@ -128,7 +132,7 @@ class ModelSubject:
 
     @cached_property
     def _levels(self) -> dict[Origins, Level]:
-        precision = self._gears[0].recipe.keeping(self._file.exact_nodes).precision
+        precision = self._recipe.precision
         graphs = (plain.layouts.graph for plain in self._plain.values())
         return {node: level for g in graphs for node, level in levels_of(g, precision).items()}
 
@@ -144,7 +148,7 @@ class ModelSubject:
         rounding = set[Origins]().union(
             *(culprits for each in self._roundings.values() for culprits in each.values())
         )
-        custom = self._gears[0].recipe.precision.custom
+        custom = self._recipe.precision.custom
         rounding -= {node for node in rounding if any(rule.nodes.selects(node) for rule in custom)}
         widens = defaultdict[Origins, set[Origins]](set)
         for plain in self._plain.values():
@@ -175,8 +179,8 @@ class ModelSubject:
         """Share each kernel's time among its nodes. A matmul's or convolution's is all its own."""
         node_of = {origin: node for node in self._levels for origin in node}
         times = defaultdict[Origins, float](float)
-        for gear in self._gears:
-            for kernel in self._plan(gear, kept).kernels:
+        for plan in self._plans(kept):
+            for kernel in plan.kernels:
                 origins = kernel.origins[:1] if kernel.workload.multiply_adds else kernel.origins
                 nodes = {node_of[origin] for origin in origins if origin in node_of}
                 for node in nodes:

@@ -22,6 +22,7 @@ from aoe.frontend.importer import ModelFile, ModelSource
 from aoe.frontend.sources import read_source
 from aoe.knowledge_bank.store import Bank
 from aoe.options import TuningOption, target_of
+from aoe.options.sample_arrays import SampleArrays
 from aoe.options.targets import as_target_errors
 from aoe.precision.accuracy import worst_of
 from aoe.precision.checker import Checker, Outcome
@@ -51,8 +52,9 @@ class PrecisionTuner:
     ) -> None:
         self._file, self._on_progress, self._should_stop = file, on_progress, should_stop
         samples = read_samples(options, file)
-        self.options = with_sample_sizes(options, file, samples)
-        """The options, with the sizes that the samples give."""
+        in_memory = {"sample_input": SampleArrays([each.feeds for each in samples])}
+        self.options = with_sample_sizes(options, file, samples).model_copy(update=in_memory)
+        """The options, with the samples as they were read, and the sizes that they give."""
         self._target = target_of(options)
         with _without_warnings():
             gears = list(self._planned_gears())

@@ -76,7 +76,7 @@ def _types_in_files(files: Mapping[str, Path], model: CompiledModel) -> dict[str
 
 def samples_in(folder: Path, inputs: Mapping[str, object]) -> list[Path]:
     """Return a folder's files if each is a whole inference's inputs, and else nothing."""
-    files = _tensor_files(folder) if folder.is_dir() else []
+    files = tensor_files_in(folder) if folder.is_dir() else []
     stems = {file.stem for file in files if file.suffix.lower() in _ONE_ARRAY}
     if stems and (len(inputs) > 1 or [file.stem for file in files] == _stems(inputs)):
         return []
@@ -125,7 +125,9 @@ def write_folder(folder: Path, outputs: Mapping[str, Any]) -> None:
 
 def read_present(folder: Path, tensors: Mapping[str, TensorInfo]) -> dict[str, Array]:
     """Read those of the tensors that have a file in the folder."""
-    files = {file.stem: file for file in _tensor_files(folder) if file.suffix.lower() in _ONE_ARRAY}
+    files = {
+        file.stem: file for file in tensor_files_in(folder) if file.suffix.lower() in _ONE_ARRAY
+    }
     found = {
         n: files.get(n) or files.get(stem) for n, stem in zip(tensors, _stems(tensors), strict=True)
     }
@@ -149,14 +151,15 @@ def _stems(names: Mapping[str, object]) -> list[str]:
     return stems
 
 
-def _tensor_files(folder: Path) -> list[Path]:
+def tensor_files_in(folder: Path) -> list[Path]:
+    """Return the folder's files that hold arrays, in order."""
     files = (file for file in folder.iterdir() if not file.name.startswith("."))
     return sorted(file for file in files if file.suffix.lower() in _SUFFIXES)
 
 
 def files_named_after(inputs: Mapping[str, object], folder: Path) -> list[Path]:
     """Return the folder's file for each input, in order."""
-    files = _tensor_files(folder)
+    files = tensor_files_in(folder)
     paths = []
     for name, stem in zip(inputs, _stems(inputs), strict=True):
         matches = [file for file in files if file.stem in (name, stem)]

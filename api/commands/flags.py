@@ -8,6 +8,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TypeVar
 
 from aoe.api.settings import WorkerSettings
+from aoe.cli.common import help_for
 from aoe.errors import ServiceError
 from aoe.support import environment
 from aoe.support.validation import validated
@@ -27,9 +28,7 @@ def add_setting_flags(parser: ArgumentParser, settings: type[WorkerSettings]) ->
     """Add a flag for each field of the settings."""
     parser.epilog = "Each flag may also be a variable, such as AOE_DATABASE for --database."
     for name, field in settings.model_fields.items():
-        has_default = field.default_factory is None and field.default is not None
-        default = f" (default: {field.default})" if has_default else ""
-        parser.add_argument(f"--{name}", help=f"{field.description}{default}")
+        parser.add_argument(f"--{name}", help=help_for(field))
 
 
 def settings_from(arguments: Namespace, settings: type[Settings]) -> Settings:

@@ -21,7 +21,7 @@ from aoe.api.store.schema import files, jobs, submissions, tasks, uses, workers
 from aoe.client.job_status import Job, Kind, Progress, State
 from aoe.errors import InputError, option_error
 from aoe.knowledge_bank.record import canonical
-from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, changed, named_files
+from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, changed, named_files, sample_paths
 
 Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 
@@ -36,6 +36,11 @@ _JOB_QUERY = sa.select(
     (jobs.c.state.in_(OPEN) & ~_HAS_WORKERS).label("lacks_workers"),
 )
 _NO_WORKERS = "No worker is running. Start one with `aoe worker`, and this job will go on."
+_HOW_TO_GET = {
+    "debug": "Submit it with an op_debug_level.",
+    "keep_dtype": "Only a job with sample_input, for one model and a simulated chip, has that "
+    "file. Those of several models are in their archive.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +93,7 @@ class Jobs:
         with self._database.reading() as connection:
             row = _require_success(_find(connection, id))
         if (found := json.loads(row.downloads).get(kind)) is None:
-            raise ConflictError(
-                row.note if kind == "model" else "Submit it with an op_debug_level."
-            )
+            raise ConflictError(row.note if kind == "model" else _HOW_TO_GET[kind])
         return found[0], found[1]
 
     def find_duplicate(self, submission: Submission, max_queue: int) -> str | None:
@@ -214,6 +217,7 @@ def _continue_match(connection: sa.Connection, submission: Submission) -> str | 
 def _create(connection: sa.Connection, submission: Submission, name: str) -> str:
     id, now = secrets.token_hex(6), time.time()
     used = {*filter(None, [submission.model]), *named_files(submission.options).values()}
+    used.update(sample_paths(submission.options))
     touch = sa.update(files).where(files.c.id.in_(used)).values(used_at=now)
     if connection.execute(touch).rowcount != len(used):
         raise option_error("model", "A file of this job has just been deleted. Upload it again.")

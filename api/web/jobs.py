@@ -23,6 +23,7 @@ from aoe.api.web.paging import DEFAULT_LIMIT, Limit
 from aoe.api.web.problems import problems
 from aoe.api.web.service import Service, ServiceDependency
 from aoe.api.work.reporting import render_report
+from aoe.artifact.accuracy import Accuracy, PrecisionReport
 from aoe.client.job_status import Job, State
 from aoe.job.report import TuningReport
 from aoe.profiling.page import PAGE_POLICY
@@ -55,6 +56,8 @@ class CompileResult(BaseModel, extra="allow"):
     host_us: float = 0
     bank: dict[str, int]
     host_operators: list[dict[str, Any]]
+    accuracy: Accuracy | None = None
+    precision: PrecisionReport | None = None
 
 
 class CompileResults(BaseModel):
@@ -182,6 +185,16 @@ def download_model(service: ServiceDependency, id: str) -> Response:
 def download_debug_files(service: ServiceDependency, id: str) -> Response:
     """Download what `op_debug_level` wrote, as a tar archive."""
     return _download(service.store, id, "debug")
+
+
+@router.get(
+    "/{id}/keep_dtype",
+    response_class=Response,
+    responses=_RESULT_PROBLEMS | _response_of("application/octet-stream", BINARY),
+)
+def download_kept_nodes(service: ServiceDependency, id: str) -> Response:
+    """Download the `keep_dtype` file of the nodes that `sample_input` showed to need float32."""
+    return _download(service.store, id, "keep_dtype")
 
 
 def _download(store: Store, id: str, kind: str) -> Response:

@@ -15,7 +15,14 @@ from aoe.api.web.service import CHECK_SUBMISSION, Service, ServiceDependency
 from aoe.api.work.sources import sources_of
 from aoe.client.job_status import Job, Kind
 from aoe.errors import blaming_option, option_error
-from aoe.options import SEARCH_OPTIONS, TuningOption, changed, parse_options, require_one_source
+from aoe.options import (
+    SEARCH_OPTIONS,
+    TuningOption,
+    changed,
+    parse_options,
+    require_one_source,
+    sample_paths,
+)
 from aoe.support.validation import validated
 
 router = APIRouter(prefix="/v1", tags=["Jobs"])
@@ -98,7 +105,10 @@ def _options_of(body: JobRequest) -> TuningOption:
             options.setdefault(name, value)
         ) != str(value):
             raise option_error(name, f"Bad {name}: it has another value in options. Keep one.")
-    return parse_options(options)
+    if (parsed := parse_options(options)).sample_input and not sample_paths(parsed):
+        fix = "Upload them with POST /v1/files, and give the id in the answer."
+        raise option_error("sample_input", f"Bad sample_input: a job's body holds no arrays. {fix}")
+    return parsed
 
 
 def _accept(service: Service, submission: Submission) -> Job:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -10,7 +11,7 @@ from aoe.compiler.outputs import write_outputs
 from aoe.options import TuningOption, has_several_models
 from aoe.runtime.model import CompiledModel, summary_of
 
-MODEL, DEBUG = "model", "debug"
+MODEL, DEBUG, KEEP_DTYPE = "model", "debug", "keep_dtype"
 
 
 class Artifacts:
@@ -29,6 +30,12 @@ class Artifacts:
         output = self._folder / "several" if self._is_several else self._folder / MODEL / self._stem
         placed = options.model_copy(update={"output": str(output)})
         path = write_outputs(compiled, placed, name, debug_dir=self._folder / "kernels")
+        if (precision := compiled.precision) and precision.keep_dtype:
+            listing = Path(precision.keep_dtype)
+            compiled.precision = replace(precision, keep_dtype=listing.name)
+            if not self._is_several:
+                (self._folder / KEEP_DTYPE).mkdir()
+                listing.rename(self._folder / KEEP_DTYPE / listing.name)
         return summary_of(compiled, Path(path or "").name)
 
     def close(self) -> None:

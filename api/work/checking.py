@@ -7,6 +7,7 @@ from aoe.client.job_status import Kind
 from aoe.compiler.pipeline import require_runnable
 from aoe.job.job import Job
 from aoe.options import target_of
+from aoe.precision.tuner import PrecisionTuner
 
 
 def check_submission(kind: Kind, sources: Sources) -> None:
@@ -14,6 +15,9 @@ def check_submission(kind: Kind, sources: Sources) -> None:
     with sources.hiding_paths():
         target = target_of(sources.options)
         for file, options in sources.models():
-            for variants in Job(file, options, target).gears.values():
+            sized = PrecisionTuner(file, options).options if options.sample_input else options
+            # To run the model on the samples is for the job, and not for this check.
+            unsampled = sized.model_copy(update={"sample_input": ()})
+            for variants in Job(file, unsampled, target).gears.values():
                 if kind == "compile":
                     require_runnable(variants.plain.plan)

@@ -23,13 +23,17 @@ from aoe.api.work.sources import Sources
 from aoe.client.job_status import Summary
 from aoe.compiler.driver import compile_model
 from aoe.errors import InputError
+from aoe.frontend.importer import ModelFile
+from aoe.job.checked import tune_checked, with_accuracy
 from aoe.job.job import Job
+from aoe.job.report import TuningReport
 from aoe.job.search import Outcome, SearchTask
 from aoe.job.tasks import Tasks, TaskStats
 from aoe.kernels.worker import report_progress
 from aoe.knowledge_bank.record import Record
-from aoe.options import target_of
+from aoe.options import TuningOption, target_of
 from aoe.options.targets import measured_structure
+from aoe.precision.tuner import compile_checked
 from aoe.records.operators import CostTable, as_bank_errors
 from aoe.support import environment
 from aoe.support.process_log import logging_to
@@ -68,7 +72,8 @@ def _compile(
 ) -> JobResult:
     results: list[dict[str, Any]] = []
     for file, options in sources.models():
-        result = artifacts.add(compile_model(file, options, store.bank), options, file.name)
+        compiled = compile_checked(file, options, store.bank, on_progress=_report_a_run)
+        result = artifacts.add(compiled, options, file.name)
         results.append(result if sources.path else {"model": file.name} | result)
         report_progress()
     first, total_us = results[0], sum(result["latency_us"] for result in results)
@@ -95,10 +100,19 @@ def _tune(
     tasks = Tasks(
         CostTable(store.bank, target), checkpoint, dispatcher, environment.repeat_tune(), deadline
     )
+
+    def search(file: ModelFile, options: TuningOption) -> TuningReport:
+        return Job(file, options, target).tune(tasks)
+
     reports, compile_error = [], None
     for file, options in sources.models():
         tasks.stats = TaskStats(earlier=checkpoint.earlier)
-        reports.append(Job(file, options, target).tune(tasks))
+        if options.sample_input:
+            report, compiled = tune_checked(file, options, tasks, search, _report_a_run)
+            artifacts.add(compiled, options, file.name)
+            reports.append(with_accuracy(report, compiled))
+            continue
+        reports.append(search(file, options))
         report_progress()
         try:
             artifacts.add(compile_model(file, options, store.bank), options, file.name)
@@ -114,6 +128,11 @@ def _tune(
         tuned_us=sum(report.tuned_us for report in reports),
     )
     return JobResult({"models": [report.to_json() for report in reports]}, summary, compile_error)
+
+
+def _report_a_run(about: str) -> None:
+    """Restart the planner's time limit, which is for one run of a model and not for them all."""
+    report_progress()
 
 
 class _Checkpoint:

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from aoe.api.errors import NotFoundError
 from aoe.api.store.files import Files, StoredFile
+from aoe.api.work.samples import sample_path
 from aoe.errors import AoeError, option_error
 from aoe.kernels.registry import target_names
-from aoe.options import TuningOption, named_files, with_bypass_applied
+from aoe.options import TuningOption, named_files, sample_paths, with_bypass_applied
 
 if TYPE_CHECKING:
     from aoe.frontend.importer import ModelFile
@@ -81,7 +83,13 @@ def sources_of(files: Files, model: str | None, options: TuningOption) -> Iterat
         paths = {
             option: str(place(file, _member_for(option, file))) for option, file in uploads.items()
         }
-        options = options.model_copy(update=paths)
+        samples = []
+        for id in sample_paths(options):
+            upload = _upload(files, "sample_input", id)
+            scratch = stack.enter_context(TemporaryDirectory(prefix="aoe-sample-"))
+            words[f"{scratch}/"] = ""
+            samples.append(str(sample_path(upload, place(upload, ""), Path(scratch))))
+        options = options.model_copy(update={**paths, "sample_input": tuple(samples)})
         if model is None:
             yield Sources(
                 None, (uploads.get("singleop") or uploads["model_path"]).name, options, words

@@ -36,6 +36,7 @@ RunSearch = Callable[[SearchTask], Outcome]
 _ATTEMPTS = 3
 _RETRY_SECONDS = 0.5
 _PLANNER = "aoe.api.work.planner"
+_DOWNLOADS = ("model", "debug", "keep_dtype")
 
 _log = logging.getLogger("aoe")
 
@@ -104,9 +105,7 @@ class Worker:
             if result is None:
                 return
             downloads = {}
-            for path in [
-                path for kind in ("model", "debug") for path in Path(folder, kind).glob("*")
-            ]:
+            for path in [path for kind in _DOWNLOADS for path in Path(folder, kind).glob("*")]:
                 files.add(file := single_file(path, path.name), path.parent, is_upload=False)
                 downloads[path.parent.name] = file.id, file.name
             if not epochs.succeed(epoch, result, downloads):
