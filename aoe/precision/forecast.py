@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from math import fsum
@@ -48,13 +48,25 @@ class Forecast:
         overflows = dict.fromkeys(self.overflows, 1.0)
         safe = self._covered(overflows, 0, start, banned)
         kept = self._covered(self.noise, noise_limit, safe, banned)
-        # A later choice can make an earlier one needless.
-        limits = self.overflows_left(kept), max(noise_limit, self.noise_left(kept))
-        added = [node for node in self.widens if node in kept and node not in start]
-        for node in sorted(added, key=lambda node: -self.price(frozenset([node]))):
-            exact = self._exact(kept - {node})
-            if _left(overflows, exact) <= limits[0] and _left(self.noise, exact) <= limits[1]:
-                kept -= {node}
+        return self._trimmed(kept, kept - start, noise_limit)
+
+    def _trimmed(self, kept: Kept, added: Kept, noise_limit: float) -> Kept:
+        """Drop each added node that later choices have made needless, the costliest first."""
+        cover = Counter(each for node in kept for each in self.widens[node])
+        overflows, noise = _by_culprit(self.overflows), _by_culprit(self.noise)
+        room = max(noise_limit - self.noise_left(kept), 0)
+
+        def undone(by_culprit: Mapping[Origins, list[Culprits]], node: Origins) -> set[Culprits]:
+            lost = (each for each in self.widens[node] if cover[each] == 1)
+            touched = (culprits for each in lost for culprits in by_culprit[each])
+            return {culprits for culprits in touched if all(cover[each] for each in culprits)}
+
+        in_order = [node for node in self.widens if node in added]
+        for node in sorted(in_order, key=lambda node: -self.price(frozenset([node]))):
+            more_noise = fsum(self.noise[culprits] for culprits in undone(noise, node))
+            if more_noise <= room and not undone(overflows, node):
+                kept, room = kept - {node}, room - more_noise
+                cover.subtract(self.widens[node])
         return kept
 
     def _exact(self, kept: Iterable[Origins]) -> set[Origins]:
@@ -68,11 +80,7 @@ class Forecast:
         banned: Collection[Origins],
     ) -> Kept:
         """Add the node that removes the most weight for its price, until `limit` is reached."""
-        kept, exact = set(start), self._exact(start)
-        cured_by = defaultdict[Origins, list[Culprits]](list)
-        for culprits in weights:
-            for node in culprits:
-                cured_by[node].append(culprits)
+        kept, exact, cured_by = set(start), self._exact(start), _by_culprit(weights)
 
         def offer(node: Origins) -> tuple[float, float]:
             new = {each for each in self.widens[node] if each not in exact}
@@ -99,3 +107,11 @@ class Forecast:
 
 def _left(weights: Mapping[Culprits, float], exact: set[Origins]) -> float:
     return fsum(weight for culprits, weight in weights.items() if not culprits <= exact)
+
+
+def _by_culprit(roundings: Iterable[Culprits]) -> defaultdict[Origins, list[Culprits]]:
+    found = defaultdict[Origins, list[Culprits]](list)
+    for culprits in roundings:
+        for node in culprits:
+            found[node].append(culprits)
+    return found

@@ -16,7 +16,11 @@ _GROWTH_ROUNDS = 3
 _BISECTIONS = 6
 _PATIENCE = 8
 """The search ends after this many neighbours in a row that are no better."""
+_FEW = 8
+"""In a set of so few nodes, each is tried without, whatever the forecast says."""
+_LEAST_SAVING = 0.02
 _AIM = 0.8
+"""A set is grown until its forecast error is this share of the goal."""
 _SLACK = 1.5
 """Where the tolerance is out of reach, an error of this many times the least will do."""
 _NEGLIGIBLE_SLOWDOWN = 1e-3
@@ -83,7 +87,7 @@ class Search:
     def _may_go_on(self) -> bool:
         best, time_us = self._best(), self._subject.time_us
         is_free = time_us(best) <= time_us(frozenset()) * (1 + _NEGLIGIBLE_SLOWDOWN)
-        is_done = not best or (is_free and len(best) <= _PATIENCE)
+        is_done = not best or (is_free and len(best) <= _FEW)
         return not is_done and len(self._errors) < MAX_TRIALS and not self._should_stop()
 
     def _grow(self) -> None:
@@ -127,19 +131,25 @@ class Search:
                 high = limit
 
     def _neighbours(self, best: Kept) -> Iterator[Kept]:
-        """Yield sets that lack one of the nodes, alone or with others in its place."""
+        """Yield sets that lack one of the costliest nodes, alone or with others in its place."""
         forecast, noise = self._forecast, self._forecast.noise_left(best)
-        room = (self._goal / self._errors[best]) ** 2 if self._errors[best] else 1
+        allowed = noise * (self._goal / self._errors[best]) ** 2 if self._errors[best] else noise
         nodes = [node for node in forecast.widens if node in best]
-        for node in sorted(nodes, key=lambda node: forecast.price(best - {node})):
+        for node in sorted(nodes, key=lambda node: forecast.price(best - {node}))[:_FEW]:
             rest = best - {node}
-            # The forecast is rough, so a set that it gives twice the allowed error may yet pass.
-            is_worth_a_run = len(best) <= _PATIENCE or forecast.noise_left(rest) <= 4 * noise * room
-            replaced = [
-                forecast.proposal(limit, start, banned=[node])
-                for limit, start in ((noise * room, rest), (noise, frozenset[Origins]()))
-            ]
-            for kept in dict.fromkeys([rest, *replaced] if is_worth_a_run else replaced):
+            for kept in dict.fromkeys(
+                [
+                    rest,
+                    forecast.proposal(allowed, rest, banned=[node]),
+                    forecast.proposal(noise, banned=[node]),
+                ]
+            ):
                 is_safe = forecast.overflows_left(kept) <= forecast.overflows_left(best)
-                if is_safe and kept not in self._errors:
+                # The forecast is rough, so a set that it gives twice the allowed error may pass.
+                may_pass = forecast.noise_left(kept) <= 4 * allowed
+                is_promising = may_pass and self._saves_enough(kept, best)
+                if is_safe and kept not in self._errors and (is_promising or len(best) <= _FEW):
                     yield kept
+
+    def _saves_enough(self, kept: Kept, best: Kept) -> bool:
+        return self._forecast.price(kept) <= self._forecast.price(best) * (1 - _LEAST_SAVING)
