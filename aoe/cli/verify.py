@@ -7,7 +7,7 @@ from aoe.artifact.accuracy import Accuracy
 from aoe.cli import common
 from aoe.cli.run import add_input_flag
 from aoe.errors import AoeError
-from aoe.kernels.overflow import FLOAT16_MAX
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.options.operator_names import listed
 from aoe.precision.accuracy import TOLERANCE
 from aoe.runtime.model import load
@@ -87,13 +87,17 @@ def _agreement(verification: Verification) -> str:
 
 def _limits(verification: Verification) -> Iterator[str]:
     """Yield a sentence for each thing that limits what the comparison shows."""
+    if verification.passed and (verification.accuracy.max_error or 0) > TOLERANCE:
+        yield "To bring the error within a tolerance, compile with --sample_input."
     if verification.made_up_inputs:
         yield "The inputs were made up, and real ones may fare worse. Give one with --input."
     if peak := verification.float16_peak:
         yield (
             f"The largest value to be stored in float16 was {peak.value:.5g}, in node "
-            f"'{peak.node}': {peak.value / FLOAT16_MAX:.2%} of the limit of {FLOAT16_MAX:.0f}."
+            f"'{peak.node}': {peak.value / LARGEST_HALF:.2%} of the limit of {LARGEST_HALF:.0f}."
         )
+    if verification.has_branches:
+        yield "Only the branches that the inputs took were checked, and only at their results."
     if nodes := list(verification.host_nodes):
         yield (
             f"Not checked independently: {len(nodes)} node(s) that run on the host "

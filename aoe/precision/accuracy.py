@@ -9,8 +9,9 @@ import numpy as np
 
 from aoe.artifact.accuracy import Accuracy
 from aoe.kernels.compare import StructureError, array_pairs, mismatches
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array
-from aoe.kernels.overflow import FLOAT16_MAX, MASK_MAGNITUDE
+from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.options import TuningOption
 
 TOLERANCE: float = TuningOption.model_fields["tolerance"].default
@@ -70,5 +71,5 @@ def _without_shared_masks(actual: Array, expected: Array) -> tuple[Array, Array]
     actual, expected = actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
     is_shared = (np.isnan(expected) & np.isnan(actual)) | (np.isinf(actual) & (actual == expected))
     # A mask, such as -3.4e38, stands for infinity, so any huge number of that sign will do.
-    is_shared |= (expected <= -MASK_MAGNITUDE) & (actual < -FLOAT16_MAX / 2)
+    is_shared |= (expected <= -MASK_MAGNITUDE) & (actual < -LARGEST_HALF / 2)
     return actual[~is_shared], expected[~is_shared]

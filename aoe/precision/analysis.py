@@ -15,12 +15,15 @@ import numpy as np
 from aoe.errors import AoeError
 from aoe.frontend.host.evaluator import run_on_host
 from aoe.kernels.errors import KernelError
+from aoe.kernels.ir.control import Control
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array, is_float
 from aoe.kernels.ir.graph import HostProgram, Node, Value
 from aoe.kernels.ir.primitives import Primitive, accumulator_dtype
-from aoe.kernels.overflow import FLOAT16_MAX, MASK_MAGNITUDE
+from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.passes.fusion import FusedNodes
 from aoe.passes.layout import Layouts
+from aoe.precision import control_flow
 from aoe.precision.gradients import assumed_gradient, operand_gradient
 from aoe.precision.roundings import Culprits, Reading
 
@@ -95,6 +98,11 @@ class Analysis:
     def _operand_gradients(
         self, node: Node, values: _Values, gradients: dict[Value, Array]
     ) -> Iterator[tuple[Value, Array]]:
+        if isinstance(node.operation, Control):
+            for result, operand in control_flow.passed_on(node, values).items():
+                if result in gradients:
+                    yield operand, control_flow.like(gradients.pop(result), result, operand)
+            return
         results = [(values[v], gradients.pop(v)) for v in node.outputs if v in gradients]
         operands = [values.get(value) for value in node.inputs]
         for position, (value, operand) in enumerate(zip(node.inputs, operands, strict=True)):
@@ -116,7 +124,9 @@ class Analysis:
                 elif value.is_constant and value not in values:
                     values[value] = _widened(value.elements())
             is_ready = all(value in values for value in node.inputs)
-            if is_ready and not all(value in values for value in node.outputs):
+            if isinstance(node.operation, Control):
+                values.update(control_flow.results_of(node, values))
+            elif is_ready and not all(value in values for value in node.outputs):
                 results = self._results(node, [values[value] for value in node.inputs])
                 values.update(zip(node.outputs, map(_widened, results), strict=False))
         return values
@@ -144,7 +154,7 @@ class Analysis:
     def _does_harm(self, value: Value, position: int) -> bool:
         """Let a value overflow, and follow that until it spoils a number or has died out."""
         x = self._compute(self._stages[position], self._known)[value]
-        overflown = np.copysign(FLOAT16_MAX if value.is_constant else np.inf, x)
+        overflown = np.copysign(LARGEST_HALF if value.is_constant else np.inf, x)
         changed = {value: np.where(_is_beyond(x, _limit_for(value)), overflown, x).astype(x.dtype)}
         for nodes in self._stages[position:]:
             if not any(operand in changed for node in nodes for operand in node.inputs):
@@ -163,7 +173,7 @@ class Analysis:
 
 
 def _limit_for(value: Value) -> float:
-    return FLOAT16_MAX if value.is_constant else FLOAT16_MAX / HEADROOM
+    return LARGEST_HALF if value.is_constant else LARGEST_HALF / HEADROOM
 
 
 def _is_beyond(x: Array, limit: float) -> Array:
@@ -181,7 +191,7 @@ def _is_spoiled(new: Array, old: Array) -> bool:
 
 
 def _rounding_error(x: Array) -> Array:
-    held = np.nan_to_num(x.clip(-FLOAT16_MAX, FLOAT16_MAX))
+    held = np.nan_to_num(x.clip(-LARGEST_HALF, LARGEST_HALF))
     return np.asarray(held - held.astype(np.float16))
 
 

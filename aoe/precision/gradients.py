@@ -154,7 +154,7 @@ def _of_convolution(conv: Conv, operands: Sequence[Array], gradient: Array, posi
 
 def _of_window(window: Window, x: Array, result: Array, gradient: Array) -> Array:
     fill = neutral_element(window.reducer, "float32")
-    padded, inner = _padded(x.astype(np.float32), window.slides, fill)
+    padded, inner = _padded(x.astype(np.promote_types(x.dtype, np.float32)), window.slides, fill)
     own = np.zeros_like(padded)
     for _, reach in _taps(window.slides, x.shape):
         own[reach] += gradient if window.reducer == "sum" else gradient * (padded[reach] == result)

@@ -30,6 +30,7 @@ class Reference:
         proto.ir_version = min(max(proto.ir_version, _OLDEST_IR_VERSION), NEWEST_IR_VERSION)
         self._require_same_interface(proto.graph, build)
         _forget_shapes(proto.graph)
+        _forget_repeated_names(proto.graph)
         _expose(proto.graph, set(exposed) - {"", *build.plan.outputs})
         avoid_saturation(proto.graph)
         with explaining_failure(self._name, _RUN_FIX):
@@ -65,6 +66,14 @@ def _forget_shapes(graph: onnx.GraphProto) -> None:
     for info in (*graph.input, *graph.output):
         if info.type.HasField("tensor_type"):
             info.type.tensor_type.ClearField("shape")
+
+
+def _forget_repeated_names(graph: onnx.GraphProto) -> None:
+    """Clear the names that an earlier node has too, which ONNX allows and ONNX Runtime does not."""
+    first = {node.name: position for position, node in reversed(list(enumerate(graph.node)))}
+    for position, node in enumerate(graph.node):
+        if first[node.name] != position:
+            node.ClearField("name")
 
 
 def _expose(graph: onnx.GraphProto, wanted: Collection[str]) -> None:

@@ -37,7 +37,9 @@ def read_samples(options: TuningOption, file: ModelFile) -> list[Sample]:
     with blaming_option("sample_input"):
         if isinstance(given, SampleArrays):
             labelled = {f"sample {n}": each for n, each in enumerate(given.samples, 1)}
-            return [Sample(n, _by_input(n, each, inputs, file)) for n, each in labelled.items()]
+            return [
+                Sample(n, _by_input(n, each, inputs, file, options)) for n, each in labelled.items()
+            ]
         paths = [Path(os.path.expanduser(path)) for path in given]
         return [_read(files, inputs, file, options) for files in _files_by_sample(paths, inputs)]
 
@@ -69,7 +71,7 @@ def _read(
     if len(paths) == 1 and paths[0].suffix.lower() == ".npz":
         with tensor_files.open_archive(paths[0]) as archive:
             arrays = {key: np.asarray(archive[key]) for key in archive}
-        return Sample(name, _by_input(name, arrays, inputs, file))
+        return Sample(name, _by_input(name, arrays, inputs, file, options))
     files = tensor_files.one_file_each(inputs, paths)
     raw = {n: path.stat().st_size for n, path in files.items() if path.suffix.lower() == ".bin"}
     types = _raw_types(raw, inputs, file, options) if raw else {}
@@ -84,6 +86,7 @@ def _by_input(
     arrays: Mapping[str, Array] | tuple[Array, ...],
     inputs: Mapping[str, ModelInput],
     file: ModelFile,
+    options: TuningOption,
 ) -> dict[str, Array]:
     names = ", ".join(map(repr, inputs)) or "none"
     if isinstance(arrays, tuple):
@@ -99,9 +102,11 @@ def _by_input(
             f"{label} has no array '{missing[0]}'; it has {', '.join(map(repr, arrays)) or 'none'}."
             f" Key the arrays by the model's inputs: {names}."
         )
-    if unused := [name for name in found if name not in (*inputs, *file.original_inputs)]:
+    # A run takes a fixed input too, and checks that it has the value that it was fixed at.
+    taken = {*inputs, *(input_name(written, found) for written in options.fixed_input)}
+    if unused := [name for name in found if name not in (*taken, *file.original_inputs)]:
         logging.getLogger("aoe").warning("%s: the model has no input for %r.", label, unused[0])
-    return {name: found[name] for name in inputs}
+    return {name: array for name, array in found.items() if name in taken}
 
 
 def _raw_types(

@@ -9,7 +9,7 @@ from aoe.artifact.compiled_file import Build
 from aoe.errors import InputError
 from aoe.frontend.aipp.run_inputs import AippSettings
 from aoe.kernels.ir.formats import Array, Shape, is_float
-from aoe.kernels.ir.plan import Join, Kernel, Part, Plan, View
+from aoe.kernels.ir.plan import ControlStep, Join, Kernel, Part, Plan, View
 from aoe.kernels.ir.primitives import Gather, Map, Move
 from aoe.kernels.ir.workload import TensorType
 from aoe.runtime.inputs import gear_and_inputs
@@ -50,6 +50,8 @@ def seeded_inputs(plan: Plan, seed: int) -> dict[str, Array]:
         if not tensor.is_array:
             raise InputError(f"Cannot generate values for input '{name}'. Give them with --input.")
         values = _values_for(tensor.type, limits.get(number), random)
+        if tensor.type.dtype == "bool" and np.size(values) == 1:  # It may choose a branch.
+            values = np.full(tensor.type.shape, seed % 2 == 0)
         inputs[name] = np.asarray(values).astype(tensor.type.dtype)
     return inputs
 
@@ -88,6 +90,9 @@ def _index_limits(plan: Plan) -> dict[int, int]:
         if isinstance(step, Kernel) and isinstance(head := step.workload.head.primitive, Gather):
             table, indices = step.workload.head.arguments
             restrict([step.inputs[indices]], step.workload.shapes[table][head.axis])
+        for result, operand in step.aliases.items() if isinstance(step, ControlStep) else ():
+            if result in limits:
+                restrict([operand], limits[result])
         keeps_values = isinstance(step, View | Part | Join) or (
             isinstance(step, Kernel) and _only_moves(step)
         )

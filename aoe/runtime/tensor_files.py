@@ -6,7 +6,7 @@ import logging
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from math import prod
 from pathlib import Path
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from aoe.errors import InputError
+from aoe.frontend.importer.inputs import input_name
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import DTYPES
 from aoe.runtime.model import CompiledModel, TensorInfo
@@ -28,15 +29,20 @@ logger = logging.getLogger("aoe")
 
 
 def read_inputs(paths: Sequence[Path], model: CompiledModel) -> dict[str, Array]:
-    """Read one `.npz`, a file for each input in order, or a folder of files named after them."""
-    inputs = model.inputs
+    """Read one `.npz`, a file for each input in order, or a folder of files named after them.
+
+    An array for an input that `fixed_input` made a constant is read too, for the run to check.
+    """
+    inputs, fixed, also = model.inputs, model.build.recipe.fixed_inputs, {}
     if len(paths) == 1 and paths[0].is_dir():
+        named = zip(fixed, (paths[0] / f"{stem}.npy" for stem in _stems(fixed)), strict=True)
+        also = {n: read_array(path, TensorInfo((), "")) for n, path in named if path.is_file()}
         paths = files_named_after(inputs, paths[0])
     elif len(paths) == 1 and paths[0].suffix.lower() == ".npz":
-        return _read_archive(paths[0], inputs)
+        return _read_archive(paths[0], inputs, fixed)
     files = one_file_each(inputs, paths)
     inputs = _types_in_files(files, model)
-    return {name: read_array(path, inputs[name]) for name, path in files.items()}
+    return {name: read_array(path, inputs[name]) for name, path in files.items()} | also
 
 
 def one_file_each(inputs: Mapping[str, object], paths: Sequence[Path]) -> dict[str, Path]:
@@ -179,16 +185,19 @@ def open_archive(path: Path) -> Iterator[Mapping[str, Array]]:
         yield archive
 
 
-def _read_archive(path: Path, inputs: Mapping[str, TensorInfo]) -> dict[str, Array]:
+def _read_archive(
+    path: Path, inputs: Mapping[str, TensorInfo], fixed: Iterable[str]
+) -> dict[str, Array]:
     with open_archive(path) as archive:
         if missing := [name for name in inputs if name not in archive]:
             raise InputError(
                 f"{path} has no array '{missing[0]}'; it has {_quoted(archive)}. "
                 f"Key the arrays by the model's inputs: {_quoted(inputs)}."
             )
-        if unused := {name: None for name in archive if name not in inputs}:
+        taken = {*inputs, *(input_name(written, archive) for written in fixed)}
+        if unused := {name: None for name in archive if name not in taken}:
             logger.warning("%s: the model has no input for %s.", path, _quoted(unused))
-        return {name: archive[name] for name in inputs}
+        return {name: archive[name] for name in archive if name in taken}
 
 
 def read_array(path: Path, info: TensorInfo) -> Array:

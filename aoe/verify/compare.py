@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from aoe.kernels.compare import StructureError, array_pairs, mismatches
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array
-from aoe.kernels.overflow import FLOAT16_MAX, MASK_MAGNITUDE
+from aoe.kernels.overflow import MASK_MAGNITUDE
 
 MIN_COSINE = 0.999
 MAX_SCALE_ERROR = 0.02
@@ -65,8 +66,8 @@ def comparable_numbers(actual: Array, expected: Array) -> tuple[Array, Array]:
     """Return both as float64 vectors, without the masks and the NaNs that they share."""
     actual, expected = actual.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
     # Masks stand for infinity with numbers such as -3.4e38; any huge one of that sign will do.
-    is_sentinel = (expected < -FLOAT16_MAX) | (expected >= MASK_MAGNITUDE)
-    is_huge = np.abs(actual) > FLOAT16_MAX / 2
+    is_sentinel = (expected < -LARGEST_HALF) | (expected >= MASK_MAGNITUDE)
+    is_huge = np.abs(actual) > LARGEST_HALF / 2
     is_matched = is_sentinel & is_huge & (np.sign(actual) == np.sign(expected))
     is_matched |= np.isnan(expected) & np.isnan(actual)
     return (actual[~is_matched], expected[~is_matched]) if is_matched.any() else (actual, expected)
@@ -74,7 +75,7 @@ def comparable_numbers(actual: Array, expected: Array) -> tuple[Array, Array]:
 
 def _compare_numbers(actual: Array, expected: Array) -> Agreement:
     if count := np.count_nonzero(~(np.isfinite(actual) & np.isfinite(expected))):
-        overflows = np.any(np.abs(expected) > FLOAT16_MAX)
+        overflows = np.any(np.abs(expected) > LARGEST_HALF)
         hint = "; the model's values pass float16's limit of 65504" if overflows else ""
         return Agreement(fault=f"{count} value(s) are NaN or infinite on one side only{hint}")
     return _compare_finite(actual, expected) if expected.size else Agreement()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from aoe.artifact.compiled_file import Build
 from aoe.frontend.aipp.run_inputs import AippSettings
 from aoe.kernels.errors import KernelError
+from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.plan import HostStep, Plan
 from aoe.kernels.runner import cost_us, timing_label
 from aoe.options import TuningOption, merged
@@ -60,10 +61,12 @@ def verify_model(
             for sizes in zip(*(s[name] for s in shapes), strict=True)
         ]
         for name in shapes[0]
+        if name not in recipe.fixed_inputs
     }
     settings = {
         "framework": recipe.framework,
         "out_nodes": recipe.out_nodes,
+        "fixed_input": recipe.fixed_inputs,
         "input_shape": open_shapes,
     }
     file = read_source(model, merged(reading, settings))
@@ -115,6 +118,7 @@ def _with_gear(
         float16_peak=max(filter(None, [total.float16_peak, comparison.peak]), default=None),
         host_nodes=_names(total.host_nodes, plan.host_steps),
         random_nodes=_names(total.random_nodes, drawing),
+        has_branches=total.has_branches or Flow(plan).has_choice,
         unchecked=_why_unchecked(plan, has_numbers=comparison.has_numbers),
         keep_dtype=cure_for(build, file, samples, agrees, on_progress) if is_faulty else None,
     )

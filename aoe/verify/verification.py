@@ -52,6 +52,8 @@ class Verification:
     """Those of them whose results are random, and were taken from the reference."""
     unchecked: str | None = None
     """Why the comparison shows nothing, if so."""
+    has_branches: bool = False
+    """Whether the inputs decide which steps run, so that some may not have."""
 
     @property
     def failure(self) -> str | None:

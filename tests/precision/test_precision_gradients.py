@@ -34,7 +34,7 @@ def test_a_gradient_predicts_a_small_change(primitive, shapes):
     probe = random.normal(size=result.shape)
     for position, shape in enumerate(shapes):
         change = random.normal(0, 1e-7, shape)
-        moved = [x + change * (n == position) for n, x in enumerate(operands)]
+        moved = [x + change if n == position else x for n, x in enumerate(operands)]
         measured = np.sum(probe * (primitive.evaluate(moved, "float64") - result))
         gradient = operand_gradient(primitive, operands, result, probe, position)
         assert np.sum(gradient * change) == pytest.approx(measured, rel=1e-3, abs=1e-12)

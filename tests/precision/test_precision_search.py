@@ -22,7 +22,7 @@ def cheapest_by_brute_force(model, inputs, folder):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 2, *(pytest.param(n, marks=pytest.mark.acceptance) for n in range(3, 30))]
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.acceptance) for n in range(1, 30))]
 )
 def test_the_search_finds_what_brute_force_does(seed, tmp_path):
     model, inputs = random_chain(seed)

@@ -64,7 +64,7 @@ def test_nodes_without_a_usable_name_of_their_own(name, tmp_path, caplog):
     found = aoe.compile(model, sample_input=rows_of(), output=tmp_path / "a")
     again = aoe.compile(model, keep_dtype=tmp_path / "a.keep_dtype.cfg")
     assert again.build.plan.kernels == found.build.plan.kernels
-    assert error_of(again, model, rows_of()) < 0.01
+    assert error_of(again, overflowing(), rows_of()) < 0.01
     assert not caplog.records
 
 
@@ -206,17 +206,63 @@ def test_both_sides_get_the_same_random_draws():
 @pytest.mark.parametrize(
     "graph",
     [
-        "(int64 y) { s = Sqrt(x)  y = ArgMax<keepdims = 0>(s) }",
-        "(float[n] y) { s = Sqrt(x)  m = ReduceMax(s)  top = Equal(s, m)  y = Compress(x, top) }",
+        "(int64 y) { s = MatMul(x, w)  y = ArgMax<keepdims = 0>(s) }",
+        "(float[n] y) { s = MatMul(x, w)  m = ReduceMax(s)  e = Equal(s, m)  y = Compress(x, e) }",
     ],
 )
 def test_integers_and_shapes_must_be_exact(graph):
-    model, inputs = parsed(f"g (float[3] x) => {graph}"), {"x": np.float32([1, 1.0001, 0.5])}
+    model = parsed(f"g (float[2] x) => {graph}".replace("{", "<float[2, 2] w = {2, 0, 0, 2}> {"))
+    inputs = {"x": np.float32([1, 1.0001])}
     expected = run_onnxruntime(model, inputs)["y"]
     assert not np.array_equal(aoe.compile(model).run(inputs)["y"], expected)
     compiled = aoe.compile(model, sample_input=inputs)
     assert compiled.accuracy.passed
     assert np.array_equal(compiled.run(inputs)["y"], expected)
+
+
+BRANCHING = """g (float[2, 4] x, bool big) => (float[2, 4] y)
+    <float[4] k = {3e4, 4e4, 5e4, 6e4}, float[4, 4] w = {1,0,0,0, 0,1,0,0, 0,0,1,0, 0,0,0,1}> {
+    z = If(big) <
+        then_branch = a () => (float[2, 4] t) { t = Sin(x) },
+        else_branch = b () => (float[2, 4] e) { n = Mul(x, k)  r = Abs(n)  e = Sqrt(r) }>
+    y = MatMul(z, w) }"""
+
+
+def test_nodes_inside_a_branch_are_kept(tmp_path):
+    model, x = parsed(BRANCHING), np.arange(8, dtype="float32").reshape(2, 4)
+    taken, other = ({"x": x, "big": np.array(big)} for big in (False, True))
+    assert aoe.compile(model, sample_input=other).precision.kept == []
+    assert error_of(aoe.compile(model), model, taken) > 0.5
+    found = aoe.compile(model, sample_input=[other, taken], output=tmp_path / "a")
+    assert found.precision.runs == 2  # The ranges alone showed what to keep.
+    again = aoe.compile(model, keep_dtype=tmp_path / "a.keep_dtype.cfg")
+    assert error_of(again, model, taken) < 0.01
+
+
+def test_a_sample_may_hold_a_fixed_input_at_its_value(cli, tmp_path):
+    model, x = save(parsed(BRANCHING), tmp_path), np.ones((2, 4), "float32")
+    flags = "-m", model, "--fixed_input=big=true", "--sample_input", tmp_path / "in.npz"
+    for big, status in ((True, 0), (False, 2)):
+        np.savez(tmp_path / "in.npz", x=x, big=big)
+        given = tmp_path / "a.aoem", "-i", tmp_path / "in.npz"
+        for result in (
+            cli("compile", *flags, "-o", tmp_path / "a"),
+            cli("run", *given, "-o", tmp_path / "out.npz"),
+            cli("verify", *given, "-m", model),
+        ):
+            assert (result.status, "was fixed at true" in result.stderr) == (status, not big)
+            assert "warning" not in result.stderr
+
+
+@pytest.mark.acceptance
+def test_a_long_loop_is_searched_too():
+    b = ModelBuilder()
+    weights = b.weight(1, 8, 4), b.weight(1, 8, 8, scale=0.2)
+    states = b.node("RNN", b.input("x", [300, 1, 4]), *weights, hidden_size=8)
+    model, inputs = b.model(states), {"x": b.random.normal(size=(300, 1, 4)).astype("float32")}
+    compiled = aoe.compile(model, sample_input=inputs, tolerance=1e-4)
+    assert compiled.precision.kept
+    assert error_of(compiled, model, inputs) <= 1e-4
 
 
 def test_outputs_without_numbers_do_not_pass(caplog):

@@ -67,6 +67,7 @@ def test_samples_that_are_not_plain_uploads_are_refused(service, tmp_path):
         assert (response.status_code, message in response.text) == (422, True), response.text
 
 
+@pytest.mark.acceptance
 def test_the_samples_outlast_a_cancel(sqlite_fleet):
     gate = sqlite_fleet.gate_searches()
     service = sqlite_fleet.serve()
