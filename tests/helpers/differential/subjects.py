@@ -1,0 +1,62 @@
+"""The ways in which the product computes a model. Each returns the outputs, and any warning."""
+
+import logging
+from collections.abc import Callable
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, partial
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+
+import aoe
+from aoe.rewrites.catalogue import all_rules
+from aoe.rewrites.optimizer import optimize
+from differential.oracle import session
+
+
+@dataclass(frozen=True)
+class Subject:
+    run: Callable
+    precision: str
+
+
+@contextmanager
+def _warnings():
+    logger, handler = logging.getLogger("aoe"), BufferingHandler(1000)
+    handler.setLevel(logging.WARNING)
+    logger.addHandler(handler)
+    try:
+        yield handler.buffer
+    finally:
+        logger.removeHandler(handler)
+
+
+def _compiled(case, **options):
+    with _warnings():
+        compiled = aoe.compile(case.model, **options)
+    with _warnings() as records:
+        outputs = compiled.run({name: array.copy() for name, array in case.inputs.items()})
+    return outputs, bool(records)
+
+
+_rules = cache(lambda: all_rules([]))
+
+
+def _optimized(case):
+    """Optimize with the command's own check off, which could only turn a fault into a refusal."""
+    with TemporaryDirectory() as folder, _warnings():
+        source, result = Path(folder, "source.onnx"), Path(folder, "result.onnx")
+        source.write_bytes(case.model.SerializeToString())
+        optimize(source, result, _rules(), {}, check="none")
+        return session(onnx.load(result))(case.inputs), False
+
+
+SUBJECTS = {
+    "npu32": Subject(partial(_compiled, precision_mode="must_keep_origin_dtype"), "float32"),
+    "npu16": Subject(_compiled, "float16"),
+    "optimize": Subject(_optimized, "float32"),
+    "cpu": Subject(partial(_compiled, soc_version="cpu"), "float32"),
+}
