@@ -90,8 +90,8 @@ def _with_raised_opset(source: Source, opset: int) -> Source:
         return source.in_opset(opset)
     except Exception as error:  # noqa: BLE001 (its errors share no base class)
         logger.warning(
-            "The model stays in opset %d and gets no newer operators, since ONNX cannot convert "
-            "it to %d: %s",
+            "The model stays in opset %d and gets no newer operators, since it cannot be converted "
+            "to %d: %s",
             source.opset,
             opset,
             " ".join(str(error).split()),

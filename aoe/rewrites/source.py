@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 from onnx_ir.passes import common as passes
 
 from aoe.errors import InputError, blaming_option
+from aoe.frontend.host.session import NEWEST_IR_VERSION, SessionError, load_session
 from aoe.frontend.importer.inputs import check_shapes, model_inputs
 from aoe.frontend.importer.model_file import ModelFile
 from aoe.frontend.importer.nodes import names_read, node_tensors, opsets_of, origins_of, schema_of
@@ -48,11 +49,27 @@ class Source:
         return Net(self.skeleton, origins, sources.values(), inference.describe, newest_opset)
 
     def in_opset(self, opset: int) -> Source:
-        """Convert the model to `opset`. Raises what ONNX's converter does if it cannot."""
+        """Convert the model to `opset`. Raises what ONNX's converter does if it cannot.
+
+        Raises `SessionError` if ONNX Runtime could load the model before, and cannot afterwards.
+        """
         skeleton = onnx.version_converter.convert_version(self.skeleton, opset)
         needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
         skeleton.ir_version = max(skeleton.ir_version, needed)
+        if (refusal := _refusal_of(skeleton)) and not _refusal_of(self.skeleton):
+            raise refusal
         return replace(self, skeleton=skeleton)
+
+
+def _refusal_of(skeleton: onnx.ModelProto) -> SessionError | None:
+    model = onnx.ModelProto()
+    model.CopyFrom(skeleton)
+    model.ir_version = min(model.ir_version, NEWEST_IR_VERSION)
+    try:
+        load_session(model.SerializeToString(), None, threads=1)
+    except SessionError as error:
+        return error
+    return None
 
 
 def prepare(file: ModelFile, input_shapes: Mapping[str, Shape]) -> Source:

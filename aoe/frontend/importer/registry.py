@@ -61,7 +61,13 @@ class Lowering:
                 keywords[name] = item
             elif name not in self.ignored:
                 raise UnsupportedError(f"attribute {name} is not supported")
-        results = self.function(*inputs, **keywords)
+        try:
+            results = self.function(*inputs, **keywords)
+        except (ShapeError, ZeroDivisionError):
+            # Lowerings need not allow for empty tensors. The host knows if such a node is valid.
+            if any(x.value.size == 0 and x.shape != (0,) for x in inputs if x):
+                raise UnsupportedError("a tensor has no elements") from None
+            raise
         return [results] if isinstance(results, Expr) else results
 
 

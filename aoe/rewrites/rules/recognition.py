@@ -53,7 +53,7 @@ def recognise_rms_norm(net: Net, node: Node) -> Tensor | None:
 @rule("Mul", "Div")
 def recognise_gelu(net: Net, node: Node) -> Tensor | None:
     """Make Gelu (opset 20) of its erf form or its tanh form."""
-    if (tolerance := _TOLERANCES.get(node.output.dtype or "")) is None:
+    if (tolerance := _TOLERANCES.get(node.output.dtype or "")) is None or node.output.size == 0:
         return None
     half, factors = _factors(node)
     if len(factors) != 2 or abs(half - 0.5) > tolerance:
@@ -211,7 +211,7 @@ def _norm(node: Node) -> _Norm | None:
     for x, other in operands(node):
         radicand = _under_root(other, is_inverse=node.op == "Mul")
         add = radicand.only_from("Add") if radicand else None
-        if not add or x.dtype not in _TOLERANCES:
+        if not add or x.dtype not in _TOLERANCES or x.size == 0:
             continue
         variance, epsilon = with_scalar(add)
         mean = variance.only_from("ReduceMean")

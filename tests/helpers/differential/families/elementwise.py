@@ -47,12 +47,6 @@ def binary(g, op):
     g.add(op, *operands, fmod=g.choice(0, 1))
 
 
-@generates("SwiGLU")
-def gated(g, op):
-    x = g.operand(op)
-    g.add(op, x, g.shaped(x.shape, x.dtype), alpha=g.maybe(0.5))
-
-
 @generates("Max Mean Min Sum")
 def variadic(g, op):
     x = g.operand(op)

@@ -50,7 +50,8 @@ def lp_norm(g, op):
 
 @generates("MeanVarianceNormalization")
 def mean_variance_norm(g, op):
-    g.add(op, g.operand(op, [4]), axes=g.maybe([2, 3], [1, 2, 3]))
+    # ONNX Runtime leaves out ONNX's epsilon, so a constant tensor would give NaN.
+    g.add(op, g.given(g.uniform(-2, 2, (2, 3, 2, 3), "float32"), 0.2), axes=g.maybe([2, 3], [1, 2, 3]))
 
 
 @generates("LRN")
