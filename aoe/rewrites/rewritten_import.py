@@ -43,10 +43,10 @@ def import_with_rules(
         if each.name in wanted or each.class_ == USER_CLASS
         if switches.allows_rule(*each.switches)
     ]
-    net = _net_of(outline, imported.values)
+    net = _net_of(imported.outline, imported.values)
     if not sum(changes for _, changes in apply_rules(rules, net)):
         return imported
-    return apply_edits(imported, _outline_of(net, outline, imported.values))
+    return apply_edits(imported, _outline_of(net, imported.outline, imported.values))
 
 
 def _net_of(outline: Outline, values: Mapping[str, Value]) -> Net:
