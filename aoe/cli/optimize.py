@@ -19,7 +19,7 @@ from aoe.support.files import make_folder
 
 logger = logging.getLogger("aoe")
 
-_MODEL_FLAGS = ("model", "output", "input_shape", "opset", "check")
+_MODEL_FLAGS = ("model", "output", "input_shape", "fixed_input", "opset", "check")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -36,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help='The shapes at which to fix inputs, as in "image:1,3,224,224;mask:1,128". '
         "Default: the shapes in the model.",
     )
+    common.add_option_flags(parser, ["fixed_input"])
     parser.add_argument(
         "--fusion_switch_file",
         metavar="FILE",
@@ -78,12 +79,15 @@ def run(arguments: Namespace) -> int:
 
     from aoe.rewrites.optimizer import optimize
 
-    shapes = gears_of(parse_options({"input_shape": arguments.input_shape or {}}))[0].shapes
+    given = {name: getattr(arguments, name) or {} for name in ("input_shape", "fixed_input")}
+    options = parse_options(given)
+    shapes = gears_of(options)[0].shapes
     paths = Path(arguments.model), Path(arguments.output)
     opset = config.optimize.opset if arguments.opset is None else arguments.opset
     if config.path:
         make_folder(paths[1].parent)
-    result = optimize(*paths, allowed, shapes, opset, arguments.check or config.optimize.check)
+    check = arguments.check or config.optimize.check
+    result = optimize(*paths, allowed, shapes, opset, check, options.fixed_input)
     note_origin(config, "optimize", arguments.model, arguments.output, map(Path, rule_files))
     if arguments.json:
         common.print_json({"output": arguments.output} | asdict(result))

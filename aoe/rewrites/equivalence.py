@@ -34,7 +34,15 @@ class Reference:
     A model that may take a mask gets a third, in which everything is masked.
     """
 
-    def __init__(self, path: Path, model: onnx.ModelProto, shapes: Mapping[str, Shape]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        model: onnx.ModelProto,
+        shapes: Mapping[str, Shape],
+        fixed: Mapping[str, Array] | None = None,
+    ) -> None:
+        """`fixed` has the inputs of the file at `path` that are constants in `model`."""
+        self._path, self._fixed = path, dict(fixed or {})
         self.custom_operators = custom_labels(model)
         self.samples: list[tuple[dict[str, Array], dict[str, Any]]] = []
         run, errors = None, []
@@ -52,12 +60,13 @@ class Reference:
                 f"{errors[0]}. Give --input_shape if the sizes are at fault, set "
                 "ASCEND_CUSTOM_OPP_PATH if an operator is your own, or use --check none."
             )
-        self._path = path
 
     def _load(self, path: Path) -> Run:
         if self.custom_operators:
-            return load_with_custom(read_model(path).proto, path.parent)
-        return load_session(path, path.parent)
+            run = load_with_custom(read_model(path).proto, path.parent)
+        else:
+            run = load_session(path, path.parent)
+        return (lambda feeds: run({**feeds, **self._fixed})) if path == self._path else run
 
     def require_repeatable(self) -> None:
         """Raise `InputError` if the source's own outputs change from run to run."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx
 
 from aoe.errors import AoeError, InputError
+from aoe.frontend.importer.fixed_inputs import Elements, fix_inputs
 from aoe.frontend.importer.model_file import read_model
 from aoe.kernels.ir.formats import Shape
 from aoe.rewrites.equivalence import Reference
@@ -43,12 +44,14 @@ def optimize(
     input_shapes: Mapping[str, Shape],
     newest_opset: int | None = None,
     check: str = "end",
+    fixed_inputs: Mapping[str, Elements] | None = None,
 ) -> Optimized:
     """Apply `rules` to a model, check its outputs at the level `check`, and write the result.
 
     If the outputs differ, nothing is written, and the error names the step that changed them.
     """
     file = read_model(model)
+    fixed = fix_inputs(file.proto, fixed_inputs, input_shapes) if fixed_inputs else {}
     source = original = prepare(file, input_shapes)
     known = onnx.defs.onnx_opset_version()
     if newest_opset is not None and not original.opset <= newest_opset <= known:
@@ -64,7 +67,7 @@ def optimize(
         net, changes = _rewritten(source, rules, source.opset)
     samples, custom = 0, []
     if check != "none":
-        reference = Reference(model, file.proto, input_shapes)
+        reference = Reference(model, file.proto, input_shapes, fixed)
         samples, custom = len(reference.samples), reference.custom_operators
         if check == "end":
             difference = reference.difference(net, source)
