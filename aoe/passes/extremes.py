@@ -47,11 +47,26 @@ class Extremes:
         for node in filter(is_on_vector_unit, graph.nodes):
             self._follow(node)
         self.values.update(self._magnitudes)
+        self._keep_tiny_outputs(graph)
 
     def applies_mask(self, node: Node) -> bool:
         """Return whether a node makes the scores of a softmax extreme, other than by a scale."""
         is_extreme = node.output in self._scores and node.output in self._magnitudes
         return is_extreme and node.operation not in _SCALINGS
+
+    def _keep_tiny_outputs(self, graph: Graph) -> None:
+        """Protect the element-wise steps that take a result which may be tiny to an output."""
+        tiny: set[Value] = set()
+        steps = [node for node in graph.nodes if isinstance(node.operation, Map | Reshape)]
+        for node in filter(is_on_vector_unit, steps):
+            if node.operation in _NEAR_ZERO or not tiny.isdisjoint(node.inputs):
+                tiny.update(value for value in node.outputs if is_float(value.dtype))
+        wanted = tiny & self._outputs
+        for node in reversed(steps):
+            if node.output in wanted:
+                self.nodes.add(node)
+                wanted.update(tiny.intersection(node.inputs))
+        self.values |= wanted
 
     def _follow(self, node: Node) -> None:
         if node.operation in _NEAR_ZERO:

@@ -6,10 +6,10 @@ float16 holds every whole number only up to 2,048, and none beyond 65,504.
 import numpy as np
 
 from aoe.kernels.ir.formats import is_float
-from aoe.kernels.ir.graph import Graph, Node, Value
-from aoe.kernels.ir.primitives import Gather, Map, Move, Reduce, Window
+from aoe.kernels.ir.graph import Graph, Node, Origin, Value
+from aoe.kernels.ir.primitives import Gather, Map, MatMul, Move, Reduce, Window
 from aoe.kernels.ir.quantized import rescales
-from aoe.kernels.ir.rounding import rounds
+from aoe.kernels.ir.rounding import is_arithmetic, rounds
 from aoe.passes.borders import given_by_the_host, seen_by_the_host
 
 
@@ -33,6 +33,33 @@ def whole_number_arithmetic(graph: Graph) -> tuple[set[Node], set[Value]]:
             if is_float(node.output.dtype):
                 nodes.add(node)
     return nodes, {value for value in values if is_float(value.dtype) and not value.is_constant}
+
+
+def whole_number_products(graph: Graph) -> set[tuple[Origin, ...]]:
+    """Return the origins of the matmuls of wide integers, which the cube would round.
+
+    A rotary embedding multiplies its positions so. With them come the steps from the integers, and
+    the arithmetic on the product up to the first other function, such as that embedding's sine.
+    """
+    paths: dict[Value, list[Node]] = {}
+    products: set[Value] = set()
+    exact: list[Node] = []
+    for node in graph.nodes:
+        floats = _floats_read_by(node)
+        if isinstance(node.operation, MatMul):
+            if floats and all(value in paths for value in floats):
+                exact += [node, *(step for value in floats for step in paths[value])]
+                products.add(node.output)
+        elif not is_on_vector_unit(node):
+            continue
+        elif _casts_wide_integers(node):
+            paths[node.output] = [node]
+        elif isinstance(node.operation, Move) and len(floats) == 1 and floats[0] in paths:
+            paths[node.output] = [*paths[floats[0]], node]
+        elif _reads_only(node, products):
+            exact.append(node)
+            products.update(node.outputs if is_arithmetic(node) else ())
+    return {node.origins for node in exact}
 
 
 def is_on_vector_unit(node: Node) -> bool:

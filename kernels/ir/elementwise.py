@@ -31,7 +31,11 @@ def _erf(x: Array) -> Any:
     wide = x.astype(np.promote_types(x.dtype, np.float32))
     t = 1 / (1 + 0.3275911 * np.abs(wide))
     series = ((1.061405429 * t - 1.453152027) * t + 1.421413741) * t - 0.284496736
-    return np.copysign(1 - (series * t + 0.254829592) * t * np.exp(-wide * wide), wide)
+    square = wide * wide
+    far = np.copysign(1 - (series * t + 0.254829592) * t * np.exp(-square), wide)
+    # Near 0 that difference cancels, and Taylor's series takes over.
+    near = wide * (1.1283791671 + square * (-0.3761263890 + square * 0.1128379167))
+    return np.where(square < 0.015, near, far)
 
 
 def _fast_erf(x: Array) -> Any:
@@ -132,13 +136,20 @@ def neutral_element(reducer: str, dtype: str) -> float:
 
 
 def narrow(values: Array, dtype: str) -> Array:
-    """Convert a constant, keeping finite values finite: a mask of -3.4e38 must not become -inf."""
+    """Convert a constant, keeping finite values finite: a mask of -3.4e38 must not become -inf.
+
+    Nor does a tensor of tiny numbers become all zeros, which would hide their loss from a run.
+    """
     if values.dtype.kind != "f" or not is_float(dtype):
         return values.astype(dtype, copy=False)
     if np.dtype(dtype).itemsize < values.itemsize:
-        largest = float(np.finfo(dtype).max)
-        if not -largest <= values.min(initial=0) <= values.max(initial=0) <= largest:
+        largest, least = float(np.finfo(dtype).max), float(np.finfo(dtype).smallest_subnormal)
+        low, high = values.min(initial=0), values.max(initial=0)
+        if not -largest <= low <= high <= largest:
             values = np.where(np.isfinite(values), values.clip(-largest, largest), values)
+        elif values.ndim and 0 < max(-low, high) < least:
+            values, peak = values.copy(), np.abs(values).argmax()
+            values.flat[peak] = np.copysign(least, values.flat[peak])
     return values.astype(dtype, copy=False)
 
 

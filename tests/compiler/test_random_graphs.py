@@ -1,4 +1,4 @@
-"""Random graphs with branches, compiled and run, against ONNX Runtime."""
+"""Random networks in random formats and cuts, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,6 @@ from random_graphs import SEEDED, models
 from random_plans import in_random_formats_and_cuts
 from workloads import half, workload_of
 
-import aoe
 from aoe.kernels.ir.primitives import Map, Reduce
 from aoe.kernels.ir.strips import Strip, cut_workload
 
@@ -20,12 +19,6 @@ def assert_matches_onnx_runtime(compiled, model):
     for name, expected in run_onnxruntime(model, inputs).items():
         tolerance = 0.01 * max(np.abs(expected).max(), 0.3)
         np.testing.assert_allclose(outputs[name], expected, atol=tolerance, strict=True)
-
-
-@settings(SEEDED, max_examples=60)
-@given(models())
-def test_a_random_graph_matches_onnx_runtime(model):
-    assert_matches_onnx_runtime(aoe.compile(model), model)
 
 
 def check_random_formats_and_cuts(examples):

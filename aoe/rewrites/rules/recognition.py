@@ -102,19 +102,21 @@ def _mask_of_no_whole_row(net: Net, mask: Tensor) -> Tensor | None:
     Attention gives zeros for a row that is all -inf, or all the lowest float. Softmax gives NaN for
     the first. For the second it gives equal weights, as both do for the next float up.
     """
-    if mask.dtype not in _TOLERANCES:
+    if mask.dtype not in _TOLERANCES or not mask.rank:
         return None
     lowest = np.finfo(mask.dtype).min
     if mask.is_constant and (np.atleast_1d(mask.array).max(axis=-1) > lowest).all():
         return mask
-    if _is_made_with_infinity(mask):
-        return None
     raised = net.constant(np.nextafter(lowest, lowest.dtype.type(0)), mask.dtype)
-    return net.add("Where", net.add("Equal", mask, net.constant(lowest, mask.dtype)), raised, mask)
+    safe = net.add("Where", net.add("Equal", mask, net.constant(lowest, mask.dtype)), raised, mask)
+    if not _may_hold_infinity(mask):
+        return safe
+    peaks = net.add("ReduceMax", safe, axes=[-1])
+    return net.add("Add", safe, net.add("Sub", peaks, peaks))  # NaN where a row is all -inf.
 
 
-def _is_made_with_infinity(mask: Tensor) -> bool:
-    """Return whether -inf is among the constants from which a mask is put together."""
+def _may_hold_infinity(mask: Tensor) -> bool:
+    """Return whether a mask is put together from a float input, or from a constant with -inf."""
     reached, waiting = {mask}, [mask]
     while waiting:
         x = waiting.pop()
@@ -123,7 +125,9 @@ def _is_made_with_infinity(mask: Tensor) -> bool:
         if x.is_constant:
             if np.isneginf(x.array).any():
                 return True
-        elif (node := x.producer) and node.op not in ("MatMul", "Gemm", "Conv"):
+        elif not (node := x.producer):
+            return True
+        elif node.op not in ("MatMul", "Gemm", "Conv"):
             fill = node.get("value") if node.op == "ConstantOfShape" else None
             if fill is not None and np.isneginf(numpy_helper.to_array(fill)).any():
                 return True

@@ -59,7 +59,11 @@ class Case:
             "random",
             [declared(name, array) for name, array in self.inputs.items()],
             [declared(name, self.values[name], sizes=False) for name in self.output_names],
-            [numpy_helper.from_array(x, n) for n, x in self.sources.items() if n not in self.inputs],
+            [
+                numpy_helper.from_array(x, n)
+                for n, x in self.sources.items()
+                if n not in self.inputs
+            ],
         )
         return model_of(graph, self.opset)
 

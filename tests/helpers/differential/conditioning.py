@@ -13,7 +13,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from differential.oracle import RejectedError, declared, element_type, session, subgraphs
-from differential.undefined import EXACT, MOVES, ORDERINGS
+from differential.undefined import EXACT, MOVES, ORDERINGS, words
 
 ROUNDINGS = {"float32": 2.0**-24, "float16": 2.0**-11}
 HALF_STEP = 2.0**-24
@@ -24,10 +24,10 @@ _TRIALS = 200
 _EXACT = MOVES | ORDERINGS | EXACT | {"Range", "Loop", "Scan"}
 _FIRST_SIZE = {"Resize": 1, "Upsample": 1, "Range": 0}
 """From these positions on, the operands decide shapes, and nothing may round them."""
-_GOOD_ONLY_BESIDE_ONE = set(
-    """BiasGelu BlackmanWindow Celu Elu Erf FastGelu FusedConv FusedGemm GRU Gelu HammingWindow
+_GOOD_ONLY_BESIDE_ONE = words(
+    """BiasGelu BlackmanWindow Celu Elu FastGelu FusedConv FusedGemm GRU Gelu HammingWindow
     HannWindow LSTM LogSoftmax Mish QuickGelu RNN ReduceLogSumExp Selu Sigmoid
-    SoftmaxCrossEntropyLoss Softplus SwiGLU Swish""".split()
+    SoftmaxCrossEntropyLoss Softplus SwiGLU Swish"""
 )
 """ONNX Runtime adds 1 within these, so its own error is a float32 rounding of 1."""
 
@@ -52,7 +52,9 @@ def spreads(case, precision, *, underflows=False):
     distances = {name: np.zeros(x.shape) for name, x in case.expected.items()}
     reshaped = set()
     for _ in range(_TRIALS):
-        draws = {n: np.asarray(source.uniform(-1, 1, x.shape) * x) for n, x in noise.reaches.items()}
+        draws = {
+            n: np.asarray(source.uniform(-1, 1, x.shape) * x) for n, x in noise.reaches.items()
+        }
         try:
             outputs = run(case.inputs | draws)
         except RejectedError:  # A size that depends on data changed, and a later node needs it.
@@ -71,7 +73,7 @@ def spreads(case, precision, *, underflows=False):
 
 def distance(actual, expected):
     """Return how far apart the elements are. A NaN is as far as can be from all but a NaN."""
-    is_same = (actual == expected) | ((actual != actual) & (expected != expected))
+    is_same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
     with np.errstate(all="ignore"):
         gaps = np.abs(actual.astype(float) - expected.astype(float))
     gaps = np.where(np.isnan(gaps), np.inf, gaps)

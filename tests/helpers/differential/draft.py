@@ -212,7 +212,9 @@ class Draft:
             raise RejectedError(reason)
         inputs = [declared(name, array) for name, array in feeds.items()]
         outputs = list(map(helper.make_empty_tensor_value_info, results))
-        arrays = session(model_of(helper.make_graph(nodes, "g", inputs, outputs), self.opset))(feeds)
+        arrays = session(model_of(helper.make_graph(nodes, "g", inputs, outputs), self.opset))(
+            feeds
+        )
         if any(x is None or x.size > _LARGEST_RESULT or x.ndim > 6 for x in arrays.values()):
             raise RejectedError("a result is missing or too large")
         tensors = [Tensor(name, arrays[name]) for name in results]

@@ -3,26 +3,31 @@
 import numpy as np
 from onnx import helper
 
-MOVES = set(
+
+def words(text):
+    return set(text.split())
+
+
+MOVES = words(
     """Compress Concat ConcatFromSequence Constant ConstantOfShape CenterCropPad DepthToSpace
     Dropout Expand EyeLike Flatten Gather GatherElements GatherND Identity OneHot Pad Reshape
     ReverseSequence Shape Size Slice SpaceToDepth Split Squeeze TensorScatter Tile Transpose Trilu
-    Unsqueeze Where If""".split()
+    Unsqueeze Where If"""
 )
 """These compute nothing."""
-ORDERINGS = set(
+ORDERINGS = words(
     """ArgMax ArgMin Clip GlobalMaxPool Hardmax Max MaxPool Min ReduceMax ReduceMin Relu Sign
-    ThresholdedRelu TopK Unique""".split()
+    ThresholdedRelu TopK Unique"""
 )
 """These are exact, but ONNX does not say where a NaN stands in their order."""
-EXACT = set(
+EXACT = words(
     """Abs Cast CastLike Ceil Equal Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Neg
-    NonZero Round""".split()
+    NonZero Round"""
 )
 """These give the same result in any implementation."""
-_IEEE = set(
+_IEEE = words(
     """Acos Acosh Add Asin Asinh Atan Atanh Cos Cosh Div Erf Exp LeakyRelu Log Mul Reciprocal
-    Sigmoid Sin Sinh Sqrt Sub Tan Tanh""".split()
+    Sigmoid Sin Sinh Sqrt Sub Tan Tanh"""
 )
 """These are one function each, which IEEE 754 defines for every operand."""
 _TAKING_MASKS = {"Softmax", "LogSoftmax", "ReduceLogSumExp"}
@@ -68,7 +73,9 @@ def _why_cast_is_undefined(node, operands):
 def _why_integers_are_undefined(op, operands):
     x, last = operands[0], operands[-1]
     limits = np.iinfo(x.dtype)
-    if op in ("Div", "Mod") and (not last.all() or ((x == limits.min).any() and (last == -1).any())):
+    if op in ("Div", "Mod") and (
+        not last.all() or ((x == limits.min).any() and (last == -1).any())
+    ):
         return "an integer division by zero, or one that overflows"
     if op == "BitShift" and ((last < 0) | (last >= limits.bits)).any():
         return "a shift by the whole width"

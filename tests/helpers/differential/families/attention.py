@@ -105,9 +105,14 @@ def rotary_embedding(g, op):
     batch, tokens, heads, size = _sizes(g)
     x = g.shaped(g.choice((batch, heads, tokens, size), (batch, tokens, heads * size)), FLOAT)
     rotated = g.choice(size, 2)
-    tables, ids = _tables(g, 8, rotated // 2), g.given(g.uniform(0, 7, (batch, tokens), "int64"), 0.3)
+    tables, ids = (
+        _tables(g, 8, rotated // 2),
+        g.given(g.uniform(0, 7, (batch, tokens), "int64"), 0.3),
+    )
     if "::" in op:
         operands = g.choice(ids, g.given(np.array([2]), 0.3)), *tables
     else:
         operands = g.choice((*tables, ids), _tables(g, batch, tokens, rotated // 2))
-    g.add(op, x, *operands, interleaved=g.maybe(0, 1), num_heads=heads, rotary_embedding_dim=rotated)
+    g.add(
+        op, x, *operands, interleaved=g.maybe(0, 1), num_heads=heads, rotary_embedding_dim=rotated
+    )

@@ -39,7 +39,9 @@ def branch(g, op):
         y = g.pool[-1]
         if y.dtype != x.dtype:
             y = g.add("Cast", y, to=element_type(x.array.dtype))
-        return [y if y.rank == x.rank else g.reshaped(y, [-1, 1, 1, 1, 1, 1][: x.rank]), x][:outputs]
+        return [y if y.rank == x.rank else g.reshaped(y, [-1, 1, 1, 1, 1, 1][: x.rank]), x][
+            :outputs
+        ]
 
     outputs = g.choice(1, 1, 2)
     branches = {name: g.subgraph([], build) for name in ("then_branch", "else_branch")}

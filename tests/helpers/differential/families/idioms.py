@@ -26,7 +26,9 @@ def scaled_layer(g):
             y = batch_norm_of(g, y)
             continue
         channels = (y.shape[1], *[1] * (y.rank - 2)) if "Conv" in op else y.shape[-1:]
-        y = g.add(g.choice("Add", "Sub", "Mul", "Div"), y, g.weight(g.choice((), channels), y.dtype))
+        y = g.add(
+            g.choice("Add", "Sub", "Mul", "Div"), y, g.weight(g.choice((), channels), y.dtype)
+        )
 
 
 @idiom

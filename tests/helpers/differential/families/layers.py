@@ -4,7 +4,13 @@ from differential.families.table import generates
 from differential.oracle import CONTRIB
 
 IMAGES = (3, 4, 4, 4, 4, 5)
-_ACTIVATIONS = {"Relu": [], "Tanh": [], "Sigmoid": [], "LeakyRelu": [0.2], "HardSigmoid": [0.3, 0.4]}
+_ACTIVATIONS = {
+    "Relu": [],
+    "Tanh": [],
+    "Sigmoid": [],
+    "LeakyRelu": [0.2],
+    "HardSigmoid": [0.3, 0.4],
+}
 _EQUATIONS = (
     "ij,jk->ik ij,kj bij,bjk->bik ...ij,...jk->...ik ij->ji ij-> ii->i ii i,i i,j->ij ij,ij->i "
     "bhid,bhjd->bhij ij,jk,kl->il ijk->kj ...i->... bi,ijk,bj->bk ij,k->jk"

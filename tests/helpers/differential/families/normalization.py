@@ -51,7 +51,9 @@ def lp_norm(g, op):
 @generates("MeanVarianceNormalization")
 def mean_variance_norm(g, op):
     # ONNX Runtime leaves out ONNX's epsilon, so a constant tensor would give NaN.
-    g.add(op, g.given(g.uniform(-2, 2, (2, 3, 2, 3), "float32"), 0.2), axes=g.maybe([2, 3], [1, 2, 3]))
+    g.add(
+        op, g.given(g.uniform(-2, 2, (2, 3, 2, 3), "float32"), 0.2), axes=g.maybe([2, 3], [1, 2, 3])
+    )
 
 
 @generates("LRN")

@@ -34,7 +34,11 @@ def weights(g, shape, channels=None):
     """Return weights of 7 bits, since without VNNI ONNX Runtime saturates on wider ones."""
     dtype, each = g.choice(*BYTES), g.choice((), [channels] if channels else ())
     low = -64 if dtype == "int8" else 64
-    return g.given(g.uniform(low, low + 127, shape, dtype)), scale(g, each, 0.01), zero(g, dtype, each)
+    return (
+        g.given(g.uniform(low, low + 127, shape, dtype)),
+        scale(g, each, 0.01),
+        zero(g, dtype, each),
+    )
 
 
 @generates("DequantizeLinear QuantizeLinear", CONTRIB)
@@ -94,7 +98,9 @@ def conv(g, op):
         g.add(op, x, w, g.maybe(x_zero), g.maybe(w_zero), **attributes)
         return
     bias = g.maybe(g.given(g.uniform(-999, 999, shape[:1], "int32")))
-    g.add(op, x, x_scale, x_zero, w, w_scale, w_zero, scale(g), zero(g, x.dtype), bias, **attributes)
+    g.add(
+        op, x, x_scale, x_zero, w, w_scale, w_zero, scale(g), zero(g, x.dtype), bias, **attributes
+    )
 
 
 @generates("QLinearAdd QLinearMul", CONTRIB)

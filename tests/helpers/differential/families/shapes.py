@@ -12,7 +12,9 @@ RANKED = (1, 2, 2, 3, 3, 4, 4, 5)
 
 @generates("Constant")
 def constant(g, op):
-    array = draw_array(g.random, draw_shape(g.random, g.integer(0, 3)), draw_dtype(g.random, DTYPES))
+    array = draw_array(
+        g.random, draw_shape(g.random, g.integer(0, 3)), draw_dtype(g.random, DTYPES)
+    )
     forms = [{"value": numpy_helper.from_array(array)}] * 4
     forms += [{"value_int": 3}, {"value_ints": [2, -1]}, {"value_float": 0.1}]
     g.add(op, **g.choice(*forms, {"value_floats": [1.5, -2.0]}))

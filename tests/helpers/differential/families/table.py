@@ -36,10 +36,10 @@ def grow(g, name=None, among=None):
 _COMMON = (
     "Add Add Mul Mul Sub Div Relu Conv MatMul Gemm Reshape Transpose Concat Slice Cast Where "
     "Softmax ReduceMean ReduceSum Gather BatchNormalization Pad Expand Unsqueeze Squeeze"
-).split()
+)
 
 
 def _names(g):
     """Lean to the operators that passes fold and fuse, since faults lie where those meet."""
     kind = g.random.random()
-    return IDIOMS if kind < 0.08 else _COMMON if kind < 0.45 else GENERATORS
+    return IDIOMS if kind < 0.08 else _COMMON.split() if kind < 0.45 else GENERATORS
