@@ -119,5 +119,5 @@ def _point(
         return Point(*head, error=shortage)
     profile = profile_of(build)
     whole = profile.whole
-    figures = profile.total_us, round(whole.dram_bytes), memory.peak, whole.bound
-    return Point(*head, *figures, host_us=profile.host_us)
+    moved = round(whole.dram_bytes)
+    return Point(*head, profile.total_us, moved, memory.peak, whole.bound, host_us=profile.host_us)

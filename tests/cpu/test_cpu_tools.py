@@ -75,14 +75,15 @@ def test_a_profile_times_real_runs(cli, compiled, tmp_path, clock, monkeypatch):
 
 def test_a_profile_measures_the_host_too(cli, tmp_path, clock, monkeypatch):
     monkeypatch.setattr(
-        "aoe.frontend.host.evaluator.run_on_host",
-        lambda _, operands, threads: clock.advance(60) or operands[:1],
+        "aoe.runtime.host_steps.HostRunner.run",
+        lambda _, operands: clock.advance(60) or operands[:1],
     )
     b = ModelBuilder()
     path = save(b.model(b.node("Relu", b.on_host(b.input("x", [4])))), tmp_path)
     profile = cli("profile", path, "--soc_version=cpu", "--loopCount=2", "--json").json
     slowest = profile["by_type"][0]
     assert (slowest["type"], slowest["avg_ms"]) == ("Mod", 60_000)
+    assert profile["host_ms"] == 60_000
 
 
 def test_threads_and_binding(cli, compiled, monkeypatch):

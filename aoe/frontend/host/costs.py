@@ -122,13 +122,14 @@ def _cost_of(model: onnx.ModelProto, calls: Sequence[Call], basis: Basis) -> Hos
     for call in calls:
         for name, result in zip(filter(None, call.node.output), call.outputs, strict=False):
             sizes[name] = max(sizes.get(name, 0), result.nbytes)
-    us = time_us(work_of(calls))
+    work = work_of(calls)
+    shared_us = time_us(work._replace(nodes=0))
     return HostCost(
-        us,
+        time_us(work),
         basis,
         weight_bytes=_weight_bytes(model.graph),
         tensor_bytes=_peak_bytes(model.graph, sizes),
-        is_threaded=us >= _THREADED_FROM_US or basis == "guessed sizes",
+        is_threaded=shared_us >= _THREADED_FROM_US or basis == "guessed sizes",
     )
 
 
