@@ -212,6 +212,13 @@ def print_report(report: TuningReport) -> None:
             for op in costliest
         ]
         common.print_table(["name", "type", "source", "before", "after"], rows, left=3)
+    if report.measured:
+        common.print_text("\nOn the device, alone and under CANN (measured us):")
+        rows = [
+            (m.name, m.matmul, f"{m.untuned_us:,.1f}", f"{m.us:,.1f}", _gain(m.untuned_us, m.us))
+            for m in report.measured
+        ]
+        common.print_table(["name", "matmul", "untuned", "best", ""], rows, left=2)
     if report.groups:
         common.print_text(f"\n{len(report.groups)} group(s) of kernels run in pieces:")
         rows = [

@@ -22,6 +22,17 @@ class OperatorReport:
 
 
 @dataclass(frozen=True, slots=True)
+class MeasuredMatmul:
+    """A matmul's times on a real device. They are equal if no candidate beat CANN's own tiling."""
+
+    name: str
+    matmul: str
+    untuned_us: float
+    us: float
+    timing: TimeSource = "measured"
+
+
+@dataclass(frozen=True, slots=True)
 class TaskCounts:
     """A job's numbers of tasks. A task is a distinct workload, or a search over the whole graph."""
 
@@ -66,7 +77,7 @@ class TuningReport:
     calibrated: bool = False
     """Whether the times are measured or fitted to the real chip. Older stored reports lack it."""
     failed_candidates: int = 0
-    """The number of candidates on `cpu` that crashed, hung or computed wrong numbers."""
+    """The number of candidates on `cpu` or a device that crashed, hung or computed wrong numbers."""
     host_us: float = 0
     """The part of both `default_us` and `tuned_us` that the host's regions take."""
     is_slower_branch: bool = False
@@ -75,6 +86,8 @@ class TuningReport:
     """The tuned model's error on `sample_input`, if that was given."""
     precision: PrecisionReport | None = None
     """The nodes that were kept in float32 for it, and the runs that it took."""
+    measured: list[MeasuredMatmul] = field(default_factory=list)
+    """What a `runner` measured. The other times do not include it."""
 
     def to_json(self) -> dict[str, Any]:
         """Return one entry of `models` in the output of `aoe tune --json`."""

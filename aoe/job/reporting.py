@@ -9,10 +9,18 @@ from dataclasses import replace
 from aoe.artifact.groups import GroupReport
 from aoe.artifact.latency import PlanTime, plan_latency, roofline_us
 from aoe.compiler.variants import Variant
-from aoe.job.report import GearReport, OperatorReport, Source, TaskCounts, TuningReport
+from aoe.job.report import (
+    GearReport,
+    MeasuredMatmul,
+    OperatorReport,
+    Source,
+    TaskCounts,
+    TuningReport,
+)
 from aoe.job.tasks import TaskStats
 from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.plan import Plan
+from aoe.records.device import describe
 from aoe.records.operators import CostTable
 
 
@@ -54,6 +62,10 @@ def over_gears(reports: Mapping[str | None, TuningReport], stats: TaskStats) -> 
         failed_candidates=stats.failed_candidates,
         tasks=_counts(stats),
         left=list(stats.left.values()),
+        measured=[
+            MeasuredMatmul(node.name, describe(record), record.default_us, record.cost_us)
+            for node, record in stats.measured.values()
+        ],
         gears=[
             GearReport(g, r.default_us, r.tuned_us, r.bound_us) for g, r in reports.items() if g
         ],
