@@ -16,7 +16,6 @@ from aoe.kernels.ir.formats import Array, Box, Shape
 from aoe.kernels.ir.primitives import Primitive
 from aoe.kernels.ir.workload import Workload
 
-FLOAT16_MAX = LARGEST_HALF
 MASK_MAGNITUDE = 1e9
 """Models write numbers of this size and above, such as -3.4e38, to stand for infinity."""
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from aoe.artifact.compiled_file import Build
 from aoe.kernels.errors import ShapeError
+from aoe.kernels.halves import widened
 from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array, slices_of
 from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, PlanStep
@@ -110,14 +111,14 @@ class OverflowWatch:
     def _logical(self, step: PlanStep, operands: Sequence[Array]) -> list[Array]:
         layouts = (self._plan.tensors[tensor].type.layout for tensor in step.inputs)
         return [
-            layout.unpack(stored.reshape(layout.stored_shape))
+            layout.unpack_lanes_last(stored.reshape(layout.stored_shape))
             for layout, stored in zip(layouts, operands, strict=True)
         ]
 
     def _shadow_of(self, step: PlanStep, tensor: int, actual: Array) -> _Shadow | None:
         if tensor not in self._saturated:
             return self._shadows.get(tensor)
-        values = actual.astype(np.float32)
+        values = widened(actual)
         values = np.where(
             abs(values) == LARGEST_HALF, np.sign(values) * _SATURATED_STAND_IN, values
         )
@@ -152,13 +153,13 @@ class OverflowWatch:
         except ShapeError:  # An index is out of range, though the run's own was not.
             self._judge_operands(kernel, operands)
             return
-        actual = kernel.workload.output.layout.unpack(stored).astype(unbounded.dtype)
+        actual = widened(kernel.workload.output.layout.unpack_lanes_last(stored))
         differs = _differences(actual, unbounded)
         if differs.any() and np.isfinite(actual[differs]).any():
             # The tiles add in another order, which is no part of what an overflow changes.
             is_in_range = np.isfinite(actual) & (np.abs(unbounded) <= LARGEST_HALF)
             if (differs & is_in_range).any():
-                bounded = evaluation.bounded(operands).astype(unbounded.dtype)
+                bounded = widened(evaluation.bounded(operands))
                 differs &= ~is_in_range | _differences(bounded, unbounded)
         cause = next(self._suspects(kernel, operands, shadows, evaluation.extremes), None)
         if differs.any() or (cause and not np.isfinite(actual).all()):
@@ -187,7 +188,6 @@ def _differences(actual: Array, unbounded: Array) -> Array:
     differs: Array = np.asarray(actual != unbounded)
     if actual.dtype.kind != "f" or not differs.any():
         return differs
-    actual, unbounded = (x.astype(accumulator_dtype(x.dtype.name)) for x in (actual, unbounded))
     sizes = np.abs(unbounded)
     noise = _ROUNDING * np.where(sizes <= LARGEST_HALF, sizes, 0).max()
     # A division by infinity leaves 0, and a later factor can make much of what that should be.
@@ -200,7 +200,7 @@ def _is_spoiled(actual: Array, shadow: _Shadow) -> bool:
     """Return whether a tensor is too far from its shadow, or holds a NaN that the cause made."""
     if actual.dtype.kind != "f":
         return not np.array_equal(actual, shadow.values)
-    actual, expected = actual.astype(accumulator_dtype(actual.dtype.name)), shadow.values
+    actual, expected = widened(actual), shadow.values
     if shadow.cause.may_be_mask:
         is_masked = (expected <= -MASK_MAGNITUDE) & (actual < -LARGEST_HALF / 2)
         is_given = ~np.isfinite(expected) & ~np.isfinite(actual)

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aoe.kernels.ir.elementwise import LARGEST_HALF, narrow
+from aoe.kernels.halves import rounded, widened
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array, Box, is_float, slices_of, whole
 from aoe.kernels.ir.manual.primitive import Handwritten
 from aoe.kernels.ir.primitives import Conv, Map, Primitive, accumulator_dtype
@@ -69,10 +70,8 @@ class UnboundedEvaluation:
             is_held = argument >= len(workload.inputs) and working in (None, own)
             held = array if is_held else self._held(argument, array, working or own)
             # A hand-written kernel fixes its own types.
-            wanted = (
-                own if isinstance(primitive, Handwritten) else accumulator_dtype(held.dtype.name)
-            )
-            operands.append(held.astype(wanted, copy=False))
+            is_fixed = isinstance(primitive, Handwritten)
+            operands.append(held.astype(own, copy=False) if is_fixed else widened(held))
         wide = dtype if isinstance(primitive, Handwritten) else accumulator_dtype(dtype)
         return self._held(value, primitive.evaluate(operands, wide), dtype)
 
@@ -89,11 +88,8 @@ class UnboundedEvaluation:
         """Note a value's extremes, and round to `dtype` those of its elements that fit."""
         is_half = dtype == "float16" and array.dtype.kind == "f"
         if not reaches(array, LARGEST_HALF if is_half else np.inf):
-            return narrow(array, dtype) if is_half else array
-        extremes, array = (
-            self.extremes[value],
-            array.astype(accumulator_dtype(array.dtype.name), copy=False),
-        )
+            return _as_halves(array) if is_half else array
+        extremes, array = self.extremes[value], widened(array)
         sizes = np.abs(array)
         if not np.isfinite(largest := sizes.max()):
             extremes.has_infinity |= bool(np.isinf(array).any())
@@ -104,5 +100,12 @@ class UnboundedEvaluation:
         if largest > LARGEST_HALF:
             extremes.largest = max(extremes.largest, float(largest))
         # Converting a number that overflows is many times slower than converting one that fits.
-        rounded = array.clip(-LARGEST_HALF, LARGEST_HALF).astype(dtype)
-        return np.where(sizes > LARGEST_HALF, array, rounded)
+        fitting = _as_halves(array.clip(-LARGEST_HALF, LARGEST_HALF))
+        return np.where(sizes > LARGEST_HALF, array, fitting)
+
+
+def _as_halves(array: Array) -> Array:
+    """Round to float16, and return the result in float32, which numpy is faster with."""
+    if array.dtype == np.float32:
+        return rounded(array)
+    return widened(array.astype(np.float16, copy=False))
