@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from aoe.kernels.ir.elementwise import LARGEST_HALF
+from aoe.kernels.ir.elementwise import LARGEST_HALF, SMALLEST_NORMAL_HALF
 from aoe.kernels.ir.formats import Array, Box, Shape
 from aoe.kernels.ir.primitives import Primitive
 from aoe.kernels.ir.workload import Workload
@@ -20,6 +20,7 @@ MASK_MAGNITUDE = 1e9
 """Models write numbers of this size and above, such as -3.4e38, to stand for infinity."""
 
 _LARGEST_HALF_BITS, _SIGN_BIT = 0x7BFF, 0x8000
+_FIRST_LOOK = 61
 
 Interceptor: TypeAlias = Callable[[int, Primitive, Sequence[Array], str], Array]
 """Computes a step, given the number of its value, its primitive, its operands and its type."""
@@ -60,6 +61,15 @@ def reaches(values: Array, limit: float) -> bool:
         positive, negative = values.view(np.int16).max(), values.view(np.uint16).max()
         return bool(positive >= _LARGEST_HALF_BITS or negative >= _SIGN_BIT | _LARGEST_HALF_BITS)
     return not (-limit < values.min() and values.max() < limit)
+
+
+def is_faint(values: Array) -> bool:
+    """Return whether these are floats, and all lie below float16's normal range. Zeros do."""
+    if values.dtype.kind != "f" or not values.size:
+        return False
+    # A few elements settle it for nearly every tensor.
+    parts = values.flat[:: values.size // _FIRST_LOOK + 1], values
+    return all((np.abs(part) < SMALLEST_NORMAL_HALF).all() for part in parts)
 
 
 def intercepted(workload: Workload, evaluate: Interceptor) -> Workload:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
-from aoe.kernels.ir.elementwise import LARGEST_HALF
+from aoe.kernels.ir.elementwise import LARGEST_HALF, SMALLEST_NORMAL_HALF
 from aoe.kernels.ir.plan import CONVERSION, Kernel, Plan, PlanStep
 from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.options.operator_names import listed
 from aoe.runtime.unbounded import Extremes
 
 _LIMIT = f"float16's limit of {LARGEST_HALF:.0f}"
+_FLOOR = f"float16's normal range, which starts at {SMALLEST_NORMAL_HALF:.2g}"
 _KEEP = (
     "Compile with --sample_input and these inputs, which keeps in float32 the nodes that need it, "
     "or with --precision_mode must_keep_origin_dtype"
@@ -44,7 +45,8 @@ class Causes:
         """
         workload, nothing = kernel.workload, Extremes()
         for position in range(len(workload.inputs)):
-            if position not in shadowed and (largest := extremes.get(position, nothing).largest):
+            own = extremes.get(position, nothing)
+            if position not in shadowed and (largest := own.largest or own.faint):
                 yield self._operand(kernel, kernel.inputs[position], largest)
         for value, step in enumerate(workload.steps, len(workload.inputs)):
             own = extremes.get(value, nothing)
@@ -52,15 +54,20 @@ class Causes:
             reads_nan = any(each.has_nan for each in read)
             if own.largest and not any(each.largest for each in read):
                 yield self.overflow(kernel, value, own.largest)
+            elif own.faint and not any(each.faint for each in read):
+                yield self.overflow(kernel, value, own.faint)
             elif own.has_nan and not reads_nan:
                 yield _not_finite(kernel, value, "a NaN")
             elif own.has_infinity and not reads_nan and not any(x.has_infinity for x in read):
                 yield _not_finite(kernel, value, "an infinity")
 
     def overflow(self, kernel: Kernel, value: int, largest: float | None) -> Cause:
-        """Return the cause that is an overflow of one of a kernel's values."""
-        reached = f"reached {largest:.3g}, past" if largest else "passed"
-        return Cause(f"{_subject(kernel, value)} overflowed: it {reached} {_LIMIT}")
+        """Return the cause that is an overflow, or an underflow, of one of a kernel's values."""
+        return _out_of_range(_subject(kernel, value), largest)
+
+    def faint_weight(self, reader: PlanStep, tensor: int, largest: float) -> Cause:
+        """Return the cause that is a weight which lost its digits when the model was compiled."""
+        return _out_of_range(self._constant(reader, tensor), largest)
 
     def weight(self, reader: PlanStep, tensor: int) -> Cause:
         """Return the cause that is a weight which was clipped when the model was compiled."""
@@ -79,8 +86,7 @@ class Causes:
         for name, number in self._plan.inputs.items():
             if number == source:
                 subject = f"Input '{name}' of {self._reader_of(reader)}"
-        event = f"{subject} overflowed: it reached {largest:.3g}, past {_LIMIT}"
-        return Cause(event, may_be_mask=largest >= MASK_MAGNITUDE)
+        return _out_of_range(subject, largest)._replace(may_be_mask=largest >= MASK_MAGNITUDE)
 
     def _constant(self, reader: PlanStep, tensor: int) -> str:
         name = self._plan.tensors[tensor].name
@@ -93,6 +99,14 @@ class Causes:
             if step.type == CONVERSION and step.outputs[0] in later.inputs:
                 step = later
         return f"node '{step.name}' ({step.type})"
+
+
+def _out_of_range(subject: str, largest: float | None) -> Cause:
+    if largest and largest < 1:
+        event = f"{subject} underflowed: it reached only {largest:.3g}, below {_FLOOR}"
+        return Cause(event, is_overflow=False)
+    reached = f"reached {largest:.3g}, past" if largest else "passed"
+    return Cause(f"{subject} overflowed: it {reached} {_LIMIT}")
 
 
 def _not_finite(kernel: Kernel, value: int, what: str) -> Cause:

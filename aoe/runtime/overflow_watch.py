@@ -3,6 +3,7 @@
 Most overflows are harmless: a mask becomes -inf, or a sigmoid's exponential does. So a kernel that
 raises the overflow flag is computed again with no limit on the range. Where that gives other
 numbers, they go along with the tensor as its *shadow*, until they agree again or leave the chip.
+A tensor that lies wholly below float16's normal range is followed in the same way.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array, slices_of
 from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, PlanStep
 from aoe.kernels.ir.primitives import accumulator_dtype
-from aoe.kernels.overflow import MASK_MAGNITUDE, overflow_flag, reaches
+from aoe.kernels.overflow import MASK_MAGNITUDE, is_faint, overflow_flag, reaches
 from aoe.runtime.overflow_causes import Cause, Causes
 from aoe.runtime.unbounded import Extremes, UnboundedEvaluation
 
@@ -28,6 +29,8 @@ _TOLERANCE = 0.01
 _ROUNDING = 1e-3
 _SATURATED_STAND_IN = MASK_MAGNITUDE / 2
 """A weight's value before it was clipped is not stored. This shows whether that value matters."""
+_LARGEST_LOSS = float(np.finfo("float16").smallest_subnormal) / 2
+"""The same for a tiny weight, which rounding may have moved this far."""
 
 
 class _Shadow(NamedTuple):
@@ -38,14 +41,21 @@ class _Shadow(NamedTuple):
 
 
 def saturated_weights(build: Build) -> set[int]:
-    """Return the weights that hold ±65504, to which a compile clips what float16 cannot hold."""
+    """Return the weights that a compile may have clipped to ±65504, or left with few digits."""
     return {
         tensor
         for tensor, stored in build.weights.items()
         if stored.dtype == np.float16
-        and reaches(stored, LARGEST_HALF)
-        and (np.abs(stored) == LARGEST_HALF).any()
+        if (reaches(stored, LARGEST_HALF) and (np.abs(stored) == LARGEST_HALF).any())
+        or (is_faint(stored) and stored.any())
     }
+
+
+def _may_underflow(kernel: Kernel, operands: Sequence[Array], result: Array) -> bool:
+    workload = kernel.workload
+    if "float16" not in (*workload.dtypes, workload.output.dtype):
+        return False
+    return is_faint(result) or any(is_faint(x) and x.any() for x in operands)
 
 
 class OverflowWatch:
@@ -67,7 +77,8 @@ class OverflowWatch:
             results = run()
         is_shadowed = any(t in self._shadows or t in self._saturated for t in step.inputs)
         if isinstance(step, Kernel):
-            if is_shadowed or flag.is_raised or reaches(results[0], np.inf):
+            is_suspect = is_shadowed or flag.is_raised or reaches(results[0], np.inf)
+            if is_suspect or _may_underflow(step, operands, results[0]):
                 self._follow_kernel(step, self._logical(step, operands), results[0])
         elif is_shadowed and isinstance(step, HostStep):
             self._judge_operands(step, operands)
@@ -119,6 +130,9 @@ class OverflowWatch:
         if tensor not in self._saturated:
             return self._shadows.get(tensor)
         values = widened(actual)
+        if (largest := float(np.abs(values).max())) < 1:
+            cause = self._causes.faint_weight(step, tensor, largest)
+            return _Shadow(values + np.copysign(_LARGEST_LOSS, values), cause)
         values = np.where(
             abs(values) == LARGEST_HALF, np.sign(values) * _SATURATED_STAND_IN, values
         )

@@ -15,7 +15,7 @@ from aoe.kernels.ir.manual.primitive import Handwritten
 from aoe.kernels.ir.primitives import Conv, Map, Primitive, accumulator_dtype
 from aoe.kernels.ir.quantized import rescales
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.overflow import intercepted, reaches
+from aoe.kernels.overflow import intercepted, is_faint, reaches
 
 
 @dataclass(slots=True)
@@ -24,6 +24,8 @@ class Extremes:
 
     largest: float = 0.0
     """The largest finite magnitude beyond the range, where the kernel needs it in float16."""
+    faint: float = 0.0
+    """The largest magnitude, if that is below the normal range and the kernel needs float16."""
     has_infinity: bool = False
     has_nan: bool = False
 
@@ -31,7 +33,8 @@ class Extremes:
 class UnboundedEvaluation:
     """Computes a kernel in numpy with and without the limit, and notes its values' `extremes`.
 
-    Both round and sum alike, so only an overflow makes their results differ.
+    Both round and sum alike, so only an overflow, or the underflow of a whole value, makes
+    their results differ.
     """
 
     def __init__(self, workload: Workload) -> None:
@@ -87,6 +90,9 @@ class UnboundedEvaluation:
     def _held(self, value: int, array: Array, dtype: str) -> Array:
         """Note a value's extremes, and round to `dtype` those of its elements that fit."""
         is_half = dtype == "float16" and array.dtype.kind == "f"
+        if is_half and is_faint(array) and array.any():
+            self.extremes[value].faint = float(np.abs(array).max())
+            return array
         if not reaches(array, LARGEST_HALF if is_half else np.inf):
             return _as_halves(array) if is_half else array
         extremes, array = self.extremes[value], widened(array)

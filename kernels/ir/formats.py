@@ -183,7 +183,10 @@ class Layout:
         if (axis := self.lane_axis) is None:
             return self.unpack(stored)
         blocks = copy_blocks(self._lanes_last(self._in_logical_order(stored)))
-        rows, last = blocks.reshape(*blocks.shape[:-2], -1), len(self.shape) - 1
+        rows, last = (
+            blocks.reshape(*blocks.shape[:-2], prod(blocks.shape[-2:])),
+            len(self.shape) - 1,
+        )
         return rows.transpose(*range(axis), last, *range(axis, last))[slices_of(whole(self.shape))]
 
     def _lanes_last(self, split: Array) -> Array:
