@@ -49,6 +49,16 @@ class WorkerSettings(BaseModel):
     worker_timeout: float = Field(
         default=15, ge=2, le=3600, description="seconds of silence after which a worker is dead"
     )
+    runner: str | None = Field(
+        default=None,
+        description="a command that times matmuls on this machine's device, as in `aoe tune`",
+    )
+    runner_soc_version: str | None = Field(
+        default=None, description="that device's chip; only its jobs use the runner"
+    )
+    runner_timeout: float = Field(
+        default=300, gt=0, le=1e6, description="the most seconds for one call of the runner"
+    )
 
     @field_validator("database")
     @classmethod
@@ -61,6 +71,12 @@ class WorkerSettings(BaseModel):
     @classmethod
     def _make_absolute(cls, folder: Path) -> Path:
         return folder.expanduser().resolve()
+
+    @model_validator(mode="after")
+    def _require_the_runners_chip(self) -> Self:
+        if bool(self.runner) != bool(self.runner_soc_version):
+            raise ValueError("a runner is for one chip, so give both runner and runner_soc_version")
+        return self
 
 
 class ServiceSettings(WorkerSettings):

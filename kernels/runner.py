@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypeVar
 
 from aoe.kernels.errors import ProgramError, ToolError
 from aoe.kernels.hardware import Roofline
@@ -13,6 +13,8 @@ from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 
 TimeSource: TypeAlias = Literal["simulated", "measured"]
+_Problem = TypeVar("_Problem", contravariant=True)
+_Choice = TypeVar("_Choice", contravariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,14 @@ class Usage(NamedTuple):
     """Yields the timeline, if it is known. A loop of more spans than the argument is abridged."""
 
 
-class Runner(Protocol):
+class Timer(Protocol[_Problem, _Choice]):
+    """The part of the role that times, which is all that a device behind a command can play."""
+
+    def measure(self, problem: _Problem, choices: Sequence[_Choice], /) -> list[Timing | Failure]:
+        """Time each way of solving the problem."""
+
+
+class Runner(Timer[Workload, Schedule], Protocol):
     """A simulator, or a stopwatch on real hardware."""
 
     is_noisy: bool = False

@@ -12,6 +12,8 @@ from aoe.knowledge_bank.record import Record, canonical
 from aoe.text import decode
 
 FORMAT = 1
+_DEVICE_FORMAT = 2
+"""Only a device's records have it, so a release that knows none reads all other exports."""
 MAX_LINE_CHARACTERS = 1_000_000
 _BLOCK_BYTES = 4 * (MAX_LINE_CHARACTERS + 2)
 """More than a line may have, in any encoding."""
@@ -20,7 +22,8 @@ _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
 def line_of(record: Record) -> str:
     """Return a record as one line of an export."""
-    return canonical({"format": FORMAT, **record.model_dump()})
+    version = _DEVICE_FORMAT if record.kind == "device" else FORMAT
+    return canonical({"format": version, **record.model_dump()})
 
 
 def read_lines(file: IO[bytes]) -> Iterator[tuple[int, Record]]:
@@ -59,9 +62,10 @@ def _parse(line: str) -> Record:
     except (ValueError, RecursionError):
         raise RecordError("it is cut short, or is not JSON") from None
     version = fields.pop("format", None) if isinstance(fields, dict) else None
-    if type(version) is int and version > FORMAT:
+    is_of_a_device = version == _DEVICE_FORMAT and fields.get("kind") == "device"
+    if type(version) is int and version > FORMAT and not is_of_a_device:
         raise RecordError(f"it has format {version}, which needs a newer aoe")
-    if version != FORMAT:
+    if version != FORMAT and not is_of_a_device:
         raise RecordError(f'it is not a record with "format": {FORMAT}')
     try:
         return Record.model_validate(fields | {"checked": False})

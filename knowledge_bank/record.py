@@ -14,7 +14,7 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
-    kind: Literal["operator", "subgraph", "graph"]
+    kind: Literal["operator", "subgraph", "graph", "device"]
     target: Name
     structure: Name
     """A hash of whatever decides which schedules are legal on the target."""

@@ -36,6 +36,7 @@ COMMANDS = {
     "op": "Test a custom operator on the simulated chip, against numpy.",
     "llm-perf": "Time a language model's prefill and decode, and size its memory.",
     "bank": "List, exchange, check and prune the records in the tune bank.",
+    "replay": "Stand in for a device in `tune --runner`, with a table of its trials.",
     "targets": "List the preset chips, print one as a file to edit, or import CANN's.",
     "serve": "Run the tuning service, with its dashboard and workers of its own.",
     "worker": "Run a service's jobs on this machine too.",

@@ -5,8 +5,8 @@ from __future__ import annotations
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -63,6 +63,8 @@ class TaskStats:
     failed_candidates: int = 0
     earlier: dict[str, int] = field(default_factory=dict)
     """The evaluations of searches that the job made before it was resumed."""
+    measured: dict[str, tuple[Origin, Record]] = field(default_factory=dict)
+    """The first node and the device record of each matmul that a runner has timed."""
 
     def see(self, keys: Iterable[str]) -> None:
         """Count these tasks among the model's, and as run if the job ran them before it resumed."""
@@ -87,6 +89,8 @@ class Tasks:
     deadline: float
     on_progress: OnProgress = lambda done, total: None
     stats: TaskStats = field(default_factory=TaskStats)
+    on_device: Callable[[Sequence[Kernel], Tasks], None] | None = None
+    """The stage that measures kernels on a real device, if the job has a runner."""
     _started: int = 0
     _ended: int = 0
 
@@ -104,14 +108,12 @@ class Tasks:
         elif held is not None and is_current(held, target) and not self.repeat:
             return
         else:
-            self._begin(1)
             try:
-                record = self.dispatcher.run_here(key, problem["about"], search)
+                with self.counting():
+                    record = self.dispatcher.run_here(key, problem["about"], search)
             except OutOfTimeError:
                 self.stats.left[key] = problem["about"]
                 return
-            finally:
-                self._advance()
             self.stats.add_run(key)
             self.checkpoint.save(key, record.model_dump())
         self.bank_graph_records([record])
@@ -200,7 +202,7 @@ class Tasks:
                 if isinstance(result, Tuned):
                     self.stats.add_run(key, result.evaluations)
                     _log.debug("Searched '%s' in %d evaluations.", node.name, result.evaluations)
-                    self._warn_of_failures(node, result.failures)
+                    self.warn_of_failures(node, result.failures)
                     commit(self.costs, search.workload, result, held)
                 self._advance()
         if failures:
@@ -217,7 +219,7 @@ class Tasks:
         again = replace(search, redone_for=self.costs.target.stamp)
         return search if again == search else self._unless_saved(again, held)
 
-    def _warn_of_failures(self, node: Origin, failures: Sequence[str]) -> None:
+    def warn_of_failures(self, node: Origin, failures: Sequence[str]) -> None:
         self.stats.failed_candidates += len(failures)
         for cause, count in Counter(failures).items():
             _log.warning(
@@ -226,6 +228,15 @@ class Tasks:
                 node.name,
                 cause.rstrip("."),
             )
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """Count the block as one task in the job's progress."""
+        self._begin(1)
+        try:
+            yield
+        finally:
+            self._advance()
 
     def _begin(self, count: int) -> None:
         if not self._started:

@@ -20,7 +20,7 @@ from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
 from aoe.options.targets import find_target
-from aoe.records import graphs
+from aoe.records import device, graphs
 from aoe.records.operators import Choice, cost_record, is_current, legal_schedule, rank
 
 State = Literal["current", "stale", "invalid", "unknown chip"]
@@ -65,7 +65,7 @@ class KnownChips:
 
     def is_calibrated(self, record: Record) -> bool:
         """Return whether its costs are measured, or are those of a calibrated chip as it is now."""
-        if kind_of(record.target).timing == "measured":
+        if device.is_measurement(record) or kind_of(record.target).timing == "measured":
             return timing_of(record) == "measured"
         target = self.target_of(record)
         return target is not None and target.calibrated and record.stamp == target.stamp
@@ -73,6 +73,8 @@ class KnownChips:
 
 def timing_of(record: Record) -> TimeSource:
     """Return where a record's costs came from. Those of graph records are always estimates."""
+    if device.is_measurement(record):
+        return "measured"
     return kind_of(record.target).timing if _is_operator(record) else "simulated"
 
 
@@ -87,23 +89,28 @@ def workload_of(record: Record) -> Workload:
 def describe(record: Record) -> str:
     """Return a few words on what a record is for."""
     try:
+        if device.is_measurement(record):
+            return device.describe(record)
         return workload_of(record).describe() if _is_operator(record) else graphs.describe(record)
     except KernelError:
         return "unreadable"
 
 
 def _is_operator(record: Record) -> bool:
-    """Return whether it can be costed alone. The others need a model, so a compile costs them."""
+    """Return whether it can be costed alone. The others need a model, or a device."""
     return record.kind == "operator"
 
 
 def _check_key(record: Record) -> None:
-    (workload_of if _is_operator(record) else graphs.check_key)(record)
+    checks = {"operator": workload_of, "device": device.shape_in}
+    checks.get(record.kind, graphs.check_key)(record)
 
 
 def _check_schedule(record: Record, target: Target) -> None:
     if _is_operator(record):
         legal_schedule(record, workload_of(record), target)
+    elif device.is_measurement(record):
+        device.tiling_in(record, target)
     else:
         graphs.check_schedule(record)
 
@@ -117,7 +124,8 @@ def state_of(record: Record, chips: KnownChips) -> State:
         _check_schedule(record, target)
     except KernelError:
         return "invalid"
-    return "current" if record.stamp == target.stamp else "stale"
+    is_fresh = record.stamp == target.stamp or device.is_measurement(record)
+    return "current" if is_fresh else "stale"
 
 
 def fault_of(record: Record, chips: KnownChips) -> str | None:
@@ -226,9 +234,10 @@ class _Ranking:
         target = self._chips.target_of(record)
         try:
             _check_key(record)
-            if target is not None and target.runner.is_noisy:
+            if target is None:
+                return not record.checked, record.cost_us
+            if target.runner.is_noisy or device.is_measurement(record):
                 _check_schedule(record, target)
-            if target is None or target.runner.is_noisy:
                 return not record.checked, record.cost_us
             if _is_operator(record):
                 return rank(record, workload_of(record), target)

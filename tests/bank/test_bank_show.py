@@ -50,6 +50,7 @@ def test_a_schedule_by_hand():
         "dbL0B": 2,
         "dbL0C": 1,
         "iterateOrder": 1,
+        "transLength": 128 * 256 * workload.output.layout.itemsize,
     }
     assert ascend_c_remarks(tiling) == []
     lines = [
@@ -71,7 +72,7 @@ def test_a_schedule_by_hand():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_tilings_keep_ascend_cs_rules_or_say_why_not(seed):
+def test_tilings_keep_ascend_cs_rules(seed):
     choose, checked = random.Random(seed), 0
     m, k, n = (choose.randint(17, 1500) for _ in range(3))
     target, workload = matmul_on(choose.choice(["Ascend310P3", "Ascend910B4"]), [m, k], [k, n])
@@ -85,8 +86,13 @@ def test_tilings_keep_ascend_cs_rules_or_say_why_not(seed):
             space.check(schedule)
         except IllegalScheduleError:
             continue
-        tiling, checked = matmul_tiling(target, workload, schedule), checked + 1
-        f, remarks = ascend_c_fields(tiling), " ".join(ascend_c_remarks(tiling))
+        tiling = matmul_tiling(target, workload, schedule)
+        try:
+            f, remarks = ascend_c_fields(tiling), " ".join(ascend_c_remarks(tiling))
+        except IllegalScheduleError:
+            assert tiling.rows * tiling.columns * workload.output.layout.itemsize > room("UB")
+            continue
+        checked += 1
         assert (f["M"], f["Ka"], f["N"]) == (m, k, n)
         assert f["baseM"] % 16 == f["baseN"] % 16 == f["baseK"] % 16 == 0
         assert 2 * f["baseM"] * f["baseK"] * f["dbL0A"] <= room("L0A")
@@ -97,7 +103,14 @@ def test_tilings_keep_ascend_cs_rules_or_say_why_not(seed):
         assert f["stepM"] == 1 or f["stepKa"] * f["baseK"] >= f["singleCoreK"]
         assert f["stepN"] == 1 or f["stepKb"] * f["baseK"] >= f["singleCoreK"]
         in_l1 = 2 * f["baseK"] * (f["baseM"] * f["depthA1"] + f["baseN"] * f["depthB1"])
-        assert (in_l1 > room("L1")) == ("bytes of L1" in remarks)
+        assert in_l1 <= room("L1")
+        a_loads, b_loads = (
+            ceil(f["singleCoreK"] / f["baseK"] / f[s]) for s in ("stepKa", "stepKb")
+        )
+        assert a_loads % b_loads == 0 or b_loads % a_loads == 0
+        assert (f["singleCoreK"] < k) == ("K is split over cores" in remarks)
+        assert (f["transLength"] == 0) == target.chip.cores.fixpipe
+        assert f["transLength"] <= room("UB")
         blocks = (
             ceil(m / f["singleCoreM"]) * ceil(n / f["singleCoreN"]) * ceil(k / f["singleCoreK"])
         )
@@ -111,9 +124,20 @@ def test_show_gives_the_nest_and_the_fields_of_one_schedule(cli):
     [tiling] = cli("bank", "show", key, "--ascend_c", "--json").json["tilings"]
     fields, text = tiling["fields"], cli("bank", "show", key, "--ascend_c").stdout
     assert {n: int(v) for n, v in re.findall(r"(?m)^tiling\.(\w+) = (\d+);$", text)} == fields
-    assert "// This is one of 3 products" in text
+    assert "// This is one of 3 products" in text and "not a bank record" in text
     mmad = "mmad [{baseM}, {baseK}] @ [{baseK}, {baseN}]".format(**fields)
     assert mmad in cli("bank", "show", key).stdout
+
+
+def test_loads_along_k_that_do_not_divide_are_made_smaller():
+    target, workload = matmul_on("Ascend310P3", [128, 640], [640, 128])
+    partial = {"split_0": 1, "split_1": 1, "split_k": 1, "m0": 128, "n0": 128, "k0": 64}
+    tiling = target.space(workload).legalize(
+        partial | {"hold_m": 0, "hold_n": 0, "ka": 256, "kb": 128}
+    )
+    fields = ascend_c_fields(tiling)  # Steps of 4 and 2 would be 3 loads against 5.
+    assert (fields["stepKa"], fields["stepKb"]) == (2, 2)
+    assert "smaller than our schedule's" in " ".join(ascend_c_remarks(tiling))
 
 
 def test_only_a_matmul_on_a_known_chip_has_such_fields(cli, tmp_path):

@@ -1,0 +1,82 @@
+"""The actions of `aoe bank` on CANN's files: `check`, and their forms of `import` and `export`."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from collections import Counter
+from pathlib import Path
+from typing import IO, Any
+
+from aoe.cli import common
+from aoe.cli.bank.files import opened
+from aoe.cli.bank.selection import given_chips, known_chips
+from aoe.errors import InputError
+from aoe.kernels.npu.cann.bank_file import chip_in_name
+from aoe.kernels.npu.cann.shapes import describe
+from aoe.kernels.runner import timing_label
+from aoe.knowledge_bank.record import Record
+from aoe.knowledge_bank.sqlite import SqliteBank
+from aoe.records.cann.account import account_as_json, account_as_text, rounded
+from aoe.records.cann.checking import examine, lines_in, warn_of_the_whole
+from aoe.records.cann.exporting import add_to_file, exports_of, lines_to_keep
+from aoe.records.cann.importing import chip_for, import_file
+
+
+def check_file(bank: SqliteBank, arguments: Namespace) -> int:
+    with opened(arguments.file, "Name one of CANN's *_runtime_kb.json files.") as (file, name):
+        target, lines = chip_for(Path(name).name, given_chips(arguments)), lines_in(file, name)
+    if (named := chip_in_name(Path(name).name)) not in (None, target.name):
+        message = "The file's name is for %s, so CANN would not read it on %s."
+        logging.getLogger("aoe").warning(message, named, target.name)
+    warn_of_the_whole(lines, name)
+    entries: list[dict[str, Any]] = [
+        {"line": f.line, "verdict": f.verdict, "reason": f.reason, "us": f.time_us(target)}
+        | {"matmul": f.shape and describe(f.shape)}
+        for f in (examine(line, target.chip) for line in lines)
+    ]
+    counts = Counter(entry["verdict"] for entry in entries)
+    if arguments.json:
+        timed = {"target": target.name, "timing": target.timing, "calibrated": target.calibrated}
+        common.print_json({**timed, "records": entries})
+    else:
+        for entry in entries:
+            time = entry["us"] and f"{rounded(entry['us'])} us {timing_label(target)}"
+            about = "; ".join(filter(None, [entry["matmul"], time]))
+            verdict = ": ".join(filter(None, [entry["verdict"], entry["reason"]]))
+            common.print_text(f"line {entry['line']}: {verdict}{f' ({about})' if about else ''}")
+        print(", ".join(f"{counts[v]} {v}" for v in ("ok", "unsafe", "unknown")), "on", target.name)
+    return 1 if counts["unsafe"] else 0
+
+
+def import_from_cann(bank: SqliteBank, file: IO[bytes], name: str, arguments: Namespace) -> None:
+    done = import_file(bank, file, name, chip_for(Path(name).name, given_chips(arguments)))
+    if arguments.json:
+        left_out = [
+            {"line": f.line, "verdict": f.verdict, "reason": f.reason} for f in done.left_out
+        ]
+        common.print_json({"read": done.read, "stored": done.stored, "left_out": left_out})
+        return
+    for finding in done.left_out:
+        common.print_text(f"Left out line {finding.line} ({finding.verdict}): {finding.reason}.")
+    no_better = done.read - done.stored - len(done.left_out)
+    print(
+        f"Read {done.read} record(s): {done.stored} stored, {no_better} no better than the "
+        f"bank's, {len(done.left_out)} left out."
+    )
+
+
+def export_for_cann(records: list[Record], arguments: Namespace) -> None:
+    if not arguments.output:
+        raise InputError("CANN's bank is a folder. Name one with --output.")
+    exports, skipped = exports_of(records, known_chips(arguments), arguments.min_gain)
+    folder = Path(arguments.output).expanduser()
+    paths = [export.path_under(folder) for export in exports]
+    # Every file is read before any is written, so that a bad one stops the whole export.
+    kept = [lines_to_keep(path, e.target) for e, path in zip(exports, paths, strict=True)]
+    for export, path, lines in zip(exports, paths, kept, strict=True):
+        add_to_file(export, path, lines)
+    if arguments.json:
+        common.print_json(account_as_json(exports, skipped, folder))
+    else:
+        common.print_text(account_as_text(exports, skipped, folder))

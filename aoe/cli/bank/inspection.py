@@ -1,0 +1,159 @@
+"""The actions of `aoe bank` that look into the bank: `list`, `show`, `verify` and `prune`."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from collections import Counter
+from typing import Any
+
+from aoe.cli import common
+from aoe.cli.bank.selection import known_chips, selected_records
+from aoe.errors import BankError, InputError
+from aoe.kernels.ir.workload import Workload
+from aoe.kernels.runner import timing_label
+from aoe.kernels.space import Schedule
+from aoe.kernels.target import Target
+from aoe.knowledge_bank.record import Record, canonical
+from aoe.knowledge_bank.sqlite import SqliteBank
+from aoe.records.maintenance import (
+    KnownChips,
+    describe,
+    fault_of,
+    state_of,
+    timing_of,
+    workload_of,
+)
+from aoe.records.operators import knobs_of
+
+_SHORT_KEY = 10
+_MEASURED = {"operator": "cpu's kernels", "device": "each MatMulV3"}
+
+
+def list_records(bank: SqliteBank, arguments: Namespace) -> None:
+    chips = known_chips(arguments)
+    summaries = [_summary(record, chips) for record in selected_records(bank.records(), arguments)]
+    if arguments.json:
+        common.print_json({"bank": str(bank.path), "records": summaries})
+        return
+    if summaries:
+        rows = [
+            [s["key"][:_SHORT_KEY], s["target"], s["workload"], s["state"]]
+            + [f"{s[time]:,.2f}" for time in ("default_us", "cost_us")]
+            for s in summaries
+        ]
+        headers = ["key", "target", "workload", "state", "default", "tuned"]
+        common.print_table(headers, rows, left=4)
+        uncalibrated = ", ".join(sorted({s["target"] for s in summaries if not s["calibrated"]}))
+        caveat = f" Some or all are uncalibrated on {uncalibrated}." if uncalibrated else ""
+        timings = " or ".join(sorted({s["timing"] for s in summaries}, reverse=True))
+        measured = {s["kind"] for s in summaries if s["timing"] == "measured"}
+        which = " and ".join(words for kind, words in _MEASURED.items() if kind in measured)
+        where = f": measured for {which}" if " or " in timings else ""
+        common.print_text(f"\nTimes are {timings} microseconds{where}.{caveat}")
+    common.print_text(f"{len(summaries)} record(s) in {bank.path}")
+
+
+def show_records(bank: SqliteBank, arguments: Namespace) -> None:
+    prefix, chips = arguments.key.lower(), known_chips(arguments)
+    records = [r for r in selected_records(bank.records(), arguments) if r.key.startswith(prefix)]
+    if not records:
+        raise InputError(f"No record's key starts with '{prefix}'. See `aoe bank list`.")
+    if arguments.ascend_c:
+        from aoe.cli.bank.ascend_c import print_tilings
+
+        kernels = [(record, _kernel_of(record, chips)) for record in records]
+        print_tilings(kernels, chips, as_json=arguments.json)
+        return
+    if arguments.json:
+        print(canonical({"records": [record.model_dump() for record in records]}))
+        return
+    for record in records:
+        summary = _summary(record, chips)
+        label = timing_label({name: summary.pop(name) for name in ("timing", "calibrated")})
+        fields = summary | {
+            "cost_us": f"{record.cost_us:,.3f} ({label})",
+            "default_us": f"{record.default_us:,.3f} ({label})",
+            "stamp": record.stamp,
+            "schedule": canonical(record.schedule),
+            "definition": canonical(record.workload),
+        }
+        common.print_text("".join(f"{name:12}{value}\n" for name, value in fields.items()))
+        if kernel := _kernel_of(record, chips):
+            target, workload, schedule = kernel
+            common.print_text(target.packager.listing(workload, schedule))
+        elif summary["state"] == "unknown chip":
+            common.print_text("For its loop nest, add --soc_version with the chip's file.\n")
+
+
+def _kernel_of(record: Record, chips: KnownChips) -> tuple[Target, Workload, Schedule] | None:
+    """Return what a record describes, or None unless it is a legal schedule for a known chip."""
+    target = chips.target_of(record)
+    if target is None or record.kind != "operator" or state_of(record, chips) == "invalid":
+        return None
+    return target, workload_of(record), knobs_of(record)
+
+
+def verify_records(bank: SqliteBank, arguments: Namespace) -> None:
+    bank.check_integrity()
+    records, chips = selected_records(bank.records(), arguments), known_chips(arguments)
+    faults = [(record, fault) for record in records if (fault := fault_of(record, chips))]
+    unknown = Counter(r.target for r in records if state_of(r, chips) == "unknown chip")
+    valid = len(records) - len(faults) - unknown.total()
+    if arguments.json:
+        faulty = [_summary(record, chips) | {"reason": fault} for record, fault in faults]
+        common.print_json({"valid": valid, "unchecked": unknown.total(), "faulty": faulty})
+    else:
+        _print_reasons(faults)
+        print(f"{valid} valid, {len(faults)} faulty, {unknown.total()} not checked.")
+    if unknown:
+        logging.getLogger("aoe").warning(
+            "To check the records of %s, add --soc_version with the chip's file.",
+            ", ".join(unknown),
+        )
+    if faults:
+        raise BankError(f"{len(faults)} record(s) are faulty. `aoe bank prune` removes them.")
+
+
+def prune_records(bank: SqliteBank, arguments: Namespace) -> None:
+    bank.check_integrity()
+    records, chips = bank.records(), known_chips(arguments)
+    filtered = selected_records(records, arguments) if arguments.target or arguments.stale else []
+    selected = {
+        r.identity for r in filtered if not arguments.stale or state_of(r, chips) == "stale"
+    }
+    reasons = {
+        record.identity: "selected" if record.identity in selected else fault_of(record, chips)
+        for record in records
+    }
+    removed = [record for record in records if reasons[record.identity]]
+    if removed and not arguments.dry_run:
+        removed = bank.remove(removed)
+    kept = len(records) - len(removed)
+    if arguments.json:
+        entries = [_summary(r, chips) | {"reason": reasons[r.identity]} for r in removed]
+        common.print_json({"dry_run": arguments.dry_run, "kept": kept, "removed": entries})
+    else:
+        _print_reasons([(record, str(reasons[record.identity])) for record in removed])
+        verb = "Would remove" if arguments.dry_run else "Removed"
+        print(f"{verb} {len(removed)} record(s), leaving {kept}.")
+
+
+def _summary(record: Record, chips: KnownChips) -> dict[str, Any]:
+    return {
+        "key": record.key,
+        "kind": record.kind,
+        "target": record.target,
+        "workload": describe(record),
+        "state": state_of(record, chips),
+        "cost_us": record.cost_us,
+        "default_us": record.default_us,
+        "timing": timing_of(record),
+        "calibrated": chips.is_calibrated(record),
+        "found_by": record.found_by,
+    }
+
+
+def _print_reasons(reasons: list[tuple[Record, str]]) -> None:
+    for record, reason in reasons:
+        common.print_text(f"{record.key} ({describe(record)} on {record.target}): {reason}")

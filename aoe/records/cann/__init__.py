@@ -1,0 +1,1 @@
+"""Exchange with CANN's own bank: checking its files, importing them and writing them."""
