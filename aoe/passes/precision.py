@@ -11,6 +11,7 @@ from aoe.kernels.ir.graph import Graph, Node, Origin, Value
 from aoe.kernels.ir.primitives import Conv, Map, MatMul, Move
 from aoe.options.operator_names import onnx_types
 from aoe.options.precision import Colour, Level, Precision, Rule
+from aoe.passes.whole_numbers import whole_number_products
 
 Origins: TypeAlias = tuple[Origin, ...]
 
@@ -42,7 +43,8 @@ def levels_of(graph: Graph, precision: Precision) -> dict[Origins, Level]:
         level_of_value.update({value: levels[origins] for node in nodes for value in node.outputs})
     kept = precision.kept
     readers = _readers_of_results(graph) if kept.names or kept.types else {}
-    for origins in {each for node in readers if kept.selects(node) for each in readers[node]}:
+    exact = {each for node in readers if kept.selects(node) for each in readers[node]}
+    for origins in exact | whole_number_products(graph):
         if not any(rule.nodes.selects(origins) for rule in precision.custom):
             levels[origins] = Level.EXACT
     return levels

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator
 from math import inf, sqrt
 from typing import Protocol
 
-from aoe.passes.precision import Origins
 from aoe.precision.forecast import Forecast, Kept
 
 MAX_TRIALS = 24
