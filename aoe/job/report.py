@@ -77,7 +77,7 @@ class TuningReport:
     calibrated: bool = False
     """Whether the times are measured or fitted to the real chip. Older stored reports lack it."""
     failed_candidates: int = 0
-    """The number of candidates on `cpu` or a device that crashed, hung or computed wrong numbers."""
+    """The number of candidates on `cpu` or a device that crashed, hung or were wrong."""
     host_us: float = 0
     """The part of both `default_us` and `tuned_us` that the host's regions take."""
     is_slower_branch: bool = False
