@@ -31,6 +31,7 @@ from aoe.kernels.runner import timing_label
 from aoe.kernels.target import Target
 from aoe.options import (
     TuningOption,
+    changed,
     deeper_trials,
     has_several_models,
     tunes_operators,
@@ -79,6 +80,8 @@ class Job:
             check_tune_ops(
                 self._ops, kernels, file.name, must_match=not has_several_models(options)
             )
+        if options.runner is None and "runner_timeout" in changed(options):
+            _log.warning("Without runner, runner_timeout changes nothing.")
         if options.seed and not (deeper_trials(options) or target.runner.is_noisy):
             _log.warning("Only the deeper search is random, so seed changes nothing.")
 
@@ -118,6 +121,8 @@ class Job:
             tasks.search_operators(self._selected(plain.kernels), options.seed)
         elif not costs.target.lowering.cuts_groups:
             tasks.search_operators(list(filter(_is_a_subgraph, plain.kernels)), options.seed)
+        if tasks.on_device:
+            tasks.on_device(self._selected(plain.kernels), tasks)
         if options.Fop_format:
             search_formats(variants.layouts, tasks, estimates)
         self._tune_alternatives(variants, tasks, estimates)

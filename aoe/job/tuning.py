@@ -34,6 +34,7 @@ from aoe.support import environment
 
 _ONLY_FOR_THE_OUTPUT = ("host_env_os", "host_env_cpu", "disable_reuse_memory")
 _NOT_IN_THE_CHECKPOINT = {*NO_BEARING_ON_RESULTS, *_ONLY_FOR_THE_OUTPUT, "output", "op_debug_level"}
+_NOT_IN_THE_CHECKPOINT.add("runner_timeout")
 _NOT_IN_THE_CHECKPOINT.add("ncore")  # The target's structure covers it.
 
 
@@ -139,9 +140,12 @@ def _session(
         with closing(checkpoint):
             if options.reload:
                 checkpoint.reload()
-            session = _Session(
-                Tasks(costs, checkpoint, dispatcher, repeat, deadline, context.on_progress), context
-            )
+            tasks = Tasks(costs, checkpoint, dispatcher, repeat, deadline, context.on_progress)
+            if options.runner:
+                from aoe.job.device_stage import device_stage
+
+                tasks.on_device = device_stage(options.runner, target, options.runner_timeout)
+            session = _Session(tasks, context)
             yield session
             if not session.has_work_left:
                 checkpoint.remove()

@@ -332,6 +332,14 @@ class OptionFields(BaseModel):
         description="A JSON file that lists the nodes or operator types to tune. Default: all "
         "are tuned.",
     )
+    runner: _SearchOnly[str | None] = Field(
+        default=None,
+        description="A command that times and checks a few tilings of each matmul on a real "
+        "device. A service refuses it. Default: nothing is measured.",
+    )
+    runner_timeout: _SearchOnly[float] = Field(
+        default=300, gt=0, le=1e6, description="The most seconds for one call of the runner."
+    )
     time_budget: _SearchOnly[float | None] = Field(
         default=None,
         gt=0,

@@ -80,6 +80,9 @@ async def _submit(
     body = validated(JobRequest, await read_json(request, service.settings), noun="field")
     options, unused = _options_of(body), []
     require_one_source(body.model, options)
+    if options.runner is not None:
+        fix = "Drop it; `aoe serve --runner` and `aoe worker --runner` set that."
+        raise option_error("runner", f"Bad runner: a service runs no client's command. {fix}")
     if kind == "compile":
         # A job's body may be sent again as it is, so these get a remark and not a refusal.
         given = changed(options)

@@ -11,6 +11,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ from aoe.compiler.driver import compile_model
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.job.checked import tune_checked, with_accuracy
+from aoe.job.device_stage import device_stage
 from aoe.job.job import Job
 from aoe.job.report import TuningReport
 from aoe.job.search import Outcome, SearchTask
@@ -57,9 +59,8 @@ def plan(
     job_logging = logging_to(_JobLog(store, epoch, sources), sources.options.log or "warning")
     with sources.hiding_paths(), as_bank_errors(), job_logging:
         try:
-            result = (_tune if spec.kind == "tune" else _compile)(
-                store, epoch, spec, sources, artifacts
-            )
+            run = partial(_tune, settings) if spec.kind == "tune" else _compile
+            result = run(store, epoch, spec, sources, artifacts)
         except _ParkedError:
             store.epochs.park(epoch)
             return None
@@ -88,7 +89,12 @@ def _compile(
 
 
 def _tune(
-    store: Store, epoch: Epoch, spec: JobSpec, sources: Sources, artifacts: Artifacts
+    settings: WorkerSettings,
+    store: Store,
+    epoch: Epoch,
+    spec: JobSpec,
+    sources: Sources,
+    artifacts: Artifacts,
 ) -> JobResult:
     checkpoint, target = _Checkpoint(store, epoch), target_of(sources.options)
     if target.timing == "measured" and not store.tasks.bind_to_processor(
@@ -104,6 +110,9 @@ def _tune(
     def search(file: ModelFile, options: TuningOption) -> TuningReport:
         return Job(file, options, target).tune(tasks)
 
+    if settings.runner and target.name.casefold() == str(settings.runner_soc_version).casefold():
+        stage = device_stage(settings.runner, target, settings.runner_timeout, report_progress)
+        tasks.on_device = stage
     reports, compile_error = [], None
     for file, options in sources.models():
         tasks.stats = TaskStats(earlier=checkpoint.earlier)
