@@ -105,7 +105,8 @@ class _Batcher:
         if not _is_regular(operation):
             raise _IrregularError
         # Operations that differ only in size become one object, so their steps compare equal.
-        key = (type(operation), *(getattr(operation, name) for name in _names(type(operation))))
+        own = (getattr(operation, x.name) for x in fields(operation) if x.name not in _SIZES)
+        key: tuple[object, ...] = (type(operation), *own)
         steps = (self._operations.setdefault(key, operation), *instruction.set_free)
         return Batch(self._origin, () if isinstance(operation, Mmad) else operation.extents, steps)
 
@@ -171,11 +172,6 @@ class _Batcher:
         return all(_elements(step, batch.extents) <= self._limit for step in batch.steps)
 
 
-@cache
-def _names(kind: type) -> list[str]:
-    return [field.name for field in fields(kind) if field.name not in _SIZES]
-
-
 def _grown(batch: Batch, axis: int, size: int) -> Batch:
     return batch._replace(extents=resized(batch.extents, axis, size))
 
@@ -226,7 +222,7 @@ def _accumulates(operation: Operation) -> bool:
 
 def _is_self_contained(steps: Steps) -> bool:
     """Return whether the steps use only buffers that they have filled."""
-    filled = set()
+    filled: set[Buffer | None] = set()
     for operation in (step for step in steps if not isinstance(step, Buffer)):
         read, written = buffers_of(operation)
         if not filled.issuperset([*read, written] if _accumulates(operation) else read):

@@ -220,7 +220,8 @@ class _Core:
         rows = load.source.layout.shape[axis]
         check_indices(picked, rows)
         table = self._global(load.source).read((*box[:axis], (0, rows), *box[axis + 1 :]))
-        return table[(*(slice(None),) * axis, picked)]
+        index: Any = (*[slice(None)] * axis, picked)
+        return np.asarray(table[index])
 
     def _unfold(self, unfold: Unfold) -> None:
         if self._checks_room:
