@@ -78,7 +78,13 @@ class Interpreter:
             live[tensor] = destinations[tensor]
             return destinations[tensor]
 
-        steering, position = Steering(self._flow, live.__getitem__, memory, live.__setitem__), -1
+        def give(source: int, result: int) -> None:
+            if plan.tensors[result].is_array:
+                memory(result)[...] = live[source]
+            else:
+                live[result] = copy(live[source])
+
+        steering, position = Steering(self._flow, live.__getitem__, memory, give), -1
         while (position := position + 1) < len(plan.steps):
             step = plan.steps[position]
             if self._flow.scopes[position] not in steering.entered:

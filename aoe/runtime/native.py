@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ from aoe.runtime.host_steps import host_runners
 from aoe.runtime.interpreter import Observer, accepted_inputs
 from aoe.runtime.steering import Steering
 
+_COSTLY_COPY = 2**16
+"""The bytes from which a copy takes longer than an allocation."""
 _NO_MEMORY = "There is not enough memory to run the model. Use a smaller batch, or free some."
 
 
@@ -79,9 +82,8 @@ class NativeExecutor:
             self._buffers[t] for t in build.plan.outputs.values() if build.plan.tensors[t].is_array
         }
         self._results = {t: build.plan.tensors[t].type for t in made - given}
-        inputs = (
-            tensor for tensor in build.plan.inputs.values() if build.plan.tensors[tensor].is_array
-        )
+        self._direct = self._direct_results()
+        inputs = (t for t in build.plan.inputs.values() if build.plan.tensors[t].is_array)
         self._addressed = [*inputs, *self._results]
         merged = (tensor for step in build.plan.control_steps for tensor in step.outputs)
         self._fresh = {*self._results, *(t for t in merged if not build.plan.tensors[t].is_array)}
@@ -141,7 +143,7 @@ class NativeExecutor:
     ) -> None:
         segments, numbers = self._observed_segments if observe else self._segments
         value = partial(self._value, frame, own)
-        steering, number = Steering(self._flow, value, value, own.__setitem__), -1
+        steering, number = Steering(self._flow, value, value, partial(self._give, frame, own)), -1
         while (number := number + 1) < len(segments):
             scope, first, last, position, step = segments[number]
             if scope not in steering.entered:
@@ -150,6 +152,8 @@ class NativeExecutor:
                 self._execute(frame, first, last, kernel_us)
             if isinstance(step, ControlStep):
                 number = numbers[after := steering.carry_out(position, step)]
+                if position in self._direct and position in steering.entered:
+                    self._allocate(self._direct[position], frame, own)
                 if observe and after == position and position in self._flow.closed:
                     self._run_in_python(step, frame, own, observe)
             elif step is not None:
@@ -158,6 +162,42 @@ class NativeExecutor:
                 if host_us is not None:
                     elapsed_us = (time.perf_counter() - started) * 1e6
                     host_us[id(step)] = host_us.get(id(step), 0) + elapsed_us
+
+    def _direct_results(self) -> dict[int, dict[int, int]]:
+        """Return, by branch, the buffers that are to be outputs of the model with no copy.
+
+        Each has the result of the `If` that it becomes.
+        """
+        plan, direct = self._plan, defaultdict[int, dict[int, int]](dict)
+        outputs = {self._buffers[tensor] for tensor in plan.outputs.values()}
+        written = {
+            step.outputs[0]: scope
+            for step, scope in zip(plan.steps, self._flow.scopes, strict=True)
+            if isinstance(step, Kernel) and plan.tensors[step.outputs[0]].nbytes >= _COSTLY_COPY
+        }
+        for position, scopes in self._flow.closed.items():
+            step = plan.steps[position]
+            for side, scope in enumerate(() if scopes[0] in self._flow.loops else scopes):
+                sources = step.inputs[side * (len(step.outputs) + 1) + 1 :]
+                for source, result in zip(sources, step.outputs, strict=False):
+                    if result in outputs and written.get(self._buffers[source]) == scope:
+                        direct[scope][self._buffers[source]] = result
+        return dict(direct)
+
+    def _allocate(self, buffers: Iterable[int], frame: _Frame, own: dict[int, Any]) -> None:
+        for buffer in buffers:
+            layout = self._plan.tensors[buffer].type.layout
+            own[buffer] = np.empty(layout.stored_shape, layout.dtype)
+            frame.addresses[buffer] = own[buffer].ctypes.data
+
+    def _give(self, frame: _Frame, own: dict[int, Any], source: int, result: int) -> None:
+        value, buffer = self._value(frame, own, source), self._buffers[source]
+        if buffer in own and any(each.get(buffer) == result for each in self._direct.values()):
+            own[result], frame.addresses[result] = value, frame.addresses[buffer]
+        elif self._plan.tensors[result].is_array:
+            self._value(frame, own, result)[...] = value
+        else:
+            own[result] = copy(value)
 
     def _execute(self, frame: _Frame, first: int, last: int, us: Array | None) -> None:
         if (failed := self._engine.execute(frame.addresses, first, last, us)) is not None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from copy import copy
 from typing import Any
 
 from aoe.errors import InputError
@@ -16,7 +15,7 @@ class Steering:
     """The state of one run's branches and loops.
 
     `read` gives a tensor's value, and `memory` the array in which a result is to be stored.
-    `hold` takes a result whose shape is not fixed.
+    `give` makes a branch's result the result of its `If`.
     """
 
     def __init__(
@@ -24,9 +23,9 @@ class Steering:
         flow: Flow,
         read: Callable[[int], Any],
         memory: Callable[[int], Any],
-        hold: Callable[[int, Any], None],
+        give: Callable[[int, int], None],
     ) -> None:
-        self._flow, self._read, self._memory, self._hold = flow, read, memory, hold
+        self._flow, self._read, self._memory, self._give = flow, read, memory, give
         self.entered = {TOP}
         """The scopes whose steps are to run."""
         self._rounds: dict[int, int] = {}
@@ -52,11 +51,7 @@ class Steering:
         is_first = self._flow.closed[position][0] in self.entered
         sources = step.inputs[1:] if is_first else step.inputs[len(step.outputs) + 2 :]
         for source, result in zip(sources, step.outputs, strict=False):
-            value = self._read(source)
-            if self._flow.plan.tensors[result].is_array:
-                self._memory(result)[...] = value
-            else:
-                self._hold(result, copy(value))
+            self._give(source, result)
 
     def _start_round(self, start: int, number: int, states: tuple[int, ...]) -> None:
         step, loop = self._flow.plan.steps[start], self._flow.loops[start]

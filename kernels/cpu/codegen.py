@@ -19,6 +19,7 @@ class CodeGenerator:
 
     def __init__(self, machine: Machine, build_env: BuildEnv) -> None:
         self.machine, self._build_env = machine, build_env
+        self._last: tuple[object, Program] | None = None
         self.space = lru_cache(512)(partial(CpuSpace, machine=machine))
 
     @cached_property
@@ -31,13 +32,26 @@ class CodeGenerator:
         return single_kernel(space, schedule, len(workload.inputs), self.machine.threads)
 
     def plan_program(self, plan: Plan, schedules: Schedules) -> Program:
-        """Return a program of the plan's kernels, over the tensors that own their bytes."""
-        program, buffers = Program(self.machine.threads), plan.buffers()
-        for kernel in plan.kernels:
-            tensors = [buffers[tensor] for tensor in (*kernel.inputs, *kernel.outputs)]
-            space, schedule = self.space(kernel.workload), schedules[kernel.workload.key]
-            space.check(schedule)
+        """Return a program of the plan's kernels, over the tensors that own their bytes.
+
+        The last one is kept, since a compile asks for its memory and then for its library.
+        """
+        buffers = plan.buffers()
+        calls = [
+            (
+                k.workload,
+                dict(schedules[k.workload.key]),
+                [buffers[t] for t in k.inputs + k.outputs],
+            )
+            for k in plan.kernels
+        ]
+        if (last := self._last) and last[0] == calls:
+            return last[1]
+        program = Program(self.machine.threads)
+        for workload, schedule, tensors in calls:
+            (space := self.space(workload)).check(schedule)
             program.add(space, schedule, tensors)
+        self._last = calls, program
         return program
 
     def library(self, program: Program) -> bytes:

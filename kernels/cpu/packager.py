@@ -45,13 +45,8 @@ class CpuPackager(Packager):
 
     def workspace_bytes(self, plan: Plan, schedules: Schedules) -> int:
         """Return the scratch memory that a plan needs, plus the packed copies of its weights."""
-        kernels = (
-            self._codegen.kernel_program(kernel.workload, schedules[key]).sizes
-            for key, kernel in plan.distinct_kernels.items()
-        )
-        needs = (sizes.scratch_bytes * self._threads + sizes.workspace_bytes for sizes in kernels)
-        packed_bytes = self._codegen.plan_program(plan, schedules).sizes.packed_bytes
-        return max(needs, default=0) + packed_bytes
+        sizes = self._codegen.plan_program(plan, schedules).sizes
+        return sizes.scratch_bytes * self._threads + sizes.workspace_bytes + sizes.packed_bytes
 
 
 class CpuLinker(Linker):

@@ -140,6 +140,20 @@ def test_a_branch_that_does_not_suit_the_shapes_fails_only_if_taken(target, vali
         compiled.run(inputs | {"flag": np.array(not valid)})
 
 
+def test_large_results_of_a_branch_belong_to_the_caller():
+    inputs = {"x": floats(128, 128), "flag": np.array(True)}
+    then = body([node("Neg", ["x"], ["a"]), node("Identity", ["a"], ["b"])], "a b")
+    otherwise = body([node("Abs", ["x"], ["a"]), node("Concat", ["x", "a"], ["b"], axis=0)], "a b")
+    nodes = [choice("flag", "y z", then, otherwise), node("Neg", ["y"], ["after"])]
+    model = model_of(nodes, "y z after", inputs)
+    compiled = aoe.compile(model, soc_version="cpu")
+    kept = compiled.run(inputs)
+    for flag in (False, True):
+        assert_right(compiled, model, {"x": floats(128, 128), "flag": np.array(flag)})
+    assert not np.shares_memory(kept["y"], kept["z"])
+    np.testing.assert_array_equal([kept["y"], kept["z"]], [-inputs["x"]] * 2)
+
+
 def test_a_model_with_no_valid_branch_is_refused():
     bad = body([node("MatMul", ["x", "x"], ["b"], "square")], "b")
     model = model_of(
