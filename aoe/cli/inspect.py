@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import shlex
 from argparse import ArgumentParser, Namespace
+from collections import defaultdict
 
 from aoe.cli import common
 from aoe.frontend.importer.inputs import describe_shape
-from aoe.frontend.inspection import Inspection, inspect_model
+from aoe.frontend.inspection import HostOperator, Inspection, inspect_model, without_names
+from aoe.options.operator_names import listed
 from aoe.options import syntax
+
+_MOST_LISTED = 20
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -57,12 +61,27 @@ def _print_host_operators(inspection: Inspection) -> None:
         )
         return
     common.print_text(f"Host operators: {len(inspection.host_operators) or 'none'}")
-    if inspection.host_operators:
+    if len(inspection.host_operators) > _MOST_LISTED:
+        _print_by_reason(inspection.host_operators)
+    elif inspection.host_operators:
         rows = [
             (op.name, op.type, op.domain, "yes" if op.runnable else "no", op.reason)
             for op in inspection.host_operators
         ]
         common.print_table(["node", "type", "domain", "runs", "reason"], rows, left=5)
+
+
+def _print_by_reason(operators: list[HostOperator]) -> None:
+    groups = defaultdict(list)
+    for op in operators:
+        groups[op.runnable, without_names(op.reason)].append(op)
+    rows = (
+        (ops[0].name, f"{len(ops):,}", types, "yes" if ops[0].runnable else "no", ops[0].reason)
+        for ops in groups.values()
+        for types in [listed(list(dict.fromkeys(op.type for op in ops)))]
+    )
+    common.print_table(["first node", "nodes", "types", "runs", "reason"], rows, left=5)
+    common.print_text("--json lists every node.")
 
 
 def _print_deciding_inputs(inspection: Inspection) -> None:

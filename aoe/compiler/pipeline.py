@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
@@ -17,6 +16,7 @@ from aoe.frontend.host.regions import join_programs
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.islands import absorb_islands
 from aoe.frontend.importer.translation import outline_of
+from aoe.frontend.inspection import without_names
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.graph import Graph, HostNode
 from aoe.kernels.ir.plan import Plan
@@ -131,7 +131,7 @@ def warn_of_host_steps(plan: Plan, target: Target) -> None:
     lines = list(map(_described, groups[:_MAX_WARNED_GROUPS]))
     if rest := [node.origin.type for group in groups[_MAX_WARNED_GROUPS:] for node in group]:
         lines.append(
-            f"  and {len(rest)} more, of {len(set(rest))} type(s). `aoe inspect` lists them all."
+            f"  and {len(rest)} more, of {len(set(rest))} type(s). `aoe inspect` has the rest."
         )
     logger.warning(
         "%d operator(s) are left to the host, and are not tuned:\n%s",
@@ -147,8 +147,7 @@ def _grouped(nodes: Iterable[HostNode]) -> list[list[HostNode]]:
     """
     groups = defaultdict(list)
     for node in nodes:
-        without_names = re.sub(r"(?<!\w)'.*?'(?!\w)", "", node.reason)
-        groups[without_names, node.origin.type, node.domain].append(node)
+        groups[without_names(node.reason), node.origin.type, node.domain].append(node)
     type_counts = Counter(reason for reason, _, _ in groups)
     return [groups[key] for key in sorted(groups, key=lambda key: type_counts[key[0]])]
 

@@ -1,6 +1,7 @@
 """Summarises what a model needs before it is tuned, for `aoe inspect`. No weight is read."""
 
 import os
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -103,6 +104,11 @@ def inspect_model(path: str, options: TuningOption) -> Inspection:
         deciding_inputs=deciding_inputs(file, outline_of(file).proto.graph.node),
         invalid_branches=refusals_in(imported) if imported else [],
     )
+
+
+def without_names(reason: str) -> str:
+    """Return why a node is the host's in a form that is the same for others like it."""
+    return re.sub(r"(?<!\w)'.*?'(?!\w)", "", reason)
 
 
 def _host_operators(graph: Graph) -> list[HostOperator]:
