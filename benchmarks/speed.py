@@ -114,9 +114,11 @@ def running_rows(folder: Path, runs: int) -> Iterator[Row]:
     np.save(image, inputs["image"])
     flags = ("--model", model, "--input_shape", input_shape(model.stem, 1), "--output", compiled)
     session = onnxruntime.InferenceSession(model)
+    # First, since numpy's threads spin for a while after our runs and would slow it.
+    peer = seconds(lambda: session.run(None, inputs))
 
     def row(what: str, run: Callable[[], object], aim: str) -> Row:
-        taken, peer = seconds(run), seconds(lambda: session.run(None, inputs))
+        taken = seconds(run)
         name = f"ResNet-50, wall time: {what} / one ONNX Runtime inference"
         return name, f"{taken:.2f} s / {peer * 1e3:.0f} ms", f"{taken / peer:.0f}", aim
 
