@@ -43,7 +43,7 @@ def main() -> None:
         hits, chances = hits + (found <= min(times) * CLOSE), chances + chance
         ratio = f"{found / min(times):.2f}"
         rows.append([describe(shape), len(offered), f"{min(times):,.1f}", ratio, f"{chance:.0%}"])
-    headers = ["shape", "tilings", "best, measured us", "our five / best", "a random five within 5%"]
+    headers = ["shape", "tilings", "best, measured us", "our five / best", "random five's chance"]
     print_table(headers, rows)
     print(
         f"\nWithin 5% of the best recorded tiling: the simulator's five on {hits} of {len(rows)} "

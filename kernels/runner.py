@@ -13,8 +13,8 @@ from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 
 TimeSource: TypeAlias = Literal["simulated", "measured"]
-_Problem = TypeVar("_Problem", contravariant=True)
-_Choice = TypeVar("_Choice", contravariant=True)
+_Problem_contra = TypeVar("_Problem_contra", contravariant=True)
+_Choice_contra = TypeVar("_Choice_contra", contravariant=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,10 +65,12 @@ class Usage(NamedTuple):
     """Yields the timeline, if it is known. A loop of more spans than the argument is abridged."""
 
 
-class Timer(Protocol[_Problem, _Choice]):
+class Timer(Protocol[_Problem_contra, _Choice_contra]):
     """The part of the role that times, which is all that a device behind a command can play."""
 
-    def measure(self, problem: _Problem, choices: Sequence[_Choice], /) -> list[Timing | Failure]:
+    def measure(
+        self, problem: _Problem_contra, choices: Sequence[_Choice_contra], /
+    ) -> list[Timing | Failure]:
         """Time each way of solving the problem."""
 
 
