@@ -72,11 +72,12 @@ def shortlist(
 ) -> list[Knowledge]:
     """Return the tilings that are worth a device's time: those that simulate fastest.
 
+    They are simulated with a warm L2, as a runner launches on the same buffers many times.
     One that is known to be unsafe is never run, since it could hang the device.
     """
     offered = bridge.candidates(target, shape, 4 * CANDIDATES) if only is None else only
     times = {
-        tiling: bridge.time_us(target, shape, tiling)
+        tiling: bridge.time_us(target, shape, tiling, warm=True)
         for tiling in offered
         if judge(target.chip, shape, tiling).verdict != "unsafe"
     }

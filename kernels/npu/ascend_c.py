@@ -46,8 +46,10 @@ def ascend_c_remarks(tiling: CubeTiling) -> list[str]:
     if (waves := tiling.grid.waves) > 1:
         remarks.append(f"Each core takes up to {waves} blocks of singleCoreM by singleCoreN.")
     if (parts := ceil_div(_depth(tiling), _block_depth(tiling))) > 1:
+        cores = int(tiling.splits[problem.depth_axis])
+        where = f"over cores, {cores} to a block" if cores > 1 else "within each core"
         remarks.append(
-            f"K is split over cores, in {parts} parts of singleCoreK. Your kernel must add up "
+            f"K is split {where}, into {parts} parts of singleCoreK. Your kernel must add up "
             "their sums: zero the output and use atomic add, or reduce them from a workspace."
         )
     if _legal_loads(tiling) != _own_loads(tiling):
@@ -86,7 +88,7 @@ def ascend_c_fields(tiling: CubeTiling) -> dict[str, int]:
         "depthA1": a.tiles,
         "depthB1": b.tiles,
         "dbL0A": tiling.l0_slots,
-        "dbL0B": tiling.l0_slots,
+        "dbL0B": tiling.l0b_slots,
         "dbL0C": tiling.c_slots,
         "iterateOrder": 0 if tiling.n_outer else 1,
         "transLength": _staged_bytes(tiling),

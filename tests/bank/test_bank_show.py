@@ -81,6 +81,7 @@ def test_tilings_keep_ascend_cs_rules(seed):
         partial = {knob: 16 * choose.randint(1, 24) for knob in ("m0", "n0", "k0", "ka", "kb")}
         partial |= {knob: choose.randint(0, 2) for knob in ("hold_m", "hold_n", "n_outer")}
         splits = {knob: choose.randint(1, 3) for knob in ("split_0", "split_1", "split_k")}
+        splits |= choose.choice([{}, {}, {"k_chunk": 128}, {"l0b_buffers": 1}])
         schedule = space.legalize(splits | dict(choose.sample([*partial.items()], 4))).knobs
         try:
             space.check(schedule)
@@ -108,13 +109,14 @@ def test_tilings_keep_ascend_cs_rules(seed):
             ceil(f["singleCoreK"] / f["baseK"] / f[s]) for s in ("stepKa", "stepKb")
         )
         assert a_loads % b_loads == 0 or b_loads % a_loads == 0
-        assert (f["singleCoreK"] < k) == ("K is split over cores" in remarks)
+        assert (f["singleCoreK"] < k) == ("K is split" in remarks)
+        assert (schedule["split_k"] > 1) == ("K is split over cores" in remarks)
         assert (f["transLength"] == 0) == target.chip.cores.fixpipe
         assert f["transLength"] <= room("UB")
         blocks = (
             ceil(m / f["singleCoreM"]) * ceil(n / f["singleCoreN"]) * ceil(k / f["singleCoreK"])
         )
-        assert blocks == f["usedCoreNum"] or "Each core takes" in remarks
+        assert blocks == f["usedCoreNum"] or "Each core takes" in remarks or tiling.is_chunked
     assert checked
 
 

@@ -25,7 +25,10 @@ from aoe.records.cann.checking import examine, lines_in, repeats_among
 from aoe.support.files import write_file
 
 MATMUL_ERROR = 0.15
-"""The simulator's error on 910B3 matmuls that were left out of its fit: see docs/accuracy.md."""
+"""The simulator's median error on the 910B3's matmuls that were left out of its fit.
+
+It is that of the unaligned shapes, which is the larger one. `docs/accuracy.md` has the figures.
+"""
 
 _SIMULATED = 8
 
