@@ -197,6 +197,8 @@ def test_the_replay_answers_only_what_was_recorded(cli, tmp_path):
 
     assert ask(SHAPE, STANDARD) == {"protocol": 1, "correct": False}
     assert "error" in ask(SHAPE, SHARED_K) and "error" in ask(replace(SHAPE, m=16), STANDARD)
+    saved = "Trials of May\r\n \r\n" + path.read_text(encoding="utf-8-sig").replace(",", ";")
+    assert read_trials(saved) == table
     assert "line 2" in cli("replay", write_trials(path, (STANDARD, "timed", "fast"))).stderr
 
 

@@ -94,7 +94,9 @@ def _parse(number: int, text: bytes) -> Line:
     try:
         record = json.loads(text.decode())
     except (ValueError, RecursionError):
-        return unsafe("it is cut short or is not JSON, which stops CANN's loader")
+        return unsafe(
+            "it is cut short, or is not JSON with one record a line; that stops CANN's loader"
+        )
     if not isinstance(record, dict):
         return unsafe("it is not a JSON object")
     if missing := [name for name in _REQUIRED if name not in record]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from math import isfinite
@@ -19,6 +20,7 @@ _TYPES: dict[str, ElementType] = {
     **dict.fromkeys(("fp32", "float32"), "float32"),
 }
 _SWITCHES = {"": False, "0": False, "false": False, "1": True, "true": True}
+_HEADER = re.compile(r"(?im)^.*\bdtype\b.*$")
 _TRAITS = ("trans_a", "trans_b", "bias", "a_fractal", "b_fractal")
 _REQUIRED = ("m", "n", "k", "dtype", *FIELDS, "outcome", "us", "shape_untuned_us")
 
@@ -35,13 +37,18 @@ class Trials:
 
 def read_trials(text: str) -> dict[MatmulShape, Trials]:
     """Read a CSV table. Raises `ValueError`, which names the line or the columns at fault."""
-    rows = csv.reader(io.StringIO(text, newline=""))
+    text = re.sub(r"\r\n?", "\n", text)
+    if (header := _HEADER.search(text)) is None:
+        raise ValueError("it has no header with the column dtype")
+    title_lines = text.count("\n", 0, header.start())
+    rows = csv.reader(io.StringIO(text), delimiter=max(",;\t", key=header[0].count))
+    filled = (row for row in rows if rows.line_num > title_lines and "".join(row).strip())
     table: dict[MatmulShape, Trials] = {}
     try:
-        names = [name.strip().casefold() for name in next(filter(any, rows), [])]
+        names = [name.strip().casefold() for name in next(filled, [])]
         if missing := [name for name in _REQUIRED if name.casefold() not in names]:
-            raise ValueError(f"the header lacks {', '.join(missing[:4])}, or is not cut by commas")
-        for row in filter(any, rows):
+            raise ValueError(f"the header lacks {', '.join(missing)}")
+        for row in filled:
             if len(row) != len(names):
                 raise ValueError(f"it has {len(row)} cells, and the header has {len(names)}")
             _add(table, {n: cell.strip().casefold() for n, cell in zip(names, row, strict=True)})
