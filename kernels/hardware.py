@@ -42,10 +42,12 @@ class Hardware:
     """The room for tensors that stay on the chip between kernels."""
     inference_us: float = 0
     """What the host spends to start one inference and to wait for its end."""
+    tensor_us: float = 0
+    """What the host spends on each input and output of an inference, besides moving it."""
     dram: Channel = field(default_factory=Channel)
     """A lower bound on the cost of any kernel, given the bytes that it moves to and from DRAM."""
     host: Channel = field(default_factory=Channel)
-    """The cost of a host operator, given the bytes that it reads and writes."""
+    """The crossing to a host region and back, given the bytes of its inputs and results."""
     link: Channel | None = None
     """The path between the host and the target. None if they share their memory."""
 

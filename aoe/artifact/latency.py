@@ -56,7 +56,9 @@ def plan_latency(plan: Plan, target: Target, kernel_us: Mapping[str, float]) -> 
     once = list(map(us_of, plan.steps))
     runs = Flow(plan).runs(once)
     times = [us * count for us, count in zip(once, runs, strict=True)]
-    return PlanTime(target.hardware.inference_us + fsum(times), step_times(plan, times, runs))
+    hardware = target.hardware
+    call_us = hardware.inference_us + hardware.tensor_us * (len(plan.inputs) + len(plan.outputs))
+    return PlanTime(call_us + fsum(times), step_times(plan, times, runs))
 
 
 def step_times(plan: Plan, times: Sequence[float], runs: Sequence[int]) -> tuple[StepTime, ...]:
