@@ -44,7 +44,7 @@ MODELS = [
 ]
 QUANTIZED = {"minilm_int8", "minilm_int4"}
 WITHOUT_HOST = {"minilm_int4", "minilm_optimized"}
-TIMED_BY_DATA = {"piper"}
+TIMED_BY_DATA = {"piper", "whisper_decoder_merged"}
 """Their work depends on their inputs' values, so only samples can give their time."""
 FILE_TYPES = ["python", "markdown", "png"]
 NEW_TOKENS = 8
@@ -224,8 +224,9 @@ def npu_with_samples(case: Case, arguments: argparse.Namespace) -> Iterator[Find
         )
         run_seconds = np.median([_timed(lambda: model.run(case.inputs))[1] for _ in range(3)])
         runs = (seconds - compile_seconds) / run_seconds
-        value = f"{runs:.0f}, of {run_seconds:.2f} s each"
-        yield Finding("its search, in simulated runs", value, f"{CURE_RUNS}", runs <= CURE_RUNS)
+        value = f"{model.precision.runs}; in all, the time of {runs:.1f} of {run_seconds:.2f} s"
+        passed = max(runs, model.precision.runs) <= CURE_RUNS
+        yield Finding("its search, in simulated runs", value, f"{CURE_RUNS}", passed)
 
 
 def _timed(function: Callable[[], object]) -> tuple[object, float]:

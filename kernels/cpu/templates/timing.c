@@ -21,6 +21,12 @@ static void evict(const char *bytes, long count) {
 }
 #endif
 
+static double thread_us(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return time.tv_sec * 1e6 + time.tv_nsec / 1e3;
+}
+
 // `cold` has so many bytes to evict for each tensor, and then for the packed weights.
 ENGINE_API double aoe_time(Engine *engine, void *const *tensors, long tensor_count, const int64_t *cold) {
   Desk *desk = take_desk(engine);
@@ -29,9 +35,12 @@ ENGINE_API double aoe_time(Engine *engine, void *const *tensors, long tensor_cou
   for (long i = 0; i <= tensor_count; i++)
     if (cold[i]) evict(i < tensor_count ? tensors[i] : engine->packed, cold[i]);
   for (long spins = 0; pool && pool->sleepers; spins++) wait_a_little(spins);
-  const double started = now_us();
+  const double used_before = thread_us(), started = now_us();
   run_kernel(engine, pool, desk, tensors, 0);
-  const double us = now_us() - started;
+  double us = now_us() - started;
+  // A lone thread's processor time is less only if another program took its core meanwhile.
+  const double used = thread_us() - used_before;
+  if (!pool && 0 < used && used < us) us = used;
   leave(pool);
   return_desk(engine, desk);
   return us;
