@@ -135,7 +135,8 @@ class Scope:
             raise UnsupportedError("it has no lowering")
         if any(inputs[name].dtype == OPAQUE for name in node.input if name):
             raise UnsupportedError("only the host has an input's type or shape")
-        if schema.deprecated or any(subgraphs(node)):
+        # Before opset 9, ONNX allows only floats in a Constant, but exporters wrote integers too.
+        if schema.deprecated or node.op_type == "Constant" or any(subgraphs(node)):
             check_signature(node, schema)
         else:
             # ONNX checks the attributes and types. A lowering checks the shapes itself, since bad
