@@ -23,6 +23,8 @@ from aoe.kernels.target import Target
 CODE_VERSION = 2
 """Raise it with any change to the generated C, so that banked times are measured again."""
 
+_PYTHON_CALL_US, _PYTHON_TENSOR_US = 15.0, 3.5
+"""What `run` typically spends in Python: once, and on each input and output."""
 _ADDRESS_SPACE = 1 << 47
 
 
@@ -68,7 +70,11 @@ class CpuTarget(Target):
         # A region's own time is measured. A crossing is Python's steps, and copying the results.
         crossing = Channel(start_us=12, gb_per_s=40)
         return Hardware(
-            cores=self.machine.threads, memory_bytes=_ADDRESS_SPACE, inference_us=1.0, host=crossing
+            cores=self.machine.threads,
+            memory_bytes=_ADDRESS_SPACE,
+            inference_us=_PYTHON_CALL_US,
+            tensor_us=_PYTHON_TENSOR_US,
+            host=crossing,
         )
 
     @cached_property

@@ -97,9 +97,12 @@ class TiledStage(Stage):
     def _step_cycles(self, rows: int) -> float:
         """Estimate the cycles that a tile of so many rows takes for one word of depth."""
         sums, loads = rows * self.vectors * self.arithmetic.instructions, rows + self.vectors
+        # Products of integers in several instructions compete with the broadcasts for the units.
+        is_emulated = self.arithmetic.instructions > 1 and self.arithmetic.per_word > 1
         return (
             max(sums / 2, loads / 2, (sums + loads) / 4, _LATENCY)
             + 0.05 * loads
+            + (0.1 * rows if is_emulated else 0)
             + (0.2 if self.vectors % 3 == 0 else 0)
         )
 

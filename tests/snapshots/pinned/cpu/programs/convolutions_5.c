@@ -1,5 +1,5 @@
-#define STAGE stage_62b67fac185cd8922e67bc97
-#define PACK stage_62b67fac185cd8922e67bc97_pack
+#define STAGE stage_195f0624974c2862a170900b
+#define PACK stage_195f0624974c2862a170900b_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -12,16 +12,11 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
   const Operands operands = operands_at(addresses), *o = &operands;
   int is_faulty = 0;
   for (long first = first_column, last; first < last_column; first = last) {
-    last = least(first + 2, last_column);
+    last = least(first + 50176, last_column);
     for (long row = first_row; row < last_row; row++) {
-      const long i0 = row;
-      VECTORISED for (long i1 = most(first, 1); i1 < least(last, 2); i1++) {
-        const float v1 = 0.0f;
-        o->result[i0 * 2 + i1] = v1;
-      }
-      VECTORISED for (long i1 = most(first, 0); i1 < least(last, 1); i1++) {
-        const float v1 = o->x0[i0];
-        o->result[i0 * 2 + i1] = v1;
+      VECTORISED for (long i3 = first; i3 < last; i3++) {
+        const float v1 = o->x0[i3];
+        o->result[i3] = v1;
       }
     }
   }

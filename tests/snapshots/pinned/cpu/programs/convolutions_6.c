@@ -1,5 +1,5 @@
-#define STAGE stage_9587686971c846f215706d1e
-#define PACK stage_9587686971c846f215706d1e_pack
+#define STAGE stage_e090eef48669c837ff28fcf4
+#define PACK stage_e090eef48669c837ff28fcf4_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -7,56 +7,21 @@ typedef struct {
 INLINE Operands operands_at(void *const *addresses) {
   return (Operands){addresses[0], addresses[1]};
 }
-typedef uint32_t Element __attribute__((aligned(1)));
-typedef uint32_t Four __attribute__((vector_size(16), aligned(1)));
-INLINE void transpose_four(Element *to, long to_stride, const Element *from, long from_stride) {
-  Four given[4], pairs[4];
-  UNROLLED for (int i = 0; i < 4; i++) given[i] = *(const Four *)(from + i * from_stride);
-  UNROLLED for (int i = 0; i < 2; i++) {
-    pairs[i] = __builtin_shufflevector(given[i], given[i + 2], 0, 4, 1, 5);
-    pairs[i + 2] = __builtin_shufflevector(given[i], given[i + 2], 2, 6, 3, 7);
-  }
-  UNROLLED for (int i = 0; i < 4; i += 2) {
-    *(Four *)(to + i * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 4, 1, 5);
-    *(Four *)(to + (i + 1) * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 6, 3, 7);
-  }
-}
-INLINE void transpose(void *restrict target, long to_stride, const void *restrict source, long from_stride,
-                      long lines, long length) {
-  Element *to = target;
-  const Element *from = source;
-  const long whole_lines = lines & ~3L, whole_length = length & ~3L;
-  for (long i = 0; i < whole_lines; i += 4)
-    for (long j = 0; j < whole_length; j += 4)
-      transpose_four(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
-  for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
-    for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
-}
-enum { TILE_ROWS = 32, TILE_COLUMNS = 64, DENSE_ROWS = 3136 };
 int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;
-  float tile0[TILE_ROWS][TILE_COLUMNS];
-  for (long top = first_row, bottom; top < last_row; top = bottom) {
-    bottom = least(least(top + TILE_ROWS, last_row), (top / DENSE_ROWS + 1) * DENSE_ROWS);
-    for (long first = first_column, last; first < last_column; first = last) {
-      last = least(first + TILE_COLUMNS, last_column);
-      {
-        const long i0 = top / 3136;
-        const long i3 = top % 3136;
-        const long i1 = first;
-        transpose(tile0, TILE_COLUMNS, o->x0 + i0 * 100352 + i3 + i1 * 3136, 3136, last - first, bottom - top);
-      }
-      for (long row = top; row < bottom; row++) {
-        const long i0 = row / 3136;
-        const long i3 = row % 3136;
-        VECTORISED for (long i1 = 0; i1 < 32; i1++) {
-          const float v0 = tile0[row - top][i1 - first];
-          const float v1 = v0;
-          o->result[i0 * 100352 + i3 * 32 + i1] = v1;
-        }
+  int is_faulty = 0;
+  for (long first = first_column, last; first < last_column; first = last) {
+    last = least(first + 16, last_column);
+    for (long row = first_row; row < last_row; row++) {
+      const long i1 = row / 56;
+      const long i2 = row / 28 % 2;
+      const long i3 = row % 28;
+      VECTORISED for (long i6 = 0; i6 < 16; i6++) {
+        const float v1 = o->x0[i1 * 896 + i2 * 16 + i3 * 32 + i6];
+        o->result[i1 * 896 + i2 * 448 + i3 * 16 + i6] = v1;
       }
     }
   }
-  return 0;
+  return is_faulty;
 }

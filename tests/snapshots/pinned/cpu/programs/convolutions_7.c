@@ -1,208 +1,59 @@
-#define STAGE stage_7caf78697fa5485d8c55b197
-#define PACK stage_7caf78697fa5485d8c55b197_pack
+#define STAGE stage_90af463922ea2cab40c96a8c
+#define PACK stage_90af463922ea2cab40c96a8c_pack
 typedef struct {
   const float *x0;
-  const float *x1;
   float *result;
 } Operands;
 INLINE Operands operands_at(void *const *addresses) {
-  return (Operands){addresses[0], addresses[1], addresses[2]};
+  return (Operands){addresses[0], addresses[1]};
 }
-INLINE void finish(const Operands *o, long row, long column, float sum) {
-  const float v2 = sum;
-  o->result[row * 8 + column] = v2;
-}
-INLINE void touch(const Operands *o, long row, long column) {
-  __builtin_prefetch(&o->result[row * 8 + column]);
-}
-enum {
-  TILE_ROWS = 14,
-  VECTORS = 1,
-  LANES = 16,
-  PANEL = VECTORS * LANES,
-  WORDS = 128,
-  A_STRIDE = 144,
-  UNROLL = 4,
-  PREFETCHES = 1,
-  CACHE_LINE = 64,
-};
-typedef float Sum;
-typedef float Word __attribute__((aligned(1)));
-typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
-typedef float Words __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
-INLINE Sums add_products(Sums sums, Words a, Words b) {
-  __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  return sums;
-}
-typedef struct { Sum *at; long stride; } Partial;
-typedef struct { const char *at; long step; } Ahead;
-INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
-  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
-  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
-}
-INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
-  Words panel[VECTORS];
-  UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
-  UNROLLED for (int r = 0; r < rows; r++) {
-    Words spread = a[r * A_STRIDE] - (Words){0};
-    UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
+typedef uint32_t Element __attribute__((aligned(1)));
+typedef uint32_t Four __attribute__((vector_size(16), aligned(1)));
+INLINE void transpose_four(Element *to, long to_stride, const Element *from, long from_stride) {
+  Four given[4], pairs[4];
+  UNROLLED for (int i = 0; i < 4; i++) given[i] = *(const Four *)(from + i * from_stride);
+  UNROLLED for (int i = 0; i < 2; i++) {
+    pairs[i] = __builtin_shufflevector(given[i], given[i + 2], 0, 4, 1, 5);
+    pairs[i + 2] = __builtin_shufflevector(given[i], given[i + 2], 2, 6, 3, 7);
+  }
+  UNROLLED for (int i = 0; i < 4; i += 2) {
+    *(Four *)(to + i * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 4, 1, 5);
+    *(Four *)(to + (i + 1) * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 6, 3, 7);
   }
 }
-INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long words, Partial from,
-                          Partial to, Ahead *ahead) {
-  Sums sums[TILE_ROWS][VECTORS];
-  UNROLLED for (int r = 0; r < rows; r++)
-    UNROLLED for (int v = 0; v < VECTORS; v++)
-      sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
-  const char *next = ahead->at;
-  const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
-    UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
-    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(rows, sums, a + u, b + u * PANEL);
-  }
-  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(rows, sums, a, b);
-  ahead->at = next;
-  UNROLLED for (int r = 0; r < rows; r++)
-    UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
+INLINE void transpose(void *restrict target, long to_stride, const void *restrict source, long from_stride,
+                      long lines, long length) {
+  Element *to = target;
+  const Element *from = source;
+  const long whole_lines = lines & ~3L, whole_length = length & ~3L;
+  for (long i = 0; i < whole_lines; i += 4)
+    for (long j = 0; j < whole_length; j += 4)
+      transpose_four(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
+  for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
+    for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
 }
-INLINE long next_tile_rows(long left) {
-  long tiles = ceil_div(left, TILE_ROWS), missing = tiles * TILE_ROWS - left;
-  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : 1;
-}
-INLINE void multiply(long rows, const Word *a, const Word *b, long words, Partial from, Partial to,
-                     Ahead *ahead) {
-  if (rows == TILE_ROWS)
-    multiply_rows(TILE_ROWS, a, b, words, from, to, ahead);
-  else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
-    multiply_rows(TILE_ROWS - 1, a, b, words, from, to, ahead);
-  else
-    multiply_rows(1, a, b, words, from, to, ahead);
-}
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
-INLINE long rows_in_block(long rows, const Blocks *blocks) {
-  long tiles = ceil_div(rows, TILE_ROWS);
-  return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
-}
-enum {
-  BATCHES = 1,
-  BATCH_ROWS = 6272,
-  COLUMNS = 8,
-  DEPTH = 128,
-  PER_WORD = 1,
-  GATHERS_A = 1,
-  B_IS_PACKED = 1,
-  A_SHIFT = 0,
-  START_WORDS = A_SHIFT ? PANEL : 0,
-  PANEL_WORDS = START_WORDS + WORDS * PANEL,
-  PANELS = (COLUMNS + PANEL - 1) / PANEL,
-};
-INLINE void gather_row(const Operands *o, long row, float *restrict line) {
-  const float *restrict source = o->x0;
-  const long base = row * 32 - 1824;
-  const long d0_start = row / 56 % 56 - 1;
-  const long d1_start = row % 56 - 1;
-  if (d0_start >= 0 && d0_start + 1 < 56 && d1_start >= 0 && d1_start + 1 < 56) {
-    for (long d0 = 0; d0 < 2; d0++) {
-      for (long d1 = 0; d1 < 2; d1++) {
-        VECTORISED for (long d2 = 0; d2 < 32; d2++) {
-          line[d0 * 64 + d1 * 32 + d2] = source[base + d0 * 1792 + d1 * 32 + d2];
-        }
-      }
-    }
-  }
-  else {
-    for (long d0 = 0; d0 < 2; d0++) {
-      for (long d1 = 0; d1 < 2; d1++) {
-        VECTORISED for (long d2 = 0; d2 < 32; d2++) {
-          line[d0 * 64 + d1 * 32 + d2] = (uint64_t)(d0_start + d0 * 1) < 56 && (uint64_t)(d1_start + d1 * 1) < 56 ? source[base + d0 * 1792 + d1 * 32 + d2] : 0;
-        }
-      }
-    }
-  }
-}
-static void pack_panel(const float *restrict b, long batch, long first, Word *panel) {
-  const long count = least(PANEL, COLUMNS - first);
-  if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
-  float *restrict packed = (void *)(panel + START_WORDS);
-#if 0
-  transpose(packed, PANEL, b + 0 + first * 128, 128, count, DEPTH);
-#else
-  for (long k = 0; k < DEPTH; k++)
-    VECTORISED for (long j = 0; j < count; j++) {
-      const long column = first + j;
-      packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD] = b[k / 32 + k % 32 * 4 + column * 128];
-    }
-#endif
-  for (long k = 0; A_SHIFT && k < DEPTH; k++)
-    for (long j = 0; j < count; j++)
-      ((Sum *)panel)[j] -= A_SHIFT * packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD];
-}
-#if 1
-void PACK(const void *weights, Word *packed) {
-  for (long batch = 0; batch < BATCHES; batch++)
-    for (long column = 0; column < COLUMNS; column += PANEL, packed += PANEL_WORDS)
-      pack_panel(weights, batch, column, packed);
-}
-#endif
-INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
-  for (long r = 0; r < rows; r++, sums += PANEL)
-    if (COLUMNS % PANEL == 0 || column + PANEL <= COLUMNS) {
-      VECTORISED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    } else {
-      VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    }
-}
-INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
-                           const Word *b, long first, long last, Sum *partial) {
-  Sum sums[TILE_ROWS * PANEL] __attribute__((aligned(CACHE_LINE)));
-  for (long word = 0; word < WORDS; word += blocks->words) {
-    const long words = least(blocks->words, WORDS - word);
-    const int is_last = word + words == WORDS;
-    const Word *panel = b;
-    Sum *waiting = partial;
-    for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
-      const Word *own = panel + START_WORDS + word * PANEL;
-      const Word *next = column + PANEL < last ? own + PANEL_WORDS
-                         : is_last             ? panel + PANEL_WORDS
-                                               : b + START_WORDS + (word + words) * PANEL;
-      Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
-      for (long done = 0, count; done < rows; done += count, waiting += count * PANEL) {
-        count = next_tile_rows(rows - done);
-        for (long r = 0; is_last && blocks->prefetch && r < count; r++)
-          UNROLLED for (long j = 0; j < PANEL; j += CACHE_LINE / sizeof(Sum))
-            touch(o, row + done + r, column + j);
-        Partial from = word ? (Partial){waiting, PANEL} : (Partial){A_SHIFT ? (Sum *)panel : 0, 0};
-        Partial to = {is_last ? sums : waiting, PANEL};
-        multiply(count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
-        if (is_last) finish_panel(o, row + done, count, column, sums);
-      }
-    }
-  }
-}
-int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long first_row, long last_row,
+enum { TILE_ROWS = 32, TILE_COLUMNS = 64, DENSE_ROWS = 8 };
+int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;
-  Word *lines = scratch, *panels = lines + GATHERS_A * blocks->tiles * TILE_ROWS * A_STRIDE;
-  Sum *partial = (Sum *)(panels + !B_IS_PACKED * blocks->panels * PANEL_WORDS);
-  for (long start = first_row, stop; start < last_row; start = stop) {
-    const long batch = start / BATCH_ROWS;
-    stop = least(last_row, (batch + 1) * BATCH_ROWS);
-    const long block_rows = rows_in_block(stop - start, blocks);
+  float tile1[TILE_ROWS][TILE_COLUMNS];
+  for (long top = first_row, bottom; top < last_row; top = bottom) {
+    bottom = least(least(top + TILE_ROWS, last_row), (top / DENSE_ROWS + 1) * DENSE_ROWS);
     for (long first = first_column, last; first < last_column; first = last) {
-      last = least(first + blocks->panels * PANEL, last_column);
-      const Word *b = panels;
-      if (B_IS_PACKED)
-        b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
-        for (long column = first; column < last; column += PANEL)
-          pack_panel(o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
-      for (long row = start; row < stop; row += block_rows) {
-        const long rows = least(block_rows, stop - row);
-        const int is_gathered = first > first_column && rows == stop - start;
-        for (long r = 0; GATHERS_A && !is_gathered && r < rows; r++)
-          gather_row(o, row + r, (void *)(lines + r * A_STRIDE));
-        const Word *a = GATHERS_A ? lines : (const Word *)(o->x0 + row * 32 - 1824);
-        multiply_block(o, blocks, a, row, rows, b, first, last, partial);
+      last = least(first + TILE_COLUMNS, last_column);
+      {
+        const long i0 = top / 8;
+        const long i1 = top % 8;
+        const long i3 = first;
+        transpose(tile1, TILE_COLUMNS, o->x0 + i0 * 25088 + i1 + i3 * 8, 8, last - first, bottom - top);
+      }
+      for (long row = top; row < bottom; row++) {
+        const long i0 = row / 8;
+        const long i1 = row % 8;
+        VECTORISED for (long i3 = first; i3 < last; i3++) {
+          const float v1 = tile1[row - top][i3 - first];
+          o->result[i0 * 25088 + i1 * 3136 + i3] = v1;
+        }
       }
     }
   }
