@@ -223,7 +223,12 @@ def _print_summary(summary: dict[str, Any]) -> None:
         f"{summary['latency_us']:,.1f} us an inference ({timing}){in_gear}."
     )
     if summary["is_slower_branch"]:
-        common.print_text("That is by the slower branch of each If. --fixed_input keeps only one.")
+        common.print_text(
+            "That is by the slower branch of each If. --sample_input times the one that you "
+            "take, and --fixed_input keeps only one."
+        )
+    elif summary["is_sampled_branch"]:
+        common.print_text("That is by the branch of each If that the samples take.")
     if summary["host_operators"]:
         common.print_text(
             f"The host's {len(summary['host_operators']):,} region(s) take "

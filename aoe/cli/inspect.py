@@ -9,8 +9,8 @@ from collections import defaultdict
 from aoe.cli import common
 from aoe.frontend.importer.inputs import describe_shape
 from aoe.frontend.inspection import HostOperator, Inspection, inspect_model, without_names
-from aoe.options.operator_names import listed
 from aoe.options import syntax
+from aoe.options.operator_names import listed
 
 _MOST_LISTED = 20
 

@@ -200,6 +200,8 @@ def print_report(report: TuningReport) -> None:
         common.print_text(f"  {label:7}{time_us:12,.1f} us {timing_label(report)}   {remark}")
     if report.is_slower_branch:
         common.print_text("\nThose are by the slower branch of each If. Both branches are tuned.")
+    elif report.is_sampled_branch:
+        common.print_text("Those are by the branch of each If that the samples take.")
     if report.gears:
         common.print_text(f"\nThose are the largest gear's. Each gear ({timing_label(report)} us):")
         figures = ((g.gear, f"{g.default_us:,.1f}", f"{g.tuned_us:,.1f}") for g in report.gears)

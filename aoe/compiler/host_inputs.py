@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -25,14 +26,8 @@ def inputs_to_try(
     build: Build, graph: Graph, samples: Sequence[Sample]
 ) -> Iterator[tuple[Basis, Mapping[str, Any]]]:
     """Yield the first sample that fits a gear, and then made-up inputs, the likeliest first."""
-    for sample in samples:
-        feeds = {name: x for name, x in sample.feeds.items() if name in build.plan.inputs}
-        try:
-            accepted = gear_and_inputs([build], feeds, None)[1]
-        except InputError:
-            continue  # It is for another gear.
+    for accepted in islice(fitting_samples(build, samples), 1):
         yield "samples", accepted
-        break
     with suppress(InputError):  # Strings and sequences cannot be made up.
         seeded = seeded_run(build, 0, None)
         own = {n: v for n, v in graph.inputs.items() if not build.interface.is_parameter(n)}
@@ -40,6 +35,14 @@ def inputs_to_try(
             yield "made-up inputs", seeded | settings
         yield "made-up inputs", seeded
         yield "made-up inputs", seeded | {name: np.zeros_like(seeded[name]) for name in own}
+
+
+def fitting_samples(build: Build, samples: Sequence[Sample]) -> Iterator[Mapping[str, Any]]:
+    """Yield the inputs of each sample that is for this gear."""
+    for sample in samples:
+        feeds = {name: x for name, x in sample.feeds.items() if name in build.plan.inputs}
+        with suppress(InputError):
+            yield gear_and_inputs([build], feeds, None)[1]
 
 
 def _likely_settings(graph: Graph, inputs: Mapping[str, Value]) -> dict[str, Any]:

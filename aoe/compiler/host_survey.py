@@ -18,6 +18,7 @@ import numpy as np
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.interface import Interface
 from aoe.compiler.host_inputs import inputs_to_try
+from aoe.compiler.sampled_branches import with_sampled_branches
 from aoe.compiler.variants import Variants
 from aoe.errors import AoeError
 from aoe.frontend.host.costs import estimated_cost, measured_cost, traced_cost
@@ -58,7 +59,8 @@ class _RunError(Exception):
 def with_host_costs(
     variants: Variants, samples: Sequence[Sample] = (), interface: Interface | None = None
 ) -> Variants:
-    """Return the same plans, with a cost for each host region. Without one, this takes no time."""
+    """Return the same plans, with a cost for each host region, and the samples' branches marked."""
+    variants = with_sampled_branches(variants, samples, interface or Interface())
     graph, target = variants.layouts.graph, variants.layouts.target
     regions = {
         node: program

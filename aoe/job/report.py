@@ -82,6 +82,8 @@ class TuningReport:
     """The part of both `default_us` and `tuned_us` that the host's regions take."""
     is_slower_branch: bool = False
     """Whether the model has an `If` on a run-time value, which counts as its slower branch."""
+    is_sampled_branch: bool = False
+    """Whether the times leave out a branch that no sample takes."""
     accuracy: Accuracy | None = None
     """The tuned model's error on `sample_input`, if that was given."""
     precision: PrecisionReport | None = None

@@ -106,7 +106,8 @@ class NativeExecutor:
             (next(each) if isinstance(step, Kernel) else host_us.get(id(step), 0)) / loops
             for step in self._plan.steps
         ]
-        return PlanTime(total_us / loops, step_times(self._plan, times, self._flow.runs(times)))
+        runs = self._flow.runs(times, any_branch=True)
+        return PlanTime(total_us / loops, step_times(self._plan, times, runs))
 
     def run_accepted(
         self,

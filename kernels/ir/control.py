@@ -38,6 +38,8 @@ class Branch(Control):
     when: bool
     otherwise: str = ""
     """The error for any other condition, if the other branch is invalid for these shapes."""
+    is_timed: bool = True
+    """False if no sample takes it, so that the model's time is the other branch's."""
 
     def first_alias(self) -> int:
         return 0

@@ -100,6 +100,16 @@ def test_the_latency_and_the_profile_are_of_the_slower_branch():
     assert compiled.latency_us >= max(fixed) > min(fixed)
 
 
+def test_samples_choose_the_branch_that_is_timed(tmp_path):
+    model, inputs = nested()
+    slow, fast = (inputs | {"flag": np.array(flag)} for flag in (True, False))
+    aoe.compile(model, sample_input=fast).save(tmp_path / "m.aoem")
+    compiled = aoe.load(tmp_path / "m.aoem")
+    assert "second" in {step.name for step in profile_of(compiled.build).steps}
+    assert compiled.latency_us < aoe.compile(model, sample_input=[fast, slow]).latency_us
+    assert_right(compiled, model, slow)
+
+
 def test_both_branches_are_tuned():
     model, _ = nested()
     report = aoe.tune(model, jobs=1)

@@ -300,8 +300,11 @@ def test_an_operator_inside_a_subgraph(folder, cli, x, kind, factor):
     verify = "verify", folder / "m.aoem", "--model", path
     assert "ONNX Runtime (numpy for test::Scale)" in cli(*verify).stdout
     assert cli("optimize", "--model", path, "--output", folder / "o.onnx").status == 0
-    with pytest.raises(aoe.InputError, match="condition is not known until the model runs"):
-        aoe.compile(scaled_inside(kind, is_decided=False))
+    if kind == "If":
+        assert not aoe.compile(scaled_inside(kind, is_decided=False)).build.plan.host_steps
+    else:
+        with pytest.raises(aoe.InputError, match="condition is not known until the model runs"):
+            aoe.compile(scaled_inside(kind, is_decided=False))
     (folder / "scale.py").write_text(SCALE.replace("2.0", "3.0"))
     assert cli(*verify).status == 1
 
