@@ -17,6 +17,8 @@ _PATIENCE = 8
 """The search ends after this many neighbours in a row that are no better."""
 _FEW = 8
 """In a set of so few nodes, each is tried without, whatever the forecast says."""
+_SMALL_MODEL = 16
+"""A model with so few nodes to keep is quick to plan, so every neighbour is tried."""
 _LEAST_SAVING = 0.02
 _AIM = 0.8
 """A set is grown until its forecast error is this share of the goal."""
@@ -59,16 +61,20 @@ class Search:
         self._forecast = self._subject.forecast()
         self._grow()
         self._bisect()
-        misses = 0
-        while misses < _PATIENCE and self._may_go_on():
+        misses, patience = 0, inf if self._is_small else _PATIENCE
+        while misses < patience and self._may_go_on():
             best = self._best()
             for neighbour in self._neighbours(best):
                 misses = 0 if self._improves(neighbour) else misses + 1
-                if misses in (0, _PATIENCE) or not self._may_go_on():
+                if misses in (0, patience) or not self._may_go_on():
                     break
             if self._best() == best:
                 break
         return self._best()
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self._forecast.widens) <= _SMALL_MODEL
 
     def _passes(self, kept: Kept) -> bool:
         self._errors[kept] = self._subject.error(kept, self._goal)
@@ -86,7 +92,7 @@ class Search:
     def _may_go_on(self) -> bool:
         best, time_us = self._best(), self._subject.time_us
         is_free = time_us(best) <= time_us(frozenset()) * (1 + _NEGLIGIBLE_SLOWDOWN)
-        is_done = not best or (is_free and len(best) <= _FEW)
+        is_done = not best or (is_free and len(best) <= _FEW and not self._is_small)
         return not is_done and len(self._errors) < MAX_TRIALS and not self._should_stop()
 
     def _grow(self) -> None:
@@ -130,7 +136,7 @@ class Search:
                 high = limit
 
     def _neighbours(self, best: Kept) -> Iterator[Kept]:
-        """Yield sets that lack one of the costliest nodes, alone or with others in its place."""
+        """Yield sets that lack one of the costliest nodes, with or without others in its place."""
         forecast, noise = self._forecast, self._forecast.noise_left(best)
         allowed = noise * (self._goal / self._errors[best]) ** 2 if self._errors[best] else noise
         nodes = [node for node in forecast.widens if node in best]
@@ -149,6 +155,9 @@ class Search:
                 is_promising = may_pass and self._saves_enough(kept, best)
                 if is_safe and kept not in self._errors and (is_promising or len(best) <= _FEW):
                     yield kept
+        for node in forecast.widens if self._is_small else ():
+            if node not in best:  # To keep one more can save a conversion.
+                yield best | {node}
 
     def _saves_enough(self, kept: Kept, best: Kept) -> bool:
         return self._forecast.price(kept) <= self._forecast.price(best) * (1 - _LEAST_SAVING)

@@ -37,12 +37,11 @@ def random_chain(seed, width=64):
             return b.node("MatMul", x, b.weight(width, width, scale=width**-0.5))
         return b.node(b.random.choice(["Tanh", "Softsign"]), x)
 
-    x = harmless(x)
     forth, back, size = [("Add", "Sub", 60), ("Add", "Sub", 500), ("Mul", "Div", 3e4)][seed % 3]
+    x = b.node("Mul", harmless(x), vector(3 if forth == "Mul" else 0.5))
     x = b.node(forth, x, amount := vector(size))
     x = b.node(b.random.choice(["Abs", "Relu"]), x)
     x = harmless(b.node(back, x, amount))
-    x = b.node("Mul", x, vector(1))
     return b.model(x), {"x": b.random.normal(size=(256, width)).astype("float32")}
 
 
