@@ -55,6 +55,9 @@ benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported
 	$(BIN)/python benchmarks/conformance.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/operator_accuracy.py
+	$(BIN)/python benchmarks/matmul_910b3.py
+	$(BIN)/python benchmarks/device_search.py
+	$(BIN)/python benchmarks/host_costs.py
 	$(BIN)/python benchmarks/deeper.py
 	$(BIN)/python benchmarks/decoders.py
 	$(BIN)/python benchmarks/gains.py

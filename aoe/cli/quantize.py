@@ -47,7 +47,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         "shapes in the model.",
     )
     configured.add_batch_flag(parser)
-    common.add_option_flags(parser, ["soc_version", "ncore", "weight", "fusion_switch_file"])
+    common.add_option_flags(
+        parser, ["soc_version", "ncore", "weight", "fixed_input", "fusion_switch_file"]
+    )
     common.add_json_flag(parser)
 
 

@@ -427,3 +427,13 @@ def test_a_caffe_model_keeps_its_sizes_and_its_weights(cli, tmp_path):
         model.metadata_props[0].value = unsuitable
         with pytest.raises(aoe.InputError, match="leaves dimensions unfixed"):
             aoe.compile(model)
+
+
+def test_a_fixed_input_needs_no_samples_and_is_gone_from_the_result(quantize):
+    b = ModelBuilder()
+    image = b.node("Mul", b.input("x", ["n", 3, 16, 16]), b.input("gain", []))
+    model = b.model(b.conv(image, 3, 4))
+    assert quantize({"a.npy": SAMPLES}, "--fixed_input=gain=3", model=model).status == 0
+    [got] = run_onnxruntime("int8.onnx", {"x": SAMPLES}).values()
+    [wanted] = run_onnxruntime(model, {"x": SAMPLES, "gain": np.array(3, "float32")}).values()
+    np.testing.assert_allclose(got, wanted, atol=0.03 * np.abs(wanted).max())
