@@ -40,14 +40,16 @@ def tune_deeper(
     earlier: Sequence[Trial] = (),
     on_trial: OnTrial = lambda schedule, outcome: None,
     should_stop: ShouldStop = lambda: False,
+    sampler: optuna.samplers.BaseSampler | None = None,
 ) -> Tuned:
     """Return a schedule no slower than the first of `seeds`. The rest are similar workloads'.
 
     With `earlier` trials, the search retraces its steps without timing them again, so it ends as an
-    unbroken one would. `Tuned.trials` falls short only if it was told to stop.
+    unbroken one would. `Tuned.trials` falls short only if it was told to stop. The sampler is TPE
+    unless a benchmark gives another.
     """
     search = Search(workload, target, target.space(workload).widened(), earlier, on_trial)
-    return search.winner(explore(search, trials, seeds, seed, should_stop))
+    return search.winner(explore(search, trials, seeds, seed, should_stop, sampler))
 
 
 def explore(
@@ -56,6 +58,7 @@ def explore(
     seeds: Sequence[Schedule],
     seed: int,
     should_stop: ShouldStop,
+    sampler: optuna.samplers.BaseSampler | None = None,
 ) -> int:
     """Run the trials, and return their number, which is less than `trials` if told to stop."""
     space, seeds = search.space, seeds or [search.default]
@@ -63,7 +66,7 @@ def explore(
     if should_stop():
         return 0
     pool = _Pool(tables.stack([*map(space.adapted, seeds), search.beam(_BEAM)]), space.levels)
-    study = _new_study(seed)
+    study = _new_study(seed, sampler)
 
     leader = None
     for done in range(trials):
@@ -90,14 +93,14 @@ def _propose(study: optuna.Study, pool: _Pool) -> dict[str, float]:
     return proposal.params
 
 
-def _new_study(seed: int) -> optuna.Study:
+def _new_study(seed: int, sampler: optuna.samplers.BaseSampler | None) -> optuna.Study:
     import optuna
 
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:
         return optuna.create_study(
-            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
+            sampler=sampler or optuna.samplers.TPESampler(seed=seed, n_startup_trials=1)
         )
     finally:
         optuna.logging.set_verbosity(verbosity)

@@ -10,7 +10,7 @@ _LONGEST_SHAPES = 30
 
 
 def print_profile(profile: ProfileReport, label: str) -> None:
-    """Print the costliest operators, and the gain of the whole. `label` qualifies simulated times."""
+    """Print the costliest operators, and the gain of the whole. Simulated times bear `label`."""
     whole = profile.measured_us
     common.print_text(
         f"The costliest of {profile.distinct_operators:,} operators, in us for one run. All but "
