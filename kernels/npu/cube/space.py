@@ -14,7 +14,7 @@ import numpy as np
 
 from aoe.kernels import tables
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError
-from aoe.kernels.ir.counting import Condition, Quantity, product, round_up, where
+from aoe.kernels.ir.counting import Condition, Quantity, maximum, product, round_up, where
 from aoe.kernels.ir.formats import BLOCK_BYTES, FRACTAL_ROWS, Array
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.npu.access import Extents
@@ -250,6 +250,12 @@ class CubeSpace(TiledSpace[CubeTiling]):
         problem, costs, tiling = self.problem, self.costs, self.legalize(splits)
         work = problem.rows(tiling.block) * problem.columns(tiling.block) * tiling.depth
         cycles = tiling.repeats * work / (FRACTAL_ROWS**2 * problem.lanes)
+        if costs.chip.is_separated:
+            # These cubes are fed at half the rate of others, so a tile with a short side starves.
+            left = costs.unfold_per_fractal(problem.left.matrix, tiling.tile, is_left=True)
+            right = costs.unfold_per_fractal(problem.right.matrix, tiling.tile, is_left=False)
+            unfolding = FRACTAL_ROWS * (left / tiling.columns + right / tiling.rows)
+            cycles = cycles * maximum(unfolding, 1)
         one_batch = [1 if a in problem.outer_axes else size for a, size in enumerate(tiling.block)]
         for access, passes in (
             (problem.left.source, tiling.a_passes),

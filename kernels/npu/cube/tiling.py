@@ -53,6 +53,8 @@ CHUNK = "k_chunk"
 _SIDE = FRACTAL_ROWS
 _INSTRUCTIONS_PER_LOAD = 4
 _HELD_PART_OF_L1 = 0.6
+_DEEP_BYTES = 2048
+"""A tile of this depth takes some eight times as long to multiply as to leave L0C."""
 _ALL_EVICTED = 2.5
 """Nothing stays in L2 of a working set that is this many times what it holds safely."""
 
@@ -162,7 +164,8 @@ class CubeTiling(Tiling):
             ceil_div(block[columns], n0),
         )
         self.tiles = self.repeats * self.row_tiles * self.column_tiles
-        self.c_slots = self._slots("c_buffers", self.tiles)
+        slots = where(8 * self.rows * self.columns <= self._capacity("L0C"), 2, 1)
+        self.c_slots = self._slots("c_buffers", self.tiles, lambda: slots)
 
     def _longest_side(self, memory: Memory) -> Quantity:
         """Return the default limit on the rows or columns of a tile in L0A or L0B.
@@ -180,6 +183,9 @@ class CubeTiling(Tiling):
         problem, block = self.problem, self.block
         columns = problem.columns(self.tile)
         limit = self._capacity("L0C") // (8 * columns)
+        # Where half of L0C is too small a tile to hide its loads, a deep one takes all of it.
+        starves = (limit + columns) * 2 / problem.chip.rates.load > limit * columns / _SIDE**3
+        limit = where(starves & (self.depth * problem.itemsize >= _DEEP_BYTES), 2 * limit, limit)
         limit = minimum(limit, self._longest_side("L0A"))
 
         # The UB must hold the side inputs and a chunk; half of L1, two of the thinnest left tiles.
