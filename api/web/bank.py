@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator
 from itertools import islice
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, Field, TypeAdapter
@@ -17,6 +17,7 @@ from aoe.api.web.paging import DEFAULT_LIMIT, Cursor, Limit
 from aoe.api.web.problems import problems
 from aoe.api.web.service import ServiceDependency
 from aoe.api.work.banking import import_export
+from aoe.api.work.cann_bank import export_for_cann, import_from_cann, is_for_cann
 from aoe.errors import option_error
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.record import Name, Record
@@ -26,7 +27,9 @@ from aoe.records.maintenance import KnownChips, describe, timing_of
 router = APIRouter(prefix="/v1/bank", tags=["Bank"])
 
 _JSON_LINES = "application/x-ndjson"
+_ZIP = "application/zip"
 _RECORDS_PER_READ = 500
+_CHIP_NAME = r"^[^\x00]*$"
 _IDENTITY = TypeAdapter(tuple[Name, Name, Name, Name])
 
 
@@ -50,7 +53,8 @@ class BankPage(BaseModel):
 
 class Imported(BaseModel):
     read: int
-    stored: int = Field(description="The others were no better than the bank's.")
+    stored: int = Field(description="The others were no better than the bank's, or left out.")
+    left_out: list[str] | None = Field(None, description="For CANN's file: which lines, and why.")
 
 
 @router.get("", responses=problems(422))
@@ -76,15 +80,27 @@ def list_records(
 @router.get(
     "/export",
     response_class=Response,
-    responses=problems(422) | {200: {"content": {_JSON_LINES: {}}}},
+    responses=problems(422, 429) | {200: {"content": {_JSON_LINES: {}, _ZIP: {}}}},
 )
 def export_bank(
     service: ServiceDependency,
-    target: Annotated[
-        str | None, Query(pattern=r"^[^\x00]*$", description="A chip's name.")
+    target: Annotated[str | None, Query(pattern=_CHIP_NAME, description="A chip's name.")] = None,
+    format: Literal["aoe", "cann"] = "aoe",
+    min_gain: Annotated[
+        float | None,
+        Query(gt=0, allow_inf_nan=False, description="For `cann`: the least gain to write."),
     ] = None,
 ) -> Response:
-    """Export the bank as sorted JSON Lines, as `aoe bank export` does."""
+    """Export the bank as `aoe bank export` does: as sorted JSON Lines, or for CANN.
+
+    CANN's files come as a zip archive of their folder. Its `README.txt` says what was left out.
+    """
+    if format == "cann":
+        call = "the bank", export_for_cann, service.settings, target, min_gain
+        headers = {"Content-Disposition": "attachment; filename=cann_bank.zip"}
+        return Response(service.read_in_child(*call), headers=headers, media_type=_ZIP)
+    if min_gain is not None:
+        raise option_error("min_gain", "min_gain is for CANN's format. Add format=cann.")
     text = "".join(f"{line_of(record)}\n" for record in service.store.bank.records(target))
     headers = {"Content-Disposition": "attachment; filename=bank.jsonl"}
     return Response(text, headers=headers, media_type=_JSON_LINES)
@@ -96,10 +112,18 @@ _EXPORT_BODY = multipart_of(BINARY) | {"application/octet-stream": {"schema": BI
 @router.post(
     "/import",
     responses=problems(413, 422, 429),
+    response_model_exclude_none=True,
     openapi_extra={"requestBody": {"content": _EXPORT_BODY}},
 )
-async def import_bank(request: Request, service: ServiceDependency) -> Imported:
-    """Import an export, given as the body or as the multipart field `file`.
+async def import_bank(
+    request: Request,
+    service: ServiceDependency,
+    soc_version: Annotated[
+        str | None,
+        Query(description="The preset that CANN's file is for, if its name does not say."),
+    ] = None,
+) -> Imported:
+    """Import an export or one of CANN's files, given as the body or as the multipart field `file`.
 
     Each record's cost is computed again, and the better ones are kept. One bad line stops it all.
     """
@@ -107,9 +131,18 @@ async def import_bank(request: Request, service: ServiceDependency) -> Imported:
     async with received_files(request, service) as parts:
         if len(parts) > 1:
             raise option_error("file", "There are several files. Join them, or send one at a time.")
-        call = "the export", import_export, settings, parts[0].path
-        read, stored = await run_in_threadpool(service.read_in_child, *call)
-    return Imported(read=read, stored=stored)
+        path, name = parts[0].path, parts[0].name
+        if await run_in_threadpool(is_for_cann, path, name):
+            call = import_from_cann, settings, path, name, soc_version
+            done = await run_in_threadpool(service.read_in_child, "CANN's file", *call)
+            left_out = [f"line {finding.line}: {finding.reason}" for finding in done.left_out]
+            return Imported(read=done.read, stored=done.stored, left_out=left_out)
+        if soc_version is not None:
+            raise option_error("soc_version", "soc_version is only for CANN's files. Drop it.")
+        read, stored = await run_in_threadpool(
+            service.read_in_child, "the export", import_export, settings, path
+        )
+    return Imported(read=read, stored=stored, left_out=None)
 
 
 def _identity_in(cursor: str | None) -> tuple[str, ...] | None:

@@ -44,7 +44,15 @@ function reportView(report) {
     left.length && `The time budget left ${left.length} unfinished.`,
   ];
   const warning = hostWarning(report.host_us, report.tuned_us);
-  return [...warning, figures, element("p.soft", facts.filter(Boolean).join(" ")), ...layersView(report)];
+  return [...warning, figures, element("p.soft", facts.filter(Boolean).join(" ")), ...measuredView(report), ...layersView(report)];
+}
+
+function measuredView({ measured }) {
+  if (!measured?.length) return [];
+  const columns = { Layer: "", Matmul: "soft", Untuned: "number", Best: "number", Gain: "number" };
+  const rowOf = ({ name, matmul, untuned_us: before, us: after }) =>
+    [name, matmul, microseconds(before), microseconds(after), gain(before, after)];
+  return [element("h2", "On the device ", element("small", "µs, measured")), element("div.scroll", table(columns, measured.map(rowOf)))];
 }
 
 function layersView({ operators, ...timed }) {
