@@ -12,6 +12,7 @@ from aoe.kernels.ir.formats import Array, Shape, is_float
 from aoe.kernels.ir.plan import ControlStep, Join, Kernel, Part, Plan, View
 from aoe.kernels.ir.primitives import Gather, Map, Move
 from aoe.kernels.ir.workload import TensorType
+from aoe.runtime.conditions import with_branch_settings
 from aoe.runtime.inputs import gear_and_inputs
 
 
@@ -50,10 +51,10 @@ def seeded_inputs(plan: Plan, seed: int) -> dict[str, Array]:
         if not tensor.is_array:
             raise InputError(f"Cannot generate values for input '{name}'. Give them with --input.")
         values = _values_for(tensor.type, limits.get(number), random)
-        if tensor.type.dtype == "bool" and np.size(values) == 1:  # It may choose a branch.
+        if tensor.type.dtype == "bool" and np.size(values) == 1:  # It may choose a host's branch.
             values = np.full(tensor.type.shape, seed % 2 == 0)
         inputs[name] = np.asarray(values).astype(tensor.type.dtype)
-    return inputs
+    return with_branch_settings(plan, inputs, seed)
 
 
 def _values_for(type: TensorType, limit: int | None, random: np.random.Generator) -> Array:
