@@ -85,8 +85,9 @@ class Analysis:
 
         with np.errstate(all="ignore"):
             for name, value in self._graph.outputs.items():
-                if _is_numeric(result := self._known.get(value)) and name in probes:
-                    pass_back(None, value, self._known, np.resize(probes[name], result.shape))
+                if _is_numeric(self._known.get(value)) and name in probes:
+                    probe = np.resize(probes[name], self._known[value].shape)
+                    pass_back(None, value, self._known, probe)
             for nodes in reversed(self._stages):
                 if any(value in gradients for value in nodes[-1].outputs):
                     values = self._compute(nodes, self._known)
@@ -99,12 +100,12 @@ class Analysis:
         self, node: Node, values: _Values, gradients: dict[Value, Array]
     ) -> Iterator[tuple[Value, Array]]:
         if isinstance(node.operation, Control):
-            for result, operand in control_flow.passed_on(node, values).items():
+            for result, source in control_flow.passed_on(node, values).items():
                 if result in gradients:
-                    yield operand, control_flow.like(gradients.pop(result), result, operand)
+                    yield source, control_flow.like(gradients.pop(result), result, source)
             return
         results = [(values[v], gradients.pop(v)) for v in node.outputs if v in gradients]
-        operands = [values.get(value) for value in node.inputs]
+        operands: list[Any] = [values.get(value) for value in node.inputs]
         for position, (value, operand) in enumerate(zip(node.inputs, operands, strict=True)):
             is_wanted = not value.is_constant or (node, value) in self._roundings
             if not (results and is_wanted and _is_numeric(operand)):
@@ -155,7 +156,8 @@ class Analysis:
         """Let a value overflow, and follow that until it spoils a number or has died out."""
         x = self._compute(self._stages[position], self._known)[value]
         overflown = np.copysign(LARGEST_HALF if value.is_constant else np.inf, x)
-        changed = {value: np.where(_is_beyond(x, _limit_for(value)), overflown, x).astype(x.dtype)}
+        is_beyond = _is_beyond(x, _limit_for(value))
+        changed = {value: np.asarray(np.where(is_beyond, overflown, x), x.dtype)}
         for nodes in self._stages[position:]:
             if not any(operand in changed for node in nodes for operand in node.inputs):
                 continue

@@ -112,7 +112,7 @@ def errors_of(outcome: Outcome) -> dict[str, Array]:
         if not isinstance(expected, np.ndarray) or expected.dtype.kind not in "biuf":
             continue
         actual, errors[name] = outcome.outputs.get(name), np.ones(expected.shape, np.float32)
-        if np.shape(actual) == expected.shape and actual is not None:
+        if actual is not None and np.shape(actual) == expected.shape:
             with np.errstate(all="ignore"):
                 is_float = expected.dtype.kind == "f"
                 off = np.abs(actual - expected) / largest_of(expected) if is_float else 1

@@ -142,7 +142,7 @@ def _of_convolution(conv: Conv, operands: Sequence[Array], gradient: Array, posi
         by_pixel = gradient[:, outputs].reshape(batch, -1, gradient[0, 0].size)
         for tap, reach in _taps(slides, x.shape):
             read = padded[:, channels][reach]
-            weight = (outputs, slice(read.shape[1]), *tap[2:])
+            weight: tuple[slice | int, ...] = (outputs, slice(read.shape[1]), *tap[2:])
             if position:
                 pixels = read.reshape(batch, read.shape[1], -1)
                 own[weight] = (by_pixel @ pixels.swapaxes(1, 2)).sum(0)

@@ -4,13 +4,10 @@ import numpy as np
 from model_builders import ModelBuilder, run_onnxruntime
 
 
-def overflowing(scale=3e4, rows=4, names=True):
+def overflowing(scale=3e4, rows=4):
     """The stream grows past float16's range between two matmuls, and is scaled back."""
     b = ModelBuilder()
-
-    def node(op_type, *inputs, name):
-        return b.node(op_type, *inputs, name=name if names else "")
-
+    node = b.node
     x = node("MatMul", b.input("x", [rows, 32]), b.weight(32, 32, scale=0.2), name="first")
     x = node("Mul", node("Tanh", x, name="tanh"), b.weight(32, scale=10), name="gain")
     x = node("Mul", x, b.constant(np.full(32, scale), "float32"), name="grow")
@@ -25,7 +22,7 @@ def rows_of(count=4, seed=0):
 
 
 def random_chain(seed, width=64):
-    """Return six nodes or so, of which two overflow or cancel, and an input for them."""
+    """Return six nodes, of which two overflow or cancel, and an input for them."""
     b = ModelBuilder(seed=seed)
     x = b.input("x", [256, width])
 
@@ -38,10 +35,12 @@ def random_chain(seed, width=64):
         return b.node(b.random.choice(["Tanh", "Softsign"]), x)
 
     forth, back, size = [("Add", "Sub", 60), ("Add", "Sub", 500), ("Mul", "Div", 3e4)][seed % 3]
-    x = b.node("Mul", harmless(x), vector(3 if forth == "Mul" else 0.5))
+    # A scale right after a matmul would be folded into it, and be safe.
+    x = b.node("Mul", b.node("Tanh", x), vector(3)) if forth == "Mul" else harmless(x)
     x = b.node(forth, x, amount := vector(size))
     x = b.node(b.random.choice(["Abs", "Relu"]), x)
     x = harmless(b.node(back, x, amount))
+    x = x if forth == "Mul" else b.node("Mul", x, vector(1))
     return b.model(x), {"x": b.random.normal(size=(256, width)).astype("float32")}
 
 
