@@ -5,8 +5,8 @@ from aoe.options.fields import FILE_OPTIONS, SEARCH_OPTIONS
 
 def test_the_options_that_a_compile_refuses():
     assert sorted(SEARCH_OPTIONS) == [
-        *("Fdeeper_opat", "Fnonhomo_split", "Fop_format", "job_type", "jobs", "reload", "seed"),
-        *("time_budget", "tune_ops_file", "tune_optimization_level"),
+        *("Fdeeper_opat", "Fnonhomo_split", "Fop_format", "job_type", "jobs", "reload", "runner"),
+        *("runner_timeout", "seed", "time_budget", "tune_ops_file", "tune_optimization_level"),
     ]
 
 
