@@ -44,6 +44,7 @@ def choice(condition, outputs, then, otherwise, name="choice"):
 def assert_right(compiled, model, inputs):
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     outputs = compiled.run(inputs)
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     for actual, wanted in zip(outputs.values(), session.run(list(outputs), inputs), strict=True):
