@@ -84,7 +84,7 @@ def _values(
     if each.dtype == "bool":
         return [True, False]
     stored = {t.name: t for graph in all_graphs(file.proto.graph) for t in graph.initializer}
-    copies, values = {each.name}, []
+    copies, values = {each.name}, list[bool | int | float]()
     for node in all_nodes(nodes):
         if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
             stored.update(dict.fromkeys(node.output, node.attribute[0].t))

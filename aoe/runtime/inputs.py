@@ -12,7 +12,6 @@ from aoe.artifact.interface import parameter_name
 from aoe.errors import InputError
 from aoe.frontend.aipp.run_inputs import AippSettings, dynamic_inputs, is_plain_bytes, settings_from
 from aoe.frontend.aipp.settings import Aipp
-from aoe.frontend.importer.inputs import input_name
 from aoe.runtime.interpreter import ShapeMismatchError, accepted_inputs
 
 
@@ -62,7 +61,10 @@ def _without_fixed(inputs: Mapping[str, Any], fixed: Mapping[str, Sequence[float
         return inputs
     kept = dict(inputs)
     for written, values in fixed.items():
-        if (name := input_name(written, inputs)) in inputs and not _equals(kept.pop(name), values):
+        # TensorFlow's users write a placeholder with or without its `:0`.
+        spellings = (written, written.removesuffix(":0"), f"{written}:0")
+        name = next((each for each in spellings if each in kept), None)
+        if name is not None and not _equals(kept.pop(name), values):
             shown = ",".join(str(value).lower() for value in values[:8])
             raise InputError(
                 f"Input '{name}' was fixed at {shown}{'...' * (len(values) > 8)} when the model "

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from functools import cache, cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -233,7 +233,7 @@ def _check_names(plan: Plan, inputs: Mapping[str, Any]) -> None:
 def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
     is_exact = given.__class__ is np.ndarray and given.dtype is _dtype(type.dtype)
     if is_exact and given.shape == type.shape and given.flags.c_contiguous and given.flags.aligned:
-        return given
+        return cast(Array, given)
     try:
         array = np.asarray(given)
     except ValueError:

@@ -197,6 +197,7 @@ def test_an_overflow_in_a_branch_is_named_and_can_be_cured(caplog, tmp_path):
     assert "'square'" in caplog.text
     (tmp_path / "keep.cfg").write_text("square\n")
     assert_right(aoe.compile(model, keep_dtype=tmp_path / "keep.cfg"), model, inputs)
+    assert_right(aoe.compile(model, sample_input=inputs), model, inputs)
 
 
 def test_a_library_refuses_a_branch_and_names_the_fix(tmp_path):

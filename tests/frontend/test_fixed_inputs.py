@@ -77,3 +77,18 @@ def test_the_commands_take_it(cli, tmp_path):
     assert cli("optimize", "-m", path, "-o", tmp_path / "new.onnx", flag).status == 0
     outputs = run_onnxruntime(onnx.load(tmp_path / "new.onnx"), {"x": X})
     np.testing.assert_allclose(outputs["y"], EXPECTED)
+
+
+def test_a_quantized_model_no_longer_has_it(cli, tmp_path):
+    source = parse(
+        "g (float[4, 16] x, float scale) => (float[] y) { h = Mul(x, scale) y = MatMul(h, w) }"
+    )
+    random = np.random.default_rng(0)
+    x, w = (random.standard_normal((rows, 16), "float32") for rows in (4, 16))
+    source.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    np.savez(tmp_path / "in.npz", x=x)
+    files = "-m", save(source, tmp_path), "-o", tmp_path / "q.onnx"
+    outcome = cli("quantize", *files, "--calib_data", tmp_path / "in.npz", "--fixed_input=scale=2")
+    assert outcome.status == 0, outcome.stderr
+    y = run_onnxruntime(onnx.load(tmp_path / "q.onnx"), {"x": x})["y"]
+    np.testing.assert_allclose(y, 2 * x @ w, atol=0.5)

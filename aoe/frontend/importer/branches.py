@@ -159,7 +159,7 @@ class FlatNodes:
         passed = [n for n in outer.values() if not self._scope.look_up(n).is_constant]
         inner = {name: self._new_name(name) for name in (condition, *passed)}
         opening = helper.make_node(
-            "Branch", inner, inner.values(), domain=CONTROL_DOMAIN, when=when, otherwise=""
+            "Branch", [*inner], [*inner.values()], domain=CONTROL_DOMAIN, when=when, otherwise=""
         )
         self._lower(opening, origins)
         start = len(self.lowered)
