@@ -12,6 +12,7 @@ import aoe
 from aoe.artifact.compiled_file import time_of
 from aoe.errors import InputError
 from aoe.runtime.profile.layers import profile_of
+from aoe.runtime.seeded_inputs import seeded_inputs
 
 TARGETS = ["Ascend310P3", "cpu"]
 RANDOM = np.random.default_rng(0)
@@ -109,6 +110,15 @@ def test_samples_choose_the_branch_that_is_timed(tmp_path):
     assert "second" in {step.name for step in profile_of(compiled.build).steps}
     assert compiled.latency_us < aoe.compile(model, sample_input=[fast, slow]).latency_us
     assert_right(compiled, model, slow)
+
+
+@pytest.mark.parametrize(("other", "rates"), [("Mul", {1, 16000}), ("MatMul", {16000})])
+def test_made_up_inputs_take_each_valid_branch(other, rates):
+    inputs = {"x": floats(4, 8), "rate": np.array(16000)}
+    sides = (body([node(kind, ["x", "x"], ["a"])], "a") for kind in ("Add", other))
+    nodes = [node("Equal", ["rate", "usual"], ["flag"]), choice("flag", "y", *sides)]
+    plan = aoe.compile(model_of(nodes, "y", inputs, usual=np.array(16000))).build.plan
+    assert {seeded_inputs(plan, seed)["rate"].item() for seed in (0, 1)} == rates
 
 
 def test_both_branches_are_tuned():
