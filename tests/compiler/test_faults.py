@@ -176,10 +176,7 @@ def test_softplus_and_mish_keep_small_results(check, low, high):
     check(lambda b, x, y: (b.Softplus(x), b.Mish(y)), values, values, opset=18)
 
 
-def test_a_tiny_result_that_two_kernels_read(check, request):
-    if "Ascend" in request.node.name:
-        reason = "a known miss: it is stored in float16 between them"
-        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+def test_a_tiny_result_that_two_kernels_read(check):
     check(lambda b, x: (b.Softplus(x), b.Mish(x)), [*np.linspace(-20, -16, 5)], opset=18)
 
 
@@ -211,6 +208,45 @@ def test_wholly_masked_rows(check, fill):
     q = np.full((2, 2, 4, 8), 2, "float32") * np.array([-1, 1], "float32").reshape(2, 1, 1)
     k = normal(2, 2, 4, 8) / 4 + 2.5
     check(build, q, k, is_kept, np.where(is_kept, 0, fill).astype("float32"))
+
+
+def test_a_given_mask_with_a_row_of_minus_infinity(check):
+    mask = np.zeros((1, 1, 4, 4), "float32")
+    mask[..., 1, :] = mask[..., 2, 1] = -np.inf
+
+    def build(b, q, given):
+        return attend(b, q, q, lambda scores: b.Add(scores, given))
+
+    check(build, normal(1, 2, 4, 8), mask)
+
+
+def test_wide_integers_pass_through_a_matmul(check):
+    def build(b, positions):
+        column = b.Unsqueeze(b.Cast(positions, to=FLOAT), [1])
+        angles = b.MatMul(column, [[1.0, 0.1, 0.01]])
+        return b.Sin(b.Concat(angles, angles, axis=1)), b.Cast(b.MatMul(column, [[3.0]]), to=INT64)
+
+    check(build, np.array([5, 2049, 4099, 9001]))
+
+
+def test_erf_keeps_small_results(check):
+    check(lambda b, x: b.Log(b.Erf(b.Add(x, 1e-8))), [0, 1e-6, 1e-4, 0.1, 0.13, 2])
+
+
+def test_layers_on_empty_tensors(check):
+    def build(b, images, rows):
+        root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(rows, rows), axes=[-1]), 1e-5))
+        return b.Conv(images, normal(4, 3, 2), pads=[0, 1]), b.Div(rows, root)
+
+    check(build, normal(0, 3, 3), normal(2, 0, 4))
+
+
+def test_optimize_raises_no_opset_past_onnx_runtimes_kernels(check):
+    def build(b, x, boxes):
+        root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), axes=[-1]), 1e-5))
+        return b.RoiAlign(b.Div(x, root), boxes, [0])
+
+    check(build, normal(1, 2, 4, 4), [[0, 0, 3, 3]])
 
 
 def test_the_check_of_optimize_masks_whole_rows(cli, tmp_path):

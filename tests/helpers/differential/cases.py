@@ -41,6 +41,7 @@ class Case:
     input_names: set[str]
     """The tensors that are given at run time, if no node makes them. The others are constants."""
     output_names: list[str]
+    seed: int = 0
     redrawn: Counter = field(default_factory=Counter)
 
     @cached_property
@@ -95,7 +96,7 @@ def case_of(seed):
         read = {name for node in g.nodes for name in names_read(node)}
         made = [name for node in g.nodes for name in node.output if name in g.values]
         outputs = [name for name in made if name not in read or random.random() < 0.08]
-        case = Case(g.opset, g.nodes, g.values, g.inputs, outputs, g.redrawn)
+        case = Case(g.opset, g.nodes, g.values, g.inputs, outputs, seed, g.redrawn)
         try:
             case.expected  # noqa: B018
         except RejectedError:

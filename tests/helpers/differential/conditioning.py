@@ -3,6 +3,7 @@
 The model is run many times in ONNX Runtime, with noise of a few roundings on the operands and the
 result of every node that is not exact. An element that then stays put has one right value. One that
 moves, such as a Floor near a whole number or a sum that cancels, is allowed to move about as far.
+Noise never makes two numbers equal, as rounding does, so every other run rounds some tensors.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,8 @@ HALF_STEP = 2.0**-24
 """The distance between float16's smallest numbers."""
 _NOISE = {"float32": 16, "float16": 3}
 """In roundings. float32's is larger, as functions such as Exp are good only to a few."""
-_TRIALS = 200
+TRIALS = (16, 300)
+"""A few runs explain most differences, and many are tried before one is called a fault."""
 _EXACT = MOVES | ORDERINGS | EXACT | {"Range", "Loop", "Scan"}
 _FIRST_SIZE = {"Resize": 1, "Upsample": 1, "Range": 0}
 """From these positions on, the operands decide shapes, and nothing may round them."""
@@ -40,7 +42,7 @@ class Spread:
     keeps_shape: bool
 
 
-def spreads(case, precision, *, underflows=False):
+def spreads(case, precision, trials=TRIALS[-1], *, underflows=False):
     """Return each output's spread, if floats have this precision and perhaps float16's range."""
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
@@ -51,10 +53,8 @@ def spreads(case, precision, *, underflows=False):
     run = session(model)
     distances = {name: np.zeros(x.shape) for name, x in case.expected.items()}
     reshaped = set()
-    for _ in range(_TRIALS):
-        draws = {
-            n: np.asarray(source.uniform(-1, 1, x.shape) * x) for n, x in noise.reaches.items()
-        }
+    for trial in range(trials):
+        draws = noise.draw(source, rounds=trial % 2 == 1)
         try:
             outputs = run(case.inputs | draws)
         except RejectedError:  # A size that depends on data changed, and a later node needs it.
@@ -87,8 +87,19 @@ class _Noise:
         self._values, self._precision, self._underflows = values, precision, underflows
         self._numbers, self._nodes = count(), []
         self._are_shapes_fixed = True
+        self._depth, self._roundings = 0, []
         self.reaches = {}
         """For each new input, the largest magnitudes of its random elements."""
+
+    def draw(self, source, *, rounds):
+        """Return the new inputs for one run."""
+        draws = {
+            name: np.asarray(source.uniform(-1, 1, reach.shape) * reach * (not rounds))
+            for name, reach in self.reaches.items()
+        }
+        for rounding in self._roundings if rounds else ():
+            draws |= rounding if source.random() < 0.4 else {}
+        return draws
 
     def add_to(self, graph, sources=(), renamed=None):
         outer, self._nodes, renamed = self._nodes, [], dict(renamed or {})
@@ -109,7 +120,9 @@ class _Noise:
         for body in subgraphs(node):
             sizes = (size for each in body.input for size in each.type.tensor_type.shape.dim)
             self._are_shapes_fixed = all(size.HasField("dim_value") for size in sizes)
+            self._depth += 1
             self.add_to(body, renamed=renamed)
+            self._depth -= 1
             self._are_shapes_fixed = True
         is_exact = node.op_type in _EXACT
         for position, name in enumerate(node.input):
@@ -144,7 +157,13 @@ class _Noise:
         x = self._emit("Mul", x, self._emit("Add", share, self._one()))
         # Only -0 + -0 is -0, so it takes two steps to give both zeros either sign.
         x = self._emit("Neg", self._emit("Sub", self._random(0.0 * where), x))
-        x = self._emit("Add", x, self._random(floor * where))
+        x = self._emit("Add", x, offset := self._random(floor * where))
+        if not self._depth:  # Within a loop, a tensor has several values.
+            value = self._values[like].astype(float)
+            where = where & np.isfinite(value)
+            fraction, exponent = np.frexp(np.where(where, value, 0))
+            rounded = np.ldexp(np.asarray(fraction).astype(precision).astype(float), exponent)
+            self._roundings.append({share: np.asarray(-1.0 * where), offset: np.asarray(rounded)})
         return self._emit("Cast", x, to=element_type(dtype))
 
     def _random(self, reach):

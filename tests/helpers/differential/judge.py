@@ -6,7 +6,7 @@ from enum import Enum
 
 import numpy as np
 
-from differential.conditioning import distance, spreads
+from differential.conditioning import TRIALS, distance, spreads
 from differential.subjects import SUBJECTS
 
 TOLERANCES = {"float32": 1e-5, "float16": 4e-3}
@@ -47,14 +47,16 @@ def judge(case, subject_name):
         return Finding(Verdict.WRONG, f"the outputs are {types}, not {wanted}")
     if not _difference(case, outputs, subject.precision):
         return Finding(Verdict.AGREES)
-    moved = spreads(case, subject.precision)
-    if not (difference := _difference(case, outputs, subject.precision, moved)):
-        is_open = any(not s.keeps_shape or np.isinf(s.distances).any() for s in moved.values())
-        return Finding(Verdict.OPEN if is_open else Verdict.CONDITIONED)
-    if subject.precision == "float16":
-        if has_warned:
+    for trials in TRIALS:
+        moved = spreads(case, subject.precision, trials)
+        if not (difference := _difference(case, outputs, subject.precision, moved)):
+            is_open = any(not s.keeps_shape or np.isinf(s.distances).any() for s in moved.values())
+            return Finding(Verdict.OPEN if is_open else Verdict.CONDITIONED)
+        if subject.precision == "float16" and has_warned:
             return Finding(Verdict.WARNED)
-        if not _difference(case, outputs, "float16", spreads(case, "float16", underflows=True)):
+    if subject.precision == "float16":
+        moved = spreads(case, "float16", underflows=True)
+        if not _difference(case, outputs, "float16", moved):
             return Finding(Verdict.UNDERFLOW, difference)
     return Finding(Verdict.WRONG, difference)
 

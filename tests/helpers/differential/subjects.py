@@ -16,6 +16,8 @@ from aoe.rewrites.catalogue import all_rules
 from aoe.rewrites.optimizer import optimize
 from differential.oracle import session
 
+_CHIPS = ("Ascend310P3", "Ascend910B1", "Ascend310P3")
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -35,6 +37,7 @@ def _warnings():
 
 
 def _compiled(case, **options):
+    options.setdefault("soc_version", _CHIPS[case.seed % len(_CHIPS)])
     with _warnings():
         compiled = aoe.compile(case.model, **options)
     with _warnings() as records:
@@ -49,9 +52,20 @@ def _optimized(case):
     """Optimize with the command's own check off, which could only turn a fault into a refusal."""
     with TemporaryDirectory() as folder, _warnings():
         source, result = Path(folder, "source.onnx"), Path(folder, "result.onnx")
-        source.write_bytes(case.model.SerializeToString())
+        model = _with_open_sizes(case.model) if case.seed % 2 else case.model
+        source.write_bytes(model.SerializeToString())
         optimize(source, result, _rules(), {}, check="none")
         return session(onnx.load(result))(case.inputs), False
+
+
+def _with_open_sizes(model):
+    """Return a copy in which every other size of the inputs is a symbol, one for each number."""
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    for info in copy.graph.input:
+        for size in info.type.tensor_type.shape.dim[::2]:
+            size.dim_param = f"n{size.dim_value}"
+    return copy
 
 
 SUBJECTS = {

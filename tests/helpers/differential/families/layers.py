@@ -82,6 +82,8 @@ def window(g, extents, *, dilates=True):
         # A stride beyond the window would make the padding negative.
         attributes["strides"] = [g.integer(1, k) for k in kernel]
         return attributes | {"auto_pad": g.choice("SAME_UPPER", "SAME_LOWER")}
+    if g.chance(0.08) and all(span <= n for span, n in zip(spans, extents, strict=True)):
+        return attributes | {"auto_pad": "VALID", "dilations": dilations if dilates else None}
     before = [g.integer(0, k - 1) for k in kernel]
     after = [
         max(g.integer(0, k - 1), span - n - pad)
@@ -117,6 +119,11 @@ def transposed_conv(g, op):
     strides = attributes["strides"] or [1] * len(kernel)
     if "auto_pad" not in attributes:
         attributes["output_padding"] = g.maybe([g.integer(0, s - 1) for s in strides])
+        if g.chance(0.2):
+            rows = zip(x.shape[2:], strides, kernel, attributes["dilations"], strict=True)
+            full = [(n - 1) * stride + (k - 1) * d + 1 for n, stride, k, d in rows]
+            shape = [n - g.integer(0, min(n - 1, 2)) for n in full]
+            attributes |= {"output_shape": shape, "pads": None, "output_padding": None}
     weights = g.weight((x.shape[1], maps // attributes["group"], *kernel), x.dtype)
     return g.add(op, x, weights, g.maybe(g.weight([maps], x.dtype)), **attributes)
 
@@ -156,6 +163,7 @@ def recurrent(g, op):
         outputs=g.integer(1, 3 if op == "LSTM" else 2),
         hidden_size=hidden,
         direction=direction,
+        activations=g.maybe(["Sigmoid", "Softsign", "Relu"][: {"RNN": 1, "GRU": 2}.get(op)] * ways),
         clip=0.8 if g.chance(0.2) else None,
         linear_before_reset=g.maybe(0, 1),
         input_forget=g.maybe(0, 0, 1),

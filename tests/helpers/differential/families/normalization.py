@@ -3,7 +3,7 @@
 from differential.families.layers import IMAGES
 from differential.families.shapes import RANKED
 from differential.families.table import generates
-from differential.oracle import CONTRIB
+from differential.oracle import CONTRIB, RejectedError
 
 
 def _epsilon(g):
@@ -25,6 +25,8 @@ def batch_norm(g, op):
 @generates("GroupNormalization InstanceNormalization")
 def group_norm(g, op):
     x = g.operand(op, IMAGES)
+    if x.size and x.array[0, 0].size == 1:
+        raise RejectedError("ONNX Runtime scales before it subtracts, and so misses the exact 0")
     groups = g.factors(x.shape[1] or 1, 2)[0]
     shape = [groups] if op == "GroupNormalization" and g.opset < 21 else x.shape[1:2]
     parameters = (g.weight(shape, x.dtype) for _ in range(2))
