@@ -27,11 +27,11 @@ _EXACT = MOVES | ORDERINGS | EXACT | {"Range", "Loop", "Scan"}
 _FIRST_SIZE = {"Resize": 1, "Upsample": 1, "Range": 0}
 """From these positions on, the operands decide shapes, and nothing may round them."""
 _GOOD_ONLY_BESIDE_ONE = words(
-    """BiasGelu BlackmanWindow Celu Elu FastGelu FusedConv FusedGemm GRU Gelu HammingWindow
+    """BiasGelu BlackmanWindow Celu DFT Elu FastGelu FusedConv FusedGemm GRU Gelu HammingWindow
     HannWindow LSTM LogSoftmax Mish QuickGelu RNN ReduceLogSumExp Selu Sigmoid
-    SoftmaxCrossEntropyLoss Softplus SwiGLU Swish"""
+    SoftmaxCrossEntropyLoss Softplus STFT Swish"""
 )
-"""ONNX Runtime adds 1 within these, so its own error is a float32 rounding of 1."""
+"""ONNX Runtime sums terms near 1 within these, so its own error is a float32 rounding of 1."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import onnx
 import aoe
 from aoe.rewrites.catalogue import all_rules
 from aoe.rewrites.optimizer import optimize
-from differential.oracle import session
+from differential.oracle import RejectedError, session
 
 _CHIPS = ("Ascend310P3", "Ascend910B1", "Ascend310P3")
 
@@ -65,6 +65,10 @@ def _with_open_sizes(model):
     for info in copy.graph.input:
         for size in info.type.tensor_type.shape.dim[::2]:
             size.dim_param = f"n{size.dim_value}"
+    try:
+        session(copy)
+    except RejectedError:  # Some of its own operators need fixed sizes.
+        return model
     return copy
 
 
