@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from aoe.artifact.memory import plan_arena
 from aoe.errors import AoeError, InputError, option_error
 from aoe.kernels.cores import available_cores
 from aoe.kernels.ir.flow import TOP, Flow
-from aoe.kernels.ir.formats import Array, aligned_array
+from aoe.kernels.ir.formats import Array, Shape, aligned_array
 from aoe.kernels.ir.plan import ControlStep, HostStep, Kernel, PlanStep
 from aoe.options.targets import as_target_errors
 from aoe.runtime.host_steps import host_runners
@@ -26,6 +27,8 @@ from aoe.runtime.steering import Steering
 
 _COSTLY_COPY = 2**16
 """The bytes from which a copy takes longer than an allocation."""
+_UNSHARED = 2
+"""The references to an item of a dict that nothing else holds: the dict's, and the argument."""
 _NO_MEMORY = "There is not enough memory to run the model. Use a smaller batch, or free some."
 
 
@@ -36,6 +39,20 @@ class _Frame(NamedTuple):
     addresses: Array
     views: dict[int, Array]
     """The arrays that have been asked for, of the tensors that lie in the arena or are weights."""
+    lent: dict[int, Array]
+    """The memory of the last run's large outputs, of which the caller has views."""
+
+    def output_array(self, tensor: int, shape: Shape, dtype: str) -> Array:
+        """Return an array for an output, in the last one's memory if the caller has let that go.
+
+        The system takes longer to give fresh pages than a kernel does to fill them.
+        """
+        if tensor not in self.lent or sys.getrefcount(self.lent[tensor]) > _UNSHARED:
+            array = np.empty(shape, dtype)
+            if array.nbytes < _COSTLY_COPY:
+                return array
+            self.lent[tensor] = array
+        return self.lent[tensor].view()
 
 
 class _Segment(NamedTuple):
@@ -124,7 +141,7 @@ class NativeExecutor:
         try:
             own = dict(accepted)
             for tensor, type in self._results.items():
-                own[tensor] = np.empty(type.shape, type.dtype)
+                own[tensor] = frame.output_array(tensor, type.shape, type.dtype)
             for tensor in self._addressed:
                 frame.addresses[tensor] = own[tensor].ctypes.data
             self._run_segments(frame, own, observe, kernel_us, host_us)
@@ -188,7 +205,7 @@ class NativeExecutor:
     def _allocate(self, buffers: Iterable[int], frame: _Frame, own: dict[int, Any]) -> None:
         for buffer in buffers:
             layout = self._plan.tensors[buffer].type.layout
-            own[buffer] = np.empty(layout.stored_shape, layout.dtype)
+            own[buffer] = frame.output_array(buffer, layout.stored_shape, layout.dtype)
             frame.addresses[buffer] = own[buffer].ctypes.data
 
     def _give(self, frame: _Frame, own: dict[int, Any], source: int, result: int) -> None:
@@ -254,7 +271,7 @@ class NativeExecutor:
             addresses[tensor] = arena.ctypes.data + offset
         for tensor, weight in self._build.weights.items():
             addresses[tensor] = weight.ctypes.data
-        return _Frame(arena, addresses, {})
+        return _Frame(arena, addresses, {}, {})
 
     @cached_property
     def _observed_segments(self) -> tuple[list[_Segment], dict[int, int]]:

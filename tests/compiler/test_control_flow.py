@@ -168,11 +168,11 @@ def test_large_results_of_a_branch_belong_to_the_caller():
     nodes = [choice("flag", "y z", then, otherwise), node("Neg", ["y"], ["after"])]
     model = model_of(nodes, "y z after", inputs)
     compiled = aoe.compile(model, soc_version="cpu")
-    kept = compiled.run(inputs)
+    kept = {name: x[1:] for name, x in compiled.run(inputs).items()}  # Views alone hold them.
     for flag in (False, True):
         assert_right(compiled, model, {"x": floats(128, 128), "flag": np.array(flag)})
     assert not np.shares_memory(kept["y"], kept["z"])
-    np.testing.assert_array_equal([kept["y"], kept["z"]], [-inputs["x"]] * 2)
+    np.testing.assert_array_equal([kept["y"], kept["z"]], [-inputs["x"][1:]] * 2)
 
 
 def test_a_model_with_no_valid_branch_is_refused():
