@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.formats import BFLOAT16, Array
 
 _FEW = 2048
 """Below this many elements, numpy's one call beats our several."""
@@ -25,7 +25,9 @@ _ROUNDS_TO_INFINITY = 65520
 
 
 def widened(values: Array) -> Array:
-    """Convert float16 to float32, and return any other array as it is."""
+    """Convert either 16-bit type to float32, and return any other array as it is."""
+    if values.dtype == BFLOAT16:
+        return values.astype(np.float32)
     if values.dtype != np.float16:
         return values
     if values.size < _FEW:

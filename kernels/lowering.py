@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
 from aoe.kernels.ir.formats import Format
-from aoe.kernels.ir.graph import Graph, Node
+from aoe.kernels.ir.graph import DTYPES, Graph, Node
 from aoe.kernels.ir.quantized import weighted_multiply_adds
 from aoe.kernels.ir.workload import Place, Workload
 
@@ -18,7 +18,9 @@ class Lowering(Protocol):
     """The passes' view of a target. The defaults suit one that keeps a graph as it is."""
 
     keeps_model_types: bool = True
-    """If not, tensors are stored in float16, but for those that the precision options keep."""
+    """If not, tensors are stored in 16 bits, but for those that the precision options keep."""
+    dtypes: frozenset[str] = DTYPES
+    """The element types that its kernels read and write. Only the host has any other."""
     cuts_groups: bool = False
     """Whether a run of kernels may be cut into pieces whose tensors stay in the cache."""
     small_channel_format: Format | None = None

@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from aoe.kernels.halves import widened
 from aoe.kernels.ir.elementwise import LARGEST_HALF, SMALLEST_NORMAL_HALF
-from aoe.kernels.ir.formats import Array, Box, Shape
+from aoe.kernels.ir.formats import Array, Box, Shape, kind_of
 from aoe.kernels.ir.primitives import Primitive
 from aoe.kernels.ir.workload import Workload
 
@@ -54,12 +55,13 @@ def note_operands(arrays: Sequence[Array], has_halves: bool) -> None:
 
 def reaches(values: Array, limit: float) -> bool:
     """Return whether there is a NaN, or a float at or past `limit` or the end of its own type."""
-    if values.dtype.kind != "f" or not values.size:
+    if kind_of(values.dtype) != "f" or not values.size:
         return False
     if values.dtype == np.float16:
         # Floats are ordered as their bits are, and numpy compares integers many times faster.
         positive, negative = values.view(np.int16).max(), values.view(np.uint16).max()
         return bool(positive >= _LARGEST_HALF_BITS or negative >= _SIGN_BIT | _LARGEST_HALF_BITS)
+    values = widened(values)
     return not (-limit < values.min() and values.max() < limit)
 
 

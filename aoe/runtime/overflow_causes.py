@@ -17,7 +17,7 @@ _KEEP = (
     "Compile with --sample_input and these inputs, which keeps in float32 the nodes that need it, "
     "or with --precision_mode must_keep_origin_dtype"
 )
-_CHECK = "Check the inputs. If the source model is right on them, float16 lost a small number"
+_CHECK = "Check the inputs. If the source model is right on them, rounding lost a small number"
 
 
 class Cause(NamedTuple):

@@ -17,7 +17,7 @@ from aoe.artifact.compiled_file import Build
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.halves import widened
 from aoe.kernels.ir.elementwise import LARGEST_HALF
-from aoe.kernels.ir.formats import Array, slices_of
+from aoe.kernels.ir.formats import Array, kind_of, slices_of
 from aoe.kernels.ir.plan import HostStep, Join, Kernel, Part, PlanStep
 from aoe.kernels.ir.primitives import accumulator_dtype
 from aoe.kernels.overflow import MASK_MAGNITUDE, is_faint, overflow_flag, reaches
@@ -52,8 +52,7 @@ def saturated_weights(build: Build) -> set[int]:
 
 
 def _may_underflow(kernel: Kernel, operands: Sequence[Array], result: Array) -> bool:
-    workload = kernel.workload
-    if "float16" not in (*workload.dtypes, workload.output.dtype):
+    if not kernel.workload.uses("float16"):
         return False
     return is_faint(result) or any(is_faint(x) and x.any() for x in operands)
 
@@ -212,7 +211,7 @@ def _differences(actual: Array, unbounded: Array) -> Array:
 
 def _is_spoiled(actual: Array, shadow: _Shadow) -> bool:
     """Return whether a tensor is too far from its shadow, or holds a NaN that the cause made."""
-    if actual.dtype.kind != "f":
+    if kind_of(actual.dtype) != "f":
         return not np.array_equal(actual, shadow.values)
     actual, expected = widened(actual), shadow.values
     if shadow.cause.may_be_mask:

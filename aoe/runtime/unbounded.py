@@ -10,7 +10,7 @@ import numpy as np
 
 from aoe.kernels.halves import rounded, widened
 from aoe.kernels.ir.elementwise import LARGEST_HALF
-from aoe.kernels.ir.formats import Array, Box, is_float, slices_of, whole
+from aoe.kernels.ir.formats import BFLOAT16, Array, Box, is_float, slices_of, whole
 from aoe.kernels.ir.manual.primitive import Handwritten
 from aoe.kernels.ir.primitives import Conv, Map, Primitive, accumulator_dtype
 from aoe.kernels.ir.quantized import rescales
@@ -89,6 +89,8 @@ class UnboundedEvaluation:
 
     def _held(self, value: int, array: Array, dtype: str) -> Array:
         """Note a value's extremes, and round to `dtype` those of its elements that fit."""
+        if dtype == BFLOAT16:  # It has the range of float32, so it only rounds.
+            array = widened(array.astype(BFLOAT16))
         is_half = dtype == "float16" and array.dtype.kind == "f"
         if is_half and is_faint(array) and array.any():
             self.extremes[value].faint = float(np.abs(array).max())

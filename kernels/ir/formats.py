@@ -13,6 +13,7 @@ from math import prod
 from types import EllipsisType
 from typing import Any, ClassVar, Literal, TypeAlias
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +28,10 @@ Format: TypeAlias = Literal[
     "ND", "NHWC", "NC1HWC0", "NC1HWC0_C04", "FRACTAL_Z", "FRACTAL_Z_C04", "FRACTAL_NZ"
 ]
 """ND is row-major, so for an image it is NCHW."""
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16).name
+"""numpy knows this name only once `ml_dtypes` has been imported."""
+HALF_TYPES = ("float16", BFLOAT16)
 
 BLOCK_BYTES = 32
 _CACHE_LINE = 64
@@ -51,7 +56,12 @@ def slices_of(box: Box) -> Index:
 
 
 def is_float(dtype: str) -> bool:
-    return dtype.startswith("float")
+    return dtype.startswith("float") or dtype == BFLOAT16
+
+
+def kind_of(dtype: np.dtype[Any]) -> str:
+    """Return numpy's letter for a kind of element. To numpy itself, bfloat16 is just bytes."""
+    return "f" if dtype.type is ml_dtypes.bfloat16 else dtype.kind
 
 
 @dataclass(frozen=True, slots=True)

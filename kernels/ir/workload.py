@@ -77,6 +77,10 @@ class Workload:
     def dtypes(self) -> tuple[str, ...]:
         return (*(operand.dtype for operand in self.inputs), *(s.dtype for s in self.steps))
 
+    def uses(self, dtype: str) -> bool:
+        """Return whether it reads, computes or writes a value of this type."""
+        return dtype in (*self.dtypes, self.output.dtype)
+
     @cached_property
     def key(self) -> str:
         """The digest by which banks and compiled models know this workload."""

@@ -15,7 +15,7 @@ from itertools import groupby
 from math import lcm, prod
 from typing import NamedTuple, TypeAlias
 
-from aoe.kernels.ir.formats import Shape
+from aoe.kernels.ir.formats import HALF_TYPES, Shape
 from aoe.kernels.ir.primitives import Concat, Pad, Reduce, Slice, Transpose, Window
 from aoe.kernels.npu.access import GROUP, Access, Span, resized
 from aoe.kernels.npu.hazards import buffers_of, cube_bytes
@@ -205,7 +205,7 @@ def _is_regular(operation: Operation) -> bool:
             if any((size - 1) * gap >= span.reach for span, size, gap in windows):
                 return False
             nbytes = cube_bytes(operation)
-        case Begin() | Fill() if _written(operation).layout.dtype == "float16":
+        case Begin() | Fill() if _written(operation).layout.dtype in HALF_TYPES:
             return False
         case Begin():
             nbytes = cube_bytes(operation)

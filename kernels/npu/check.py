@@ -9,7 +9,7 @@ from random import Random
 from aoe.kernels.check_inputs import seeded_operand
 from aoe.kernels.compare import Tolerance, mismatches
 from aoe.kernels.errors import ProgramError
-from aoe.kernels.ir.formats import Array, Box, Shape, is_float, whole
+from aoe.kernels.ir.formats import BFLOAT16, Array, Box, Shape, is_float, whole
 from aoe.kernels.ir.primitives import Reduce
 from aoe.kernels.ir.quantized import is_quantized
 from aoe.kernels.ir.workload import Workload
@@ -84,8 +84,9 @@ def _integer_tolerance(workload: Workload) -> int:
 
 def _compare(actual: Array, expected: Array, box: Box, absolute: int) -> None:
     # Long sums round differently when they are added in another order.
-    relative = 2e-3 if expected.dtype.kind == "f" else 0
-    wrong = mismatches(actual, expected, Tolerance(absolute + relative / 10, relative))
+    relative = 2e-3 if is_float(expected.dtype.name) else 0
+    last_bit = 2**-7 if expected.dtype == BFLOAT16 else 0
+    wrong = mismatches(actual, expected, Tolerance(absolute + relative / 10, relative + last_bit))
     if wrong.any():
         raise ProgramError(
             f"{wrong.sum()} of {wrong.size} results in {box} differ from the reference"

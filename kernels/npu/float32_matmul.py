@@ -1,4 +1,4 @@
-"""Emulates float32 matmuls and convolutions on a cube that multiplies only float16.
+"""Emulates float32 matmuls and convolutions on a cube that multiplies only 16-bit floats.
 
 Each operand is scaled into range by a power of two, and split into a float16 and the float16 that
 is left over. Three matmuls of those parts give about 21 bits of the 24.
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from math import log
 
+from aoe.kernels.ir.formats import HALF_TYPES
 from aoe.kernels.ir.graph import Graph, Node, Value
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import Conv, MatMul
@@ -26,7 +27,7 @@ def _split_matmul(graph: Graph, node: Node) -> Value | None:
     matmul = node.operation
     if not isinstance(matmul, Conv | MatMul):
         return None
-    if {value.dtype for value in node.inputs} <= {"float16", *BYTES}:
+    if {value.dtype for value in node.inputs} <= {*HALF_TYPES, *BYTES}:
         return None
     a, b = (Expr(graph, value).cast("float32") for value in node.inputs)
     if isinstance(matmul, Conv):

@@ -14,7 +14,7 @@ from aoe.frontend.importer.custom import CustomOperator
 from aoe.frontend.importer.tensors import Tensors, dtype_name
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import Graph, Value
-from aoe.kernels.ir.primitives import Primitive
+from aoe.kernels.ir.primitives import Primitive, accumulator_dtype
 from aoe.support.user_code import blaming_user
 
 Item = TypeVar("Item")
@@ -85,9 +85,7 @@ def call_reference(
 
     It is given float32 for float16, in which numpy would be less exact than the chip.
     """
-    wide = [
-        x if x is None else x.astype("float32" if x.dtype == "float16" else x.dtype) for x in arrays
-    ]
+    wide = [x if x is None else x.astype(accumulator_dtype(x.dtype.name)) for x in arrays]
     with blaming_user(f"The reference of {label}"), np.errstate(all="ignore"):
         given = reference(*wide, **attributes)
         results = [np.asarray(x) for x in (given if isinstance(given, tuple | list) else [given])]

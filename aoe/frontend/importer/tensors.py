@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 
 from aoe.errors import InputError
 from aoe.kernels.errors import ShapeError
-from aoe.kernels.ir.formats import Array, Shape
+from aoe.kernels.ir.formats import BFLOAT16, Array, Shape
 from aoe.kernels.ir.graph import DTYPES, OPAQUE, Value
 
 MAX_ELEMENTS = 2**36
@@ -54,8 +54,8 @@ def check_size(value: Value) -> None:
 class Tensors:
     """A factory for the values of one model, which remembers the ONNX types of the opaque ones."""
 
-    def __init__(self, folder: Path | None) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path | None, dtypes: frozenset[str] = DTYPES) -> None:
+        self._folder, self._dtypes = folder, dtypes
         self._opaque_types: dict[Value, onnx.TypeProto] = {}
 
     def variable(self, type_: onnx.TypeProto) -> Value:
@@ -64,7 +64,7 @@ class Tensors:
         It is opaque if its shape is open or its type unsupported.
         """
         shape, dtype = static_shape(type_), dtype_name(type_.tensor_type.elem_type)
-        if shape is not None and dtype in DTYPES:
+        if shape is not None and dtype in self._dtypes:
             return Value(shape, dtype)
         value = Value(shape or (), OPAQUE)
         self._opaque_types[value] = type_
@@ -75,6 +75,15 @@ class Tensors:
         value = self.variable(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
         value.load = lambda: self._read(tensor)
         return value
+
+    def checked_type_of(self, value: Value) -> onnx.TypeProto:
+        """Return the type, with no shape, by which ONNX judges a node that has a lowering.
+
+        PyTorch writes bfloat16 in any opset, though many operators took it only in later ones.
+        """
+        if value.dtype == BFLOAT16:
+            return helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, None)
+        return self.type_of(value, with_shape=False)
 
     def type_of(self, value: Value, *, with_shape: bool = True) -> onnx.TypeProto:
         if value.dtype == OPAQUE:
