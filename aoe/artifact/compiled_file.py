@@ -20,7 +20,7 @@ from aoe.artifact.recipe import Recipe
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.control import Branch, Collect, Merge, Repeat
-from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.formats import BFLOAT16, Array
 from aoe.kernels.ir.graph import HostProgram, Origin, Value
 from aoe.kernels.ir.host_cost import HostCost
 from aoe.kernels.ir.plan import (
@@ -89,7 +89,9 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
 
     def store(array: Array, name: str) -> str:
         if id(array) not in names:
-            names[id(array)], arrays[name] = name, array
+            # Python's buffers, and so the checksum, know no bfloat16.
+            stored = array.view(np.uint16) if array.dtype == BFLOAT16 else array
+            names[id(array)], arrays[name] = name, stored
         return names[id(array)]
 
     # The largest gear is the document's body, and the others hang from it.
@@ -242,7 +244,12 @@ def _build_from(
         for position, step in enumerate(body["steps"])
     )
     names = body.get("weights") or [f"weight.{tensor}" for tensor in body["constants"]]
-    weights = {tensor: arrays[name] for tensor, name in zip(body["constants"], names, strict=True)}
+    weights = {
+        tensor: arrays[name].view(BFLOAT16)
+        if tensors[tensor].type.dtype == BFLOAT16
+        else arrays[name]
+        for tensor, name in zip(body["constants"], names, strict=True)
+    }
     constants = {tensor: _constant_of(tensors[tensor], weights[tensor]) for tensor in weights}
     kept = tuple(body.get("kept_to_the_end", ()))
     plan = Plan(tensors, steps, dict(body["inputs"]), dict(body["outputs"]), constants, kept)

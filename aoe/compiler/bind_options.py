@@ -15,7 +15,7 @@ from aoe.frontend.importer.inputs import ModelInput, fixed_types, input_name, mo
 from aoe.frontend.importer.outputs import tensor_for
 from aoe.frontend.importer.tensors import static_shape
 from aoe.kernels.ir.formats import Shape, is_float
-from aoe.kernels.ir.graph import DTYPES, Graph
+from aoe.kernels.ir.graph import ALL_DTYPES, DTYPES, Graph
 from aoe.options.fields import TENSORFLOW
 from aoe.options.operator_names import Selection, listed
 
@@ -73,7 +73,7 @@ def interface_of(file: ModelFile, recipe: Recipe, gear: Gear) -> Interface:
 def check_against_graph(graph: Graph, recipe: Recipe, interface: Interface) -> None:
     """Refuse an `output_type` that cannot apply, and warn of names that match no node."""
     for name in interface.output_dtypes:
-        if graph.outputs[name].dtype not in DTYPES:
+        if graph.outputs[name].dtype not in ALL_DTYPES:
             cause = f"Output '{name}' has a shape or type that only the host has"
             raise option_error("output_type", f"{cause}. Give output_type for other outputs only.")
     origins, precision = {o for node in graph.nodes for o in node.origins}, recipe.precision

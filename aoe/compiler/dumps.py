@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from aoe.kernels.ir.control import Control
-from aoe.kernels.ir.graph import DTYPES, Graph, HostProgram, Origin, Value
+from aoe.kernels.ir.graph import ALL_DTYPES, Graph, HostProgram, Origin, Value
 from aoe.kernels.ir.plan import ControlStep, Kernel, Plan
 from aoe.kernels.ir.workload import TensorType
 from aoe.support import environment
@@ -90,7 +90,7 @@ def as_onnx(dumped: Graph | Plan, name: str, detail: int) -> onnx.ModelProto:
 
     def info(key: Any) -> onnx.ValueInfoProto:
         type = tensors[key].type
-        if detail == _ONLY_NODES or type.dtype not in DTYPES:
+        if detail == _ONLY_NODES or type.dtype not in ALL_DTYPES:
             return onnx.ValueInfoProto(name=names[key])
         element = helper.np_dtype_to_tensor_dtype(np.dtype(type.dtype))
         return helper.make_tensor_value_info(
@@ -113,7 +113,7 @@ def as_onnx(dumped: Graph | Plan, name: str, detail: int) -> onnx.ModelProto:
             )
     room = _MAX_WEIGHT_BYTES if detail == _WITH_WEIGHTS else 0
     for key, tensor in tensors.items():
-        if (value := tensor.constant) is not None and value.dtype in DTYPES:
+        if (value := tensor.constant) is not None and value.dtype in ALL_DTYPES:
             element = helper.np_dtype_to_tensor_dtype(np.dtype(value.dtype))
             weight = onnx.TensorProto(name=names[key], dims=value.shape, data_type=element)
             if (room := room - 8 * value.size) > 0:

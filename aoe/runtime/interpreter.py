@@ -14,7 +14,7 @@ from aoe.artifact.memory import plan_arena
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError, ShapeError
 from aoe.kernels.ir.flow import Flow
-from aoe.kernels.ir.formats import Array, Layout, Tensor
+from aoe.kernels.ir.formats import Array, Layout, Tensor, kind_of
 from aoe.kernels.ir.plan import (
     ControlStep,
     HostStep,
@@ -244,13 +244,13 @@ def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
             f"{list(type.shape)}. Reshape it, or compile with another input_shape."
         )
     # Another width is harmless. Another kind, such as raw pixels for floats, is usually a mistake.
-    kinds = {array.dtype.kind, np.dtype(type.dtype).kind}
+    kinds = {kind_of(array.dtype), kind_of(np.dtype(type.dtype))}
     if len(kinds) > 1 and kinds != {"i", "u"}:
         raise InputError(
             f"Input '{name}' is {array.dtype.name}, but the model takes {type.dtype}. Convert it."
         )
     # Machine code may count on each element lying at a multiple of its size.
     converted = array.astype(type.dtype, order="C", copy=not array.flags.aligned)
-    if array.dtype.kind != "f" and not np.array_equal(converted, array):
+    if kinds != {"f"} and not np.array_equal(converted, array):
         raise InputError(f"Input '{name}' has values that {type.dtype} cannot hold. Correct them.")
     return converted

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aoe.kernels.errors import UnsupportedError
-from aoe.kernels.ir.formats import Array, Shape
+from aoe.kernels.ir.formats import BFLOAT16, Array, Shape
 from aoe.kernels.ir.host_cost import HostCost
 
 if TYPE_CHECKING:
@@ -21,6 +21,9 @@ DTYPES = frozenset(
     {"bool", "float16", "float32", "float64"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
+"""The element types that every target has."""
+ALL_DTYPES = DTYPES | {BFLOAT16}
+"""Those that some target has."""
 OPAQUE = "opaque"
 """The type of what only the host can hold: sequences, strings, shapes that depend on data."""
 
@@ -128,12 +131,14 @@ class Graph:
     nodes: list[Node] = field(default_factory=list)
     origins: tuple[Origin, ...] = ()
     """Where the nodes that are added next come from."""
+    dtypes: frozenset[str] = ALL_DTYPES
+    """The element types that they may have."""
 
     def add(self, primitive: Primitive, inputs: Sequence[Value], dtype: str) -> Value:
         """Apply a primitive. Constant operands give a constant, and no node."""
         inputs = list(inputs)
         result = Value(primitive.result_shape([value.shape for value in inputs]), dtype)
-        if any(value.dtype not in DTYPES for value in (*inputs, result)):
+        if any(value.dtype not in self.dtypes for value in (*inputs, result)):
             raise UnsupportedError("only the host has this element type")
         if result.size and any(value.size == 0 for value in inputs):
             raise UnsupportedError("a tensor has no elements")

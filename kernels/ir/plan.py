@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from aoe.kernels.ir.control import Control
-from aoe.kernels.ir.graph import DTYPES, HostNode, HostProgram, Origin, Value
+from aoe.kernels.ir.graph import ALL_DTYPES, HostNode, HostProgram, Origin, Value
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType, Workload
 
@@ -28,7 +28,7 @@ class PlanTensor:
     @property
     def is_array(self) -> bool:
         """Whether it is an array, and not what only the host can hold, such as a sequence."""
-        return self.type.dtype in DTYPES
+        return self.type.dtype in ALL_DTYPES
 
     @property
     def nbytes(self) -> int:

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from aoe.errors import InputError
 from aoe.frontend.importer.nodes import all_nodes, opsets_of, stored_tensors
+from aoe.kernels.ir.graph import DTYPES
 
 OLDEST_OPSET = 7
 _LARGEST_FILE = 2**31  # Protobuf's own limit.
@@ -42,6 +43,8 @@ class ModelFile:
     """The outputs that stay on the chip, for the next inference to extend."""
     exact_nodes: tuple[str, ...] = ()
     """The nodes that are kept in the model's precision, as if `keep_dtype` named them."""
+    dtypes: frozenset[str] = DTYPES
+    """The element types of the target. A node that has any other is left to the host."""
 
     @property
     def weights(self) -> list[onnx.TensorProto]:

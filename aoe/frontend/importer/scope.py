@@ -141,7 +141,8 @@ class Scope:
         else:
             # ONNX checks the attributes and types. A lowering checks the shapes itself, since bad
             # ones can crash ONNX.
-            types = {n: tensors.type_of(v, with_shape=not lowering) for n, v in inputs.items()}
+            type_of = tensors.checked_type_of if lowering else tensors.type_of
+            types = {name: type_of(value) for name, value in inputs.items()}
             onnx.shape_inference.infer_node_outputs(schema, node, types)
         if lowering is None:
             results = self._expand(node, schema, opsets[domain], self._operands(node))

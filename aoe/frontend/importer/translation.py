@@ -72,7 +72,8 @@ def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph
 
 def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape]) -> Imported:
     """Lower an outline's nodes for these input shapes, and drop those that no output needs."""
-    source, graph, tensors = file.proto.graph, Graph(), Tensors(file.folder)
+    source, graph = file.proto.graph, Graph(dtypes=file.dtypes)
+    tensors = Tensors(file.folder, file.dtypes)
     declared = {info.name: info.type for info in (*source.value_info, *source.output)}
     context = Context(graph, tensors, opsets_of(outline.proto), outline.newer_operators, declared)
     scope = Scope(context, outline.proto.graph)
@@ -94,7 +95,7 @@ def apply_edits(imported: Imported, edited: Outline) -> Imported:
 
     The inputs, the weights and the primitives of all other nodes are taken over from `imported`.
     """
-    graph = Graph(dict(imported.graph.inputs))
+    graph = Graph(dict(imported.graph.inputs), dtypes=imported.context.graph.dtypes)
     context = replace(imported.context, graph=graph, newer_operators=edited.newer_operators)
     scope = Scope(context, edited.proto.graph)
     computed = {name for outputs in imported.lowered for name in outputs}
