@@ -48,7 +48,7 @@ def spreads(case, precision, trials=TRIALS[-1], *, underflows=False):
     model.CopyFrom(case.model)
     noise = _Noise(case.values, precision, underflows)
     noise.add_to(model.graph, case.sources)
-    model.graph.input.extend(declared(name, reach) for name, reach in noise.reaches.items())
+    model.graph.input.extend(declared(n, reach, sizes=False) for n, reach in noise.reaches.items())
     source = np.random.default_rng(0)
     run = session(model)
     distances = {name: np.zeros(x.shape) for name, x in case.expected.items()}

@@ -1,6 +1,7 @@
 """Tries a range of seeds, and counts what came of them."""
 
 import faulthandler
+import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -66,4 +67,7 @@ def survey_watched(seed, subjects):
     """Survey one seed in a process of its own, which says where it crashed or hung, and ends."""
     faulthandler.enable()
     faulthandler.dump_traceback_later(_SECONDS_FOR_A_SEED, exit=True)
-    return survey([seed], subjects)
+    try:
+        return survey([seed], subjects)
+    except Exception:  # noqa: BLE001 (a long run goes on)
+        return Survey(faults=[f"Seed {seed} broke the test itself:\n{traceback.format_exc()}"])

@@ -43,6 +43,8 @@ def why_undefined(node, values):
         return _why_cast_is_undefined(node, operands)
     if node.domain and ("MatMul" in op or "Gemm" in op) and not all(x.size for x in operands):
         return "ONNX Runtime's own products leave a sum of no terms unwritten"
+    if ("Conv" in op or "MatMul" in op or "Gemm" in op) and _may_saturate(operands):
+        return "without VNNI, ONNX Runtime adds pairs of products of bytes in 16 bits"
     if op in MOVES:
         return None
     if op in ORDERINGS:
@@ -58,6 +60,14 @@ def why_undefined(node, values):
         if largest and not 1 / _SQUARE_ROOT_OF_RANGE < largest < _SQUARE_ROOT_OF_RANGE:
             return "a formula's steps may leave float32's range, in an order that is open"
     return None
+
+
+def _may_saturate(operands):
+    factors = [x for x in operands if x.dtype.itemsize == 1 and x.size]
+    if len(factors) < 2 or factors[0].dtype != "int8":
+        return False  # The generators keep signed weights to 7 bits.
+    reach = np.abs(factors[0].astype(int)).max()
+    return any(x.dtype == "uint8" and 2 * reach * int(x.max()) >= 2**15 for x in factors)
 
 
 def _why_cast_is_undefined(node, operands):
