@@ -2,10 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
-from aoe.kernels.ir.formats import is_float
+from aoe.kernels.ir.formats import BFLOAT16, HALF_TYPES, is_float
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.ir.manual.primitive import Handwritten
-from aoe.kernels.ir.primitives import Conv, Map, MatMul, Reduce, Reshape, Window, accumulator_dtype
+from aoe.kernels.ir.primitives import (
+    Conv,
+    Gather,
+    Map,
+    MatMul,
+    Move,
+    Reduce,
+    Reshape,
+    Window,
+    accumulator_dtype,
+)
 from aoe.kernels.ir.quantized import is_integer_matmul, rescales
 from aoe.options.precision import Level
 from aoe.passes.borders import given_by_the_host
@@ -15,12 +25,15 @@ from aoe.passes.whole_numbers import whole_number_arithmetic
 
 
 class Dtypes:
-    """The types on a chip: by default float16 in memory, and float32 where numbers are summed.
+    """The types on a chip: by default `half` in memory, and float32 where numbers are summed.
 
     Guards, extreme scales, masks and whole numbers also keep the model's own type.
     """
 
-    def __init__(self, graph: Graph, levels: Mapping[Origins, Level]) -> None:
+    def __init__(
+        self, graph: Graph, levels: Mapping[Origins, Level], half: str = "float16"
+    ) -> None:
+        self._half = half
         self._wide = {node for node in graph.nodes if levels.get(node.origins)}
         self._wide |= _scale_producers(graph)
         self._given = given_by_the_host(graph)
@@ -59,14 +72,15 @@ class Dtypes:
 
     def stored(self, value: Value) -> str:
         """Return the type in which a kernel stores `value` as its result."""
-        return value.dtype if value in self._stored_wide else _as("float16", value)
+        return value.dtype if value in self._stored_wide else self._narrowed(value)
 
     def operand(self, value: Value, reader: Node, kernel: Sequence[Node]) -> str:
         """Return the type in which `reader`, a node of `kernel`, reads `value` from memory."""
         if isinstance(reader.operation, Handwritten):
             return value.dtype
         if _uses_cube(reader):
-            return _as("float16", value)
+            left, right = map(self._narrowed, reader.inputs[:2])
+            return _as(left if left == right else self._narrowed(reader.output), value)
         is_free = value.is_constant or value in self._given
         is_wide = self._is_wide(kernel) or any(rescales(node.operation) for node in kernel)
         is_wide |= value in self._read_wide and self._is_protected(kernel)
@@ -90,9 +104,15 @@ class Dtypes:
         if isinstance(node.operation, Handwritten):
             return node.output.dtype
         if (node not in self._wide and node not in self._protected) or _uses_cube(node):
-            return _as("float32" if is_summing else "float16", node.output)
+            narrowed = self._narrowed(node.output)
+            is_wide = is_summing or (narrowed == BFLOAT16 and not _can_give_bfloat16(node))
+            return _as("float32", node.output) if is_wide else narrowed
         is_own = node.output.dtype == "float64" or node.operation == Map("cast")
         return node.output.dtype if is_own else _as("float32", node.output)
+
+    def _narrowed(self, value: Value) -> str:
+        """Return a value's type in 16 bits. One that the model has in 16 bits keeps its own."""
+        return value.dtype if value.dtype in HALF_TYPES else _as(self._half, value)
 
     def _is_wide(self, kernel: Sequence[Node]) -> bool:
         return not self._wide.isdisjoint(kernel)
@@ -127,6 +147,12 @@ class ModelDtypes:
 
 def _uses_cube(node: Node) -> bool:
     return isinstance(node.operation, Conv | MatMul)
+
+
+def _can_give_bfloat16(node: Node) -> bool:
+    """Return whether a node only moves or converts. The vector unit has no bfloat16 arithmetic."""
+    is_conversion = node.operation == Map("cast") and node.output.dtype == BFLOAT16
+    return is_conversion or isinstance(node.operation, Move | Gather)
 
 
 def _scale_producers(graph: Graph) -> set[Node]:

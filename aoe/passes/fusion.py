@@ -13,7 +13,7 @@ import numpy as np
 
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.formats import Format
-from aoe.kernels.ir.graph import DTYPES, Graph, HostProgram, Node, Origin, Value
+from aoe.kernels.ir.graph import ALL_DTYPES, Graph, HostProgram, Node, Origin, Value
 from aoe.kernels.ir.primitives import Conv, Map, MatMul, Primitive, Reduce, Reshape
 from aoe.kernels.ir.quantized import DEQUANTIZE, is_integer_matmul
 from aoe.kernels.ir.workload import Place, Step, TensorType, Workload
@@ -62,7 +62,7 @@ def fuse(
         value
         for node in graph.nodes
         for value in node.inputs
-        if value.is_constant and value.dtype in DTYPES
+        if value.is_constant and value.dtype in ALL_DTYPES
     }
     weight_place = target.lowering.weight_place(
         sum(v.size * np.dtype(v.dtype).itemsize for v in weights)

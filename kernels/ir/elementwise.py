@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from ml_dtypes import finfo
 
-from aoe.kernels.ir.formats import Array, is_float
+from aoe.kernels.ir.formats import BFLOAT16, Array, is_float, kind_of
 
 SMALLEST_NORMAL_HALF = float(np.finfo("float16").smallest_normal)
 LARGEST_HALF = float(np.finfo("float16").max)
@@ -140,10 +141,10 @@ def narrow(values: Array, dtype: str) -> Array:
 
     Nor does a tensor of tiny numbers become all zeros, which would hide their loss from a run.
     """
-    if values.dtype.kind != "f" or not is_float(dtype):
+    if kind_of(values.dtype) != "f" or not is_float(dtype):
         return values.astype(dtype, copy=False)
     if np.dtype(dtype).itemsize < values.itemsize:
-        largest, least = float(np.finfo(dtype).max), float(np.finfo(dtype).smallest_subnormal)
+        largest, least = float(finfo(dtype).max), float(finfo(dtype).smallest_subnormal)
         low, high = values.min(initial=0), values.max(initial=0)
         if not -largest <= low <= high <= largest:
             values = np.where(np.isfinite(values), values.clip(-largest, largest), values)
@@ -162,7 +163,7 @@ def apply(function: str, arguments: Sequence[Array], dtype: str) -> Array:
         return _rescaled(FUNCTIONS[function], arguments, dtype)
     working = dtype if is_float(dtype) else None
     if working is None:
-        working = next((a.dtype.name for a in arguments if a.ndim and a.dtype.kind == "f"), None)
+        working = next(filter(is_float, (a.dtype.name for a in arguments if a.ndim)), None)
     with np.errstate(all="ignore"):
         if working is not None:
             arguments = [_as_working_type(argument, working) for argument in arguments]
@@ -180,4 +181,6 @@ def _rescaled(function: Function, arguments: Sequence[Array], dtype: str) -> Arr
 def _as_working_type(argument: Array, working: str) -> Array:
     if argument.dtype.kind == "b":
         return argument
-    return argument.astype(working, copy=False) if argument.ndim else narrow(argument, working)
+    held = argument.astype(working, copy=False) if argument.ndim else narrow(argument, working)
+    # Nothing computes in bfloat16: it only holds operands and results.
+    return held.astype(np.float32) if working == BFLOAT16 else held

@@ -18,8 +18,8 @@ import numpy as np
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir import primitives
 from aoe.kernels.ir.elementwise import FUNCTIONS
-from aoe.kernels.ir.formats import Shape, is_float
-from aoe.kernels.ir.graph import DTYPES, Graph, Value, constant
+from aoe.kernels.ir.formats import HALF_TYPES, Shape, is_float
+from aoe.kernels.ir.graph import Graph, Value, constant
 from aoe.kernels.ir.primitives import Primitive, Slide
 
 Operand: TypeAlias = "Expr | float"
@@ -51,7 +51,7 @@ class Expr:
     def deferred(self, shape: Shape, compute: Callable[[], Any], dtype: str | None = None) -> Expr:
         """Return a constant whose elements are not computed until they are needed."""
         dtype = dtype or self.dtype
-        if dtype not in DTYPES:
+        if dtype not in self.graph.dtypes:
             raise UnsupportedError("only the host has this element type")
         return Expr(self.graph, Value(shape, dtype, load=lambda: np.asarray(compute(), dtype)))
 
@@ -84,7 +84,7 @@ class Expr:
 
     def widened(self) -> Expr:
         """Return this value in a type that sums do not overflow."""
-        return self.cast("float32") if self.dtype == "float16" else self
+        return self.cast("float32") if self.dtype in HALF_TYPES else self
 
     def where(self, condition: Expr, otherwise: Operand) -> Expr:
         return combine("where", [condition, self, self._lift(otherwise)], self.dtype)
@@ -207,7 +207,7 @@ class Expr:
     def _lift(self, operand: Operand) -> Expr:
         if isinstance(operand, Expr):
             return operand
-        return self.constant(operand, "float32" if self.dtype == "float16" else self.dtype)
+        return self.constant(operand, "float32" if self.dtype in HALF_TYPES else self.dtype)
 
     def _require_float(self) -> None:
         if not is_float(self.dtype):

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from aoe.kernels.ir.formats import Shape
+from aoe.kernels.ir.formats import Shape, is_float
 from aoe.rewrites.net import Net
 from aoe.rewrites.nodes import Dimensions, Node, Tensor
 from aoe.rewrites.rule import rule
@@ -23,7 +23,7 @@ def scale_queries(net: Net, node: Node) -> Tensor | None:
     if not scaling or scaled.is_constant or q.is_constant:
         return None
     k, number = with_scalar(scaling)
-    if not number or not (q.dtype or "").startswith("float"):
+    if not number or not is_float(q.dtype or ""):
         return None
     # Any other scale is there to bring k into range, and could take q out of float16's.
     if not _MIN_SCALE <= (number if scaling.op == "Mul" else 1 / number) <= 1:

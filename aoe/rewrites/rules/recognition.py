@@ -4,6 +4,7 @@ from math import inf, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
+from ml_dtypes import finfo
 from onnx import numpy_helper
 
 from aoe.kernels.ir.formats import Array
@@ -12,7 +13,7 @@ from aoe.rewrites.nodes import Node, Tensor
 from aoe.rewrites.rule import rule
 from aoe.rewrites.rules.patterns import axes_of, axis_of, operands, scalar, with_scalar
 
-_TOLERANCES = {"float32": 1e-4, "float16": 2e-3}
+_TOLERANCES = {"float32": 1e-4, "float16": 2e-3, "bfloat16": 4e-3}
 """The error allowed in constants. float64 is left out, as these operators compute in float32."""
 _GELU_CURVES = {
     "Erf": ("none", [0, sqrt(0.5)]),
@@ -104,7 +105,7 @@ def _mask_of_no_whole_row(net: Net, mask: Tensor) -> Tensor | None:
     """
     if mask.dtype not in _TOLERANCES or not mask.rank:
         return None
-    lowest = np.finfo(mask.dtype).min
+    lowest = finfo(mask.dtype).min
     if mask.is_constant and (np.atleast_1d(mask.array).max(axis=-1) > lowest).all():
         return mask
     raised = net.constant(np.nextafter(lowest, lowest.dtype.type(0)), mask.dtype)

@@ -11,7 +11,7 @@ _KEEPING_HALVES = ("Cos", "Sin", "Cast", "Identity", "Unsqueeze", "Reshape", "Mu
 @rule("Add")
 def recognise_rotary(net: Net, node: Node) -> Tensor | None:
     """Make RotaryEmbedding (opset 23) of x * cos + concat(-x[half:], x[:half]) * sin."""
-    if node.output.dtype not in ("float32", "float16"):
+    if node.output.dtype not in ("float32", "float16", "bfloat16"):
         return None
     for terms in operands(node):
         straight, crossed = (term.only_from("Mul") for term in terms)

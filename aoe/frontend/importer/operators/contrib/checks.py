@@ -12,7 +12,7 @@ from aoe.kernels.ir.quantized import BYTES
 
 MICROSOFT = "com.microsoft"
 
-_FLOATS = ("float16", "float32", "float64")
+_FLOATS = ("float16", "bfloat16", "float32", "float64")
 Floats: TypeAlias = Annotated[Expr, _FLOATS]
 """A floating-point input. All those of one node have the same type."""
 Bytes: TypeAlias = Annotated[Expr, BYTES]

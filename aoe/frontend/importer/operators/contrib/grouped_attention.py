@@ -17,6 +17,7 @@ from aoe.frontend.importer.operators.contrib.standard import standard
 from aoe.frontend.importer.operators.rotary import rotary_embedding
 from aoe.frontend.importer.registry import number
 from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.ir.formats import HALF_TYPES
 from aoe.kernels.ir.language import Expr
 
 
@@ -94,7 +95,7 @@ def group_query_attention(
         scores = (scores / softcap).map("tanh") * softcap
     scores = with_bias(scores, attention_bias)
     has_sink = head_sink is not None or smooth_softmax == 1
-    if has_sink or softcap or query.dtype == "float16":
+    if has_sink or softcap or query.dtype in HALF_TYPES:
         # ONNX Runtime then gives a padding token the window of the last real one.
         positions = positions.map("min", last)
     is_hidden = _hidden(scores, positions, last, local_window_size)

@@ -4,7 +4,7 @@ Queries, keys and values are [batch, heads, tokens, width]. Scores are
 [batch, heads, queries, keys].
 """
 
-import numpy as np
+from ml_dtypes import finfo
 
 from aoe.frontend.importer.operators.contrib.checks import require_shape
 from aoe.kernels.errors import ShapeError
@@ -36,7 +36,7 @@ def with_bias(scores: Expr, bias: Expr | None) -> Expr:
 
 def lowest(x: Expr) -> Expr:
     """Return the lowest number of a value's type, which as a score gives a key no weight."""
-    return x.constant(np.finfo(x.dtype).min)
+    return x.constant(finfo(x.dtype).min)
 
 
 def weighted_values(weights: Expr, values: Expr) -> Expr:
