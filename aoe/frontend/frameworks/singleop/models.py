@@ -24,6 +24,8 @@ from aoe.options.side_files.text import reading
 
 _FIX = 'Write a list of {"op": ..., "input_desc": [...], "output_desc": [...]}.'
 _FILE_CODES = {"E10410": "E10023", "E19001": "E10024"}
+_LAST_WITHOUT_BFLOAT16 = 21
+"""The next opset adds that type to convolutions, pools and more."""
 _TRIAL_SIZE = 64
 
 
@@ -66,6 +68,9 @@ def _model(entry: Entry) -> onnx.ModelProto:
     with with_error_code("E10027"):
         builder.name_results(results, [tensor.name for tensor in entry.outputs])
     builder.graph.output.extend(map(_declared, entry.outputs))
+    opset, types = builder.model.opset_import[0], {x.onnx_type for x in entry.inputs}
+    if onnx.TensorProto.BFLOAT16 in types and opset.version == _LAST_WITHOUT_BFLOAT16:
+        opset.version += 1
     return builder.model
 
 
