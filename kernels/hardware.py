@@ -36,6 +36,8 @@ class Hardware:
     """What the compiler must know of a machine to plan a model and to add up its time."""
 
     cores: int
+    clock_mhz: float = 0
+    """It is 0 where it is not known."""
     memory_bytes: int
     """The room for a model's weights and tensors."""
     cache_bytes: int = 0

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from aoe.cli import common, configured
 from aoe.cli.accuracy_text import accuracy_lines
 from aoe.cli.cann_flags import add_cann_flags
+from aoe.cli.profile_report import print_profile
 from aoe.errors import AoeError
 from aoe.job.report import TuningReport
 from aoe.kernels.runner import timing_label
@@ -189,6 +190,9 @@ def print_report(report: TuningReport) -> None:
         f"{report.model} on {report.target}: {tasks.total} tasks, {tasks.run} searched"
         f" ({report.evaluations:,} evaluations), {tasks.reused} from the bank\n"
     )
+    if report.profile:
+        print_profile(report.profile, timing_label(report))
+        return
     times = [
         ("before", report.default_us, "the default plan"),
         ("after", report.tuned_us, _gain(report.default_us, report.tuned_us)),

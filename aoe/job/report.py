@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from aoe.artifact.accuracy import Accuracy, PrecisionReport
 from aoe.artifact.groups import GroupReport
+from aoe.job.profile_report import ProfileReport
 from aoe.kernels.runner import TimeSource
 
 Source = Literal["searched", "bank", "default"]
@@ -90,6 +91,8 @@ class TuningReport:
     """The nodes that were kept in float32 for it, and the runs that it took."""
     measured: list[MeasuredMatmul] = field(default_factory=list)
     """What a `runner` measured. The other times do not include it."""
+    profile: ProfileReport | None = None
+    """What the chip measured, if the tune started from a profile."""
 
     def to_json(self) -> dict[str, Any]:
         """Return one entry of `models` in the output of `aoe tune --json`."""
