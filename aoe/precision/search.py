@@ -37,7 +37,7 @@ class Subject(Protocol):
         """Return whether a value that matters is near float16's limit, or beyond it."""
 
     def time_us(self, kept: Kept) -> float:
-        """Return the model's simulated time with these nodes kept."""
+        """Return the chip's simulated time with these nodes kept."""
 
     def forecast(self, failed: Kept | None = None) -> Forecast:
         """Return the forecast, with its noise weighted by where the outputs of `failed` are off."""
@@ -155,8 +155,10 @@ class Search:
                 is_promising = may_pass and self._saves_enough(kept, best)
                 if is_safe and kept not in self._errors and (is_promising or len(best) <= _FEW):
                     yield kept
+        time_us = self._subject.time_us
         for node in forecast.widens if self._is_small else ():
-            if node not in best:  # To keep one more can save a conversion.
+            # To keep one more can save a conversion.
+            if time_us(best | {node}) * (1 + _NEGLIGIBLE_SLOWDOWN) < time_us(best):
                 yield best | {node}
 
     def _saves_enough(self, kept: Kept, best: Kept) -> bool:

@@ -108,7 +108,8 @@ class ModelSubject:
     def _latency_us(self, plan: Plan) -> float:
         choices = self._costs.choices(kernel.workload for kernel in plan.kernels)
         kernel_us = {key: choice.cost_us for key, choice in choices.items()}
-        return plan_latency(plan, self._costs.target, kernel_us).total_us
+        time = plan_latency(plan, self._costs.target, kernel_us)
+        return time.total_us - time.host_us  # The host's part is the same whatever is kept.
 
     def _planned(self, label: str | None, kept: Kept) -> Variants:
         gear = self._gears[label]

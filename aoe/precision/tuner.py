@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from aoe.artifact.accuracy import PrecisionReport
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.compiled_file import Build, time_of
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.driver import compile_model
@@ -91,13 +91,15 @@ class PrecisionTuner:
                 break
         compiled = CompiledModel(*(replace(b, recipe=b.recipe.keeping(kept)) for b in builds))
         sampled = {gear.interface.gear for _, gear, _ in self._samples}
+        before_us, after_us = choice["times_us"]
+        host_us = sum(time_of(by_gear[gear]).host_us for gear in sampled)
         compiled.accuracy = accuracy
         compiled.precision = PrecisionReport(
             tolerance=self.options.tolerance,
             samples=len(outcomes),
             runs=self._checker.runs + earlier_runs,
             kept=list(kept) if self._has_choices else None,
-            slowdown=choice["slowdown"],
+            slowdown=(after_us - before_us) / (before_us + host_us) if kept else 0.0,
             unchecked_gears=[gear for gear in by_gear if gear and gear not in sampled],
         )
         if not accuracy.passed:
@@ -108,16 +110,14 @@ class PrecisionTuner:
     def _choose(self, aim: float) -> dict[str, Any]:
         """Search, and return the result as JSON data."""
         if not self._has_choices:
-            return {"kept": [], "slowdown": 0.0, "runs": 0, "is_within": False}
+            return {"kept": [], "times_us": [0, 0], "runs": 0, "is_within": False}
         runs, goal = self._checker.runs, aim * self.options.tolerance
         with _without_warnings():
             subject = self._subject
             kept = Search(subject, goal, self._should_stop).cheapest()
             return {
                 "kept": list(subject.names_of(kept)),
-                "slowdown": subject.time_us(kept) / subject.time_us(frozenset()) - 1
-                if kept
-                else 0.0,
+                "times_us": [subject.time_us(each) for each in (frozenset(), kept)],
                 "is_within": bool(subject.error(kept, goal) <= goal),
                 "runs": self._checker.runs - runs,
             }
