@@ -56,6 +56,7 @@ class NpuTarget(Target):
         launch_us = overheads.launch_us + overheads.launch_per_core_us
         return Hardware(
             cores=chip.cores.count,
+            clock_mhz=chip.rates.clock_mhz,
             memory_bytes=int(chip.memory.dram_gib * (1 << 30)),
             cache_bytes=chip.capacity("L2") - chip.streaming_bytes,
             inference_us=overheads.inference_us,
