@@ -13,8 +13,7 @@ from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, describe_shape, model_inputs
 from aoe.frontend.importer.translation import outline_of
-from aoe.kernels.ir.formats import Shape
-from aoe.kernels.ir.graph import DTYPES
+from aoe.kernels.ir.formats import BFLOAT16, Shape
 from aoe.llm import onnx_nodes
 from aoe.llm.settings import config_paths
 from aoe.options.side_files.text import reading
@@ -174,10 +173,11 @@ class Decoder:
                 f"{_EXPORT}"
             )
         for each in self.inputs.values():
-            if each.dtype not in DTYPES:
+            if each.dtype not in self.file.dtypes:
+                other = ", or name a chip such as Ascend910B4" if each.dtype == BFLOAT16 else ""
                 raise InputError(
                     f"{name} takes '{each.name}' as {each.dtype}, which the chip does not have. "
-                    "Export it with `--dtype fp16`, or in float32."
+                    f"Export it with `--dtype fp16` or in float32{other}."
                 )
             rank, is_table = len(each.dimensions or ()), each.name in (*self.pasts, MASK)
             if (is_table or each is self.tokens) and (rank < 2 or (each.name == MASK and rank > 2)):

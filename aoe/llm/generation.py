@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -14,7 +15,7 @@ from aoe.kernels.ir.formats import Array
 from aoe.llm.decoder import CACHE_ROWS, EMBEDDINGS, IDS, MASK, POSITIONS, Decoder, Step
 from aoe.llm.grouped_attention import rotates_by_itself
 from aoe.llm.stages import NEXT_LOGITS, Stages, stage_model
-from aoe.options import TuningOption, changed
+from aoe.options import TuningOption, changed, target_of
 from aoe.runtime.model import CompiledModel
 
 _OPTIONS = (
@@ -30,7 +31,7 @@ def generate(
     if unused := [name for name in changed(options) if name not in _OPTIONS]:
         message = f"generate does not take {unused[0]}. Its options are: {', '.join(_OPTIONS)}."
         raise option_error(unused[0], message)
-    file = read_model(model)
+    file = replace(read_model(model), dtypes=target_of(options).lowering.dtypes)
     stages = Stages.of(file, file)
     tokens = _checked(stages, prompt, count)
 
@@ -106,6 +107,7 @@ def _greedy_token(logits: Array) -> int:
     if np.isnan(logits).any() or np.isposinf(logits).any():
         raise InputError(
             "The logits are not finite, as a value overflowed float16. "
-            "Give precision_mode='force_fp32', or keep_dtype for the layers at fault."
+            "Give precision_mode='force_fp32', or 'allow_mix_precision_bf16' on a chip that has "
+            "bfloat16, or keep_dtype for the layers at fault."
         )
     return int(logits.argmax())

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from ml_dtypes import finfo
 from onnx import helper, numpy_helper
 
 from aoe.kernels.ir.formats import Array
@@ -50,7 +51,7 @@ def _padding(dtype: str, step: Step) -> list[onnx.NodeProto]:
     return [
         _constant("shape", np.array([step.batch, 1, 1, -1], "int64")),
         _constant("zero", np.array(0, dtype)),
-        _constant("lowest", np.array(np.finfo(dtype).min, dtype)),
+        _constant("lowest", np.array(finfo(dtype).min, dtype)),
         _node("Cast", [MASK], "is_used", to=onnx.TensorProto.BOOL),
         _node("Where", [_PREFIX + name for name in ("is_used", "zero", "lowest")], "penalty"),
         _node("Reshape", [_PREFIX + "penalty", _PREFIX + "shape"], "bias"),

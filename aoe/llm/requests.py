@@ -50,7 +50,8 @@ class Requests:
                 name,
                 f"{name} is for a chip behind a link, which {costs.target.name} is not. Drop it.",
             )
-        self._options, read = settings.options(), cache(read_model)
+        self._options, dtypes = settings.options(), costs.target.lowering.dtypes
+        read = cache(lambda path: replace(read_model(path), dtypes=dtypes))
         files = settings.files()
         graphs = [read(files[name]) for name in ("prefill", "decode") if name in files]
         self.stages = Stages.of(graphs[0], graphs[-1])

@@ -4,18 +4,19 @@ The table has no attributes, and gives shapes as they are stored. So each functi
 the plain shapes, and the simplest attributes that turn the inputs into the output.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from itertools import combinations, permutations, product
 from math import isqrt
 from typing import Any, NamedTuple
 
 from aoe.frontend.frameworks.profile.table import Operand, Signature
+from aoe.kernels.ir.formats import BFLOAT16
 
 BLOCKED_FORMATS = ("NC1HWC0", "FRACTAL_Z", "FRACTAL_NZ")
 
 _MAX_RANK = 8
-_SAME_RATES = {"BF16": "FLOAT16", "BFLOAT16": "FLOAT16"}
+_BFLOAT16_NAMES = ("BF16", "BFLOAT16")
 
 
 class _Rebuilt(NamedTuple):
@@ -25,13 +26,20 @@ class _Rebuilt(NamedTuple):
     attributes: Mapping[str, int | list[int]] = {}
 
 
-def entry_of(signature: Signature, name: str) -> dict[str, Any]:
-    """Return an operator's entry. Raises `ValueError` with the reason if it cannot be rebuilt."""
+def entry_of(signature: Signature, name: str, dtypes: Collection[str] = ()) -> dict[str, Any]:
+    """Return an operator's entry. Raises `ValueError` with the reason if it cannot be rebuilt.
+
+    Unless the target's `dtypes` have bfloat16, float16 stands in for it, at the same rates.
+    """
     if signature.is_communication:
         raise ValueError("it is communication")
     if (rebuild := _REBUILDERS.get(signature.type.lower())) is None:
         raise ValueError("its type is not known")
-    inputs, outputs = signature.inputs, signature.outputs
+    half = "BFLOAT16" if BFLOAT16 in dtypes else "FLOAT16"
+    inputs, outputs = (
+        [x._replace(type=half) if x.type in _BFLOAT16_NAMES else x for x in operands]
+        for operands in (signature.inputs, signature.outputs)
+    )
     if not inputs or not outputs or any(len(x.shape) > _MAX_RANK for x in (*inputs, *outputs)):
         raise ValueError("its operands are missing, or have too many axes")
     rebuilt = rebuild(inputs, outputs[0])
@@ -49,7 +57,7 @@ def entry_of(signature: Signature, name: str) -> dict[str, Any]:
 
 def _described(operand: Operand) -> dict[str, Any]:
     shape, kind, layout = _plain(operand)
-    return {"shape": list(shape), "type": _SAME_RATES.get(kind, kind), "format": layout}
+    return {"shape": list(shape), "type": kind, "format": layout}
 
 
 def _plain(operand: Operand) -> Operand:
@@ -73,7 +81,7 @@ def _first(inputs: Sequence[Operand], count: int) -> list[Operand]:
 
 
 def _as_it_is(op: str, count: int, inputs: Sequence[Operand], output: Operand) -> _Rebuilt:
-    if len({_SAME_RATES.get(x.type, x.type) for x in inputs[:count]}) > 1:
+    if len({x.type for x in inputs[:count]}) > 1:
         raise ValueError("its inputs differ in type")
     return _Rebuilt(op, _first(inputs, count), output)
 
