@@ -18,7 +18,16 @@ import numpy as np
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir import elementwise
 from aoe.kernels.ir.counting import ceil_div, round_up
-from aoe.kernels.ir.formats import Array, Box, Shape, extents_of, slices_of, whole
+from aoe.kernels.ir.formats import (
+    BFLOAT16,
+    HALF_TYPES,
+    Array,
+    Box,
+    Shape,
+    extents_of,
+    slices_of,
+    whole,
+)
 from aoe.kernels.ir.stored_names import stored_name
 
 
@@ -138,7 +147,7 @@ def _restrict_slides(
 
 
 def accumulator_dtype(dtype: str) -> str:
-    return "float32" if dtype == "float16" else dtype
+    return "float32" if dtype in HALF_TYPES else dtype
 
 
 def _factors(arrays: Sequence[Array], dtype: str) -> list[Array]:
@@ -255,14 +264,12 @@ class MatMul(Primitive):
 
 
 def _as_bfloat16(array: Array) -> Array:
-    bits = array.astype(np.float32).view(np.uint32)
-    rounded: Array = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16 << 16
-    return np.where(np.isnan(array), array, rounded.view(np.float32))
+    return array.astype(BFLOAT16).astype(np.float32)
 
 
 @dataclass(frozen=True, slots=True)
 class Bfloat16Conv(Conv):
-    """A convolution whose operands are rounded to bfloat16, which no tensor is stored in."""
+    """A convolution whose operands are rounded to bfloat16, though they are stored wider."""
 
     def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
         return Conv.evaluate(self, list(map(_as_bfloat16, arrays)), dtype)
