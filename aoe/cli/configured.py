@@ -21,6 +21,7 @@ from aoe.options import (
     with_bypass_applied,
 )
 from aoe.options.fields import OPERATOR_JOB
+from aoe.options.rules import SOURCE_OPTIONS
 from aoe.options.side_files.fusion_switches import Switches, read_switches
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ _SEARCHES: dict[str, dict[str, Any]] = {
     "O1": {"job_type": OPERATOR_JOB},
     "O2": {"Fop_format": True, "Fnonhomo_split": True, "Fdeeper_opat": True},
 }
-_NOT_A_SEARCH = {"jobs", "time_budget", "reload", "seed"}
+_NOT_A_SEARCH = {"jobs", "time_budget", "reload", "seed", "profile"}
 
 logger = logging.getLogger("aoe")
 
@@ -60,7 +61,7 @@ def config_of(arguments: Namespace) -> Config:
 
 def fill_in_files(arguments: Namespace, config: Config, command: str) -> None:
     """Set `model` and `output` from the config file's chain, unless the flags override them."""
-    has_several = getattr(arguments, "model_path", None) or getattr(arguments, "singleop", None)
+    has_several = any(getattr(arguments, name, None) for name in SOURCE_OPTIONS)
     if config.path is None or has_several:
         return
     own, flagged = config.files.model and config.located(config.files.model), arguments.model

@@ -13,6 +13,7 @@ from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.sources import read_source
 from aoe.options import SEARCH_OPTIONS, TuningOption
+from aoe.options.rules import SOURCE_OPTIONS
 from aoe.precision.tuner import compile_checked
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
@@ -20,12 +21,11 @@ from aoe.runtime.profile.layers import retimed
 from aoe.runtime.seeded_inputs import seeded_run
 from aoe.runtime.tensor_files import read_inputs
 
-_OF_SEVERAL_MODELS = ("model_path", "singleop")
 _OF_WHAT_IS_WRITTEN = ("output", "host_env_os", "host_env_cpu", "log", "op_debug_level")
 MODEL_OPTIONS = [
     name
     for name in TuningOption.model_fields
-    if name not in {*SEARCH_OPTIONS, *_OF_SEVERAL_MODELS, *_OF_WHAT_IS_WRITTEN, "build_bypass"}
+    if name not in {*SEARCH_OPTIONS, *SOURCE_OPTIONS, *_OF_WHAT_IS_WRITTEN, "build_bypass"}
 ]
 
 

@@ -15,7 +15,7 @@ from aoe.frontend.importer.default_shapes import recorded_shapes
 from aoe.frontend.importer.fixed_inputs import fix_inputs
 from aoe.frontend.importer.inputs import input_name, model_inputs
 from aoe.frontend.importer.outputs import extract_outputs
-from aoe.options import TuningOption, syntax
+from aoe.options import TuningOption, syntax, target_of
 from aoe.options.fields import CAFFE, MINDSPORE, ONNX, TENSORFLOW
 
 _SUFFIXES = {
@@ -32,7 +32,7 @@ _EXPORT_FROM_MINDSPORE = (
 
 
 class ModelCollection:
-    """The models in the folder `model_path`, or those of the entries in `singleop`."""
+    """The models in the folder `model_path`, those of the entries in `singleop`, or a profile's."""
 
     def __init__(self, options: TuningOption) -> None:
         self._options, self._inputs_seen = options, set[str]()
@@ -42,6 +42,14 @@ class ModelCollection:
             from aoe.frontend.frameworks.singleop import read_single_operators
 
             self._models = {file.name: file for file in read_single_operators(options.singleop)}
+        elif options.profile:
+            from aoe.frontend.frameworks.profile.model import read_profile
+
+            file = read_profile(options.profile, target_of(options).lowering.dtypes)
+            self._models = {file.name: file}
+            # Each operator is timed in the types in which it ran.
+            mode = options.precision_mode or "must_keep_origin_dtype"
+            self._options = options.model_copy(update={"precision_mode": mode})
         elif options.weight:
             fix = "Put each .caffemodel beside its .prototxt, under the same name."
             raise option_error("weight", f"weight is for one model. {fix}", "E10047")

@@ -7,7 +7,7 @@ propose other kernels, which are tuned in turn, and the deeper search works on t
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.recipe import recipe_of
@@ -17,10 +17,12 @@ from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.pipeline import variants_of, warn_of_host_steps
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import option_error
+from aoe.frontend.frameworks.profile.model import ProfileModel
 from aoe.frontend.gears import blaming_gear, gears_of
 from aoe.frontend.importer import ModelFile
 from aoe.job.deeper_stage import search_deeper
 from aoe.job.format_stage import search_formats
+from aoe.job.profile_reporting import check_chip, with_profile
 from aoe.job.report import TuningReport
 from aoe.job.reporting import over_gears, report_on
 from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
@@ -65,6 +67,9 @@ class Job:
                 "for. Tune there, or only compile here.",
             )
         warn_of_unused_options(options, target)
+        self._profile = file if isinstance(file, ProfileModel) else None
+        if self._profile:
+            check_chip(self._profile, target)
         self._ops = read_tune_ops(options.tune_ops_file) if options.tune_ops_file else None
         self.gears: dict[str | None, Variants] = {}
         dumps, samples = Dumps.from_environment(), read_samples(options, file)
@@ -93,7 +98,7 @@ class Job:
             label: self._tune_gear(self.gears[label], tasks, estimates)
             for label in reversed(self.gears)
         }
-        report = over_gears({label: reports[label] for label in self.gears}, tasks.stats)
+        report = self._merged({label: reports[label] for label in self.gears}, tasks)
         _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, timing_label(report))
         return report
 
@@ -104,7 +109,13 @@ class Job:
         for label, variants in self.gears.items():
             best = best_of(variants.contenders(costs), costs)
             reports[label] = report_on(self._name, variants.plain.plan, best, costs, tasks.stats)
-        return over_gears(reports, tasks.stats)
+        return self._merged(reports, tasks)
+
+    def _merged(self, reports: Mapping[str | None, TuningReport], tasks: Tasks) -> TuningReport:
+        report = over_gears(reports, tasks.stats)
+        if self._profile is None:
+            return report
+        return with_profile(report, self._profile, self.gears[None].plain.plan, tasks.costs.target)
 
     def tuned_plan(self, costs: CostTable) -> Build:
         """Return the largest gear as it now compiles, with no weights."""

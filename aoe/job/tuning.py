@@ -69,9 +69,9 @@ def tune_model(
 def tune_several(
     options: TuningOption, context: JobContext | None = None
 ) -> dict[str, TuningReport | InputError | TuningError]:
-    """Tune each model of `model_path` or `singleop`, and return its report or its error."""
+    """Tune each model that the options name, and return its report or its error."""
     sources, paths = ModelCollection(options), models_in(options) if options.model_path else []
-    source = os.path.abspath(options.model_path or options.singleop or "")
+    source = os.path.abspath(options.model_path or options.singleop or options.profile or "")
     results: dict[str, TuningReport | InputError | TuningError] = {}
     with _session(source, paths, options, context or JobContext()) as session:
         for name in sources.names:

@@ -9,6 +9,7 @@ from aoe.errors import option_error
 from aoe.kernels.errors import ChipError
 from aoe.options.bypass import is_inline, with_bypass_applied
 from aoe.options.fields import FILE_OPTIONS, OPERATOR_JOB, SEARCH_OPTIONS, SUBGRAPH_JOB
+from aoe.options.rules import SOURCE_OPTIONS
 from aoe.options.tuning_option import TuningOption
 from aoe.support.validation import validated
 
@@ -65,7 +66,12 @@ def sample_paths(options: TuningOption) -> tuple[str, ...]:
 
 
 def has_several_models(options: TuningOption) -> bool:
-    return bool(options.model_path or options.singleop)
+    return source_option(options) is not None
+
+
+def source_option(options: TuningOption) -> str | None:
+    """Return the name of the option that stands for the model, if one is given."""
+    return next((name for name in SOURCE_OPTIONS if getattr(options, name)), None)
 
 
 def require_one_source(model: object, options: TuningOption) -> None:
@@ -74,13 +80,13 @@ def require_one_source(model: object, options: TuningOption) -> None:
         raise option_error(
             "model", "There is no model. Give model, model_path or singleop.", "E10007"
         )
-    if model is not None and has_several_models(options):
-        name = "singleop" if options.singleop else "model_path"
+    if model is not None and (name := source_option(options)):
         raise option_error(name, f"{name} stands for the model. Give only one of them.", "E10047")
 
 
 def tunes_subgraphs(options: TuningOption) -> bool:
-    is_limited = options.tune_ops_file or options.singleop or options.job_type == OPERATOR_JOB
+    is_limited = options.tune_ops_file or options.singleop or options.profile
+    is_limited = is_limited or options.job_type == OPERATOR_JOB
     return not is_limited and options.buffer_optimize != "off_optimize"
 
 

@@ -137,6 +137,11 @@ class OptionFields(BaseModel):
         description="A JSON file that describes single operators to process, in place of a "
         "model. Default: none.",
     )
+    profile: _SearchOnly[_File] = Field(
+        default=None,
+        description="A kernel_details.csv or op_summary*.csv from Huawei's profiler, whose "
+        "operators are tuned in place of a model. Default: none.",
+    )
 
     input_shape: Annotated[dict[str, tuple[int | str, ...]], _from_text(syntax.shapes)] = Field(
         default={},

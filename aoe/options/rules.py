@@ -7,8 +7,15 @@ from aoe.support.validation import Fault
 
 GEAR_OPTIONS = ("dynamic_batch_size", "dynamic_image_size", "dynamic_dims")
 MAX_GEARS = 100
+SOURCE_OPTIONS = ("singleop", "profile", "model_path")
+"""The options that stand for the model."""
 
 _NOT_FOR_SINGLE_OPERATORS = ("model_path", "framework", "weight", "op_name_map", "out_nodes")
+_FOR_PROFILES = {
+    *("profile", "soc_version", "ncore", "job_type", "jobs", "time_budget", "reload", "log"),
+    *("seed", "Fdeeper_opat", "tune_optimization_level", "precision_mode"),
+    *("runner", "runner_timeout"),
+}
 
 
 def check(options: OptionFields) -> None:
@@ -18,6 +25,9 @@ def check(options: OptionFields) -> None:
     for name in _NOT_FOR_SINGLE_OPERATORS:
         if options.singleop and getattr(options, name) not in (None, ()):
             raise Fault("E10047", f"singleop stands for the model; drop {name}", name)
+    if options.profile:
+        for name in options.model_dump(exclude_defaults=True, exclude=_FOR_PROFILES):
+            raise Fault("E10047", f"a profile has operators, and no model; drop {name}", name)
     # `build_bypass` may yet set the mode, and the options are checked again once it has.
     may_mix = options.precision_mode == "allow_mix_precision" or options.build_bypass
     if options.modify_mixlist and not may_mix:
@@ -42,6 +52,7 @@ def _check_searches(options: OptionFields) -> None:
         "tune_optimization_level": options.tune_optimization_level == "O1",
         "tune_ops_file": options.tune_ops_file is not None,
         "singleop": options.singleop is not None,
+        "profile": options.profile is not None,
     }
     for name, is_given in for_operators.items():
         if is_given and options.job_type == SUBGRAPH_JOB:

@@ -14,7 +14,7 @@ from aoe.api.store.files import Files, StoredFile
 from aoe.api.work.samples import sample_path
 from aoe.errors import AoeError, option_error
 from aoe.kernels.registry import target_names
-from aoe.options import TuningOption, named_files, sample_paths, with_bypass_applied
+from aoe.options import TuningOption, named_files, sample_paths, source_option, with_bypass_applied
 
 if TYPE_CHECKING:
     from aoe.frontend.importer import ModelFile
@@ -91,9 +91,7 @@ def sources_of(files: Files, model: str | None, options: TuningOption) -> Iterat
             samples.append(str(sample_path(upload, place(upload, ""), Path(scratch))))
         options = options.model_copy(update={**paths, "sample_input": tuple(samples)})
         if model is None:
-            yield Sources(
-                None, (uploads.get("singleop") or uploads["model_path"]).name, options, words
-            )
+            yield Sources(None, uploads[source_option(options) or ""].name, options, words)
             return
         file = _upload(files, "model", model)
         member = file.id if file.is_single else _only_model_in(file)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -46,9 +46,9 @@ class ProfileModel(ModelFile):
     device: Device = Device(None, None)  # noqa: RUF009 - a tuple
 
 
-def read_profile(path: str) -> ProfileModel:
+def read_profile(path: str, dtypes: Collection[str] = ()) -> ProfileModel:
     table = read_table(path)
-    rebuilt = list(rebuild(table))
+    rebuilt = list(rebuild(table, dtypes))
     graph = helper.make_graph([], "profile", [], [])
     for file in filter(None, (each.file for each in rebuilt)):
         model = version_converter.convert_version(file.proto, _OPSET)
@@ -59,7 +59,7 @@ def read_profile(path: str) -> ProfileModel:
     return ProfileModel(proto, os.path.basename(path), None, rebuilt=rebuilt, device=table.device)
 
 
-def rebuild(table: Table) -> Iterator[Rebuilt]:
+def rebuild(table: Table, dtypes: Collection[str] = ()) -> Iterator[Rebuilt]:
     """Yield every operator, with a model for the costliest of those that can have one."""
     room = MAX_REBUILT
     for operator in table.operators:
@@ -68,7 +68,7 @@ def rebuild(table: Table) -> Iterator[Rebuilt]:
             yield Rebuilt(operator, None, f"{MAX_REBUILT} costlier operators were rebuilt")
             continue
         try:
-            file = checked_model(read_entry(0, entry_of(operator.signature, name)), name)
+            file = checked_model(read_entry(0, entry_of(operator.signature, name, dtypes)), name)
         except (ValueError, EntryError) as error:
             yield Rebuilt(operator, None, str(error))
         else:
