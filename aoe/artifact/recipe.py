@@ -8,10 +8,11 @@ import platform
 from pydantic import BaseModel, ConfigDict
 
 from aoe.frontend.aipp.settings import Aipp
-from aoe.options import TuningOption, syntax
+from aoe.kernels.ir.formats import BFLOAT16
+from aoe.options import TuningOption, syntax, target_of
 from aoe.options.fields import PROCESSOR_ALIASES, InputFormat, PrecisionMode
 from aoe.options.operator_names import Selection
-from aoe.options.precision import Level, Precision, Rule
+from aoe.options.precision import BFLOAT16_MODES, Level, Precision, Rule
 from aoe.options.side_files import precision as precision_files
 from aoe.options.side_files.fusion_switches import Switches, read_switches
 
@@ -101,14 +102,18 @@ def _mode_of(options: TuningOption) -> PrecisionMode:
     from aoe.kernels.registry import kind_of
 
     mode = options.precision_mode or "force_fp16"
-    asked_for = "bfloat16" if mode == "allow_fp32_to_bf16" else "float16"
+    asked_for = BFLOAT16 if mode in BFLOAT16_MODES else "float16"
     if kind_of(options.soc_version).half_type == asked_for:
         return mode
-    if asked_for == "bfloat16":
+    if asked_for == BFLOAT16:
+        if BFLOAT16 in target_of(options).lowering.dtypes:
+            return mode
         _log.warning(
-            "Kernels for %s have no bfloat16, so precision_mode allow_fp32_to_bf16 keeps the "
-            "model's own types, which is slow. For 16 bits, use allow_fp32_to_fp16.",
+            "Kernels for %s have no bfloat16, so precision_mode %s keeps the "
+            "model's own types, which is slow. For 16 bits, use %s.",
             options.soc_version,
+            mode,
+            mode.replace("bf16", "fp16"),
         )
     return "must_keep_origin_dtype"
 

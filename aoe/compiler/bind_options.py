@@ -71,7 +71,11 @@ def interface_of(file: ModelFile, recipe: Recipe, gear: Gear) -> Interface:
 
 
 def check_against_graph(graph: Graph, recipe: Recipe, interface: Interface) -> None:
-    """Refuse an `output_type` that cannot apply, and warn of names that match no node."""
+    """Refuse a conversion that cannot apply, and warn of names that match no node."""
+    for name, inlet in interface.inlets.items():
+        if inlet.permutation and graph.inputs[name].dtype not in ALL_DTYPES:
+            cause = f"Input '{name}' is {inlet.dtype}, which only the host has"
+            raise option_error("input_format", f"{cause}. Give it in the model's own order.")
     for name in interface.output_dtypes:
         if graph.outputs[name].dtype not in ALL_DTYPES:
             cause = f"Output '{name}' has a shape or type that only the host has"

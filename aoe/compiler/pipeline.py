@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe
@@ -21,7 +22,7 @@ from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.graph import Graph, HostNode
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.target import Target
-from aoe.options.precision import Level
+from aoe.options.precision import BFLOAT16_MODES, Level
 from aoe.passes.affine import fold_affine_maps
 from aoe.passes.caches import CacheLayouts
 from aoe.passes.dtypes import Dtypes, ModelDtypes
@@ -29,7 +30,7 @@ from aoe.passes.fusion import fuse
 from aoe.passes.host_regions import merge_host_regions
 from aoe.passes.int8 import compute_on_integers
 from aoe.passes.layout import Layouts
-from aoe.passes.precision import approximate, levels_of
+from aoe.passes.precision import approximate, half_type_of, levels_of
 from aoe.passes.simplify import merge_moves, merge_repeats
 from aoe.rewrites import names
 from aoe.rewrites.rewritten_import import import_with_rules
@@ -52,7 +53,7 @@ def variants_of(
     dumps: Dumps | None = None,
 ) -> Variants:
     """Import, rewrite and fuse one gear of a model, and return its plans. No weight is read."""
-    dumps = dumps or Dumps.off()
+    dumps, file = dumps or Dumps.off(), replace(file, dtypes=target.lowering.dtypes)
     with blaming_option("model", "E10041"):
         source = import_with_rules(file, outline_of(file), interface.source_shapes, recipe.switches)
     check_against_graph(source.graph, recipe, interface)
@@ -82,15 +83,16 @@ def fuse_graph(
             graph = run_pass(graph)
     dumps.write("Simplified", graph)
     levels = levels_of(graph, recipe.precision)
+    half = half_type_of(graph, recipe.precision)
     graph = approximate(graph, recipe.precision)
     lowering = target.lowering
-    never_rounds = lowering.keeps_model_types and recipe.precision.mode != "allow_fp32_to_bf16"
+    never_rounds = lowering.keeps_model_types and recipe.precision.mode not in BFLOAT16_MODES
     graph = lowering.prepare(
         graph, lambda node: never_rounds or levels[node.origins] == Level.EXACT
     )
     graph = merge_host_regions(graph, join_programs)
     dumps.write("Prepared", graph)
-    dtypes = ModelDtypes() if lowering.keeps_model_types else Dtypes(graph, levels)
+    dtypes = ModelDtypes() if lowering.keeps_model_types else Dtypes(graph, levels, half)
     stages = fuse(graph, target, dtypes, recipe.switches)
     return Layouts(
         graph, stages, target, lowering.small_channel_format if recipe.small_channel else None

@@ -4,7 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from math import prod
 from typing import Any
 
@@ -27,7 +27,7 @@ from aoe.frontend.sources import read_source
 from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, HostProgram
-from aoe.options import TuningOption, syntax, target_of
+from aoe.options import TuningOption, syntax
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ class Inspection:
 
 def inspect_model(path: str, options: TuningOption) -> Inspection:
     """Return a model's inputs, outputs, weight size, host operators and tune command."""
-    file = replace(read_source(path, options), dtypes=target_of(options).lowering.dtypes)
+    file = read_source(path, options)
     input_shapes = {**file.default_shapes, **gears_of(options)[-1].shapes}
     graph = file.proto.graph
     inputs, tensors = model_inputs(graph), list(stored_tensors(graph))

@@ -12,14 +12,16 @@ from aoe.options.operator_names import Selection
 
 Colour: TypeAlias = Literal["white", "black", "gray"]
 
+BFLOAT16_MODES = ("allow_fp32_to_bf16", "allow_mix_precision_bf16")
+
 
 class Level(IntEnum):
     """How much of the model's precision a node keeps."""
 
     HALF = 0
-    """The node runs in float16."""
+    """The node runs in the 16-bit type."""
     WIDE = 1
-    """The node's steps and result keep the model's type, but the cube still reads float16."""
+    """The node's steps and result keep the model's type, but the cube still reads 16 bits."""
     EXACT = 2
     """The cube's operands keep the model's type too."""
 

@@ -6,11 +6,11 @@ from collections import defaultdict
 from typing import TypeAlias
 
 from aoe.kernels.ir.elementwise import FUNCTIONS
-from aoe.kernels.ir.formats import is_float
+from aoe.kernels.ir.formats import BFLOAT16, is_float
 from aoe.kernels.ir.graph import Graph, Node, Origin, Value
 from aoe.kernels.ir.primitives import Conv, Map, MatMul, Move
 from aoe.options.operator_names import onnx_types
-from aoe.options.precision import Colour, Level, Precision, Rule
+from aoe.options.precision import BFLOAT16_MODES, Colour, Level, Precision, Rule
 from aoe.passes.whole_numbers import whole_number_products
 
 Origins: TypeAlias = tuple[Origin, ...]
@@ -48,6 +48,13 @@ def levels_of(graph: Graph, precision: Precision) -> dict[Origins, Level]:
         if not any(rule.nodes.selects(origins) for rule in precision.custom):
             levels[origins] = Level.EXACT
     return levels
+
+
+def half_type_of(graph: Graph, precision: Precision) -> str:
+    """Return the 16-bit type: bfloat16 if the mode asks for it, or the model multiplies in it."""
+    products = [node for node in graph.nodes if isinstance(node.operation, Conv | MatMul)]
+    is_own = any(v.dtype == BFLOAT16 for node in products or graph.nodes for v in node.inputs)
+    return BFLOAT16 if is_own or precision.mode in BFLOAT16_MODES else "float16"
 
 
 def approximate(graph: Graph, precision: Precision) -> Graph:

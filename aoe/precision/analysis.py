@@ -1,4 +1,4 @@
-"""Computes a fused graph in float32, to see which of its roundings to float16 do harm.
+"""Computes a fused graph in float32, to see which of its roundings to 16 bits do harm.
 
 The forward pass gives each value's range. A backward pass gives the outputs' sensitivity to each
 value, and that times the value's rounding error is what the rounding adds to the outputs' error.
@@ -11,13 +11,14 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from ml_dtypes import finfo
 
 from aoe.errors import AoeError
 from aoe.frontend.host.evaluator import run_on_host
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.elementwise import LARGEST_HALF
-from aoe.kernels.ir.formats import Array, is_float
+from aoe.kernels.ir.formats import BFLOAT16, HALF_TYPES, Array, is_float
 from aoe.kernels.ir.graph import HostProgram, Node, Value
 from aoe.kernels.ir.primitives import Primitive, accumulator_dtype
 from aoe.kernels.overflow import MASK_MAGNITUDE
@@ -50,6 +51,8 @@ class Analysis:
     ) -> None:
         self._graph, self._roundings, self._draws = layouts.graph, roundings, draws
         self._stages = [s.nodes if isinstance(s, FusedNodes) else (s,) for s in layouts.stages]
+        workloads = (s.workload for s in layouts.stages if isinstance(s, FusedNodes))
+        self._half = BFLOAT16 if any(each.uses(BFLOAT16) for each in workloads) else "float16"
         self._culprits_of = defaultdict[Value, set[Culprits]](set)
         for (_, value), culprits in roundings.items():
             self._culprits_of[value].add(culprits)
@@ -79,7 +82,7 @@ class Analysis:
             if not np.isfinite(gradient).all():
                 gradient = np.nan_to_num(gradient, nan=0, posinf=0, neginf=0)
             if culprits := self._roundings.get((reader, value)):
-                noise[culprits] += _variance(gradient * _rounding_error(values[value]))
+                noise[culprits] += _variance(gradient * _rounding_error(values[value], self._half))
             if not value.is_constant:
                 gradients[value] = gradients[value] + gradient if value in gradients else gradient
 
@@ -147,6 +150,8 @@ class Analysis:
     def _is_large(self, value: Value, values: _Values) -> bool:
         if value not in self._culprits_of or value in self._large or value not in values:
             return False
+        if self._half == BFLOAT16:  # It has the range of float32.
+            return False
         x, limit = values[value], _limit_for(value)
         return not -limit <= x.min(initial=0) <= x.max(initial=0) <= limit and bool(
             _is_beyond(x, limit).any()
@@ -192,9 +197,10 @@ def _is_spoiled(new: Array, old: Array) -> bool:
     return not (np.abs(new - old) <= allowed).all(where=is_compared)
 
 
-def _rounding_error(x: Array) -> Array:
-    held = np.nan_to_num(x.clip(-LARGEST_HALF, LARGEST_HALF))
-    return np.asarray(held - held.astype(np.float16))
+def _rounding_error(x: Array, half: str) -> Array:
+    largest = float(finfo(half).max)
+    held = np.nan_to_num(x.clip(-largest, largest))
+    return np.asarray(held - held.astype(half))
 
 
 def _variance(effects: Array) -> float:
@@ -210,4 +216,4 @@ def _is_numeric(value: Any) -> bool:
 def _widened(value: Any) -> Any:
     if not isinstance(value, np.ndarray | np.generic):
         return value
-    return np.asarray(value, np.float32 if value.dtype == np.float16 else None)
+    return np.asarray(value, np.float32 if value.dtype in HALF_TYPES else None)

@@ -3,15 +3,18 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
 import onnx
 
 from aoe.artifact.compiled_file import Build
 from aoe.errors import InputError
 from aoe.frontend.host.session import NEWEST_IR_VERSION
 from aoe.frontend.importer import ModelFile
+from aoe.frontend.reference.bfloat16 import widen_bfloat16
 from aoe.frontend.reference.custom_operators import load_with_custom
 from aoe.frontend.reference.failures import explaining_failure
 from aoe.frontend.reference.integers import avoid_saturation
+from aoe.kernels.ir.formats import BFLOAT16
 
 _OLDEST_IR_VERSION = 4
 """A model that declares an older one must list its weights as inputs."""
@@ -33,13 +36,14 @@ class Reference:
         _forget_repeated_names(proto.graph)
         _expose(proto.graph, set(exposed) - {"", *build.plan.outputs})
         avoid_saturation(proto.graph)
+        widen_bfloat16(proto)
         with explaining_failure(self._name, _RUN_FIX):
             self._run = load_with_custom(proto, source.folder, optimize=optimize)
 
     def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Return the outputs and the exposed inner tensors, by name."""
         with explaining_failure(self._name, _RUN_FIX):
-            return self._run(inputs)
+            return self._run({name: _without_bfloat16(x) for name, x in inputs.items()})
 
     def _require_same_interface(self, graph: onnx.GraphProto, build: Build) -> None:
         weights = {tensor.name for tensor in graph.initializer}
@@ -58,6 +62,11 @@ class Reference:
                     f"{self._name} has the {kind} {own}, but the compiled model has "
                     f"{compiled}. Name the model that it was compiled from."
                 )
+
+
+def _without_bfloat16(value: Any) -> Any:
+    is_bfloat16 = isinstance(value, np.ndarray) and value.dtype == BFLOAT16
+    return value.astype(np.float32) if is_bfloat16 else value
 
 
 def _forget_shapes(graph: onnx.GraphProto) -> None:

@@ -1,11 +1,11 @@
-"""Finds where the kernels of a fused graph round a value to float16, and whose precision it is."""
+"""Finds where the kernels of a fused graph round a value to 16 bits, and whose precision it is."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from aoe.kernels.ir.formats import is_float
+from aoe.kernels.ir.formats import HALF_TYPES, is_float
 from aoe.kernels.ir.graph import Node, Value
 from aoe.kernels.ir.primitives import Conv, Gather, Map, MatMul, Move
 from aoe.options.precision import Level
@@ -52,16 +52,16 @@ def _types_in(
         return {stage: (set(), False)}
     workload, types = stage.workload, {}
     for node, step in zip(stage.nodes, workload.steps, strict=True):
-        is_half = step.dtype == "float16"
+        is_half = step.dtype in HALF_TYPES
         operands = {
             value
             for value, number in zip(node.inputs, step.arguments, strict=True)
             if is_half
             or isinstance(node.operation, Conv | MatMul)
             # A weight or an input takes the type that its reader asks for.
-            or (workload.dtypes[number] == "float16" and _is_given(value, stage, results))
+            or (workload.dtypes[number] in HALF_TYPES and _is_given(value, stage, results))
         }
-        is_stored_half = node is stage.nodes[-1] and workload.output.dtype == "float16"
+        is_stored_half = node is stage.nodes[-1] and workload.output.dtype in HALF_TYPES
         types[node] = operands, is_half or is_stored_half
     return types
 

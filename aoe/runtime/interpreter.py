@@ -14,7 +14,7 @@ from aoe.artifact.memory import plan_arena
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError, ShapeError
 from aoe.kernels.ir.flow import Flow
-from aoe.kernels.ir.formats import Array, Layout, Tensor, kind_of
+from aoe.kernels.ir.formats import BFLOAT16, Array, Layout, Tensor, kind_of
 from aoe.kernels.ir.plan import (
     ControlStep,
     HostStep,
@@ -243,6 +243,8 @@ def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
             f"Input '{name}' has shape {list(array.shape)}, but the model was compiled for "
             f"{list(type.shape)}. Reshape it, or compile with another input_shape."
         )
+    if array.dtype == "V2" and type.dtype == BFLOAT16:  # `numpy.save` keeps only its bytes.
+        array = array.view(BFLOAT16)
     # Another width is harmless. Another kind, such as raw pixels for floats, is usually a mistake.
     kinds = {kind_of(array.dtype), kind_of(np.dtype(type.dtype))}
     if len(kinds) > 1 and kinds != {"i", "u"}:

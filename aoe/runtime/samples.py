@@ -16,7 +16,7 @@ from aoe.frontend.gears import gears_of
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, input_name, model_inputs
 from aoe.kernels.ir.formats import Array
-from aoe.kernels.ir.graph import DTYPES
+from aoe.kernels.ir.graph import ALL_DTYPES
 from aoe.options import TuningOption
 from aoe.options.sample_arrays import SampleArrays
 from aoe.runtime import tensor_files
@@ -141,7 +141,7 @@ def _raw_types(
         )
 
     def fits(info: TensorInfo, size: int) -> bool:
-        return info.dtype in DTYPES and prod(info.shape) * np.dtype(info.dtype).itemsize == size
+        return info.dtype in ALL_DTYPES and prod(info.shape) * np.dtype(info.dtype).itemsize == size
 
     by_gear = []
     for gear in gears_of(options):

@@ -17,8 +17,8 @@ import numpy as np
 
 from aoe.errors import InputError
 from aoe.frontend.importer.inputs import input_name
-from aoe.kernels.ir.formats import Array
-from aoe.kernels.ir.graph import DTYPES
+from aoe.kernels.ir.formats import BFLOAT16, Array
+from aoe.kernels.ir.graph import ALL_DTYPES
 from aoe.runtime.model import CompiledModel, TensorInfo
 from aoe.support.files import make_folder, replacing
 
@@ -66,7 +66,7 @@ def _types_in_files(files: Mapping[str, Path], model: CompiledModel) -> dict[str
     }
 
     def fits(info: TensorInfo, size: int) -> bool:
-        return info.dtype in DTYPES and prod(info.shape) * np.dtype(info.dtype).itemsize == size
+        return info.dtype in ALL_DTYPES and prod(info.shape) * np.dtype(info.dtype).itemsize == size
 
     fitting = [
         g.inputs for g in model.gears if all(fits(g.inputs[n], size) for n, size in raw.items())
@@ -104,8 +104,8 @@ def check_destination(path: Path, outputs: Mapping[str, TensorInfo]) -> None:
 
 def write_outputs(path: Path, outputs: Mapping[str, Any]) -> None:
     """Write a `.npz`, a `.npy` or `.bin` of a single output, or else a folder of `.npy` files."""
-    arrays = {name: _storable(name, value) for name, value in outputs.items()}
     suffix = path.suffix.lower()
+    arrays = {name: _storable(name, value, suffix) for name, value in outputs.items()}
     if suffix not in _SUFFIXES:
         write_folder(path, arrays)
         return
@@ -140,9 +140,11 @@ def read_present(folder: Path, tensors: Mapping[str, TensorInfo]) -> dict[str, A
     return {name: read_array(file, tensors[name]) for name, file in found.items() if file}
 
 
-def _storable(name: str, value: Any) -> Array:
+def _storable(name: str, value: Any, suffix: str) -> Array:
     if not isinstance(value, np.ndarray | np.generic):
         raise InputError(f"Output '{name}' is not a tensor. Run the model from Python to get it.")
+    if value.dtype == BFLOAT16 and suffix != ".bin":  # numpy's own files cannot name that type.
+        return np.asarray(value, np.float32)
     return np.asarray(value, str if value.dtype == object else None)
 
 
@@ -205,7 +207,7 @@ def read_array(path: Path, info: TensorInfo) -> Array:
     with reading_arrays(path), open(path, "rb") as file:
         if path.suffix.lower() == ".npy":
             return np.asarray(np.lib.format.read_array(file, allow_pickle=False))
-        if path.suffix.lower() != ".bin" or info.dtype not in DTYPES:
+        if path.suffix.lower() != ".bin" or info.dtype not in ALL_DTYPES:
             raise InputError(f"Cannot tell how to read {path}. Give a .npz, .npy, .bin or folder.")
         dtype = np.dtype(info.dtype).newbyteorder("<")
         needed, size = prod(info.shape) * dtype.itemsize, path.stat().st_size

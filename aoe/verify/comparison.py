@@ -11,7 +11,7 @@ import numpy as np
 from aoe.artifact.accuracy import Accuracy
 from aoe.artifact.compiled_file import Build
 from aoe.frontend.importer import ModelFile
-from aoe.kernels.ir.formats import Array, slices_of
+from aoe.kernels.ir.formats import BFLOAT16, Array, slices_of
 from aoe.kernels.ir.plan import HostStep, Kernel, Part, PlanStep
 from aoe.kernels.ir.quantized import BYTES, rescales
 from aoe.kernels.overflow import MASK_MAGNITUDE
@@ -35,6 +35,8 @@ class Comparison:
         self._reference, self._executor = Reference(file, build, made), executor_of(build)
         steps = (step for kernel in build.plan.kernels for step in kernel.workload.steps)
         self._quantizes = any(rescales(step.primitive) for step in steps)
+        in_bfloat16 = any(kernel.workload.uses(BFLOAT16) for kernel in plan.kernels)
+        self._agreement = partial(compare, in_bfloat16=in_bfloat16)
         self._accuracies: list[Callable[[], Accuracy]] = []
         self.host = HostSteps(build)
         self.peak: Peak | None = None
@@ -74,7 +76,7 @@ class Comparison:
             is_quantized = (
                 self._quantizes and isinstance(step, Kernel) and tensor.type.dtype in BYTES
             )
-            agreement = (compare_steps if is_quantized else compare)(values, wanted)
+            agreement = (compare_steps if is_quantized else self._agreement)(values, wanted)
             layers.append(Layer(step.name, step.type, tensor.name, agreement, interface.gear))
             self.has_numbers |= not isinstance(step, HostStep) and agreement.scale_error is not None
             if not isinstance(step, HostStep) and tensor.type.dtype == "float16":
@@ -124,7 +126,7 @@ class Comparison:
         if name in interface.output_dtypes and wanted.dtype.kind in "iu":
             # Cutting off a fraction turns the least error into a whole step.
             values = np.where(np.abs(values - wanted.astype(float)) <= 1, wanted, values)
-        return Layer(name, "output", name, compare(values, wanted), interface.gear)
+        return Layer(name, "output", name, self._agreement(values, wanted), interface.gear)
 
     def _note_peak(self, step: PlanStep, wanted: Array) -> None:
         sizes = np.abs(np.asarray(wanted, np.float32))
