@@ -79,8 +79,8 @@ def run(arguments: Namespace) -> int:
 
     from aoe.rewrites.optimizer import optimize
 
-    given = {name: getattr(arguments, name) or {} for name in ("input_shape", "fixed_input")}
-    options = parse_options(given)
+    flags = {name: getattr(arguments, name) or {} for name in ("input_shape", "fixed_input")}
+    options = parse_options(flags)
     shapes = gears_of(options)[0].shapes
     paths = Path(arguments.model), Path(arguments.output)
     opset = config.optimize.opset if arguments.opset is None else arguments.opset

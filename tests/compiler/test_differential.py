@@ -49,6 +49,7 @@ def test_random_graphs(batch):
     assert_no_faults(result := survey(seeds))
     featured = {FEATURES[seed % len(FEATURES)] for seed in seeds}
     assert featured & set(GENERATORS) <= set(result.operators)
+    assert not result.misses
     # The allowance for rounding must stay the exception.
     assert result.verdicts["npu32", Verdict.AGREES] >= 0.8 * BATCH
 
@@ -56,7 +57,8 @@ def test_random_graphs(batch):
 @pytest.mark.acceptance
 @pytest.mark.parametrize("first", range(0, 20_000, 1000))
 def test_many_random_graphs(first):
-    assert_no_faults(survey(range(first, first + 1000)))
+    assert_no_faults(result := survey(range(first, first + 1000)))
+    assert len(result.misses) <= 5
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from model_builders import run_onnxruntime, save, structured_inputs, write_chip
-from onnx import TensorProto
+from onnx import TensorProto, numpy_helper
 from paths import SHARED
 from rewrite_cases import Builder
 
@@ -239,6 +239,19 @@ def test_layers_on_empty_tensors(check):
         return b.Conv(images, normal(4, 3, 2), pads=[0, 1]), b.Div(rows, root)
 
     check(build, normal(0, 3, 3), normal(2, 0, 4))
+
+
+def test_an_integer_constant_before_opset_9(check):
+    sizes = numpy_helper.from_array(np.array([3, 2]))
+    check(lambda b, x: b.Reshape(x, b.Constant(value=sizes)), normal(2, 3), opset=8)
+
+
+def test_a_norm_over_no_elements_in_an_open_batch(cli, tmp_path):
+    b = Builder()
+    x = b.input("x", ["n", 0])
+    model = b.model(b.Div(x, b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), axes=[-1]), 1e-5))))
+    outcome = cli("optimize", "--model", save(model, tmp_path), "--output", tmp_path / "new.onnx")
+    assert outcome.status == 0, outcome.stderr
 
 
 def test_optimize_raises_no_opset_past_onnx_runtimes_kernels(check):

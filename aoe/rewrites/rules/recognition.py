@@ -243,13 +243,14 @@ def _under_root(y: Tensor, *, is_inverse: bool) -> Tensor | None:
 def _first_of_last_axes(mean: Node) -> int | None:
     """Return a mean's first axis, counted from the end, if it suits a norm.
 
-    The mean must be over the last axes and keep them, and their sizes must be fixed.
+    The mean must be over the last axes and keep them, and their sizes must be fixed, and not 0.
     """
     shape = mean.input.shape or ()
     axes = axes_of(mean, len(shape))
     if not axes or not mean.get("keepdims", 1) or min(axes) != len(shape) - len(axes):
         return None
-    return -len(axes) if all(isinstance(shape[axis], int) for axis in axes) else None
+    sizes = [shape[axis] for axis in axes]
+    return -len(axes) if all(isinstance(size, int) and size for size in sizes) else None
 
 
 def _uncentred(norm: _Norm) -> Tensor | None:

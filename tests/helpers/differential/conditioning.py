@@ -138,6 +138,8 @@ class _Noise:
                 node.output[position] = f"{name}_plain"
                 floor = _NOISE["float32"] * ROUNDINGS["float32"]
                 floor *= node.op_type in _GOOD_ONLY_BESIDE_ONE
+                if self._underflows and node.op_type.endswith("Gelu"):
+                    floor += 8 * ROUNDINGS["float16"]  # 1 + erf(x) is 0 in float16 from -3.7 down.
                 rounds = not is_exact or node.op_type in ("Constant", "ConstantOfShape", "Range")
                 shaken = self._shaken(node.output[position], name, floor, where=rounds)
                 self._nodes.append(helper.make_node("Identity", [shaken], [name]))

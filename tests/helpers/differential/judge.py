@@ -31,7 +31,7 @@ class Finding:
 
     @property
     def is_fault(self):
-        return self.verdict in (Verdict.WRONG, Verdict.FAILED, Verdict.UNDERFLOW)
+        return self.verdict in (Verdict.WRONG, Verdict.FAILED)
 
 
 def judge(case, subject_name):

@@ -22,18 +22,23 @@ class Survey:
     redrawn: Counter = field(default_factory=Counter)
     operators: Counter = field(default_factory=Counter)
     faults: list[str] = field(default_factory=list)
+    misses: list[int] = field(default_factory=list)
+    """The seeds of the known misses."""
 
     def add(self, other):
         self.verdicts += other.verdicts
         self.redrawn += other.redrawn
         self.operators += other.operators
         self.faults += other.faults
+        self.misses += other.misses
 
     def summary(self):
         lines = [f"{'':52}" + "".join(f"{name:>9}" for name in SUBJECTS)]
         for verdict in Verdict:
             counts = "".join(f"{self.verdicts[name, verdict]:9}" for name in SUBJECTS)
             lines.append(f"{verdict.value:52}{counts}")
+        if self.misses:
+            lines.append(f"The known misses are seeds {', '.join(map(str, self.misses))}.")
         lines.append(f"{len(self.operators)} operators. Nodes drawn again, as undefined:")
         lines += [f"{count:7} {reason}" for reason, count in self.redrawn.most_common()]
         return "\n".join(lines)
@@ -53,6 +58,8 @@ def survey(seeds, subjects=None):
         for subject in subjects or subjects_of(seed):
             finding = judge(case, subject)
             result.verdicts[subject, finding.verdict] += 1
+            if finding.verdict == Verdict.UNDERFLOW:
+                result.misses.append(seed)
             if not finding.is_fault:
                 continue
             if reduced and (again := judge(reduced, subject)).verdict == finding.verdict:
