@@ -41,6 +41,8 @@ class Cores(_Section):
     vector_cores_each: Annotated[int, Field(ge=0, le=4)]
     """The separate vector cores for each cube, or 0 where the vector unit is part of the core."""
     fixpipe: bool
+    bfloat16: bool = False
+    """Whether the cube multiplies it, and the vector unit converts it to and from float32."""
 
 
 class Capacities(_Section):
@@ -137,9 +139,8 @@ class Chip(_Section):
 
         Those at their defaults are left out, so that a new field changes no chip's digests.
         """
-        return self.model_dump(
-            include={"cores", "memory"}, exclude={"memory": {"dram_gib"}}, exclude_defaults=True
-        )
+        others = {"cores": {"bfloat16"}, "memory": {"dram_gib"}}
+        return self.model_dump(include={"cores", "memory"}, exclude=others, exclude_defaults=True)
 
     @property
     def speeds(self) -> dict[str, dict[str, Any]]:
