@@ -19,7 +19,7 @@ from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.runner import cost_us
 
 CHIPS = {24: load_chip("Ascend910B1"), 20: load_chip("Ascend910B3")}
-"""The rows on 20 cores stream faster than a 910B4 can, so theirs is taken for a 910B3."""
+"""The rows on 20 cores name no variant, and some stream faster than a 910B4 can."""
 
 
 @dataclass(frozen=True)

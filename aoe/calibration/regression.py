@@ -46,8 +46,10 @@ def regress(
     count, points = len(start), np.tile(start, (len(weights), 1))
     offsets = _DIFFERENCE_STEP * np.vstack([np.zeros(count), np.eye(count), -np.eye(count)])
     # A narrow loss has many local minima, so it is approached from the usual one.
-    narrowing = np.geomspace(_CAUCHY_SCALE, noise, _ITERATIONS) if noise != _CAUCHY_SCALE else []
-    for scale in (*[_CAUCHY_SCALE] * _ITERATIONS, *narrowing):
+    scales = [_CAUCHY_SCALE] * _ITERATIONS
+    if noise != _CAUCHY_SCALE:
+        scales += np.geomspace(_CAUCHY_SCALE, noise, _ITERATIONS).tolist()
+    for scale in scales:
         trials = np.exp(points[:, None] + offsets).reshape(-1, count)
         predicted = predict(dict(zip(parameters, trials.T.copy(), strict=True)))
         errors = np.log(predicted / times[:, None]).reshape(len(times), len(points), -1)

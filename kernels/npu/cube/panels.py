@@ -35,7 +35,7 @@ class PanelGrid(Grid[_Size_co]):
     """A grid whose panels are taken in a snake order, within each block of its other axes."""
 
     def __init__(self, splits: Sequence[_Size_co], limit: _Size_co, panels: Panels) -> None:
-        super().__init__(splits, limit)
+        Grid.__init__(self, splits, limit)
         self._panels = panels
 
     def as_ints(self) -> PanelGrid[int]:
