@@ -85,6 +85,8 @@ class Inference:
             self.read_type(tensor, found.get(tensor.name, onnx.TypeProto()))
             if node.captures or node.op == "If":
                 tensor.shape = None  # It would be what the subgraph declares, true or not.
+            elif node.op == "ConvTranspose" and tensor.rank != node.input.rank:
+                tensor.shape = None  # ONNX stops early if `output_shape` is smaller than the input.
             elif tensor.shape and node.attributes.get("ceil_mode"):
                 # Runtimes drop a last window that starts in the padding; older opsets count it.
                 tensor.shape = (*tensor.shape[:2], *(self.new_symbol() for _ in tensor.shape[2:]))

@@ -254,6 +254,26 @@ def test_a_norm_over_no_elements_in_an_open_batch(cli, tmp_path):
     assert outcome.status == 0, outcome.stderr
 
 
+def test_a_transposed_conv_whose_output_shape_is_smaller_than_its_input(check):
+    def build(b, x, is_kept):
+        y = b.ConvTranspose(b.Compress(x, is_kept, axis=0), normal(2, 2, 1), output_shape=[4])
+        return b.Shape(y, start=2)
+
+    check(build, normal(2, 2, 5), np.array([True, False]))
+
+
+def test_a_host_operator_that_needs_the_shape_of_its_bias(check_file, tmp_path):
+    b = Builder()
+    inputs = {"x": normal(2, 16), "scales": normal(3, 1)}
+    x, scales = (b.input(name, array.shape) for name, array in inputs.items())
+    packed = b.constant(np.arange(24).reshape(3, 1, 8), "uint8")
+    sizes = {"K": 16, "N": 3, "bits": 4, "block_size": 16}
+    model = b.model(b.MatMulNBits(x, packed, scales, "", "", normal(3), **sizes))
+    model.graph.node[0].domain = "com.microsoft"
+    model.opset_import.add(domain="com.microsoft", version=1)
+    check_file(save(model, tmp_path), inputs)
+
+
 def test_optimize_raises_no_opset_past_onnx_runtimes_kernels(check):
     def build(b, x, boxes):
         root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), axes=[-1]), 1e-5))

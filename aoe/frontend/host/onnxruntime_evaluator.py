@@ -57,8 +57,10 @@ def load_with(load: Callable[[bytes], Loaded], model: onnx.ModelProto) -> Loaded
     for graph in reversed(all_graphs(prepared.graph)):
         _widen_transforms(graph)
     # With fixed sizes, it would refuse a branch that suits only other sizes, and is never taken.
+    # Some of its own operators, though, do not load unless they know the shapes of their weights.
+    needed = {name for node in prepared.graph.node if node.domain for name in node.input[1:]}
     for info in prepared.graph.input:
-        if info.type.HasField("tensor_type"):
+        if info.type.HasField("tensor_type") and info.name not in needed:
             info.type.tensor_type.ClearField("shape")
     return _in_a_known_opset(prepared, load)
 

@@ -131,6 +131,10 @@ class HostFallback:
             types = self._infer(schema, node, inputs, hints) if schema else {}
         except onnx.shape_inference.InferenceError as error:
             objection = error
+        for result in types.values() if node.op_type == "ConvTranspose" else ():
+            # ONNX stops after two axes if `output_shape` is smaller than the input.
+            if len(result.tensor_type.shape.dim) < 3:
+                result.tensor_type.ClearField("shape")
         if all(name in types and types[name].WhichOneof("value") for name in node.output if name):
             return types
         try:

@@ -11,6 +11,8 @@ from differential.subjects import SUBJECTS
 
 TOLERANCES = {"float32": 1e-5, "float16": 4e-3}
 """As shares of an output's largest finite magnitude. Other types must be equal."""
+_UNWARNED_OVERFLOW = 1e-2
+"""A run says nothing of an overflow that changes an output by less than this share."""
 _SPREADS_ALLOWED = 2
 
 
@@ -61,6 +63,11 @@ def judge(case, subject_name):
     return Finding(Verdict.WRONG, difference)
 
 
+def _overflows(case):
+    floats = (x[np.isfinite(x)] for x in case.values.values() if x.dtype.kind == "f")
+    return any(np.abs(x).max(initial=0) > np.finfo("float16").max for x in floats)
+
+
 def _difference(case, outputs, precision, moved=None):
     """Describe the first output that is too far from ONNX Runtime's, if there is one."""
     for name, expected in case.expected.items():
@@ -73,6 +80,8 @@ def _difference(case, outputs, precision, moved=None):
         if expected.dtype.kind == "f":
             largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
             tolerance = TOLERANCES["float16" if expected.dtype == "float16" else precision]
+            if precision == "float16" and _overflows(case):
+                tolerance = _UNWARNED_OVERFLOW
             allowed += tolerance * largest + float(np.finfo("float32").tiny)
         if moved:
             allowed += _SPREADS_ALLOWED * moved[name].distances

@@ -17,7 +17,9 @@ def _key_mask(g, batch, keys):
     if g.chance():
         return None
     lengths = g.uniform(1, keys, [batch], "int32")
-    return g.given(g.choice(lengths, g.uniform(0, 1, (batch, keys), "int32")), 0.2)
+    is_seen = g.uniform(0, 1, (batch, keys), "int32")
+    is_seen[:, 0] = 1  # In a wholly masked row, ONNX Runtime's penalty swallows three digits.
+    return g.given(g.choice(lengths, is_seen), 0.2)
 
 
 def _tables(g, *shape):
