@@ -52,13 +52,14 @@ class Causes:
             own = extremes.get(value, nothing)
             read = [extremes.get(argument, nothing) for argument in step.arguments]
             reads_nan = any(each.has_nan for each in read)
+            reads_only_numbers = not reads_nan and not any(each.has_infinity for each in read)
             if own.largest and not any(each.largest for each in read):
                 yield self.overflow(kernel, value, own.largest)
             elif own.faint and not any(each.faint for each in read):
                 yield self.overflow(kernel, value, own.faint)
             elif own.has_nan and not reads_nan:
                 yield _not_finite(kernel, value, "a NaN")
-            elif own.has_infinity and not reads_nan and not any(x.has_infinity for x in read):
+            elif own.has_new_infinity or (own.has_infinity and reads_only_numbers):
                 yield _not_finite(kernel, value, "an infinity")
 
     def overflow(self, kernel: Kernel, value: int, largest: float | None) -> Cause:

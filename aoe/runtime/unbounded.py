@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class Extremes:
     """The largest magnitude, if that is below the normal range and the kernel needs float16."""
     has_infinity: bool = False
     has_nan: bool = False
+    has_new_infinity: bool = False
+    """Whether an element-wise step made one from finite numbers, whatever its other elements are."""
 
 
 class UnboundedEvaluation:
@@ -76,7 +79,11 @@ class UnboundedEvaluation:
             is_fixed = isinstance(primitive, Handwritten)
             operands.append(held.astype(own, copy=False) if is_fixed else widened(held))
         wide = dtype if isinstance(primitive, Handwritten) else accumulator_dtype(dtype)
-        return self._held(value, primitive.evaluate(operands, wide), dtype)
+        result = self._held(value, primitive.evaluate(operands, wide), dtype)
+        if isinstance(primitive, Map) and self.extremes[value].has_infinity:
+            is_new = reduce(np.logical_and, map(np.isfinite, operands), np.isinf(result))
+            self.extremes[value].has_new_infinity |= bool(is_new.any())
+        return result
 
     def _working_type(
         self, primitive: Primitive, arguments: Sequence[int], dtype: str

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from aoe.kernels.ir.formats import Format
-from aoe.kernels.ir.graph import Graph, Node
+from aoe.kernels.ir.graph import ALL_DTYPES, DTYPES, Graph, Node
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.lowering import FormatChoice, Lowering
 from aoe.kernels.npu import support
@@ -25,6 +25,7 @@ class NpuLowering(Lowering):
 
     def __init__(self, costs: Costs) -> None:
         self._costs = costs
+        self.dtypes = ALL_DTYPES if costs.chip.cores.bfloat16 else DTYPES
         self._fuses = lru_cache(256)(support.fuses)
         self._format_choices = lru_cache(256)(support.format_choices)
 

@@ -40,6 +40,8 @@ def _step(
         result = _in_float32(primitive, arrays, types, dtype)
     else:
         result = primitive.evaluate(list(map(_as_declared, arrays, types)), dtype)
+        if dtype == "float32":  # A move gives its operand's type.
+            result = halves.widened(result)
     if value < len(workload.shapes) - 1:
         return result
     if workload.output.dtype != "float16":

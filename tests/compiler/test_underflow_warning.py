@@ -32,6 +32,13 @@ def test_the_warning_names_what_underflowed(caplog, build, scale, subject):
     assert warning.startswith(subject) and "underflowed" in warning
 
 
+def test_a_lost_divisor_is_seen_beside_a_given_infinity(caplog):
+    divisors = np.array([2, 1e-12, 3], "float32")
+    x = np.array([-np.inf, 1, 1], "float32")
+    [warning] = warnings_of(caplog, lambda b, x: b.Div(x, divisors), x)
+    assert "made an infinity" in warning
+
+
 @pytest.mark.parametrize(("gamma", "event"), [(1e6, "overflowed"), (1e-9, "underflowed")])
 def test_a_batch_norm_whose_folded_weights_leave_the_range(caplog, gamma, event):
     def build(b, x):
