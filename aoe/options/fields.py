@@ -31,6 +31,7 @@ PrecisionMode: TypeAlias = Literal[
     "force_fp32",
     "must_keep_origin_dtype",
     "allow_fp32_to_bf16",
+    "allow_mix_precision_bf16",
 ]
 ImplementationMode: TypeAlias = Literal[
     "high_performance", "high_precision", "high_performance_for_all", "high_precision_for_all"
@@ -49,7 +50,8 @@ _PRECISION_ALIASES = {
     "cube_fp16in_fp32out": "force_fp32",
     "mixed_float16": "allow_mix_precision",
     "allow_mix_precision_fp16": "allow_mix_precision",
-    **dict.fromkeys(("allow_mix_precision_bf16", "mixed_bfloat16", "bf16"), "allow_fp32_to_bf16"),
+    "mixed_bfloat16": "allow_mix_precision_bf16",
+    "bf16": "allow_fp32_to_bf16",
 }
 PROCESSOR_ALIASES = {"amd64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 

@@ -29,7 +29,8 @@ def check(options: OptionFields) -> None:
         for name in options.model_dump(exclude_defaults=True, exclude=_FOR_PROFILES):
             raise Fault("E10047", f"a profile has operators, and no model; drop {name}", name)
     # `build_bypass` may yet set the mode, and the options are checked again once it has.
-    may_mix = options.precision_mode == "allow_mix_precision" or options.build_bypass
+    is_mixed = options.precision_mode in ("allow_mix_precision", "allow_mix_precision_bf16")
+    may_mix = is_mixed or options.build_bypass
     if options.modify_mixlist and not may_mix:
         fix = "add precision_mode allow_mix_precision"
         raise Fault("E10057", f"it is for mixed precision; {fix}", "modify_mixlist")

@@ -30,7 +30,7 @@ class Extremes:
     has_infinity: bool = False
     has_nan: bool = False
     has_new_infinity: bool = False
-    """Whether an element-wise step made one from finite numbers, whatever its other elements are."""
+    """Whether an element-wise step made one from finite numbers, whatever else it holds."""
 
 
 class UnboundedEvaluation:
