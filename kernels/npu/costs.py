@@ -107,10 +107,12 @@ class Costs:
         In each wave, the busy cores share DRAM evenly.
         """
         alone, each = self.fetched(nbytes, run) / port, nbytes * miss_ratio / self.dram_rate
-        full = maximum(alone, each * grid.cores)
+        # On these chips, other cores use a core's share while it waits for a transfer to start.
+        lent = self.overheads.load_cycles if self.chip.is_separated else 0
+        full = maximum(alone, each * grid.cores - lent)
         if type(grid.waves) is int and grid.waves == 1:
             return full
-        last = maximum(alone, each * (grid.blocks - (grid.waves - 1) * grid.cores))
+        last = maximum(alone, each * (grid.blocks - (grid.waves - 1) * grid.cores) - lent)
         return full + (last - full) / grid.waves
 
     def transfer(

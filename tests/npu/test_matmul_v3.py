@@ -165,3 +165,10 @@ def test_a_chip_that_was_fitted_before_an_overhead_existed_stays_calibrated():
     chip = load_chip("Ascend310P3")
     assert "merge_us" not in chip.speeds["overheads"]
     assert not with_figures(chip, {"merge_us": "1"}).is_calibrated
+
+
+def test_the_910b4_streams_weights_at_the_rate_that_a_board_did():
+    target, shape = npu("Ascend910B4"), MatmulShape(1, 51200, 5120)
+    workload = bridge.workload_of(shape, target.chip)
+    us = cost_us(target.runner, workload, target.space(workload).default())
+    assert 2 * shape.n * shape.k / us / 1e3 == pytest.approx(1200, rel=0.06)
