@@ -13,10 +13,12 @@ from onnx import TensorProto, numpy_helper
 from rewrite_cases import Builder
 
 import aoe
+from aoe.frontend.frameworks.profile.model import read_profile
 from aoe.kernels.npu.cann.key import Key
 from aoe.kernels.npu.cann.knowledge import MatmulShape
 from aoe.kernels.npu.chip import chip_from_file_data, load_chip, preset_names
 from aoe.kernels.npu.identity import stamp_of, structure_of
+from aoe.options.targets import find_target
 
 CHIP = "Ascend910B3"
 MODES = ["allow_fp32_to_bf16", "allow_mix_precision_bf16", "mixed_bfloat16"]
@@ -264,6 +266,17 @@ def test_a_single_operator_is_tuned_banked_and_exported_with_float16s_key(cli, t
     [written] = read_records(next((tmp_path / "out").rglob("*_runtime_kb.json")))
     assert written["info_dict"]["a_dtype"] == written["info_dict"]["out_dtype"] == 1
     assert written["id"] == Key.of(MatmulShape(512, 1024, 768, "float16")).id
+
+
+@pytest.mark.parametrize(("chip", "dtype"), [(CHIP, "bfloat16"), ("Ascend910A", "float16")])
+def test_a_profile_keeps_its_type_where_the_chip_has_it(chip, dtype, tmp_path):
+    (path := tmp_path / "kernel_details.csv").write_text(
+        "Name,Type,Duration(us),Input Shapes,Input Data Types,Input Formats,"
+        "Output Shapes,Output Data Types,Output Formats\n"
+        'a,MatMulV3,9,"64,32;32,48",DT_BF16;DT_BF16,ND;ND,"64,48",DT_BF16,ND\n'
+    )
+    file = read_profile(str(path), find_target(chip).lowering.dtypes)
+    assert cube_types(aoe.compile(file.proto, soc_version=chip)) == {dtype}
 
 
 def test_a_single_convolution(cli, tmp_path):
