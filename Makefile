@@ -56,6 +56,7 @@ benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/operator_accuracy.py
 	$(BIN)/python benchmarks/matmul_910b3.py
+	$(BIN)/python benchmarks/matmul_910b4.py
 	$(BIN)/python benchmarks/device_search.py
 	$(BIN)/python benchmarks/host_costs.py
 	$(BIN)/python benchmarks/deeper.py
