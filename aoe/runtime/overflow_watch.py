@@ -135,6 +135,9 @@ class OverflowWatch:
         values = np.where(
             abs(values) == LARGEST_HALF, np.sign(values) * _SATURATED_STAND_IN, values
         )
+        # Clipping also made unequal numbers equal. Negative ones are masks, and were equal before.
+        ramp = np.linspace(1, 1.5, values.size, dtype=np.float32).reshape(values.shape)
+        values = np.where(values == _SATURATED_STAND_IN, values * ramp, values)
         return _Shadow(values, self._causes.weight(step, tensor))
 
     def _follow_view(self, step: PlanStep, operands: Sequence[Array], stored: Array) -> None:

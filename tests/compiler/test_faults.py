@@ -274,6 +274,13 @@ def test_a_host_operator_that_needs_the_shape_of_its_bias(check_file, tmp_path):
     check_file(save(model, tmp_path), inputs)
 
 
+def test_scores_that_clipping_makes_equal_give_a_warning(caplog):
+    b = Builder()
+    compiled = aoe.compile(b.model(b.Softmax(b.Add(b.input("x", [1, 3]), [0, 5e5, 6e5]))))
+    compiled.run({"x": np.zeros((1, 3), "float32")})
+    assert "clipped" in caplog.text
+
+
 def test_optimize_raises_no_opset_past_onnx_runtimes_kernels(check):
     def build(b, x, boxes):
         root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), axes=[-1]), 1e-5))

@@ -33,6 +33,8 @@ def attention(g, op):
     heads, past = groups * g.choice(1, 2), g.choice(0, 0, 2)
     shapes = [(batch, heads, tokens, size), *[(batch, groups, keys, size)] * 2]
     attributes = {"is_causal": g.maybe(0, 1), "scale": g.maybe(0.3), "softcap": g.maybe(0.0, 2.0)}
+    if tokens == 1 < keys:
+        attributes["is_causal"] = None  # Unlike ONNX, ONNX Runtime lets a lone query see all keys.
     if g.chance():
         shapes = [(n, length, h * d) for n, h, length, d in shapes]
         attributes |= {"q_num_heads": heads, "kv_num_heads": groups}

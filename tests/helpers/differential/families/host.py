@@ -5,6 +5,7 @@ import numpy as np
 from differential.arrays import DTYPES
 from differential.families.shapes import RANKED
 from differential.families.table import generates
+from differential.oracle import RejectedError
 
 FLOAT = "float32"
 
@@ -27,6 +28,8 @@ def compress(g, op):
 @generates("Unique")
 def unique(g, op):
     x = g.operand(op, RANKED)
+    if not x.size:
+        raise RejectedError("ONNX Runtime may abort")
     g.add(op, x, axis=g.maybe(g.axis(x.rank)), sorted=g.maybe(0, 1), outputs=g.choice(1, 4))
 
 
