@@ -40,8 +40,11 @@ def _step(
         result = _in_float32(primitive, arrays, types, dtype)
     else:
         result = primitive.evaluate(list(map(_as_declared, arrays, types)), dtype)
-        if dtype == "float32":  # A move gives its operand's type.
+        # A move gives its operand's type.
+        if dtype == "float32":
             result = halves.widened(result)
+        elif dtype == "float16" and result.dtype == np.float32:
+            result = halves.rounded(result)
     if value < len(workload.shapes) - 1:
         return result
     if workload.output.dtype != "float16":

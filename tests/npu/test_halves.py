@@ -5,7 +5,8 @@ import pytest
 from workloads import half, workload_of
 
 from aoe.kernels import halves
-from aoe.kernels.ir.primitives import Map
+from aoe.kernels.ir.primitives import Map, Slice, Transpose
+from aoe.kernels.ir.workload import Step, TensorType, Workload
 from aoe.kernels.npu.vector_unit import on_vector_unit
 
 EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
@@ -59,3 +60,11 @@ def test_a_chain_gives_the_references_bits(first, second):
     np.testing.assert_array_equal(
         on_vector_unit(workload).evaluate(operands), workload.evaluate(operands), strict=True
     )
+
+
+@pytest.mark.parametrize("move", [Transpose((1, 0)), Slice((0, 0), (1, 1), (64, 48))])
+def test_a_move_rounds_a_float32_operand(move):
+    operand = np.geomspace(1e-9, 1e6, 64 * 64, dtype=np.float32).reshape(64, 64)
+    result = half(move.result_shape([operand.shape]))
+    workload = Workload((TensorType((64, 64), "float32"),), (Step(move, (0,), "float16"),), result)
+    assert_same(on_vector_unit(workload).evaluate([operand]), workload.evaluate([operand]))
