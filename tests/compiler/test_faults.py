@@ -281,6 +281,10 @@ def test_scores_that_clipping_makes_equal_give_a_warning(caplog):
     assert "clipped" in caplog.text
 
 
+def test_attention_over_no_tokens(check):
+    check(lambda b, q: attend(b, q, q, lambda scores: scores), normal(1, 2, 0, 4))
+
+
 def test_optimize_raises_no_opset_past_onnx_runtimes_kernels(check):
     def build(b, x, boxes):
         root = b.Sqrt(b.Add(b.ReduceMean(b.Mul(x, x), axes=[-1]), 1e-5))

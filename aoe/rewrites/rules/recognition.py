@@ -87,6 +87,8 @@ def recognise_attention(net: Net, node: Node) -> Tensor | None:
         scale = outer * left * right
         if not (q.shape and k.shape and v.shape and q.rank == k.rank == v.rank == 4):
             continue
+        if 0 in (*q.shape, *v.shape):  # ONNX Runtime's Attention takes no empty tensors.
+            continue
         is_aligned = q.shape[:2] == k.shape[:2] == v.shape[:2] and k.shape[3] == v.shape[2]
         if mask and not (mask := _mask_of_no_whole_row(net, mask)):
             continue
