@@ -85,8 +85,8 @@ def require_one_source(model: object, options: TuningOption) -> None:
 
 
 def tunes_subgraphs(options: TuningOption) -> bool:
-    is_limited = options.tune_ops_file or options.singleop or options.profile
-    is_limited = is_limited or options.job_type == OPERATOR_JOB
+    lists_operators = options.tune_ops_file or options.singleop or options.profile
+    is_limited = lists_operators or options.job_type == OPERATOR_JOB
     return not is_limited and options.buffer_optimize != "off_optimize"
 
 

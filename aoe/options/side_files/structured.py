@@ -44,7 +44,7 @@ class _Loader(yaml.SafeLoader):
     """Reads numbers as meant. YAML 1.1 takes 010 for 8, 1:30 for 90, and 1e-3 for text."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        tag: str = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        tag: str = super().resolve(kind, value, implicit)
         if kind is not yaml.ScalarNode or not implicit[0]:
             return tag
         if re.fullmatch(r"[-+]?[0-9]+", value):
