@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from aoe.errors import InputError
 from aoe.frontend.aipp.parameters import run_parameters
 from aoe.frontend.aipp.settings import Aipp, extents_for, source_shape
 from aoe.frontend.aipp.steps import dynamic_aipp, static_aipp
+from aoe.frontend.open_sizes import OpenAxes, OpenSize
 from aoe.kernels.ir.formats import Shape, is_float
 from aoe.kernels.ir.graph import Graph, Node, Origin, Value, constant
 from aoe.kernels.ir.language import Expr
 from aoe.passes.precision import INPUT_FORMAT, OUTPUT_TYPE
+
+Axis = TypeVar("Axis")
 
 _PARAMETER = "/aipp/"
 _ANY_IMAGE = Aipp(input_format="XRGB8888_U8")
@@ -35,8 +40,12 @@ class InputAdapter(BaseModel):
     @property
     def given_shape(self) -> Shape:
         """The input's shape, with its axes in the order in which the user gives them."""
-        order = self.permutation or range(len(self.shape))
-        return tuple(self.shape[list(order).index(axis)] for axis in range(len(self.shape)))
+        return self.in_given_order(self.shape)
+
+    def in_given_order(self, axes: Sequence[Axis]) -> tuple[Axis, ...]:
+        """Reorder what is known of the source model's axes, as the user gives them."""
+        order = self.permutation or range(len(axes))
+        return tuple(axes[list(order).index(axis)] for axis in range(len(axes)))
 
     @property
     def is_dynamic(self) -> bool:
@@ -75,8 +84,77 @@ class Interface(BaseModel):
 
     gear: str | None = None
     source_shapes: dict[str, Shape] = {}
+    """The shapes of the source model's inputs, with each open size at its top."""
     inlets: dict[str, InputAdapter] = {}
     output_dtypes: dict[str, str] = {}
+    open_sizes: dict[str, OpenSize] = {}
+    open_axes: OpenAxes = {}
+    """Where the open sizes are, in the source model's order of axes."""
+
+    @cached_property
+    def given_axes(self) -> dict[str, tuple[int | str, ...]]:
+        """For each input that has open sizes, each axis's size or name, in the user's order."""
+        given = {}
+        for name, sizes in self.open_axes.items():
+            pairs = zip(sizes, self.source_shapes[name], strict=True)
+            axes = tuple(size or top for size, top in pairs)
+            given[name] = self.inlets[name].in_given_order(axes) if name in self.inlets else axes
+        return given
+
+    @property
+    def ranges(self) -> dict[str, list[int | str]]:
+        """The shape of each input that has open sizes, as `input_shape` writes it."""
+        return {
+            name: [axis if isinstance(axis, int) else str(self.open_sizes[axis]) for axis in axes]
+            for name, axes in self.given_axes.items()
+        }
+
+    def sizes_of(self, shapes: Mapping[str, Shape]) -> dict[str, int]:
+        """Return each open size's value in a run whose inputs have these shapes.
+
+        Raises `InputError` if a shape is outside its ranges, or if tied axes differ.
+        """
+        sizes: dict[str, int] = {}
+        for name, axes in self.given_axes.items():
+            self.require_in_range(name, shape := shapes[name])
+            for axis, size in zip(axes, shape, strict=True):
+                if isinstance(axis, str) and sizes.setdefault(axis, size) != size:
+                    first = next(n for n, each in self.given_axes.items() if axis in each)
+                    raise InputError(
+                        f"The model has one size called '{axis}', but it is {sizes[axis]} in input "
+                        f"'{first}' and {size} in input '{name}'. Make them equal."
+                    )
+        return sizes
+
+    def require_in_range(self, name: str, shape: Shape) -> None:
+        """Raise `InputError` unless an input that has open sizes may have this shape."""
+        axes = self.given_axes[name]
+        if len(axes) == len(shape) and all(
+            size == axis if isinstance(axis, int) else size in self.open_sizes[axis]
+            for axis, size in zip(axes, shape, strict=True)
+        ):
+            return
+        raise InputError(
+            f"Input '{name}' has shape {list(shape)}, but the model was compiled for "
+            f"[{', '.join(map(str, self.ranges[name]))}]. Keep each size in its range, or compile "
+            "with another input_shape."
+        )
+
+    def at(self, shapes: Mapping[str, Shape]) -> Interface:
+        """Return the interface with no size open, for a run whose inputs have these shapes."""
+        source_shapes, inlets = dict(self.source_shapes), dict(self.inlets)
+        for name in self.open_axes:
+            self.require_in_range(name, shape := tuple(shapes[name]))
+            if inlet := inlets.get(name):
+                shape = tuple(shape[axis] for axis in inlet.permutation or range(len(shape)))
+                inlets[name] = inlet.model_copy(update={"shape": shape})
+            source_shapes[name] = shape
+        return Interface(
+            gear=self.gear,
+            source_shapes=source_shapes,
+            inlets=inlets,
+            output_dtypes=self.output_dtypes,
+        )
 
     def wrap(self, source: Graph) -> Graph:
         """Return the graph with the conversions of its inputs and outputs added."""

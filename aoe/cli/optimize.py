@@ -10,7 +10,7 @@ from aoe.cli import common, configured
 from aoe.config.chain import note_origin
 from aoe.config.settings import Config
 from aoe.errors import InputError
-from aoe.frontend.gears import gears_of
+from aoe.frontend.gears import exact_shapes
 from aoe.options import parse_options
 from aoe.rewrites.catalogue import all_rules
 from aoe.rewrites.names import KNOWN_NAMES
@@ -81,7 +81,7 @@ def run(arguments: Namespace) -> int:
 
     flags = {name: getattr(arguments, name) or {} for name in ("input_shape", "fixed_input")}
     options = parse_options(flags)
-    shapes = gears_of(options)[0].shapes
+    shapes = exact_shapes(options, "aoe optimize")
     paths = Path(arguments.model), Path(arguments.output)
     opset = config.optimize.opset if arguments.opset is None else arguments.opset
     if config.path:

@@ -9,11 +9,12 @@ from aoe.artifact.interface import InputAdapter, Interface
 from aoe.artifact.recipe import Recipe
 from aoe.errors import blaming_option, option_error
 from aoe.frontend.aipp.settings import Aipp, fault
-from aoe.frontend.gears import Gear
+from aoe.frontend.gears import Gear, at_the_top
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, fixed_types, input_name, model_inputs
 from aoe.frontend.importer.outputs import tensor_for
 from aoe.frontend.importer.tensors import static_shape
+from aoe.frontend.open_sizes import open_sizes_of
 from aoe.kernels.ir.formats import Shape, is_float
 from aoe.kernels.ir.graph import ALL_DTYPES, DTYPES, Graph
 from aoe.options.fields import TENSORFLOW
@@ -26,27 +27,40 @@ _MAX_COLOURS = 4
 _log = logging.getLogger("aoe")
 
 
-def interface_of(file: ModelFile, recipe: Recipe, gear: Gear) -> Interface:
-    """Return one gear's input shapes, and the conversions that the options ask for."""
+def interface_of(
+    file: ModelFile, recipe: Recipe, gear: Gear, sample_shapes: Sequence[Mapping[str, Shape]] = ()
+) -> Interface:
+    """Return one gear's input shapes and open sizes, and the conversions that the options ask for.
+
+    The samples give a size that has no upper limit the value that reports describe.
+    """
     inputs = {each.name: each for each in model_inputs(file.proto.graph)}
     names = list(file.original_inputs or inputs)
     dropped = set(names) - inputs.keys()
     transposes = {name: _permutation(each, file, recipe) for name, each in inputs.items()}
     shapes = {name: shape for name, shape in file.default_shapes.items() if name in inputs}
+    aipp, ranges = _aipp_by_input(recipe.aipp, names), {}
+    images = [written for written in gear.ranges if input_name(written, names) in aipp]
+    gear = at_the_top(gear, images, "AIPP is for exact sizes")
     for written, shape in gear.shapes.items():
-        name = input_name(written, names)
+        name, limits = input_name(written, names), gear.ranges.get(written, ())
         if (order := transposes.get(name)) and len(order) == len(shape):
             if _fits(inputs[name], transposed := tuple(shape[axis] for axis in order)):
-                shape = transposed
+                shape, limits = transposed, limits and tuple(limits[axis] for axis in order)
             elif _fits(inputs[name], shape):
                 transposes[name] = None
                 _log.warning("input_shape has '%s' in the model's order, so it keeps that.", name)
         if name not in dropped:
-            shapes[name] = shape
+            shapes[name], ranges[name] = shape, limits
+    seen = [{n: _transposed(s, transposes.get(n)) for n, s in at.items()} for at in sample_shapes]
+    open_sizes, open_axes = open_sizes_of(list(inputs.values()), shapes, ranges, seen)
+    for name in ranges.keys() & inputs.keys():
+        tops = {a: open_sizes[size].top for a, size in enumerate(open_axes.get(name, ())) if size}
+        shapes[name] = _bounded(shapes[name], tops, inputs[name])
     with blaming_option("input_shape"):
         types = fixed_types(list(inputs.values()), shapes)
     _warn_of_unused_format(recipe, {len(static_shape(each) or ()) for each in types.values()})
-    aipp, halves = _aipp_by_input(recipe.aipp, names), _half_inputs(recipe, inputs, dropped)
+    halves = _half_inputs(recipe, inputs, dropped)
     if both := sorted(aipp.keys() & halves):
         message = f"Input '{both[0]}' has AIPP, and so takes bytes. Drop it from input_fp16_nodes."
         raise option_error("input_fp16_nodes", message, "E10034")
@@ -64,9 +78,13 @@ def interface_of(file: ModelFile, recipe: Recipe, gear: Gear) -> Interface:
                 is_half=name in halves,
                 aipp=aipp.get(name),
             )
-    output_dtypes = _output_dtypes(file, recipe)
     return Interface(
-        gear=gear.label, source_shapes=shapes, inlets=inlets, output_dtypes=output_dtypes
+        gear=gear.label,
+        source_shapes=shapes,
+        inlets=inlets,
+        output_dtypes=_output_dtypes(file, recipe),
+        open_sizes=open_sizes,
+        open_axes=open_axes,
     )
 
 
@@ -137,7 +155,18 @@ def _permutation(each: ModelInput, file: ModelFile, recipe: Recipe) -> tuple[int
 
 def _fits(each: ModelInput, shape: Shape) -> bool:
     pairs = zip(each.dimensions or (), shape, strict=True)
-    return all(isinstance(own, str) or own == size for own, size in pairs)
+    return all(isinstance(own, str) or size in (own, -1) for own, size in pairs)
+
+
+def _transposed(shape: Shape, order: tuple[int, ...] | None) -> Shape:
+    return tuple(shape[axis] for axis in order) if order and len(order) == len(shape) else shape
+
+
+def _bounded(shape: Shape, tops: Mapping[int, int], each: ModelInput) -> Shape:
+    """Replace each -1 by the top of its open size, or by the size that the model fixes there."""
+    own = {axis: size for axis, size in enumerate(each.dimensions or ()) if isinstance(size, int)}
+    known = own | dict(tops)
+    return tuple(known.get(axis, 1) if size == -1 else size for axis, size in enumerate(shape))
 
 
 def _has_channels_last(each: ModelInput, shape: Shape, file: ModelFile, recipe: Recipe) -> bool:

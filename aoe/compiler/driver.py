@@ -66,7 +66,7 @@ def compile_model(
         costs = CostTable(bank or own_bank, target, graph_bank)
         for gear in gears:
             with blaming_gear(gear):
-                interface = interface_of(file, recipe, gear)
+                interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 build = build_gear(file, recipe, interface, costs, weights, dumps, samples)
             builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
     compiled = CompiledModel(*builds)

@@ -1,4 +1,4 @@
-"""Expands the options into gears: the fixed input shapes for which a model is compiled."""
+"""Expands the options into gears: the input shapes for which a model is compiled."""
 
 from __future__ import annotations
 
@@ -18,11 +18,14 @@ from aoe.options.rules import GEAR_OPTIONS, gears_in
 
 
 class Gear(NamedTuple):
-    """One fixed set of input shapes."""
+    """One set of input shapes."""
 
     label: str | None
     """The gear's numbers, such as "4" or "224,320", or None if the model has no gears."""
     shapes: Mapping[str, Shape]
+    """The shape of each input. An open size is the top of its range, or -1 if that has none."""
+    ranges: Mapping[str, tuple[syntax.Range | None, ...]] = {}
+    """For each input that has an open size, the range of each axis, or None if it is fixed."""
 
 
 def gears_of(options: TuningOption) -> list[Gear]:
@@ -30,8 +33,8 @@ def gears_of(options: TuningOption) -> list[Gear]:
     shapes = {n: tuple(map(syntax.upper_end, shape)) for n, shape in options.input_shape.items()}
     shapes = {name: shape for name, shape in shapes.items() if name not in options.fixed_input}
     if (found := gears_in(options)) is None:
-        _require_fixed(options, shapes)
-        return [Gear(None, shapes)]
+        ranges = {name: tuple(map(syntax.range_of, options.input_shape[name])) for name in shapes}
+        return [Gear(None, shapes, {name: each for name, each in ranges.items() if any(each)})]
     option, gears = found
     if option == "dynamic_image_size":
         _require_open_images(options, shapes)
@@ -45,6 +48,31 @@ def gears_of(options: TuningOption) -> list[Gear]:
         return Gear(",".join(map(str, numbers)), sizes)
 
     return sorted(map(filled, sorted(gears)), key=lambda g: sum(map(prod, g.shapes.values())))
+
+
+def at_the_top(gear: Gear, names: Container[str], limitation: str) -> Gear:
+    """Fix the open sizes of the named inputs, where `limitation` says why they cannot stay open."""
+    for name in (name for name in gear.ranges if name in names):
+        if -1 in gear.shapes[name]:
+            raise option_error(
+                "input_shape",
+                f"input_shape leaves a size of '{name}' open, and {limitation}. Give a positive "
+                "number, or add dynamic_batch_size, dynamic_image_size or dynamic_dims.",
+                "E10011",
+            )
+        logging.getLogger("aoe").warning(
+            "'%s' takes only the top of its ranges, %s, as %s.",
+            name,
+            list(gear.shapes[name]),
+            limitation,
+        )
+    return gear._replace(ranges={n: each for n, each in gear.ranges.items() if n not in names})
+
+
+def exact_shapes(options: TuningOption, command: str) -> Mapping[str, Shape]:
+    """Return the shapes of the smallest gear, for a command that keeps no size open."""
+    gear = gears_of(options)[0]
+    return at_the_top(gear, gear.ranges, f"{command} is for exact sizes").shapes
 
 
 def for_inputs(options: TuningOption, names: Container[str]) -> TuningOption:
@@ -91,25 +119,6 @@ def blaming_gear(gear: Gear) -> Iterator[None]:
         if gear.label is not None:
             error.args = (f"In gear {gear.label}: {error}",)
         raise
-
-
-def _require_fixed(options: TuningOption, shapes: Mapping[str, Shape]) -> None:
-    for name, shape in shapes.items():
-        if -1 in shape:
-            raise option_error(
-                "input_shape",
-                f"input_shape leaves a size of '{name}' open, and kernels are built for exact "
-                "sizes. Give a positive number, or add dynamic_batch_size, dynamic_image_size or "
-                "dynamic_dims.",
-                "E10011",
-            )
-        if shape != options.input_shape[name]:
-            logging.getLogger("aoe").warning(
-                "Kernels are built for exact sizes, so '%s' takes the top of its ranges, %s. "
-                "For other sizes too, write -1 and add dynamic_dims.",
-                name,
-                list(shape),
-            )
 
 
 def _require_open_images(options: TuningOption, shapes: Mapping[str, Shape]) -> None:

@@ -74,7 +74,8 @@ class Inspection:
 def inspect_model(path: str, options: TuningOption) -> Inspection:
     """Return a model's inputs, outputs, weight size, host operators and tune command."""
     file = read_source(path, options)
-    input_shapes = {**file.default_shapes, **gears_of(options)[-1].shapes}
+    given = {name: shape for name, shape in gears_of(options)[-1].shapes.items() if -1 not in shape}
+    input_shapes = {**file.default_shapes, **given}
     graph = file.proto.graph
     inputs, tensors = model_inputs(graph), list(stored_tensors(graph))
     check_shapes(inputs, input_shapes)

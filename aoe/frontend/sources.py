@@ -162,7 +162,10 @@ def _read_caffe(path: Path, options: TuningOption) -> ModelFile:
 def _read_frozen(path: Path, options: TuningOption) -> ModelFile:
     from aoe.frontend.frameworks.tensorflow import read_frozen_graph
 
-    shapes = {n: list(map(syntax.upper_end, shape)) for n, shape in options.input_shape.items()}
+    shapes = {
+        name: [-1 if syntax.range_of(size) else syntax.upper_end(size) for size in shape]
+        for name, shape in options.input_shape.items()
+    }
     if options.input_format in ("NCHW", "NCDHW"):
         # Their order may not be the graph's, so the converter is told only their ranks.
         shapes = {name: [-1] * len(shape) for name, shape in shapes.items()}

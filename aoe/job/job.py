@@ -75,7 +75,7 @@ class Job:
         dumps, samples = Dumps.from_environment(), read_samples(options, file)
         for gear in gears_of(options):
             with blaming_gear(gear):
-                interface = interface_of(file, recipe, gear)
+                interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 variants = variants_of(file, recipe, interface, target, dumps)
                 self.gears[gear.label] = with_host_costs(variants, samples, interface)
         plans = [variants.plain.plan for variants in self.gears.values()]

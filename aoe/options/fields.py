@@ -147,9 +147,10 @@ class OptionFields(BaseModel):
 
     input_shape: Annotated[dict[str, tuple[int | str, ...]], _from_text(syntax.shapes)] = Field(
         default={},
-        description='The shape of each input, as in `"image:1,3,224,224;mask:1,128"`. A -1 marks '
-        "a size that gears fill in: the values of `dynamic_batch_size`, "
-        "`dynamic_image_size` or `dynamic_dims`. Default: the shapes in the model.",
+        description='The shape of each input, as in `"image:1,3,224,224;mask:1,128"`. A range such '
+        "as `1~512`, or a -1, leaves a size open for each run to choose. With "
+        "`dynamic_batch_size`, `dynamic_image_size` or `dynamic_dims`, a -1 marks a size that "
+        "their gears fill in. Default: the shapes in the model.",
     )
     fixed_input: Annotated[
         dict[str, tuple[bool | int | float, ...]], BeforeValidator(syntax.fixed_values)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from math import isfinite
-from typing import Any
+from typing import Any, NamedTuple
 
 from aoe.support.validation import Fault
 
@@ -21,6 +21,13 @@ OUTPUT_TYPES = {
     },
 }
 _SIZE = r"(-?\d{1,19}|\d{1,18}~-?\d{1,18})"
+
+
+class Range(NamedTuple):
+    """The least and the greatest value of an open size. A `high` of None is no limit."""
+
+    low: int
+    high: int | None
 
 
 def entries(text: str, separators: str = ";") -> list[str]:
@@ -96,6 +103,13 @@ def upper_end(size: int | str) -> int:
     if not re.fullmatch(_SIZE, size) or not high or -1 != int(high) < int(low):
         raise Fault("E10002", f"'{size}' is not a size or a range; write it like 8, or 1~8")
     return int(high)
+
+
+def range_of(size: int | str) -> Range | None:
+    """Return the values that a range or a -1 allows, or None if there is only one."""
+    low = int(size.partition("~")[0]) if isinstance(size, str) else max(size, 0)
+    high = upper_end(size)
+    return None if low == high else Range(low, None if high == -1 else high)
 
 
 def numbers(text: str, separators: str = ",") -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from aoe.artifact.recipe import Recipe, recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.pipeline import variants_of
 from aoe.errors import InputError, blaming_option
-from aoe.frontend.gears import Gear, gears_of
+from aoe.frontend.gears import Gear, exact_shapes
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import fixed_types, input_name, model_inputs
 from aoe.frontend.importer.tensors import static_shape
@@ -194,7 +194,8 @@ def _shapes_of(file: ModelFile, options: TuningOption) -> dict[str, Shape]:
         if isinstance(first, str) and not any(isinstance(size, str) for size in rest):
             shapes.setdefault(each.name, (1, *map(int, rest)))
     names = [each.name for each in inputs]
-    shapes |= {input_name(name, names): s for name, s in gears_of(options)[0].shapes.items()}
+    given = exact_shapes(options, "aoe quantize")
+    shapes |= {input_name(name, names): shape for name, shape in given.items()}
     with blaming_option("input_shape"):
         return {
             name: static_shape(type_) or () for name, type_ in fixed_types(inputs, shapes).items()

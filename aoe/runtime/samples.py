@@ -15,7 +15,7 @@ from aoe.errors import InputError, blaming_option
 from aoe.frontend.gears import gears_of
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, input_name, model_inputs
-from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.ir.graph import ALL_DTYPES
 from aoe.options import TuningOption
 from aoe.options.sample_arrays import SampleArrays
@@ -28,6 +28,10 @@ class Sample(NamedTuple):
 
     name: str
     feeds: dict[str, Array]
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: np.shape(array) for name, array in self.feeds.items()}
 
 
 def read_samples(options: TuningOption, file: ModelFile) -> list[Sample]:
@@ -131,7 +135,7 @@ def _raw_types(
         if name in images:
             return TensorInfo((sizes[name],), "uint8")
         axes = shapes.get(name) or file.default_shapes.get(name) or inputs[name].dimensions
-        if axes is None or any(isinstance(axis, str) for axis in axes):
+        if axes is None or any(isinstance(axis, str) or axis == -1 for axis in axes):
             raise InputError(
                 f"A .bin file holds no shape, and the model leaves that of '{name}' open. "
                 "Give input_shape, or a .npy file."

@@ -295,7 +295,7 @@ BAD_VALUES = [
     ("input_format", "CHW", {}, "E10001"),
     ("input_shape", "x:1,3,16,16,1", {}, "E10049"),
     ("input_shape", "x=1", {}, "E10002"),
-    ("input_shape", "x:-1,3,16,16", {}, "E10011"),
+    ("input_shape", "x:-2,3,16,16", {}, "E10011"),
     ("input_shape", "y:1", {}, "E10016"),
     ("op_name_map", b"no colon", {"framework": 0}, "E19005"),
     ("dynamic_batch_size", "1,1", GEARED, "E10039"),

@@ -1,0 +1,82 @@
+"""Names the sizes that `input_shape` leaves open, and gives each its range."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from aoe.frontend.importer.inputs import ModelInput, example_shapes
+from aoe.kernels.ir.formats import Shape
+from aoe.options.syntax import Range
+
+Axis = TypeVar("Axis", bound=int | str)
+OpenAxes: TypeAlias = dict[str, tuple[str | None, ...]]
+"""For each input that has an open size, that size's name on each axis, or None if it is fixed."""
+
+_PLACEHOLDERS = ("?", "-1", "none", "null", "unk", "unknown", "dynamic", "any")
+"""What exporters call an axis that has no name, which ties it to no other."""
+
+
+class OpenSize(BaseModel):
+    """A size that each run chooses, from `low` to `high`. A `high` of None is no limit."""
+
+    model_config = ConfigDict(frozen=True)
+
+    low: int
+    high: int | None
+    top: int
+    """The size that reports describe: `high`, or else the largest sample's, or else a usual one."""
+    sampled: tuple[int, ...] = ()
+    """The size in each sample."""
+
+    def __contains__(self, size: int) -> bool:
+        return self.low <= size and (self.high is None or size <= self.high)
+
+    def __str__(self) -> str:
+        return f"{self.low}~{-1 if self.high is None else self.high}"
+
+
+def open_sizes_of(
+    inputs: Sequence[ModelInput],
+    shapes: Mapping[str, Shape],
+    ranges: Mapping[str, Sequence[Range | None]],
+    sample_shapes: Sequence[Mapping[str, Shape]] = (),
+) -> tuple[dict[str, OpenSize], OpenAxes]:
+    """Return the open sizes by name, and the axes that have them.
+
+    Axes that have one name in the model, and one range, are tied: they are a single size.
+    """
+    usual = example_shapes(inputs, {n: shape for n, shape in shapes.items() if -1 not in shape})
+    sizes: dict[str, OpenSize] = {}
+    axes: OpenAxes = {}
+    for each in (each for each in inputs if any(ranges.get(each.name, ()))):
+        own, names = ranges[each.name], list[str | None]()
+        declared = _with_rank(each.dimensions, len(own), "?")
+        likely = _with_rank(usual.get(each.name), len(own), 1)
+        seen = [s[each.name] for s in sample_shapes if len(s.get(each.name, ())) == len(own)]
+        for axis, (limits, name) in enumerate(zip(own, declared, strict=True)):
+            if limits is None or (isinstance(name, int) and name):
+                names.append(None)
+                continue
+            size = _open_size(limits, tuple(shape[axis] for shape in seen), likely[axis])
+            other = sizes.get(name := str(name), size)
+            is_tied = (other.low, other.high, other.sampled) == (size.low, size.high, size.sampled)
+            if not is_tied or name.lower() in (*_PLACEHOLDERS, "0"):
+                name = f"{each.name}:{axis}"
+            sizes.setdefault(name, size)
+            names.append(name)
+        if any(names):
+            axes[each.name] = tuple(names)
+    return sizes, axes
+
+
+def _open_size(limits: Range, sampled: tuple[int, ...], usual: int) -> OpenSize:
+    low, high = limits
+    top = max(low, 1, *(sampled or [usual])) if high is None else high
+    return OpenSize(low=low, high=high, top=top, sampled=sampled)
+
+
+def _with_rank(axes: Sequence[Axis] | None, rank: int, default: Axis) -> Sequence[Axis]:
+    return axes if axes is not None and len(axes) == rank else [default] * rank
