@@ -45,8 +45,8 @@ class CpuPackager(Packager):
 
     def workspace_bytes(self, plan: Plan, schedules: Schedules) -> int:
         """Return the scratch memory that a plan needs, plus the packed copies of its weights."""
-        sizes = self._codegen.plan_program(plan, schedules).sizes
-        return sizes.scratch_bytes * self._threads + sizes.workspace_bytes + sizes.packed_bytes
+        program = self._codegen.plan_program(plan, schedules)
+        return program.working_bytes + program.sizes.packed_bytes
 
 
 class CpuLinker(Linker):

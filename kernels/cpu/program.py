@@ -33,12 +33,16 @@ class StageRow(NamedTuple):
     block_panels: int
     block_words: int
     prefetch: int
+    scratch_bytes: int = 0
+    workspace_bytes: int = 0
+    """What the whole kernel needs, for each thread and for all. Its first stage has them."""
     # The rest is for chains.
+    strip: int = 0
     source_at: int = 0
     result_at: int = 0
     """Both are offsets into the call's workspace or, with strips, into each thread's scratch."""
     lines: int = 0
-    line_rows: int = 0
+    all_lines: int = 0
     line_bytes: int = 0
     stride: int = 0
     before: int = 0
@@ -46,12 +50,13 @@ class StageRow(NamedTuple):
 
 
 class KernelRow(NamedTuple):
-    """One kernel: its stages and, with strips, their lines and the threads that share them."""
+    """One kernel: its stages and, with strips, the threads that share them."""
 
     first_stage: int
     stage_count: int
-    strip: int
     parts: int
+    bucket: int = 0
+    """An open kernel has its stages once for each bucket of sizes. This one is to run."""
 
 
 class PackingRow(NamedTuple):
@@ -63,12 +68,12 @@ class PackingRow(NamedTuple):
 
 
 class Sizes(NamedTuple):
-    """The number of packings, and the memory that the engine allocates for a program."""
+    """What the engine needs to know of a program beside its tables."""
 
     packing_count: int
     packed_bytes: int
-    scratch_bytes: int
-    workspace_bytes: int
+    values_tensor: int
+    """The tensor that holds an open program's values, or -1."""
 
 
 class Code(NamedTuple):
@@ -91,18 +96,22 @@ class Program:
         self.operands: list[int] = []
         self._numbers: dict[str, int] = {}
         self._packed_at: dict[tuple[int, int], int] = {}
-        self._packed_bytes = self._scratch_bytes = self._workspace_bytes = 0
+        self._packed_bytes = 0
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(
-            len(self.packings), self._packed_bytes, self._scratch_bytes, self._workspace_bytes
-        )
+        return Sizes(len(self.packings), self._packed_bytes, -1)
+
+    @property
+    def working_bytes(self) -> int:
+        """The scratch memory of one call on all threads."""
+        scratch = max((row.scratch_bytes for row in self.stages), default=0)
+        return scratch * self.threads + max((row.workspace_bytes for row in self.stages), default=0)
 
     def add(self, space: CpuSpace, schedule: Schedule, tensors: Sequence[int]) -> None:
         """Append a kernel. `tensors` are the numbers of its inputs, and then of its result."""
         stages, links, strip = space.stages(schedule), space.links, schedule.get(STRIP, 0)
-        self.kernels.append(KernelRow(len(self.stages), len(stages), strip, self.threads))
+        self.kernels.append(KernelRow(first := len(self.stages), len(stages), self.threads))
         scratch = _aligned(max(stage.scratch_bytes(knobs) for stage, knobs in stages))
         source_at, result_at = 0, scratch if strip else 0
         for number, ((stage, knobs), link) in enumerate(zip(stages, links, strict=True)):
@@ -114,7 +123,7 @@ class Program:
                     source_at=source_at,
                     result_at=result_at,
                     lines=link.lines,
-                    line_rows=stage.rows // link.all_lines,
+                    all_lines=link.all_lines,
                     line_bytes=link.line_bytes,
                     stride=link.slide.stride,
                     before=link.slide.before,
@@ -124,8 +133,11 @@ class Program:
                 source_at = result_at
                 result_at += 0 if is_last else _aligned(lines * link.line_bytes)
             self.stages.append(row)
-        self._scratch_bytes = max(self._scratch_bytes, result_at if strip else scratch)
-        self._workspace_bytes = max(self._workspace_bytes, 0 if strip else result_at)
+        self.stages[first] = self.stages[first]._replace(
+            scratch_bytes=result_at if strip else scratch,
+            workspace_bytes=0 if strip else result_at,
+            strip=strip,
+        )
 
     def _row(self, stage: Stage, knobs: Schedule, operands: Sequence[int]) -> StageRow:
         if (code := self._numbers.setdefault(stage.symbol, len(self.codes))) == len(self.codes):

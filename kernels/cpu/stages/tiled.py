@@ -58,6 +58,7 @@ class TiledStage(Stage):
             tile_rows=self.row_unit,
             tile_vectors=self.vectors,
             lanes=self.column_unit // self.vectors,
+            short_rows=1,
             words=self.words,
             a_stride=self.a_stride,
             prefetches=int(ceil_div(lines, min(ceil_div(self.batch_rows, self.row_unit), 4))),

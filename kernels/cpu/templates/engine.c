@@ -8,6 +8,9 @@
 
 enum { FROM_STAGE_BEFORE = -1, FOR_STAGE_AFTER = -2, MOST_STAGES = 3, NO_MEMORY = -1 };
 
+// In a table, OPEN + n stands for the nth of the values that a run works out from its open sizes.
+#define OPEN ((int64_t)1 << 62)
+
 typedef int Compute(void *const *addresses, const int64_t *blocks, char *scratch, long first_row,
                     long last_row, long first_column, long last_column);
 typedef void Pack(const void *weights, void *packed);
@@ -26,10 +29,12 @@ typedef struct {
   int64_t $size_fields;
 } Program;
 
-// The scratch memory of one call, so that several can run at once.
+typedef struct { char *at; int64_t bytes; } Room;
+
+// The scratch memory of one call, so that several can run at once. It grows as kernels need it.
 typedef struct Desk {
-  char *scratch, *workspace;
   struct Desk *next;
+  Room workspace, scratch[];  // There is scratch for each member of the pool.
 } Desk;
 
 typedef struct {
@@ -43,7 +48,8 @@ typedef struct {
 typedef struct {
   const Engine *engine;
   void *const *tensors;
-  char *workspace;
+  const int64_t *values;
+  const Desk *desk;
   const Kernel *kernel;
   const Stage *stage;
 } Call;
@@ -52,6 +58,12 @@ typedef struct { long first, last; } Range;
 
 static long least(long a, long b) { return a < b ? a : b; }
 static long most(long a, long b) { return a > b ? a : b; }
+
+static int64_t value_of(int64_t cell, const int64_t *values) { return cell < OPEN ? cell : values[cell - OPEN]; }
+
+static void resolve(void *to, const void *row, size_t bytes, const int64_t *values) {
+  for (size_t i = 0; i < bytes / sizeof(int64_t); i++) ((int64_t *)to)[i] = value_of(((const int64_t *)row)[i], values);
+}
 
 static Range part_of(long extent, long unit, long parts, long part) {
   const long units = (extent + unit - 1) / unit;
@@ -68,6 +80,7 @@ static int compute(const Call *call, const Stage *stage, void *before, void *aft
     addresses[i] = i == stage->packed_operand      ? call->engine->packed + stage->packed_at
                    : tensor == FROM_STAGE_BEFORE ? before
                    : tensor == FOR_STAGE_AFTER   ? after
+                   : tensor >= OPEN              ? (void *)call->values[tensor - OPEN]
                                                  : call->tensors[tensor];
   }
   const int64_t blocks[] = {stage->block_tiles, stage->block_panels, stage->block_words, stage->prefetch};
@@ -75,13 +88,14 @@ static int compute(const Call *call, const Stage *stage, void *before, void *aft
                                              columns.first, columns.last);
 }
 
-static int run_part_of_stage(const void *context, long task, char *scratch) {
+static int run_part_of_stage(const void *context, long task, long member) {
   const Call *call = context;
   const Stage *stage = call->stage;
   Range rows = part_of(stage->rows, stage->row_unit, stage->row_parts, task / stage->column_parts);
   Range columns = part_of(stage->columns, stage->column_unit, stage->column_parts, task % stage->column_parts);
-  return compute(call, stage, call->workspace + stage->source_at, call->workspace + stage->result_at,
-                 scratch, rows, columns);
+  char *workspace = call->desk->workspace.at;
+  return compute(call, stage, workspace + stage->source_at, workspace + stage->result_at,
+                 call->desk->scratch[member].at, rows, columns);
 }
 
 // The lines of the stage before that some lines of one image need.
@@ -93,16 +107,17 @@ static Range source_lines(const Stage *stage, Range lines) {
 }
 
 // Takes a few lines at a time through all stages, so that what passes between them stays in cache.
-static int run_strips(const void *context, long task, char *scratch) {
+static int run_strips(const void *context, long task, long member) {
   const Call *call = context;
   const Stage *stages = call->stage;
+  char *scratch = call->desk->scratch[member].at;
   const long last = call->kernel->stage_count - 1, height = stages[last].lines;
-  const Range own = part_of(stages[last].rows / stages[last].line_rows, 1, call->kernel->parts, task);
+  const Range own = part_of(stages[last].all_lines, 1, call->kernel->parts, task);
   Range held[MOST_STAGES] = {0}, needed[MOST_STAGES];
   int has_failed = 0;
   for (long line = own.first; line < own.last; line = needed[last].last) {
     const long end = least(own.last, (line / height + 1) * height);
-    needed[last] = (Range){line, least(line + call->kernel->strip, end)};
+    needed[last] = (Range){line, least(line + stages->strip, end)};
     for (long s = last; s > 0; s--) needed[s - 1] = source_lines(&stages[s], needed[s]);
 
     void *before = NULL;
@@ -114,7 +129,8 @@ static int run_strips(const void *context, long task, char *scratch) {
       held[s] = needed[s];
       // The stages address whole tensors. This is where one would begin if it were all there.
       void *after = (void *)((uintptr_t)window - needed[s].first * stage->line_bytes);
-      Range rows = {(needed[s].first + kept) * stage->line_rows, needed[s].last * stage->line_rows};
+      const long line_rows = stage->rows / most(stage->all_lines, 1);
+      Range rows = {(needed[s].first + kept) * line_rows, needed[s].last * line_rows};
       has_failed |= compute(call, stage, before, after, scratch, rows, (Range){0, stage->columns});
       before = after;
     }
@@ -122,35 +138,66 @@ static int run_strips(const void *context, long task, char *scratch) {
   return has_failed;
 }
 
+static int has_room(Room *room, int64_t bytes) {
+  if (room->at && bytes <= room->bytes) return 1;
+  if (bytes > HUGE_PAGE) bytes = (bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  free(room->at);
+  room->at = allocate(bytes), room->bytes = bytes;
+  return room->at != NULL;
+}
+
+// Returns 0, or NO_MEMORY, or 1 if an index was out of range.
 static int run_kernel(const Engine *engine, Pool *pool, Desk *desk, void *const *tensors, long number) {
-  const Kernel *kernel = &engine->program->kernels[number];
-  Call call = {engine, tensors, desk->workspace, kernel, &engine->program->stages[kernel->first_stage]};
-  if (kernel->strip) return run_job(pool, (Job){run_strips, &call, kernel->parts}, desk->scratch);
-  for (long s = 0; s < kernel->stage_count; s++, call.stage++) {
-    const long tasks = call.stage->row_parts * call.stage->column_parts;
-    if (run_job(pool, (Job){run_part_of_stage, &call, tasks}, desk->scratch)) return 1;
-  }
+  const Program *program = engine->program;
+  const int64_t *values = program->values_tensor < 0 ? NULL : tensors[program->values_tensor];
+  const Kernel *kernel = &program->kernels[number];
+  const long count = kernel->stage_count, first = kernel->first_stage + count * value_of(kernel->bucket, values);
+  Stage stages[MOST_STAGES];
+  resolve(stages, &program->stages[first], count * sizeof(Stage), values);
+
+  if (!has_room(&desk->workspace, stages->workspace_bytes)) return NO_MEMORY;
+  for (long member = 0; member < (pool ? pool->size : 1); member++)
+    if (!has_room(&desk->scratch[member], stages->scratch_bytes)) return NO_MEMORY;
+
+  Call call = {engine, tensors, values, desk, kernel, stages};
+  if (stages->strip) return run_job(pool, (Job){run_strips, &call, kernel->parts});
+  for (; call.stage < stages + count; call.stage++)
+    if (run_job(pool, (Job){run_part_of_stage, &call, call.stage->row_parts * call.stage->column_parts})) return 1;
   return 0;
 }
 
-static void free_desk(Desk *desk) { free(desk->scratch), free(desk->workspace), free(desk); }
+static void free_desk(const Engine *engine, Desk *desk) {
+  for (long member = 0; member < most(engine->pool.size, 1); member++) free(desk->scratch[member].at);
+  free(desk->workspace.at), free(desk);
+}
 
 static Desk *take_desk(Engine *engine) {
   pthread_mutex_lock(&engine->lock);
   Desk *desk = engine->free_desks;
   if (desk) engine->free_desks = desk->next;
   pthread_mutex_unlock(&engine->lock);
-  if (desk || !(desk = malloc(sizeof *desk))) return desk;
-  *desk = (Desk){allocate(engine->program->scratch_bytes), allocate(engine->program->workspace_bytes)};
-  if (desk->scratch && desk->workspace) return desk;
-  free_desk(desk);
-  return NULL;
+  return desk ? desk : calloc(1, sizeof(Desk) + most(engine->pool.size, 1) * sizeof(Room));
 }
 
 static void return_desk(Engine *engine, Desk *desk) {
   pthread_mutex_lock(&engine->lock);
   desk->next = engine->free_desks, engine->free_desks = desk;
   pthread_mutex_unlock(&engine->lock);
+}
+
+typedef struct {
+  const Engine *engine;
+  void *const *tensors;
+  void (*on_packed)(long tensor);
+} Loading;
+
+static int pack_weight(const void *context, long task, long member) {
+  const Loading *loading = context;
+  const Program *program = loading->engine->program;
+  const Packing *packing = &program->packings[task];
+  program->codes[packing->code].pack(loading->tensors[packing->tensor], loading->engine->packed + packing->packed_at);
+  if (loading->on_packed) loading->on_packed(packing->tensor);
+  return 0;
 }
 
 // Packs the weights, and starts the threads. `on_packed` may be null; so is the result, without memory.
@@ -160,11 +207,10 @@ ENGINE_API Engine *aoe_start(const Program *program, void *const *tensors, long 
   char *packed = allocate(program->packed_bytes);
   if (!engine || !packed) return free(engine), free(packed), NULL;
   *engine = (Engine){.program = program, .packed = packed, .lock = PTHREAD_MUTEX_INITIALIZER};
-  for (const Packing *each = program->packings; each < program->packings + program->packing_count; each++) {
-    program->codes[each->code].pack(tensors[each->tensor], packed + each->packed_at);
-    if (on_packed) on_packed(each->tensor);
-  }
-  open_pool(&engine->pool, threads, cores, program->scratch_bytes);
+  open_pool(&engine->pool, threads, cores);
+  Pool *pool = enter(&engine->pool);
+  run_job(pool, (Job){pack_weight, &(Loading){engine, tensors, on_packed}, program->packing_count});
+  leave(pool);
   return engine;
 }
 
@@ -177,7 +223,7 @@ ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, lo
   long status = 0;
   for (long kernel = first; kernel < last && !status; kernel++) {
     const double started = us ? now_us() : 0;
-    if (run_kernel(engine, pool, desk, tensors, kernel)) status = kernel + 1;
+    if ((status = run_kernel(engine, pool, desk, tensors, kernel)) > 0) status = kernel + 1;
     if (us) us[kernel] += now_us() - started;
   }
   leave(pool);
@@ -187,6 +233,6 @@ ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, lo
 
 ENGINE_API void aoe_stop(Engine *engine) {
   close_pool(&engine->pool);
-  for (Desk *desk; (desk = engine->free_desks); free_desk(desk)) engine->free_desks = desk->next;
+  for (Desk *desk; (desk = engine->free_desks); free_desk(engine, desk)) engine->free_desks = desk->next;
   free(engine->packed), free(engine);
 }

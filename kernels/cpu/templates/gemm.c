@@ -3,7 +3,7 @@
 INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
                            const Word *b, long first, long last, Sum *partial) {
   Sum sums[TILE_ROWS * PANEL] __attribute__((aligned(CACHE_LINE)));
-  for (long word = 0; word < WORDS; word += blocks->words) {
+  for (long word = 0; word < most(WORDS, 1); word += blocks->words) {
     const long words = least(blocks->words, WORDS - word);
     const int is_last = word + words == WORDS;
     const Word *panel = b;
@@ -21,7 +21,7 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
             touch(o, row + done + r, column + j);
         Partial from = word ? (Partial){waiting, PANEL} : (Partial){A_SHIFT ? (Sum *)panel : 0, 0};
         Partial to = {is_last ? sums : waiting, PANEL};
-        multiply(count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
+        multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
     }
@@ -45,7 +45,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
         b = (const Word *)$b + (batch * PANELS + first / PANEL) * PANEL_WORDS;
       else
         for (long column = first; column < last; column += PANEL)
-          pack_panel($b, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
+          pack_panel(o, $b, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
 
       for (long row = start; row < stop; row += block_rows) {
         const long rows = least(block_rows, stop - row);

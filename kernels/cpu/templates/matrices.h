@@ -2,24 +2,25 @@
 // A matrix product, or a convolution as one: each row of A is then the window of one pixel.
 
 enum {
-  BATCHES = $batches,  // Each has a B of its own.
-  BATCH_ROWS = $batch_rows,
-  COLUMNS = $columns,
-  DEPTH = $depth,
   PER_WORD = $per_word,
   GATHERS_A = $gathers,
   B_IS_PACKED = $b_is_packed,
   A_SHIFT = $a_shift,  // Added to bytes of A, to give them the sign that the instruction takes.
   START_WORDS = A_SHIFT ? PANEL : 0,  // A panel then begins with the sums that undo it.
-  PANEL_WORDS = START_WORDS + WORDS * PANEL,
-  PANELS = (COLUMNS + PANEL - 1) / PANEL,
 };
+
+#define BATCHES ($batches)  // Each has a B of its own.
+#define BATCH_ROWS ($batch_rows)
+#define COLUMNS ($columns)
+#define DEPTH ($depth)
+#define PANEL_WORDS (START_WORDS + WORDS * PANEL)
+#define PANELS ((COLUMNS + PANEL - 1) / PANEL)
 
 INLINE void gather_row(const Operands *o, long row, $a_type *restrict line) {
 $gather_row
 }
 
-static void pack_panel(const $b_source_type *restrict b, long batch, long first, Word *panel) {
+INLINE void pack_panel(const Operands *o, const $b_source_type *restrict b, long batch, long first, Word *panel) {
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   $b_type *restrict packed = (void *)(panel + START_WORDS);
@@ -41,7 +42,7 @@ static void pack_panel(const $b_source_type *restrict b, long batch, long first,
 void PACK(const void *weights, Word *packed) {
   for (long batch = 0; batch < BATCHES; batch++)
     for (long column = 0; column < COLUMNS; column += PANEL, packed += PANEL_WORDS)
-      pack_panel(weights, batch, column, packed);
+      pack_panel(0, weights, batch, column, packed);
 }
 #endif
 

@@ -9,12 +9,14 @@ enum {
   VECTORS = $tile_vectors,
   LANES = $lanes,
   PANEL = VECTORS * LANES,
-  WORDS = $words,
-  A_STRIDE = $a_stride,
+  SHORT_ROWS = $short_rows,  // There is code for tiles of up to so many rows, beside the two largest.
   UNROLL = 4,
   PREFETCHES = $prefetches,  // In each unrolled step.
   CACHE_LINE = 64,
 };
+
+#define WORDS ($words)
+#define A_STRIDE ($a_stride)
 
 typedef $sum_type Sum;
 typedef $word_type Word __attribute__((aligned(1)));
@@ -37,7 +39,7 @@ INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
 }
 
-INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
+INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
   UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
   UNROLLED for (int r = 0; r < rows; r++) {
@@ -46,8 +48,8 @@ INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, cons
   }
 }
 
-INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long words, Partial from,
-                          Partial to, Ahead *ahead) {
+INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, const Word *b, long words,
+                          Partial from, Partial to, Ahead *ahead) {
   Sums sums[TILE_ROWS][VECTORS];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++)
@@ -57,9 +59,9 @@ INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long wor
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
-    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(rows, sums, a + u, b + u * PANEL);
+    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
 
   UNROLLED for (int r = 0; r < rows; r++)
@@ -69,17 +71,23 @@ INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long wor
 // A tile of very few rows waits for its own sums. So the last tiles each give up one row instead.
 INLINE long next_tile_rows(long left) {
   long tiles = ceil_div(left, TILE_ROWS), missing = tiles * TILE_ROWS - left;
-  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : 1;
+  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : least(left, SHORT_ROWS);
 }
 
-INLINE void multiply(long rows, const Word *a, const Word *b, long words, Partial from, Partial to,
-                     Ahead *ahead) {
+INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b, long words, Partial from,
+                     Partial to, Ahead *ahead) {
   if (rows == TILE_ROWS)
-    multiply_rows(TILE_ROWS, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS, a, b, words, from, to, ahead);
   else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
-    multiply_rows(TILE_ROWS - 1, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 3 && rows == 4)
+    multiply_rows(o, 4, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 2 && rows == 3)
+    multiply_rows(o, 3, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 1 && rows == 2)
+    multiply_rows(o, 2, a, b, words, from, to, ahead);
   else
-    multiply_rows(1, a, b, words, from, to, ahead);
+    multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
 
 typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;

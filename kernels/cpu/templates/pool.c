@@ -16,7 +16,7 @@
 enum { CACHE_LINE = 64, HUGE_PAGE = 1 << 21, SPINS_BEFORE_YIELDING = 2048, LINGER_US = 1000 };
 
 typedef struct {
-  int (*run)(const void *context, long task, char *scratch);
+  int (*run)(const void *context, long task, long member);
   const void *context;
   long tasks;
 } Job;
@@ -26,7 +26,6 @@ typedef struct Pool Pool;
 typedef struct {
   _Alignas(CACHE_LINE) _Atomic uint64_t share;  // The next task, and in the upper half, the end.
   Pool *pool;
-  char *scratch;
   int core;
   pthread_t thread;
 } Member;
@@ -66,13 +65,13 @@ static void wait_a_little(long spins) {
 }
 
 // The job is read only after a task is won, and it cannot change until that task is done.
-static int take_tasks(Pool *pool, long own, char *scratch) {
+static int take_tasks(Pool *pool, long own) {
   int has_worked = 0;
   for (long i = 0; i < pool->size; i++) {
     _Atomic uint64_t *share = &pool->members[(own + i) % pool->size].share;
     for (uint64_t seen = *share; (uint32_t)seen < seen >> 32;)
       if (atomic_compare_exchange_weak(share, &seen, seen + 1)) {
-        if (pool->job.run(pool->job.context, (uint32_t)seen, scratch)) pool->has_failed = 1;
+        if (pool->job.run(pool->job.context, (uint32_t)seen, own)) pool->has_failed = 1;
         pool->done++, has_worked = 1, seen = *share;
       }
   }
@@ -102,7 +101,7 @@ static void *serve(void *argument) {
   pool->sleepers--;
   for (long spins = 0; !pool->is_closing; spins++) {
     const uint64_t seen = member->share;
-    if ((uint32_t)seen < seen >> 32 && take_tasks(pool, member - pool->members, member->scratch)) spins = 0;
+    if ((uint32_t)seen < seen >> 32 && take_tasks(pool, member - pool->members)) spins = 0;
     wait_a_little(spins);
     if (spins % 256) continue;
     if (pool->is_entered) last_busy = now_us(), step_aside(pool);
@@ -136,10 +135,10 @@ static void leave(Pool *pool) {
   if (pool) pool->is_entered = 0;
 }
 
-static int run_job(Pool *pool, Job job, char *scratch) {
+static int run_job(Pool *pool, Job job) {
   if (!pool || job.tasks == 1) {
     int has_failed = 0;
-    for (long task = 0; task < job.tasks; task++) has_failed |= job.run(job.context, task, scratch);
+    for (long task = 0; task < job.tasks; task++) has_failed |= job.run(job.context, task, 0);
     return has_failed;
   }
   pool->job = job, pool->done = 0, pool->has_failed = 0;
@@ -147,13 +146,13 @@ static int run_job(Pool *pool, Job job, char *scratch) {
     const uint64_t first = job.tasks * i / pool->size, end = job.tasks * (i + 1) / pool->size;
     pool->members[i].share = end << 32 | first;
   }
-  take_tasks(pool, 0, scratch);
+  take_tasks(pool, 0);
   for (long spins = 0; pool->done < job.tasks; spins++) wait_a_little(spins);
   return pool->has_failed;
 }
 
 // A thread that cannot be had leaves the pool smaller. With `cores`, member i stays on core i.
-static void open_pool(Pool *pool, long size, const int *cores, size_t scratch_bytes) {
+static void open_pool(Pool *pool, long size, const int *cores) {
   *pool = (Pool){.members = allocate(size * sizeof(Member)), .process = getpid(), .callers_core = -1,
                  .lock = PTHREAD_MUTEX_INITIALIZER, .bell = PTHREAD_COND_INITIALIZER};
   if (!pool->members) return;
@@ -164,10 +163,9 @@ static void open_pool(Pool *pool, long size, const int *cores, size_t scratch_by
   for (pool->size = 1; pool->size < size; pool->size++) {
     Member *member = &pool->members[pool->size];
     member->pool = pool, member->core = cores ? cores[pool->size] : -1;
-    member->scratch = allocate(scratch_bytes);
     pool->sleepers++;
-    if (!member->scratch || pthread_create(&member->thread, NULL, serve, member)) {
-      free(member->scratch), pool->sleepers--;
+    if (pthread_create(&member->thread, NULL, serve, member)) {
+      pool->sleepers--;
       break;
     }
   }
@@ -178,9 +176,6 @@ static void close_pool(Pool *pool) {
   const int has_threads = pool->process == getpid();
   pool->is_closing = 1;
   if (has_threads) ring(pool);
-  for (long i = 1; i < pool->size; i++) {
-    if (has_threads) pthread_join(pool->members[i].thread, NULL);
-    free(pool->members[i].scratch);
-  }
+  for (long i = 1; has_threads && i < pool->size; i++) pthread_join(pool->members[i].thread, NULL);
   free(pool->members);
 }

@@ -17,6 +17,13 @@ INLINE long least(long a, long b) { return a < b ? a : b; }
 INLINE long most(long a, long b) { return a > b ? a : b; }
 INLINE long ceil_div(long a, long b) { return (a + b - 1) / b; }
 
+// An open size that others are divided by. A multiplication is exact while their product fits.
+typedef struct { long size; uint64_t inverse; } Divisor;
+
+INLINE Divisor divisor_of(long size) { return (Divisor){size, size ? ~0ul / size : 0}; }
+INLINE long quotient(long a, Divisor b) { return (unsigned __int128)(uint64_t)(a + 1) * b.inverse >> 64; }
+INLINE long modulo(long a, Divisor b) { return a - quotient(a, b) * b.size; }
+
 INLINE uint32_t bits_of(float x) { return (union { float x; uint32_t bits; }){x}.bits; }
 INLINE float from_bits(uint32_t bits) { return (union { uint32_t bits; float x; }){bits}.x; }
 

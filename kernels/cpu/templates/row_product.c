@@ -3,16 +3,17 @@
 // decoder's attention, to pack B would take longer than to multiply it.
 
 enum {
-  BATCH_ROWS = $batch_rows,
-  DEPTH = $depth,
-  A_STEP = $a_step,  // Each step is along the depth.
-  B_STEP = $b_step,
-  B_COLUMN_STRIDE = $b_column_stride,
   LANES = $lanes,
   VECTORS = $vectors,
   PANEL = VECTORS * LANES,
   DOTS = 4,  // So many dot products at once do not wait for their own sums.
 };
+
+#define BATCH_ROWS ($batch_rows)
+#define DEPTH ($depth)
+#define A_STEP ($a_step)  // Each step is along the depth.
+#define B_STEP ($b_step)
+#define B_COLUMN_STRIDE ($b_column_stride)
 
 typedef float Sums __attribute__((vector_size(LANES * sizeof(float)), aligned(1)));
 typedef float Quad __attribute__((vector_size(16)));
@@ -26,7 +27,7 @@ INLINE float sum_of_lanes(Sums sums) {
 }
 
 // Where B's rows are dense, each is scaled and added to the sums.
-INLINE void add_rows(const float *a, const float *b, long count, float *restrict results) {
+INLINE void add_rows(const Operands *o, const float *a, const float *b, long count, float *restrict results) {
   if (count == PANEL) {
     Sums sums[VECTORS] = {0};
     for (long k = 0; k < DEPTH; k++)
@@ -40,7 +41,7 @@ INLINE void add_rows(const float *a, const float *b, long count, float *restrict
 }
 
 // Where B's columns are dense, each result is a dot product.
-INLINE void dot_columns(const int count, const float *a, const float *b, float *restrict results) {
+INLINE void dot_columns(const Operands *o, const int count, const float *a, const float *b, float *restrict results) {
   Sums sums[DOTS] = {0};
   for (long k = 0; k + LANES <= DEPTH; k += LANES)
     UNROLLED for (int j = 0; j < count; j++)
@@ -64,11 +65,11 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
         const long count = least(PANEL, last_column - column);
         const float *a = $a_row, *b = $b_batch + column * B_COLUMN_STRIDE;
         if ($adds_rows) {
-          add_rows(a, b, count, results);
+          add_rows(o, a, b, count, results);
         } else {
           long j = 0;
-          for (; j + DOTS <= count; j += DOTS) dot_columns(DOTS, a, b + j * B_COLUMN_STRIDE, results + j);
-          for (; j < count; j++) dot_columns(1, a, b + j * B_COLUMN_STRIDE, results + j);
+          for (; j + DOTS <= count; j += DOTS) dot_columns(o, DOTS, a, b + j * B_COLUMN_STRIDE, results + j);
+          for (; j < count; j++) dot_columns(o, 1, a, b + j * B_COLUMN_STRIDE, results + j);
         }
         VECTORISED for (long j = 0; j < count; j++) finish(o, row, column + j, results[j]);
       }

@@ -36,12 +36,12 @@ ENGINE_API double aoe_time(Engine *engine, void *const *tensors, long tensor_cou
     if (cold[i]) evict(i < tensor_count ? tensors[i] : engine->packed, cold[i]);
   for (long spins = 0; pool && pool->sleepers; spins++) wait_a_little(spins);
   const double used_before = thread_us(), started = now_us();
-  run_kernel(engine, pool, desk, tensors, 0);
+  const int status = run_kernel(engine, pool, desk, tensors, 0);
   double us = now_us() - started;
   // A lone thread's processor time is less only if another program took its core meanwhile.
   const double used = thread_us() - used_before;
   if (!pool && 0 < used && used < us) us = used;
   leave(pool);
   return_desk(engine, desk);
-  return us;
+  return status == NO_MEMORY ? NO_MEMORY : us;
 }

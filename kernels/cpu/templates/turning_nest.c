@@ -2,7 +2,9 @@
 // Element-wise steps, some of whose operands are dense along the rows rather than the columns.
 // A tile of each such operand is transposed first, so that every cache line is read whole.
 
-enum { TILE_ROWS = $tile_rows, TILE_COLUMNS = $tile_columns, DENSE_ROWS = $dense_rows };
+enum { TILE_ROWS = $tile_rows, TILE_COLUMNS = $tile_columns };
+
+#define DENSE_ROWS ($dense_rows)
 
 int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_row, long last_row,
           long first_column, long last_column) {

@@ -3,16 +3,17 @@
 
 enum {
   CHANNELS = $channels,
-  HEIGHT = $height,
-  WIDTH = $width,
-  OUT_HEIGHT = $out_height,
-  OUT_WIDTH = $out_width,
   TAPS_DOWN = $taps_down,
   TAPS = $taps,
   STRIDE = $stride,
   DILATION = $dilation,
   TOP = $top,
 };
+
+#define HEIGHT ($height)
+#define WIDTH ($width)
+#define OUT_HEIGHT ($out_height)
+#define OUT_WIDTH ($out_width)
 
 typedef $source_type Element;
 typedef $sum_type Sum;

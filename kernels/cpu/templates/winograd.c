@@ -7,14 +7,8 @@ enum {
   OUT = $out,
   SIDE = OUT + 2,
   POINTS = SIDE * SIDE,
-  HEIGHT = $height,
-  WIDTH = $width,
   TOP = $top,
   LEFT = $left,
-  OUT_HEIGHT = $out_height,
-  OUT_WIDTH = $out_width,
-  DOWN = (OUT_HEIGHT + OUT - 1) / OUT,
-  ACROSS = (OUT_WIDTH + OUT - 1) / OUT,
   CHANNELS = WORDS,
   COLUMNS = $columns,
   PANELS = (COLUMNS + PANEL - 1) / PANEL,
@@ -22,6 +16,13 @@ enum {
   CHUNK = $chunk,  // Channels that are transformed together. It divides CHANNELS.
   SKEW = CACHE_LINE / sizeof(float),  // Keeps the points of a patch in different cache sets.
 };
+
+#define HEIGHT ($height)
+#define WIDTH ($width)
+#define OUT_HEIGHT ($out_height)
+#define OUT_WIDTH ($out_width)
+#define DOWN ((OUT_HEIGHT + OUT - 1) / OUT)
+#define ACROSS ((OUT_WIDTH + OUT - 1) / OUT)
 
 static const float zeros[CHUNK];
 static const float weight_transform[SIDE][3] = {$weight_transform};
@@ -59,7 +60,7 @@ $to_results
   }
 }
 
-INLINE void transform_patch(const float *image, long patch, float *points, long stride) {
+INLINE void transform_patch(const Operands *o, const float *image, long patch, float *points, long stride) {
   const long top = patch / ACROSS % DOWN * OUT - TOP, left = patch % ACROSS * OUT - LEFT;
   image += patch / (DOWN * ACROSS) * HEIGHT * WIDTH * CHANNELS;
   float half[SIDE][SIDE][CHUNK] __attribute__((aligned(CACHE_LINE)));
@@ -107,7 +108,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
 
   for (long row = first_row; row < last_row; row += block_rows) {
     const long rows = least(block_rows, last_row - row);
-    for (long r = 0; r < rows; r++) transform_patch($a, row + r, points + r * A_STRIDE, point_stride);
+    for (long r = 0; r < rows; r++) transform_patch(o, $a, row + r, points + r * A_STRIDE, point_stride);
 
     for (long first = first_column; first < last_column; first += width) {
       const long last = least(first + width, last_column);
@@ -119,7 +120,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
           for (long done = 0, count; done < rows; done += count) {
             count = next_tile_rows(rows - done);
             Partial to = {sums + point * sum_stride + done * width + column - first, width};
-            multiply(count, points + point * point_stride + done * A_STRIDE, panel, WORDS, (Partial){0}, to, &ahead);
+            multiply(o, count, points + point * point_stride + done * A_STRIDE, panel, WORDS, (Partial){0}, to, &ahead);
           }
         }
       }

@@ -1,5 +1,5 @@
-#define STAGE stage_ee8d6cd4d431bb6628798c94
-#define PACK stage_ee8d6cd4d431bb6628798c94_pack
+#define STAGE stage_3c4d5351a648c71f9f13880b
+#define PACK stage_3c4d5351a648c71f9f13880b_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -20,12 +20,13 @@ enum {
   VECTORS = 4,
   LANES = 16,
   PANEL = VECTORS * LANES,
-  WORDS = 32,
-  A_STRIDE = 32,
+  SHORT_ROWS = 1,
   UNROLL = 4,
   PREFETCHES = 4,
   CACHE_LINE = 64,
 };
+#define WORDS (32)
+#define A_STRIDE (32)
 typedef float Sum;
 typedef float Word __attribute__((aligned(1)));
 typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
@@ -40,7 +41,7 @@ INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
   return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
 }
-INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
+INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
   UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
   UNROLLED for (int r = 0; r < rows; r++) {
@@ -48,8 +49,8 @@ INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, cons
     UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
   }
 }
-INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long words, Partial from,
-                          Partial to, Ahead *ahead) {
+INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, const Word *b, long words,
+                          Partial from, Partial to, Ahead *ahead) {
   Sums sums[TILE_ROWS][VECTORS];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++)
@@ -58,25 +59,31 @@ INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long wor
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
-    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(rows, sums, a + u, b + u * PANEL);
+    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
 }
 INLINE long next_tile_rows(long left) {
   long tiles = ceil_div(left, TILE_ROWS), missing = tiles * TILE_ROWS - left;
-  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : 1;
+  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : least(left, SHORT_ROWS);
 }
-INLINE void multiply(long rows, const Word *a, const Word *b, long words, Partial from, Partial to,
-                     Ahead *ahead) {
+INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b, long words, Partial from,
+                     Partial to, Ahead *ahead) {
   if (rows == TILE_ROWS)
-    multiply_rows(TILE_ROWS, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS, a, b, words, from, to, ahead);
   else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
-    multiply_rows(TILE_ROWS - 1, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 3 && rows == 4)
+    multiply_rows(o, 4, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 2 && rows == 3)
+    multiply_rows(o, 3, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 1 && rows == 2)
+    multiply_rows(o, 2, a, b, words, from, to, ahead);
   else
-    multiply_rows(1, a, b, words, from, to, ahead);
+    multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
 typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
@@ -109,21 +116,21 @@ INLINE void transpose(void *restrict target, long to_stride, const void *restric
     for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
 }
 enum {
-  BATCHES = 2,
-  BATCH_ROWS = 256,
-  COLUMNS = 256,
-  DEPTH = 32,
   PER_WORD = 1,
   GATHERS_A = 0,
   B_IS_PACKED = 0,
   A_SHIFT = 0,
   START_WORDS = A_SHIFT ? PANEL : 0,
-  PANEL_WORDS = START_WORDS + WORDS * PANEL,
-  PANELS = (COLUMNS + PANEL - 1) / PANEL,
 };
+#define BATCHES (2)
+#define BATCH_ROWS (256)
+#define COLUMNS (256)
+#define DEPTH (32)
+#define PANEL_WORDS (START_WORDS + WORDS * PANEL)
+#define PANELS ((COLUMNS + PANEL - 1) / PANEL)
 INLINE void gather_row(const Operands *o, long row, float *restrict line) {
 }
-static void pack_panel(const float *restrict b, long batch, long first, Word *panel) {
+INLINE void pack_panel(const Operands *o, const float *restrict b, long batch, long first, Word *panel) {
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   float *restrict packed = (void *)(panel + START_WORDS);
@@ -144,7 +151,7 @@ static void pack_panel(const float *restrict b, long batch, long first, Word *pa
 void PACK(const void *weights, Word *packed) {
   for (long batch = 0; batch < BATCHES; batch++)
     for (long column = 0; column < COLUMNS; column += PANEL, packed += PANEL_WORDS)
-      pack_panel(weights, batch, column, packed);
+      pack_panel(0, weights, batch, column, packed);
 }
 #endif
 INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
@@ -158,7 +165,7 @@ INLINE void finish_panel(const Operands *o, long row, long rows, long column, co
 INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
                            const Word *b, long first, long last, Sum *partial) {
   Sum sums[TILE_ROWS * PANEL] __attribute__((aligned(CACHE_LINE)));
-  for (long word = 0; word < WORDS; word += blocks->words) {
+  for (long word = 0; word < most(WORDS, 1); word += blocks->words) {
     const long words = least(blocks->words, WORDS - word);
     const int is_last = word + words == WORDS;
     const Word *panel = b;
@@ -176,7 +183,7 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
             touch(o, row + done + r, column + j);
         Partial from = word ? (Partial){waiting, PANEL} : (Partial){A_SHIFT ? (Sum *)panel : 0, 0};
         Partial to = {is_last ? sums : waiting, PANEL};
-        multiply(count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
+        multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
     }
@@ -198,7 +205,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
         b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
       else
         for (long column = first; column < last; column += PANEL)
-          pack_panel(o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
+          pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
       for (long row = start; row < stop; row += block_rows) {
         const long rows = least(block_rows, stop - row);
         const int is_gathered = first > first_column && rows == stop - start;
@@ -211,8 +218,8 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
   }
   return 0;
 }
-#define STAGE stage_07aa51272ca45b1ffdc67762
-#define PACK stage_07aa51272ca45b1ffdc67762_pack
+#define STAGE stage_9af178bcc3238311fe780649
+#define PACK stage_9af178bcc3238311fe780649_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -253,8 +260,8 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
   }
   return is_faulty;
 }
-#define STAGE stage_556c5557fd7c199d48ac9750
-#define PACK stage_556c5557fd7c199d48ac9750_pack
+#define STAGE stage_2ce35aaba88a15beb6ec2fa6
+#define PACK stage_2ce35aaba88a15beb6ec2fa6_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -275,12 +282,13 @@ enum {
   VECTORS = 2,
   LANES = 16,
   PANEL = VECTORS * LANES,
-  WORDS = 256,
-  A_STRIDE = 256,
+  SHORT_ROWS = 1,
   UNROLL = 4,
   PREFETCHES = 2,
   CACHE_LINE = 64,
 };
+#define WORDS (256)
+#define A_STRIDE (256)
 typedef float Sum;
 typedef float Word __attribute__((aligned(1)));
 typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
@@ -295,7 +303,7 @@ INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
   return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
 }
-INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
+INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
   UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
   UNROLLED for (int r = 0; r < rows; r++) {
@@ -303,8 +311,8 @@ INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, cons
     UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
   }
 }
-INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long words, Partial from,
-                          Partial to, Ahead *ahead) {
+INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, const Word *b, long words,
+                          Partial from, Partial to, Ahead *ahead) {
   Sums sums[TILE_ROWS][VECTORS];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++)
@@ -313,25 +321,31 @@ INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long wor
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
-    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(rows, sums, a + u, b + u * PANEL);
+    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
 }
 INLINE long next_tile_rows(long left) {
   long tiles = ceil_div(left, TILE_ROWS), missing = tiles * TILE_ROWS - left;
-  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : 1;
+  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : least(left, SHORT_ROWS);
 }
-INLINE void multiply(long rows, const Word *a, const Word *b, long words, Partial from, Partial to,
-                     Ahead *ahead) {
+INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b, long words, Partial from,
+                     Partial to, Ahead *ahead) {
   if (rows == TILE_ROWS)
-    multiply_rows(TILE_ROWS, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS, a, b, words, from, to, ahead);
   else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
-    multiply_rows(TILE_ROWS - 1, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 3 && rows == 4)
+    multiply_rows(o, 4, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 2 && rows == 3)
+    multiply_rows(o, 3, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 1 && rows == 2)
+    multiply_rows(o, 2, a, b, words, from, to, ahead);
   else
-    multiply_rows(1, a, b, words, from, to, ahead);
+    multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
 typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
@@ -339,21 +353,21 @@ INLINE long rows_in_block(long rows, const Blocks *blocks) {
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
 }
 enum {
-  BATCHES = 2,
-  BATCH_ROWS = 256,
-  COLUMNS = 32,
-  DEPTH = 256,
   PER_WORD = 1,
   GATHERS_A = 0,
   B_IS_PACKED = 0,
   A_SHIFT = 0,
   START_WORDS = A_SHIFT ? PANEL : 0,
-  PANEL_WORDS = START_WORDS + WORDS * PANEL,
-  PANELS = (COLUMNS + PANEL - 1) / PANEL,
 };
+#define BATCHES (2)
+#define BATCH_ROWS (256)
+#define COLUMNS (32)
+#define DEPTH (256)
+#define PANEL_WORDS (START_WORDS + WORDS * PANEL)
+#define PANELS ((COLUMNS + PANEL - 1) / PANEL)
 INLINE void gather_row(const Operands *o, long row, float *restrict line) {
 }
-static void pack_panel(const float *restrict b, long batch, long first, Word *panel) {
+INLINE void pack_panel(const Operands *o, const float *restrict b, long batch, long first, Word *panel) {
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
   float *restrict packed = (void *)(panel + START_WORDS);
@@ -374,7 +388,7 @@ static void pack_panel(const float *restrict b, long batch, long first, Word *pa
 void PACK(const void *weights, Word *packed) {
   for (long batch = 0; batch < BATCHES; batch++)
     for (long column = 0; column < COLUMNS; column += PANEL, packed += PANEL_WORDS)
-      pack_panel(weights, batch, column, packed);
+      pack_panel(0, weights, batch, column, packed);
 }
 #endif
 INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
@@ -388,7 +402,7 @@ INLINE void finish_panel(const Operands *o, long row, long rows, long column, co
 INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
                            const Word *b, long first, long last, Sum *partial) {
   Sum sums[TILE_ROWS * PANEL] __attribute__((aligned(CACHE_LINE)));
-  for (long word = 0; word < WORDS; word += blocks->words) {
+  for (long word = 0; word < most(WORDS, 1); word += blocks->words) {
     const long words = least(blocks->words, WORDS - word);
     const int is_last = word + words == WORDS;
     const Word *panel = b;
@@ -406,7 +420,7 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
             touch(o, row + done + r, column + j);
         Partial from = word ? (Partial){waiting, PANEL} : (Partial){A_SHIFT ? (Sum *)panel : 0, 0};
         Partial to = {is_last ? sums : waiting, PANEL};
-        multiply(count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
+        multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
     }
@@ -428,7 +442,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
         b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
       else
         for (long column = first; column < last; column += PANEL)
-          pack_panel(o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
+          pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
       for (long row = start; row < stop; row += block_rows) {
         const long rows = least(block_rows, stop - row);
         const int is_gathered = first > first_column && rows == stop - start;

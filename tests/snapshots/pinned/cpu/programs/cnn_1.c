@@ -1,5 +1,5 @@
-#define STAGE stage_bfedab1532657d4ea368a721
-#define PACK stage_bfedab1532657d4ea368a721_pack
+#define STAGE stage_8c24cf1a94e8f2bbc8f9c499
+#define PACK stage_8c24cf1a94e8f2bbc8f9c499_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -16,16 +16,16 @@ INLINE void touch(const Operands *o, long row, long column) {
 }
 enum {
   CHANNELS = 16,
-  HEIGHT = 16,
-  WIDTH = 16,
-  OUT_HEIGHT = 8,
-  OUT_WIDTH = 8,
   TAPS_DOWN = 2,
   TAPS = 4,
   STRIDE = 2,
   DILATION = 1,
   TOP = 0,
 };
+#define HEIGHT (16)
+#define WIDTH (16)
+#define OUT_HEIGHT (8)
+#define OUT_WIDTH (8)
 typedef float Element;
 typedef float Sum;
 #if 0

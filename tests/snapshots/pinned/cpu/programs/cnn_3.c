@@ -1,5 +1,5 @@
-#define STAGE stage_f79df52cb3b84237712a8093
-#define PACK stage_f79df52cb3b84237712a8093_pack
+#define STAGE stage_280988658beca6ee3727fefc
+#define PACK stage_280988658beca6ee3727fefc_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -28,12 +28,13 @@ enum {
   VECTORS = 2,
   LANES = 8,
   PANEL = VECTORS * LANES,
-  WORDS = 16,
-  A_STRIDE = 16,
+  SHORT_ROWS = 1,
   UNROLL = 4,
   PREFETCHES = 1,
   CACHE_LINE = 64,
 };
+#define WORDS (16)
+#define A_STRIDE (16)
 typedef float Sum;
 typedef float Word __attribute__((aligned(1)));
 typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
@@ -48,7 +49,7 @@ INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
   return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
 }
-INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
+INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
   UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
   UNROLLED for (int r = 0; r < rows; r++) {
@@ -56,8 +57,8 @@ INLINE void accumulate(const int rows, Sums sums[][VECTORS], const Word *a, cons
     UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
   }
 }
-INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long words, Partial from,
-                          Partial to, Ahead *ahead) {
+INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, const Word *b, long words,
+                          Partial from, Partial to, Ahead *ahead) {
   Sums sums[TILE_ROWS][VECTORS];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++)
@@ -66,25 +67,31 @@ INLINE void multiply_rows(const int rows, const Word *a, const Word *b, long wor
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
-    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(rows, sums, a + u, b + u * PANEL);
+    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
 }
 INLINE long next_tile_rows(long left) {
   long tiles = ceil_div(left, TILE_ROWS), missing = tiles * TILE_ROWS - left;
-  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : 1;
+  return missing < tiles ? TILE_ROWS : left >= TILE_ROWS - 1 ? TILE_ROWS - 1 : least(left, SHORT_ROWS);
 }
-INLINE void multiply(long rows, const Word *a, const Word *b, long words, Partial from, Partial to,
-                     Ahead *ahead) {
+INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b, long words, Partial from,
+                     Partial to, Ahead *ahead) {
   if (rows == TILE_ROWS)
-    multiply_rows(TILE_ROWS, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS, a, b, words, from, to, ahead);
   else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
-    multiply_rows(TILE_ROWS - 1, a, b, words, from, to, ahead);
+    multiply_rows(o, TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 3 && rows == 4)
+    multiply_rows(o, 4, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 2 && rows == 3)
+    multiply_rows(o, 3, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 1 && rows == 2)
+    multiply_rows(o, 2, a, b, words, from, to, ahead);
   else
-    multiply_rows(1, a, b, words, from, to, ahead);
+    multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
 typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
@@ -95,14 +102,8 @@ enum {
   OUT = 2,
   SIDE = OUT + 2,
   POINTS = SIDE * SIDE,
-  HEIGHT = 8,
-  WIDTH = 8,
   TOP = 1,
   LEFT = 1,
-  OUT_HEIGHT = 8,
-  OUT_WIDTH = 8,
-  DOWN = (OUT_HEIGHT + OUT - 1) / OUT,
-  ACROSS = (OUT_WIDTH + OUT - 1) / OUT,
   CHANNELS = WORDS,
   COLUMNS = 16,
   PANELS = (COLUMNS + PANEL - 1) / PANEL,
@@ -110,6 +111,12 @@ enum {
   CHUNK = 16,
   SKEW = CACHE_LINE / sizeof(float),
 };
+#define HEIGHT (8)
+#define WIDTH (8)
+#define OUT_HEIGHT (8)
+#define OUT_WIDTH (8)
+#define DOWN ((OUT_HEIGHT + OUT - 1) / OUT)
+#define ACROSS ((OUT_WIDTH + OUT - 1) / OUT)
 static const float zeros[CHUNK];
 static const float weight_transform[SIDE][3] = {{-1.0f, 0.0f, 0.0f}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0.0f, 0.0f, 1.0f}};
 void PACK(const float *weights, float *packed) {
@@ -153,7 +160,7 @@ INLINE void to_results(const float *restrict from, long from_stride, float *rest
     to[1 * stride + j] = d3 + (d1 - d2);
   }
 }
-INLINE void transform_patch(const float *image, long patch, float *points, long stride) {
+INLINE void transform_patch(const Operands *o, const float *image, long patch, float *points, long stride) {
   const long top = patch / ACROSS % DOWN * OUT - TOP, left = patch % ACROSS * OUT - LEFT;
   image += patch / (DOWN * ACROSS) * HEIGHT * WIDTH * CHANNELS;
   float half[SIDE][SIDE][CHUNK] __attribute__((aligned(CACHE_LINE)));
@@ -198,7 +205,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
   float *points = scratch, *sums = points + POINTS * point_stride;
   for (long row = first_row; row < last_row; row += block_rows) {
     const long rows = least(block_rows, last_row - row);
-    for (long r = 0; r < rows; r++) transform_patch(o->x0, row + r, points + r * A_STRIDE, point_stride);
+    for (long r = 0; r < rows; r++) transform_patch(o, o->x0, row + r, points + r * A_STRIDE, point_stride);
     for (long first = first_column; first < last_column; first += width) {
       const long last = least(first + width, last_column);
       for (long point = 0; point < POINTS; point++) {
@@ -209,7 +216,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
           for (long done = 0, count; done < rows; done += count) {
             count = next_tile_rows(rows - done);
             Partial to = {sums + point * sum_stride + done * width + column - first, width};
-            multiply(count, points + point * point_stride + done * A_STRIDE, panel, WORDS, (Partial){0}, to, &ahead);
+            multiply(o, count, points + point * point_stride + done * A_STRIDE, panel, WORDS, (Partial){0}, to, &ahead);
           }
         }
       }

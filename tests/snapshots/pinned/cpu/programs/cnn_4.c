@@ -1,5 +1,5 @@
-#define STAGE stage_c78bd8ec60d76f4c14b0efe0
-#define PACK stage_c78bd8ec60d76f4c14b0efe0_pack
+#define STAGE stage_e6aec10fb4c626e095487974
+#define PACK stage_e6aec10fb4c626e095487974_pack
 typedef struct {
   const float *x0;
   float x1;

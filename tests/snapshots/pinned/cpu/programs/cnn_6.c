@@ -1,5 +1,5 @@
-#define STAGE stage_7b7ee64038ed214a9f3afb14
-#define PACK stage_7b7ee64038ed214a9f3afb14_pack
+#define STAGE stage_61ce529a6e0dba7e7d61fcad
+#define PACK stage_61ce529a6e0dba7e7d61fcad_pack
 typedef struct {
   const float *x0;
   float *result;

@@ -1,5 +1,5 @@
-#define STAGE stage_32f273d2fe72503127579d0b
-#define PACK stage_32f273d2fe72503127579d0b_pack
+#define STAGE stage_fcc7acfb41d59ef1dddb1ec6
+#define PACK stage_fcc7acfb41d59ef1dddb1ec6_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -32,7 +32,8 @@ INLINE void transpose(void *restrict target, long to_stride, const void *restric
   for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
     for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
 }
-enum { TILE_ROWS = 32, TILE_COLUMNS = 64, DENSE_ROWS = 32 };
+enum { TILE_ROWS = 32, TILE_COLUMNS = 64 };
+#define DENSE_ROWS (32)
 int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;

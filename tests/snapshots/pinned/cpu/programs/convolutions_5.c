@@ -1,5 +1,5 @@
-#define STAGE stage_195f0624974c2862a170900b
-#define PACK stage_195f0624974c2862a170900b_pack
+#define STAGE stage_5dca77b28c760a4cca1d12cb
+#define PACK stage_5dca77b28c760a4cca1d12cb_pack
 typedef struct {
   const float *x0;
   float *result;

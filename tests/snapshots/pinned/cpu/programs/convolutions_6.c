@@ -1,5 +1,5 @@
-#define STAGE stage_e090eef48669c837ff28fcf4
-#define PACK stage_e090eef48669c837ff28fcf4_pack
+#define STAGE stage_c5599f37609f80857b1bad1b
+#define PACK stage_c5599f37609f80857b1bad1b_pack
 typedef struct {
   const float *x0;
   float *result;

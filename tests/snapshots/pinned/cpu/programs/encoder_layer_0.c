@@ -1,5 +1,5 @@
-#define STAGE stage_bc3bfb1120796f7bf3e8ce45
-#define PACK stage_bc3bfb1120796f7bf3e8ce45_pack
+#define STAGE stage_c83a07ff0ef796f6981f1d86
+#define PACK stage_c83a07ff0ef796f6981f1d86_pack
 typedef struct {
   const float *x0;
   const int64_t *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_8c624158a4001f5f957149fd
-#define PACK stage_8c624158a4001f5f957149fd_pack
+#define STAGE stage_18f59d28cbf20a60df2feab7
+#define PACK stage_18f59d28cbf20a60df2feab7_pack
 typedef struct {
   const float *x0;
   float x1;

@@ -12,6 +12,10 @@ typedef __UINT64_TYPE__ uint64_t;
 INLINE long least(long a, long b) { return a < b ? a : b; }
 INLINE long most(long a, long b) { return a > b ? a : b; }
 INLINE long ceil_div(long a, long b) { return (a + b - 1) / b; }
+typedef struct { long size; uint64_t inverse; } Divisor;
+INLINE Divisor divisor_of(long size) { return (Divisor){size, size ? ~0ul / size : 0}; }
+INLINE long quotient(long a, Divisor b) { return (unsigned __int128)(uint64_t)(a + 1) * b.inverse >> 64; }
+INLINE long modulo(long a, Divisor b) { return a - quotient(a, b) * b.size; }
 INLINE uint32_t bits_of(float x) { return (union { float x; uint32_t bits; }){x}.bits; }
 INLINE float from_bits(uint32_t bits) { return (union { uint32_t bits; float x; }){bits}.x; }
 INLINE float quick_exp(float x) {
@@ -63,7 +67,7 @@ INLINE uint16_t to_bfloat16(float x) {
 #include <unistd.h>
 enum { CACHE_LINE = 64, HUGE_PAGE = 1 << 21, SPINS_BEFORE_YIELDING = 2048, LINGER_US = 1000 };
 typedef struct {
-  int (*run)(const void *context, long task, char *scratch);
+  int (*run)(const void *context, long task, long member);
   const void *context;
   long tasks;
 } Job;
@@ -71,7 +75,6 @@ typedef struct Pool Pool;
 typedef struct {
   _Alignas(CACHE_LINE) _Atomic uint64_t share;
   Pool *pool;
-  char *scratch;
   int core;
   pthread_t thread;
 } Member;
@@ -105,13 +108,13 @@ static void wait_a_little(long spins) {
   __asm__ volatile("yield");
 #endif
 }
-static int take_tasks(Pool *pool, long own, char *scratch) {
+static int take_tasks(Pool *pool, long own) {
   int has_worked = 0;
   for (long i = 0; i < pool->size; i++) {
     _Atomic uint64_t *share = &pool->members[(own + i) % pool->size].share;
     for (uint64_t seen = *share; (uint32_t)seen < seen >> 32;)
       if (atomic_compare_exchange_weak(share, &seen, seen + 1)) {
-        if (pool->job.run(pool->job.context, (uint32_t)seen, scratch)) pool->has_failed = 1;
+        if (pool->job.run(pool->job.context, (uint32_t)seen, own)) pool->has_failed = 1;
         pool->done++, has_worked = 1, seen = *share;
       }
   }
@@ -138,7 +141,7 @@ static void *serve(void *argument) {
   pool->sleepers--;
   for (long spins = 0; !pool->is_closing; spins++) {
     const uint64_t seen = member->share;
-    if ((uint32_t)seen < seen >> 32 && take_tasks(pool, member - pool->members, member->scratch)) spins = 0;
+    if ((uint32_t)seen < seen >> 32 && take_tasks(pool, member - pool->members)) spins = 0;
     wait_a_little(spins);
     if (spins % 256) continue;
     if (pool->is_entered) last_busy = now_us(), step_aside(pool);
@@ -167,10 +170,10 @@ static Pool *enter(Pool *pool) {
 static void leave(Pool *pool) {
   if (pool) pool->is_entered = 0;
 }
-static int run_job(Pool *pool, Job job, char *scratch) {
+static int run_job(Pool *pool, Job job) {
   if (!pool || job.tasks == 1) {
     int has_failed = 0;
-    for (long task = 0; task < job.tasks; task++) has_failed |= job.run(job.context, task, scratch);
+    for (long task = 0; task < job.tasks; task++) has_failed |= job.run(job.context, task, 0);
     return has_failed;
   }
   pool->job = job, pool->done = 0, pool->has_failed = 0;
@@ -178,11 +181,11 @@ static int run_job(Pool *pool, Job job, char *scratch) {
     const uint64_t first = job.tasks * i / pool->size, end = job.tasks * (i + 1) / pool->size;
     pool->members[i].share = end << 32 | first;
   }
-  take_tasks(pool, 0, scratch);
+  take_tasks(pool, 0);
   for (long spins = 0; pool->done < job.tasks; spins++) wait_a_little(spins);
   return pool->has_failed;
 }
-static void open_pool(Pool *pool, long size, const int *cores, size_t scratch_bytes) {
+static void open_pool(Pool *pool, long size, const int *cores) {
   *pool = (Pool){.members = allocate(size * sizeof(Member)), .process = getpid(), .callers_core = -1,
                  .lock = PTHREAD_MUTEX_INITIALIZER, .bell = PTHREAD_COND_INITIALIZER};
   if (!pool->members) return;
@@ -193,10 +196,9 @@ static void open_pool(Pool *pool, long size, const int *cores, size_t scratch_by
   for (pool->size = 1; pool->size < size; pool->size++) {
     Member *member = &pool->members[pool->size];
     member->pool = pool, member->core = cores ? cores[pool->size] : -1;
-    member->scratch = allocate(scratch_bytes);
     pool->sleepers++;
-    if (!member->scratch || pthread_create(&member->thread, NULL, serve, member)) {
-      free(member->scratch), pool->sleepers--;
+    if (pthread_create(&member->thread, NULL, serve, member)) {
+      pool->sleepers--;
       break;
     }
   }
@@ -206,22 +208,20 @@ static void close_pool(Pool *pool) {
   const int has_threads = pool->process == getpid();
   pool->is_closing = 1;
   if (has_threads) ring(pool);
-  for (long i = 1; i < pool->size; i++) {
-    if (has_threads) pthread_join(pool->members[i].thread, NULL);
-    free(pool->members[i].scratch);
-  }
+  for (long i = 1; has_threads && i < pool->size; i++) pthread_join(pool->members[i].thread, NULL);
   free(pool->members);
 }
 #ifndef ENGINE_API
 #define ENGINE_API __attribute__((visibility("default")))
 #endif
 enum { FROM_STAGE_BEFORE = -1, FOR_STAGE_AFTER = -2, MOST_STAGES = 3, NO_MEMORY = -1 };
+#define OPEN ((int64_t)1 << 62)
 typedef int Compute(void *const *addresses, const int64_t *blocks, char *scratch, long first_row,
                     long last_row, long first_column, long last_column);
 typedef void Pack(const void *weights, void *packed);
 typedef struct { Compute *compute; Pack *pack; } Code;
-typedef struct { int64_t code, first_operand, operand_count, packed_operand, packed_at, rows, row_unit, columns, column_unit, row_parts, column_parts, block_tiles, block_panels, block_words, prefetch, source_at, result_at, lines, line_rows, line_bytes, stride, before, reach; } Stage;
-typedef struct { int64_t first_stage, stage_count, strip, parts; } Kernel;
+typedef struct { int64_t code, first_operand, operand_count, packed_operand, packed_at, rows, row_unit, columns, column_unit, row_parts, column_parts, block_tiles, block_panels, block_words, prefetch, scratch_bytes, workspace_bytes, strip, source_at, result_at, lines, all_lines, line_bytes, stride, before, reach; } Stage;
+typedef struct { int64_t first_stage, stage_count, parts, bucket; } Kernel;
 typedef struct { int64_t code, tensor, packed_at; } Packing;
 typedef struct {
   const Code *codes;
@@ -229,11 +229,12 @@ typedef struct {
   const Kernel *kernels;
   const Packing *packings;
   const int64_t *operands;
-  int64_t packing_count, packed_bytes, scratch_bytes, workspace_bytes;
+  int64_t packing_count, packed_bytes, values_tensor;
 } Program;
+typedef struct { char *at; int64_t bytes; } Room;
 typedef struct Desk {
-  char *scratch, *workspace;
   struct Desk *next;
+  Room workspace, scratch[];
 } Desk;
 typedef struct {
   Pool pool;
@@ -245,13 +246,18 @@ typedef struct {
 typedef struct {
   const Engine *engine;
   void *const *tensors;
-  char *workspace;
+  const int64_t *values;
+  const Desk *desk;
   const Kernel *kernel;
   const Stage *stage;
 } Call;
 typedef struct { long first, last; } Range;
 static long least(long a, long b) { return a < b ? a : b; }
 static long most(long a, long b) { return a > b ? a : b; }
+static int64_t value_of(int64_t cell, const int64_t *values) { return cell < OPEN ? cell : values[cell - OPEN]; }
+static void resolve(void *to, const void *row, size_t bytes, const int64_t *values) {
+  for (size_t i = 0; i < bytes / sizeof(int64_t); i++) ((int64_t *)to)[i] = value_of(((const int64_t *)row)[i], values);
+}
 static Range part_of(long extent, long unit, long parts, long part) {
   const long units = (extent + unit - 1) / unit;
   return (Range){units * part / parts * unit, least(units * (part + 1) / parts * unit, extent)};
@@ -266,19 +272,21 @@ static int compute(const Call *call, const Stage *stage, void *before, void *aft
     addresses[i] = i == stage->packed_operand      ? call->engine->packed + stage->packed_at
                    : tensor == FROM_STAGE_BEFORE ? before
                    : tensor == FOR_STAGE_AFTER   ? after
+                   : tensor >= OPEN              ? (void *)call->values[tensor - OPEN]
                                                  : call->tensors[tensor];
   }
   const int64_t blocks[] = {stage->block_tiles, stage->block_panels, stage->block_words, stage->prefetch};
   return program->codes[stage->code].compute(addresses, blocks, scratch, rows.first, rows.last,
                                              columns.first, columns.last);
 }
-static int run_part_of_stage(const void *context, long task, char *scratch) {
+static int run_part_of_stage(const void *context, long task, long member) {
   const Call *call = context;
   const Stage *stage = call->stage;
   Range rows = part_of(stage->rows, stage->row_unit, stage->row_parts, task / stage->column_parts);
   Range columns = part_of(stage->columns, stage->column_unit, stage->column_parts, task % stage->column_parts);
-  return compute(call, stage, call->workspace + stage->source_at, call->workspace + stage->result_at,
-                 scratch, rows, columns);
+  char *workspace = call->desk->workspace.at;
+  return compute(call, stage, workspace + stage->source_at, workspace + stage->result_at,
+                 call->desk->scratch[member].at, rows, columns);
 }
 static Range source_lines(const Stage *stage, Range lines) {
   const long image = lines.first / stage->lines, height = stage[-1].lines;
@@ -286,16 +294,17 @@ static Range source_lines(const Stage *stage, Range lines) {
   const long bottom = top + (lines.last - lines.first - 1) * stage->stride + stage->reach;
   return (Range){image * height + least(most(top, 0), height), image * height + least(most(bottom, 0), height)};
 }
-static int run_strips(const void *context, long task, char *scratch) {
+static int run_strips(const void *context, long task, long member) {
   const Call *call = context;
   const Stage *stages = call->stage;
+  char *scratch = call->desk->scratch[member].at;
   const long last = call->kernel->stage_count - 1, height = stages[last].lines;
-  const Range own = part_of(stages[last].rows / stages[last].line_rows, 1, call->kernel->parts, task);
+  const Range own = part_of(stages[last].all_lines, 1, call->kernel->parts, task);
   Range held[MOST_STAGES] = {0}, needed[MOST_STAGES];
   int has_failed = 0;
   for (long line = own.first; line < own.last; line = needed[last].last) {
     const long end = least(own.last, (line / height + 1) * height);
-    needed[last] = (Range){line, least(line + call->kernel->strip, end)};
+    needed[last] = (Range){line, least(line + stages->strip, end)};
     for (long s = last; s > 0; s--) needed[s - 1] = source_lines(&stages[s], needed[s]);
     void *before = NULL;
     for (long s = 0; s <= last; s++) {
@@ -305,39 +314,65 @@ static int run_strips(const void *context, long task, char *scratch) {
       if (kept) memmove(window, window + (needed[s].first - held[s].first) * stage->line_bytes, kept * stage->line_bytes);
       held[s] = needed[s];
       void *after = (void *)((uintptr_t)window - needed[s].first * stage->line_bytes);
-      Range rows = {(needed[s].first + kept) * stage->line_rows, needed[s].last * stage->line_rows};
+      const long line_rows = stage->rows / most(stage->all_lines, 1);
+      Range rows = {(needed[s].first + kept) * line_rows, needed[s].last * line_rows};
       has_failed |= compute(call, stage, before, after, scratch, rows, (Range){0, stage->columns});
       before = after;
     }
   }
   return has_failed;
 }
+static int has_room(Room *room, int64_t bytes) {
+  if (room->at && bytes <= room->bytes) return 1;
+  if (bytes > HUGE_PAGE) bytes = (bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  free(room->at);
+  room->at = allocate(bytes), room->bytes = bytes;
+  return room->at != NULL;
+}
 static int run_kernel(const Engine *engine, Pool *pool, Desk *desk, void *const *tensors, long number) {
-  const Kernel *kernel = &engine->program->kernels[number];
-  Call call = {engine, tensors, desk->workspace, kernel, &engine->program->stages[kernel->first_stage]};
-  if (kernel->strip) return run_job(pool, (Job){run_strips, &call, kernel->parts}, desk->scratch);
-  for (long s = 0; s < kernel->stage_count; s++, call.stage++) {
-    const long tasks = call.stage->row_parts * call.stage->column_parts;
-    if (run_job(pool, (Job){run_part_of_stage, &call, tasks}, desk->scratch)) return 1;
-  }
+  const Program *program = engine->program;
+  const int64_t *values = program->values_tensor < 0 ? NULL : tensors[program->values_tensor];
+  const Kernel *kernel = &program->kernels[number];
+  const long count = kernel->stage_count, first = kernel->first_stage + count * value_of(kernel->bucket, values);
+  Stage stages[MOST_STAGES];
+  resolve(stages, &program->stages[first], count * sizeof(Stage), values);
+  if (!has_room(&desk->workspace, stages->workspace_bytes)) return NO_MEMORY;
+  for (long member = 0; member < (pool ? pool->size : 1); member++)
+    if (!has_room(&desk->scratch[member], stages->scratch_bytes)) return NO_MEMORY;
+  Call call = {engine, tensors, values, desk, kernel, stages};
+  if (stages->strip) return run_job(pool, (Job){run_strips, &call, kernel->parts});
+  for (; call.stage < stages + count; call.stage++)
+    if (run_job(pool, (Job){run_part_of_stage, &call, call.stage->row_parts * call.stage->column_parts})) return 1;
   return 0;
 }
-static void free_desk(Desk *desk) { free(desk->scratch), free(desk->workspace), free(desk); }
+static void free_desk(const Engine *engine, Desk *desk) {
+  for (long member = 0; member < most(engine->pool.size, 1); member++) free(desk->scratch[member].at);
+  free(desk->workspace.at), free(desk);
+}
 static Desk *take_desk(Engine *engine) {
   pthread_mutex_lock(&engine->lock);
   Desk *desk = engine->free_desks;
   if (desk) engine->free_desks = desk->next;
   pthread_mutex_unlock(&engine->lock);
-  if (desk || !(desk = malloc(sizeof *desk))) return desk;
-  *desk = (Desk){allocate(engine->program->scratch_bytes), allocate(engine->program->workspace_bytes)};
-  if (desk->scratch && desk->workspace) return desk;
-  free_desk(desk);
-  return NULL;
+  return desk ? desk : calloc(1, sizeof(Desk) + most(engine->pool.size, 1) * sizeof(Room));
 }
 static void return_desk(Engine *engine, Desk *desk) {
   pthread_mutex_lock(&engine->lock);
   desk->next = engine->free_desks, engine->free_desks = desk;
   pthread_mutex_unlock(&engine->lock);
+}
+typedef struct {
+  const Engine *engine;
+  void *const *tensors;
+  void (*on_packed)(long tensor);
+} Loading;
+static int pack_weight(const void *context, long task, long member) {
+  const Loading *loading = context;
+  const Program *program = loading->engine->program;
+  const Packing *packing = &program->packings[task];
+  program->codes[packing->code].pack(loading->tensors[packing->tensor], loading->engine->packed + packing->packed_at);
+  if (loading->on_packed) loading->on_packed(packing->tensor);
+  return 0;
 }
 ENGINE_API Engine *aoe_start(const Program *program, void *const *tensors, long threads, const int *cores,
                              void (*on_packed)(long tensor)) {
@@ -345,11 +380,10 @@ ENGINE_API Engine *aoe_start(const Program *program, void *const *tensors, long 
   char *packed = allocate(program->packed_bytes);
   if (!engine || !packed) return free(engine), free(packed), NULL;
   *engine = (Engine){.program = program, .packed = packed, .lock = PTHREAD_MUTEX_INITIALIZER};
-  for (const Packing *each = program->packings; each < program->packings + program->packing_count; each++) {
-    program->codes[each->code].pack(tensors[each->tensor], packed + each->packed_at);
-    if (on_packed) on_packed(each->tensor);
-  }
-  open_pool(&engine->pool, threads, cores, program->scratch_bytes);
+  open_pool(&engine->pool, threads, cores);
+  Pool *pool = enter(&engine->pool);
+  run_job(pool, (Job){pack_weight, &(Loading){engine, tensors, on_packed}, program->packing_count});
+  leave(pool);
   return engine;
 }
 ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, long last, double *us) {
@@ -359,7 +393,7 @@ ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, lo
   long status = 0;
   for (long kernel = first; kernel < last && !status; kernel++) {
     const double started = us ? now_us() : 0;
-    if (run_kernel(engine, pool, desk, tensors, kernel)) status = kernel + 1;
+    if ((status = run_kernel(engine, pool, desk, tensors, kernel)) > 0) status = kernel + 1;
     if (us) us[kernel] += now_us() - started;
   }
   leave(pool);
@@ -368,6 +402,6 @@ ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, lo
 }
 ENGINE_API void aoe_stop(Engine *engine) {
   close_pool(&engine->pool);
-  for (Desk *desk; (desk = engine->free_desks); free_desk(desk)) engine->free_desks = desk->next;
+  for (Desk *desk; (desk = engine->free_desks); free_desk(engine, desk)) engine->free_desks = desk->next;
   free(engine->packed), free(engine);
 }

@@ -1,5 +1,5 @@
-#define STAGE stage_626d8b8b3373971602777390
-#define PACK stage_626d8b8b3373971602777390_pack
+#define STAGE stage_612309718f851ce3e15de2f7
+#define PACK stage_612309718f851ce3e15de2f7_pack
 typedef struct {
   const float *x0;
   float x1;

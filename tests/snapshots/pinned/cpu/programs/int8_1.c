@@ -1,5 +1,5 @@
-#define STAGE stage_9dc3cd32688a25f56e65aee0
-#define PACK stage_9dc3cd32688a25f56e65aee0_pack
+#define STAGE stage_9f82d22b64178c5100515654
+#define PACK stage_9f82d22b64178c5100515654_pack
 typedef struct {
   const int8_t *x0;
   int8_t *result;

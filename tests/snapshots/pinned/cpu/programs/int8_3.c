@@ -1,5 +1,5 @@
-#define STAGE stage_0f46d03c46d61e90255d2254
-#define PACK stage_0f46d03c46d61e90255d2254_pack
+#define STAGE stage_7bd12b1b4ba3fab0fd6d4323
+#define PACK stage_7bd12b1b4ba3fab0fd6d4323_pack
 typedef struct {
   const int8_t *x0;
   int8_t *result;

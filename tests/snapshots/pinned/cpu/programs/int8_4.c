@@ -1,5 +1,5 @@
-#define STAGE stage_30aae226bdf5f371bb60165c
-#define PACK stage_30aae226bdf5f371bb60165c_pack
+#define STAGE stage_68afd9cba9e73cd3b97b6046
+#define PACK stage_68afd9cba9e73cd3b97b6046_pack
 typedef struct {
   const int8_t *x0;
   float x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_a3c354df13967e4d20f0f174
-#define PACK stage_a3c354df13967e4d20f0f174_pack
+#define STAGE stage_c24ffb7221702abe1796ddaf
+#define PACK stage_c24ffb7221702abe1796ddaf_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -32,7 +32,8 @@ INLINE void transpose(void *restrict target, long to_stride, const void *restric
   for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
     for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
 }
-enum { TILE_ROWS = 32, TILE_COLUMNS = 64, DENSE_ROWS = 5184 };
+enum { TILE_ROWS = 32, TILE_COLUMNS = 64 };
+#define DENSE_ROWS (5184)
 int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;

@@ -1,5 +1,5 @@
-#define STAGE stage_5374c20138e0c057d0c0812e
-#define PACK stage_5374c20138e0c057d0c0812e_pack
+#define STAGE stage_c0f7c75c93bb889de5bd6ac7
+#define PACK stage_c0f7c75c93bb889de5bd6ac7_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -32,7 +32,8 @@ INLINE void transpose(void *restrict target, long to_stride, const void *restric
   for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
     for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
 }
-enum { TILE_ROWS = 32, TILE_COLUMNS = 64, DENSE_ROWS = 8 };
+enum { TILE_ROWS = 32, TILE_COLUMNS = 64 };
+#define DENSE_ROWS (8)
 int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;

@@ -1,5 +1,5 @@
-#define STAGE stage_ce830f1a1d35849bd24ef519
-#define PACK stage_ce830f1a1d35849bd24ef519_pack
+#define STAGE stage_140f1ded3812707bc2a432dd
+#define PACK stage_140f1ded3812707bc2a432dd_pack
 typedef struct {
   const float *x0;
   float *result;

@@ -1,5 +1,5 @@
-#define STAGE stage_b6a3d3cf5109ae2a35ae8d87
-#define PACK stage_b6a3d3cf5109ae2a35ae8d87_pack
+#define STAGE stage_5fcf39ee8f47e7021278004d
+#define PACK stage_5fcf39ee8f47e7021278004d_pack
 typedef struct {
   const float *x0;
   const float *x1;

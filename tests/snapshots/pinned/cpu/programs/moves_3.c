@@ -1,5 +1,5 @@
-#define STAGE stage_510697404bf5675160995a01
-#define PACK stage_510697404bf5675160995a01_pack
+#define STAGE stage_6bb315add54f691c441624b5
+#define PACK stage_6bb315add54f691c441624b5_pack
 typedef struct {
   const float *x0;
   float *result;

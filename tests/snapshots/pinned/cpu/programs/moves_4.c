@@ -1,5 +1,5 @@
-#define STAGE stage_2b5252a6d32b98d5983acc08
-#define PACK stage_2b5252a6d32b98d5983acc08_pack
+#define STAGE stage_81652a37b48b385825b6553b
+#define PACK stage_81652a37b48b385825b6553b_pack
 typedef struct {
   const float *x0;
   float *result;
