@@ -13,6 +13,10 @@ class UnsupportedError(KernelError):
     """An operation is valid, but the primitives cannot express it."""
 
 
+class OpenSizeError(UnsupportedError):
+    """Something needs the value of a size that is not known until the model runs."""
+
+
 class ChipError(KernelError):
     """A chip description is missing or invalid."""
 

@@ -4,10 +4,12 @@ Columns are float64: whole numbers are exact there, and division is several time
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias, TypeVar, overload
+from typing import TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
+
+from aoe.kernels.ir.sizes import is_open
 
 Quantity: TypeAlias = float | NDArray[np.float64]
 """A number, or a column with one number for each schedule."""
@@ -26,6 +28,8 @@ def ceil_div(a: Num, b: Num) -> Num:
             return -(-a // b)
         if b == 1:
             return a
+    if is_open(a, b):
+        return cast("Num", (a + b - 1) // b)
     quotient: Num = np.ceil(a / b)
     return quotient
 
@@ -34,6 +38,8 @@ def floor_div(a: Num, b: Num) -> Num:
     """Divide and round down. On columns this is much faster than `//`."""
     if type(a) is int and type(b) is int:
         return a // b
+    if is_open(a, b):
+        return cast("Num", a // b)
     quotient: Num = np.floor(a / b)
     return quotient
 

@@ -55,6 +55,10 @@ def slices_of(box: Box) -> Index:
     return (*(slice(start, stop) for start, stop in box), ...)
 
 
+def _is_long(size: int) -> bool:
+    return size not in (0, 1)
+
+
 def is_float(dtype: str) -> bool:
     return dtype.startswith("float") or dtype == BFLOAT16
 
@@ -119,7 +123,7 @@ class Layout:
         """The logical axis along which neighbouring elements are neighbours in memory."""
         if self.lane_axis is not None:
             return self.lane_axis
-        return next((axis for axis in reversed(self.order) if self.shape[axis] > 1), None)
+        return next((axis for axis in reversed(self.order) if _is_long(self.shape[axis])), None)
 
     @property
     def is_row_major(self) -> bool:
@@ -127,7 +131,7 @@ class Layout:
         if self.nbytes != prod(self.shape) * self.itemsize:
             return False
         axes = self.order if self.lane_axis is None else (*self.order, self.lane_axis)
-        moving = [axis for axis, size in zip(axes, self.stored_shape, strict=True) if size > 1]
+        moving = [axis for axis, n in zip(axes, self.stored_shape, strict=True) if _is_long(n)]
         return moving == sorted(moving)
 
     def tile_bytes(self, extents: Sequence[Num]) -> Num:

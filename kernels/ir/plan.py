@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.graph import ALL_DTYPES, HostNode, HostProgram, Origin, Value
+from aoe.kernels.ir.sizing import Sizing
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType, Workload
 
@@ -118,6 +119,8 @@ class Plan:
     """The source of each weight, which is not read until the model is built."""
     kept_to_the_end: tuple[int, ...] = ()
     """Tensors whose memory no other may take, before them or after."""
+    sizing: Sizing = field(default_factory=Sizing)
+    """What each run must check, if the shapes have open sizes."""
 
     @property
     def kernels(self) -> list[Kernel]:

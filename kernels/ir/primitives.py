@@ -28,6 +28,7 @@ from aoe.kernels.ir.formats import (
     slices_of,
     whole,
 )
+from aoe.kernels.ir.sizes import surely_less
 from aoe.kernels.ir.stored_names import stored_name
 
 
@@ -59,11 +60,12 @@ class Primitive(ABC):
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
-    try:
-        return tuple(np.broadcast_shapes(*shapes))
-    except ValueError:
+    """Return the shape to which all of these broadcast. An open size never stretches."""
+    axes = [set(sizes) - {1} for sizes in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(sizes) > 1 or any(surely_less(n, 0) for n in sizes) for sizes in axes):
         listed = " and ".join(str(list(shape)) for shape in shapes)
-        raise ShapeError(f"shapes {listed} do not broadcast") from None
+        raise ShapeError(f"shapes {listed} do not broadcast")
+    return tuple(sizes.pop() if sizes else 1 for sizes in reversed(axes))
 
 
 def can_broadcast(shapes: Sequence[Shape]) -> bool:
@@ -98,12 +100,13 @@ class Slide:
 
     def positions(self, extent: int) -> int:
         """Return how many places the window takes along an axis of this extent."""
-        if min(self.size, self.stride, self.dilation) < 1 or min(self.before, self.after) < 0:
+        amounts = self.size - 1, self.stride - 1, self.dilation - 1, self.before, self.after
+        if any(surely_less(amount, 0) for amount in amounts):
             raise ShapeError(
                 "window sizes, strides and dilations must be positive, pads at least 0"
             )
         padded = extent + self.before + self.after
-        if padded < self.reach:
+        if surely_less(padded, self.reach):
             raise ShapeError(f"a window of {self.reach} does not fit an axis of {padded}")
         return (padded - self.reach) // self.stride + 1
 
@@ -381,6 +384,23 @@ def check_indices(indices: Array, extent: int) -> None:
         raise ShapeError(f"index {outside[0]} is outside an axis of {extent} entries")
 
 
+@dataclass(frozen=True, slots=True)
+class Iota(Primitive):
+    """The vector `start`, `start + 1` and so on. It has no operands, and turns sizes into data."""
+
+    start: int
+    count: int
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return (self.count,)
+
+    def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
+        return np.arange(self.start, self.start + self.count).astype(dtype)
+
+    def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:
+        return Iota(self.start + box[0][0], *extents_of(box)), []
+
+
 class Move(Primitive):
     """A primitive that rearranges elements and computes nothing."""
 
@@ -392,7 +412,7 @@ class Reshape(Move):
     shape: Shape
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        if prod(shapes[0]) != prod(self.shape) or min(self.shape, default=0) < 0:
+        if prod(shapes[0]) != prod(self.shape) or any(surely_less(n, 0) for n in self.shape):
             raise ShapeError(f"{list(shapes[0])} cannot be reshaped to {list(self.shape)}")
         return self.shape
 
@@ -498,7 +518,7 @@ PRIMITIVES: dict[str, type[Primitive]] = {
     stored_name(kind): kind
     for kind in (
         *(Conv, MatMul, Bfloat16Conv, Bfloat16MatMul, Map, Reduce, Window, Gather),
-        *(Reshape, Transpose, Slice, Pad, Concat, SevenBitMatMul),
+        *(Reshape, Transpose, Slice, Pad, Concat, SevenBitMatMul, Iota),
     )
 }
 """The built-in primitives, by their stored names."""

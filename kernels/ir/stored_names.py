@@ -11,6 +11,9 @@ from dataclasses import fields
 from functools import cache
 from typing import Any
 
+from aoe.kernels.ir.size_forms import size_from_json, size_to_json
+from aoe.kernels.ir.sizes import Size
+
 CLASSES = {
     # Primitives
     "Bfloat16Conv": "Bfloat16Conv",
@@ -19,6 +22,7 @@ CLASSES = {
     "Conv": "Conv",
     "Gather": "Gather",
     "Handwritten": "Handwritten",
+    "Iota": "Iota",
     "Map": "Map",
     "MatMul": "MatMul",
     "Pad": "Pad",
@@ -52,6 +56,7 @@ FIELDS = {
     "Conv": _CONV,
     "Gather": {"axis": "axis"},
     "Handwritten": {"function": "function", "script": "script"},
+    "Iota": {"start": "start", "count": "count"},
     "Map": {"function": "function"},
     "MatMul": _MATMUL,
     "Pad": {"before": "before", "after": "after", "value": "value"},
@@ -107,7 +112,7 @@ def to_stored(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return [to_stored(item) for item in value]
     if not hasattr(value, "__dataclass_fields__"):
-        return value
+        return size_to_json(value) if isinstance(value, Size) else value
     kind: type = type(value)
     names = FIELDS[kind.__name__]
     data = {stored: to_stored(getattr(value, name)) for name, stored in names.items()}
@@ -126,8 +131,18 @@ def from_stored(kind: type, data: Any) -> dict[str, Any]:
     for stored, value in {**data}.items():
         if stored not in names:
             raise TypeError(f"it has an unknown field {stored!r}")
-        arguments[names[stored]] = tuple(value) if isinstance(value, list) else value
+        arguments[names[stored]] = _field_from_stored(value)
     return arguments
+
+
+def _field_from_stored(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(size_from_json(item) if _is_size(item) else item for item in value)
+    return size_from_json(value) if _is_size(value) else value
+
+
+def _is_size(value: Any) -> bool:
+    return isinstance(value, dict) and "sum" in value
 
 
 @cache

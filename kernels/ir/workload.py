@@ -15,6 +15,8 @@ from aoe.kernels.errors import KernelError, ShapeError
 from aoe.kernels.ir.formats import Array, Box, Format, Layout, Shape, layout_of, slices_of, whole
 from aoe.kernels.ir.manual.primitive import Handwritten
 from aoe.kernels.ir.primitives import PRIMITIVES, Map, Primitive, Slide
+from aoe.kernels.ir.sizes import Size, Symbol, symbols_in
+from aoe.kernels.ir.sizing import at_nominal, open_sizes_in
 from aoe.kernels.ir.stored_names import from_stored, stored_name, to_stored
 
 Place: TypeAlias = Literal["dram", "l2", "register", "weight", "cached weight"]
@@ -86,6 +88,16 @@ class Workload:
         """The digest by which banks and compiled models know this workload."""
         return digest(self.to_json())
 
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """The symbols that its sizes depend on. A workload of fixed shapes has none."""
+        return tuple(symbols_in(*dict.fromkeys(open_sizes_in(self))))
+
+    @cached_property
+    def nominal(self) -> Workload:
+        """The workload at the sizes that estimates are for: itself, if its shapes are fixed."""
+        return at_nominal(self)
+
     @property
     def head(self) -> Step:
         """The first step, which decides the kind of kernel."""
@@ -154,7 +166,7 @@ class Workload:
         return {"inputs": to_stored(self.inputs), "steps": steps, "output": to_stored(self.output)}
 
     @classmethod
-    def from_json(cls, data: Any) -> Workload:
+    def from_json(cls, data: Any, *, may_be_open: bool = False) -> Workload:
         """Read the stored form. Raises `ShapeError` unless it is a consistent workload."""
         try:
             inputs = tuple(TensorType.from_json(operand) for operand in data["inputs"])
@@ -164,7 +176,9 @@ class Workload:
             sizes = [size for layout in layouts for size in layout.shape]
             if workload.shapes[-1] != workload.output.shape or not steps:
                 raise ShapeError("the steps do not give the output's shape")
-            if not all(type(size) is int and size > 0 for size in sizes):
+            fixed = (size for size in sizes if not isinstance(size, Size))
+            is_whole = all(type(size) is int and size > 0 for size in fixed)
+            if not is_whole or (not may_be_open and workload.symbols):
                 raise ShapeError("a dimension is not a positive whole number")
         except (KernelError, LookupError, TypeError, ValueError, ArithmeticError) as error:
             raise ShapeError(f"not a valid workload ({error})") from None
