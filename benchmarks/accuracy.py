@@ -5,17 +5,25 @@ With `--write`, also refit the presets to all the models, and redraw docs/accura
 
 import argparse
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from accuracy_plot import scatter_svg
+from accuracy_ranges import nested_verdicts, print_coverage
 from harness import DATA, PROJECT, model_folder, print_table
 
 from aoe.calibration.data_points import DataPoint, load_data_points, reason_to_skip
 from aoe.calibration.errors import equal_weights, quantile, relative_errors
-from aoe.calibration.fit import calibrate, fitted_chips, measured_us, simulated_us, weights_of
+from aoe.calibration.evidence import (
+    Prediction,
+    held_out_predictions,
+    neighbouring_batches,
+    with_evidence,
+)
+from aoe.calibration.fit import calibrate, measured_us, weights_of
 from aoe.calibration.measurements import Measurement, read_measurements
 from aoe.calibration.regression import Parameter, Predict, regress
 from aoe.kernels.ir.formats import Array
@@ -44,14 +52,13 @@ def family(point: DataPoint) -> str:
     return next((name for name in FAMILIES if name in model), model)
 
 
-def held_out(points: Sequence[DataPoint], chip: Chip) -> Iterator[Result]:
-    """Predict the rows of each family from a fit to all the other families."""
+def held_out(
+    points: Sequence[DataPoint], chip: Chip, ours: Sequence[Prediction]
+) -> Iterator[Result]:
+    """Set the baselines beside our times, each from a fit to all the other families."""
     families = np.array(list(map(family, points)))
     folds = np.array([families != name for name in np.unique(families)])
-    predicted = {"ours": np.zeros(len(points))}
-    for fold, fitted in zip(folds, fitted_chips(points, chip, folds), strict=True):
-        left_out = [point for point, used in zip(points, fold, strict=True) if not used]
-        predicted["ours"][~fold] = simulated_us(left_out, fitted)
+    predicted = {"ours": np.array([each.simulated_us for each in ours])}
     for name, by_layer in (("roofline", False), ("roofline by layer", True)):
         predict, parameters = roofline(points, chip, by_layer=by_layer)
         fits = regress(predict, parameters, measured_us(points), weights_of(points) * folds)
@@ -176,7 +183,7 @@ def main() -> None:
     seeded_folder, weightless_folder = model_folder("seeded"), model_folder("weightless")
     rows = read_measurements(str(DATA / "published_models.csv"))
     rows = [row for row in rows if any(map(row.is_of, arguments.chips))]
-    seeded_only, everything = [], []
+    seeded_only, everything, verdicts = [], [], []
     for chip in map(unfitted, map(load_chip, arguments.chips)):
         seeded, weightless = (
             load_data_points(
@@ -186,10 +193,16 @@ def main() -> None:
             )
             for folder in (seeded_folder, weightless_folder)
         )
-        seeded_only += held_out(seeded, chip)
-        everything += held_out(seeded + weightless, chip)
+        points = seeded + weightless
+        families = list(map(family, points))
+        ours = held_out_predictions(seeded, chip, families[: len(seeded)])
+        seeded_only += held_out(seeded, chip, ours)
+        ours = held_out_predictions(points, chip, families)
+        everything += held_out(points, chip, ours)
+        verdicts += nested_verdicts(points, chip, families, ours)
         if arguments.write:
-            write_preset(calibrate(seeded + weightless, chip)[0])
+            fitted = calibrate(points, chip)[0]
+            write_preset(with_evidence(fitted, ours, neighbouring_batches(points, ours)))
     used = {result.row for result in seeded_only}
     dropped = [r for r in rows if r not in used and (seeded_folder / f"{r.model}.onnx").exists()]
 
@@ -201,12 +214,16 @@ def main() -> None:
     print("\nDropped:", left_out or "none")
     print("\nSimulated over published throughput; and the median error in scaling with batch\n")
     print_models(everything, arguments.chips)
+    is_covered = print_coverage(verdicts)
     if arguments.write:
         dots = [
             (r.chip, 1e6 * r.row.batch / r.row.us, 1e6 * r.row.batch / r.predicted_us["ours"])
             for r in everything
         ]
         (PROJECT / "docs" / "accuracy.svg").write_text(scatter_svg(dots))
+    # One chip has too few models for the bounds.
+    if arguments.chips == CHIPS and not is_covered:
+        sys.exit("A bound was missed.")
 
 
 if __name__ == "__main__":

@@ -16,15 +16,19 @@ from itertools import combinations
 from pathlib import Path
 
 import numpy as np
+from accuracy_ranges import print_coverage, verdict
 from harness import PROJECT, print_table
 
+from aoe.calibration.evidence import Pair, Prediction, with_evidence
 from aoe.calibration.regression import Parameter, regress
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.npu.cann import bridge
 from aoe.kernels.npu.cann.knowledge import FIELDS, Knowledge, MatmulShape
 from aoe.kernels.npu.chip import Chip, load_chip
-from aoe.kernels.npu.costs import LINE_BYTES, Costs
+from aoe.kernels.npu.constants import fitted_text
+from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.evidence import kind_of_matmul
 from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.runner import cost_us
 from aoe.tuners.operator import tune_operator
@@ -37,6 +41,8 @@ NOISE = 0.05
 """How far apart steady timings of one tiling may be."""
 WELL_MEASURED = 10
 """The steady timings that a shape needs, for its best one to mean something."""
+RIVAL = 2
+"""A tiling that simulates over this many times slower than the default says nothing of gains."""
 FITTED = {
     "load": Parameter(110, 64, 170),
     "l0c_drain": Parameter(128, 64, 128),
@@ -77,8 +83,7 @@ def read_timings(folder: Path) -> tuple[list[Timing], list[Timing]]:
 
 
 def is_aligned(shape: MatmulShape) -> bool:
-    rows = (shape.m if shape.trans_a else shape.k, shape.k if shape.trans_b else shape.n)
-    return all(length * shape.itemsize % LINE_BYTES == 0 for length in rows)
+    return kind_of_matmul(shape) == "aligned_matmul"
 
 
 def with_values(chip: Chip, values: Mapping[str, float | Array]) -> Chip:
@@ -195,6 +200,32 @@ def print_trials(
     return bool(np.mean(in_order) >= 0.85 and np.mean(hits) >= 0.9 and np.median(ratios) >= 0.9)
 
 
+def held_out_errors(
+    untuned: Sequence[Timing], trials: Sequence[Timing], targets: Mapping[MatmulShape, NpuTarget]
+) -> tuple[list[Prediction], list[Pair]]:
+    """Return the untuned times, and each beside the trials of its shape that are its rivals."""
+    defaults, pairs = {}, []
+    for timing in untuned:
+        ours = default_us(targets[timing.shape], timing.shape, warm=True)
+        defaults[timing.shape] = Prediction(
+            timing.shape, kind_of_matmul(timing.shape), ours, timing.us
+        )
+    for trial in (trial for trial in trials if trial.shape in defaults):
+        default = defaults[trial.shape]
+        ours = bridge.time_us(targets[trial.shape], trial.shape, trial.tiling, warm=True)
+        if ours and ours <= RIVAL * default.simulated_us:
+            pairs.append((default, default._replace(simulated_us=ours, measured_us=trial.us)))
+    return list(defaults.values()), pairs
+
+
+def write_evidence(predictions: Sequence[Prediction], pairs: Sequence[Pair]) -> None:
+    path = PROJECT / "kernels/npu/presets/Ascend910B3.toml"
+    fresh = fitted_text(with_evidence(load_chip(path.stem), predictions, pairs))
+    path.write_text(
+        path.read_text().partition("\n[evidence]")[0] + fresh[fresh.index("\n[evidence]") :]
+    )
+
+
 def write_presets(values: Mapping[str, float]) -> None:
     for preset in PRESETS:
         path = PROJECT / f"kernels/npu/presets/{preset}.toml"
@@ -221,9 +252,18 @@ def main() -> None:
     targets = {shape: chips[fold] for shape, fold in fold_of.items()}
 
     are_met = [print_defaults(untuned, targets), print_trials(untuned, trials, targets)]
+    predictions, pairs = held_out_errors(untuned, trials, targets)
+    # Eight constants fitted to over eighty shapes hardly depend on one, so the fits are not nested.
+    print_coverage(
+        [
+            verdict(chip, each, (p for p in predictions if fold_of[p.model] != fold_of[each.model]))
+            for each in predictions
+        ]
+    )
     print("\nFitted to all shapes:", ", ".join(f"{k} = {v:g}" for k, v in whole.items()))
     if arguments.write:
         write_presets(whole)
+        write_evidence(predictions, pairs)
     sys.exit(0 if all(are_met) else "A bound was missed.")
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 from aoe.kernels.hardware import Hardware
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.lowering import Lowering
+from aoe.kernels.margins import Margins, Work
 from aoe.kernels.packager import Packager
 from aoe.kernels.runner import Runner, Timed, TimeSource
 from aoe.kernels.space import Space
@@ -50,6 +51,10 @@ class Target(Timed, Protocol):
 
     def with_cores(self, count: int) -> Target:
         """Return the same machine, using `count` cores. Raises `ChipError` if it has fewer."""
+
+    def margins(self, work: Work, total_us: float) -> Margins:
+        """Return how far a real machine may be from the time of a plan, if that is simulated."""
+        return Margins()
 
     def on_this_machine(self) -> Target:
         """Return the target that really runs a model here, if it was compiled somewhere else."""

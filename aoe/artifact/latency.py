@@ -10,6 +10,7 @@ from aoe.kernels.ir.control import Merge
 from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.graph import Value
 from aoe.kernels.ir.plan import CONVERSION, ControlStep, HostStep, Kernel, Plan, PlanStep
+from aoe.kernels.margins import Margins, Work
 from aoe.kernels.target import Target
 
 
@@ -70,6 +71,19 @@ def step_times(plan: Plan, times: Sequence[float], runs: Sequence[int]) -> tuple
         for step, us, n in zip(plan.steps, times, runs, strict=True)
         if isinstance(step, Kernel | HostStep)
     )
+
+
+def work_of(plan: Plan, time: PlanTime) -> Work:
+    """Return the kernels that a time counts, each with its part of it."""
+    times = (step for step in time.steps if step.workload_key)
+    return [
+        (kernel, step.us) for kernel, step in zip(plan.kernels, times, strict=True) if step.runs
+    ]
+
+
+def plan_margins(plan: Plan, target: Target, time: PlanTime) -> Margins:
+    """Return how far a real chip may be from a plan's time."""
+    return target.margins(work_of(plan, time), time.total_us)
 
 
 def roofline_us(uncut: Plan, target: Target) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.latency import plan_latency
+from aoe.artifact.latency import PlanTime, plan_latency
 from aoe.calibration.data_points import DataPoint
 from aoe.calibration.errors import equal_weights, quantile, relative_errors
 from aoe.calibration.regression import Parameter, regress
@@ -25,14 +25,18 @@ from aoe.knowledge_bank.empty import EmptyBank
 from aoe.records.operators import CostTable
 
 
-def simulated_us(points: Sequence[DataPoint], chip: Chip) -> Array:
+def simulated_times(points: Sequence[DataPoint], chip: Chip) -> list[PlanTime]:
     """Return the latency that an untuned compile reports for each data point."""
     costs, times = CostTable(EmptyBank(), target := NpuTarget(chip)), []
     for point in points:
         choices = costs.choices(kernel.workload for kernel in point.plan.kernels)
         kernel_us = {key: choice.cost_us for key, choice in choices.items()}
-        times.append(plan_latency(point.plan, target, kernel_us).total_us)
-    return np.array(times)
+        times.append(plan_latency(point.plan, target, kernel_us))
+    return times
+
+
+def simulated_us(points: Sequence[DataPoint], chip: Chip) -> Array:
+    return np.array([time.total_us for time in simulated_times(points, chip)])
 
 
 def measured_us(points: Sequence[DataPoint]) -> Array:
@@ -54,7 +58,7 @@ def fitted_chips(points: Sequence[DataPoint], chip: Chip, selections: Array) -> 
         for name, value in constants_of(chip).items()
     }
     weights = weights_of(points) * selections
-    fits = regress(_Estimates(points, chip), parameters, measured_us(points), weights)
+    fits = regress(Estimates(points, chip), parameters, measured_us(points), weights)
     return [with_constants(chip, values) for values in fits]
 
 
@@ -73,7 +77,7 @@ def calibrate(points: Sequence[DataPoint], chip: Chip) -> tuple[Chip, Array]:
     return fitted.model_copy(update={"calibration": calibration}), times
 
 
-class _Estimates:
+class Estimates:
     """The data points' times as a closed-form function of the constants.
 
     Tilings stay as they are on the chip that the fit starts from.

@@ -16,6 +16,7 @@ from aoe.kernels.ir.workload import digest
 from aoe.text import decode
 
 Memory: TypeAlias = Literal["L0A", "L0B", "L0C", "L1", "UB", "L2"]
+WorkKind: TypeAlias = Literal["convolutional", "transformer", "aligned_matmul", "unaligned_matmul"]
 
 WORST_FIT = 0.25
 """A chip whose fit leaves a larger median error does not count as calibrated."""
@@ -121,6 +122,29 @@ class Calibration(_Section):
         return hash(self.figures)
 
 
+class Errors(_Section):
+    """Our errors on one kind of work that was left out of the fit, four times in five."""
+
+    models: Annotated[int, Field(ge=1)]
+    factor: Annotated[float, Field(ge=1, le=1e100)]
+    """A measured time is within this factor of the simulated one, either way."""
+    gain_error: Annotated[float, Field(ge=0)] | None = None
+    """The error in the ratio of two times of one model."""
+    shortest_us: Annotated[float, Field(ge=0)]
+    longest_us: Annotated[float, Field(ge=0)]
+
+
+class Evidence(_Section):
+    """What the ranges of simulated times rest on."""
+
+    figures: Annotated[str, Field(max_length=64)]
+    """The chip's fingerprint, as in a `Calibration`."""
+    kinds: dict[WorkKind, Errors]
+
+    def __hash__(self) -> int:
+        return hash(self.figures)
+
+
 class Chip(_Section):
     """The contents of a chip file."""
 
@@ -132,6 +156,7 @@ class Chip(_Section):
     overheads: Overheads
     link: Link = Link()
     calibration: Calibration | None = None
+    evidence: Evidence | None = None
 
     @property
     def structural_figures(self) -> dict[str, dict[str, Any]]:
@@ -252,7 +277,7 @@ def with_figures(chip: Chip, figures: Mapping[str, str]) -> Chip:
 
     Each is a key of any section, with a value written as in a chip file.
     """
-    data = chip.model_dump(exclude={"calibration"})
+    data = chip.model_dump(exclude={"calibration", "evidence"})
     sections = {
         key: values for values in data.values() if isinstance(values, dict) for key in values
     }
@@ -264,7 +289,7 @@ def with_figures(chip: Chip, figures: Mapping[str, str]) -> Chip:
         except (ValueError, RecursionError):
             raise ChipError(f"'{text[:40]}' is no value for {key}. Give a number.") from None
     try:
-        return chip_from(data | {"calibration": chip.calibration})
+        return chip_from(data | {"calibration": chip.calibration, "evidence": chip.evidence})
     except ChipError as error:
         raise ChipError(f"{chip.name} is not valid with those figures: {error}.") from None
 

@@ -55,7 +55,7 @@ def unfitted(chip: Chip) -> Chip:
     """Return the chip as it was before its calibration."""
     before = chip.calibration.before if chip.calibration else {}
     return with_constants(chip, {n: v for n, v in before.items() if n in CONSTANTS}).model_copy(
-        update={"calibration": None}
+        update={"calibration": None, "evidence": None}
     )
 
 

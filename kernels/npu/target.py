@@ -8,8 +8,10 @@ from typing import Any
 from aoe.kernels.errors import ChipError
 from aoe.kernels.hardware import Channel, Hardware
 from aoe.kernels.ir.workload import Workload
+from aoe.kernels.margins import Margins, Work
 from aoe.kernels.npu.chip import Chip, chip_from
 from aoe.kernels.npu.costs import Costs
+from aoe.kernels.npu.evidence import margins_of
 from aoe.kernels.npu.identity import name_with_cores, stamp_of, structure_of
 from aoe.kernels.npu.lowering import NpuLowering
 from aoe.kernels.npu.packager import NpuPackager
@@ -79,6 +81,9 @@ class NpuTarget(Target):
     @cached_property
     def packager(self) -> NpuPackager:
         return NpuPackager(self._spaces)
+
+    def margins(self, work: Work, total_us: float) -> Margins:
+        return margins_of(self.chip, work, total_us)
 
     def with_cores(self, count: int) -> NpuTarget:
         """Return the chip with fewer cores, under a name that keeps its records apart."""
