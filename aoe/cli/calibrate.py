@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from aoe.calibration.data_points import load_data_points, reason_to_skip
+from aoe.calibration.evidence import FEWEST_MODELS, with_own_evidence
 from aoe.calibration.fit import calibrate, simulated_us
 from aoe.calibration.measurements import read_measurements
 from aoe.cli import common
@@ -18,6 +19,7 @@ from aoe.kernels.errors import ChipError
 from aoe.kernels.npu.chip import WORST_FIT, load_chip
 from aoe.kernels.npu.constants import CONSTANTS, constants_of, fitted_text
 from aoe.kernels.npu.target import NpuTarget
+from aoe.support.figures import rounded
 from aoe.support.files import write_file
 
 
@@ -42,6 +44,7 @@ def run(arguments: Namespace) -> int:
     used = [row for row, reason in zip(rows, reasons, strict=True) if not reason]
     points = load_data_points(used, folder, NpuTarget(chip))
     fitted, times = calibrate(points, chip)
+    fitted = with_own_evidence(fitted, points, chip)
     write_file(arguments.output, fitted_text(fitted).encode())
     before, after = constants_of(chip), constants_of(fitted)
     summary = {
@@ -49,6 +52,7 @@ def run(arguments: Namespace) -> int:
         "timing": "simulated",
         "calibrated": fitted.is_calibrated,
         "median_error": fitted.calibration and fitted.calibration.median_error,
+        "ranges": fitted.evidence.model_dump()["kinds"] if fitted.evidence else {},
         "constants": {name: {"before": before[name], "after": after[name]} for name in before},
         "rows": [
             {"line": row.line, "model": row.model, "batch": row.batch, "measured_us": row.us}
@@ -82,7 +86,7 @@ def _print(summary: dict[str, Any]) -> None:
     times = ("measured_us", "before_us", "after_us")
     common.print_table(
         ["model", "batch", "measured us", "simulated before", "simulated after"],
-        ((r["model"], r["batch"], *(f"{r[key]:,.0f}" for key in times)) for r in summary["rows"]),
+        ((r["model"], r["batch"], *(rounded(r[key]) for key in times)) for r in summary["rows"]),
     )
     common.print_text()
 
@@ -97,5 +101,16 @@ def _print(summary: dict[str, Any]) -> None:
         common.print_text(f"\nRows left out: {skipped}.")
     common.print_text(
         f"\nThe median error on these rows is {summary['median_error']:.0%}; expect more on other "
-        f"models.\nWrote {summary['output']}. Pass it as --soc_version."
+        "models."
     )
+    for kind, errors in summary["ranges"].items():
+        common.print_text(
+            f"Left out of the fit, four in five times of the {errors['models']} "
+            f"{kind.replace('_', ' ')} models are within a factor of {errors['factor']:.2f}."
+        )
+    if not summary["ranges"]:
+        common.print_text(
+            f"Its times will have no range, which takes a good fit and {FEWEST_MODELS} models of "
+            "one kind."
+        )
+    common.print_text(f"Wrote {summary['output']}. Pass it as --soc_version.")

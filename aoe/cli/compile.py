@@ -17,6 +17,7 @@ from aoe.kernels.runner import timing_label
 from aoe.options import TuningOption, has_several_models, require_one_source
 from aoe.options.operator_names import listed
 from aoe.support import environment
+from aoe.support.figures import range_sentence, rounded
 from aoe.support.process_log import process_log
 
 if TYPE_CHECKING:
@@ -220,8 +221,10 @@ def _print_summary(summary: dict[str, Any]) -> None:
     in_gear = " in its largest gear" if gears else ""
     common.print_text(
         f"Wrote {summary['output']} for {summary['target']}: "
-        f"{summary['latency_us']:,.1f} us an inference ({timing}){in_gear}."
+        f"{rounded(summary['latency_us'])} us an inference ({timing}){in_gear}."
     )
+    if real := range_sentence(summary["latency_us_range"], summary["no_range_reason"]):
+        common.print_text(real)
     if summary["is_slower_branch"]:
         common.print_text(
             "That is by the slower branch of each If. --sample_input times the one that you "
@@ -232,7 +235,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
     if summary["host_operators"]:
         common.print_text(
             f"The host's {len(summary['host_operators']):,} region(s) take "
-            f"{summary['host_us']:,.1f} us of that."
+            f"{rounded(summary['host_us'])} us of that."
         )
     for line in accuracy_lines(summary):
         common.print_text(line)
@@ -240,7 +243,7 @@ def _print_summary(summary: dict[str, Any]) -> None:
         common.print_text(f"For C programs: {', '.join(summary['library'])}.")
     if gears:
         common.print_table(
-            ["gear", f"us ({timing})"], ((g["gear"], f"{g['latency_us']:,.1f}") for g in gears)
+            ["gear", f"us ({timing})"], ((g["gear"], rounded(g["latency_us"])) for g in gears)
         )
     memory = {
         name: f"{nbytes / 2**20:,.1f} MiB" for name, nbytes in summary["memory_bytes"].items()
@@ -271,10 +274,10 @@ def _print_host_regions(regions: list[dict[str, Any]]) -> None:
     shown, rest = costliest[:_REGIONS_SHOWN], costliest[_REGIONS_SHOWN:]
     words = ("name", "type", "sizes_from", "timing")
     rows = [
-        [*(each[key] for key in words), f"{each['us']:,.1f}", f"{each['share']:.1%}"]
+        [*(each[key] for key in words), rounded(each["us"]), f"{each['share']:.1%}"]
         for each in shown
     ]
     if rest:
         us, share = (sum(each[key] for each in rest) for key in ("us", "share"))
-        rows.append([f"{len(rest):,} more", "", "", "", f"{us:,.1f}", f"{share:.1%}"])
+        rows.append([f"{len(rest):,} more", "", "", "", rounded(us), f"{share:.1%}"])
     common.print_table(["on the host", "type", "sizes from", "timing", "us", "share"], rows, left=4)

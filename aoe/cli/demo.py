@@ -13,6 +13,7 @@ from aoe.errors import AoeError
 from aoe.kernels.runner import timing_label
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import target_of
+from aoe.support.figures import rounded
 from aoe.support.files import printable
 from aoe.verify.layers import verify_model
 
@@ -32,7 +33,7 @@ def run(arguments: Namespace) -> int:
         compiled = compile_model(model, options, SqliteBank.under(Path(folder)))
     common.print_text(
         f"{compiled.bank_hits} hit(s), {compiled.bank_misses} miss(es): "
-        f"{compiled.latency_us:,.1f} us an inference ({timing_label(compiled)})."
+        f"{rounded(compiled.latency_us)} us an inference ({timing_label(compiled)})."
     )
     _announce("\n3. Executing the tuned tile programs, beside ONNX Runtime")
     verification = verify_model(compiled, model)

@@ -15,6 +15,7 @@ from aoe.compiler.outputs import compiled_path
 from aoe.errors import InputError
 from aoe.job.report import report_from_json
 from aoe.kernels.runner import timing_label
+from aoe.support.figures import rounded
 
 _LISTED = 20
 
@@ -178,7 +179,9 @@ def _print_table(jobs: Sequence[Job]) -> None:
             *(job.id, job.kind, job.name, job.state),
             f"{job.created_at.astimezone():%Y-%m-%d %H:%M}",
             f"{job.progress.done}/{job.progress.total}",
-            f"{job.summary.tuned_us:,.1f} us {timing_label(job.summary)}" if job.summary else "",
+            f"{rounded(job.summary.tuned_us)} us {timing_label(job.summary)}"
+            if job.summary
+            else "",
         ]
         for job in jobs
     ]

@@ -17,6 +17,7 @@ from aoe.frontend.importer.custom import CustomOperator, find_custom, read_opera
 from aoe.frontend.importer.nodes import domain_of
 from aoe.kernels.runner import timing_label
 from aoe.options import target_of
+from aoe.support.figures import rounded
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -88,13 +89,13 @@ def run(arguments: Namespace) -> int:
 
 
 def _print_trials(trials: Sequence[Trial]) -> None:
-    def shown(number: float | None, form: str) -> str:
-        return "-" if number is None else format(number, form)
-
     rows = [
         [number, trial.name, "FAILED" if trial.failure else "passed"]
-        + [shown(trial.max_abs_error, ".2g"), len(trial.kernels) or "-"]
-        + [shown(us, ",.1f") for us in (trial.default_us, trial.tuned_us)]
+        + [
+            "-" if trial.max_abs_error is None else f"{trial.max_abs_error:.2g}",
+            len(trial.kernels) or "-",
+        ]
+        + ["-" if us is None else rounded(us) for us in (trial.default_us, trial.tuned_us)]
         for number, trial in enumerate(trials, 1)
     ]
     headers = ["", "case", "result", "max error", "kernels", "default us", "tuned us"]

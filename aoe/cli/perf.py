@@ -20,6 +20,7 @@ from aoe.profiling.queueing import Load
 from aoe.runtime import tensor_files
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
+from aoe.support.figures import range_sentence, rounded
 from aoe.support.files import write_file
 from aoe.verify.compare import compare
 
@@ -122,6 +123,8 @@ def run(arguments: Namespace) -> int:
         "batch": batch,
         **figures,
         "host_ms": model.host_us / 1000,
+        "latency_us_range": model.latency_us_range,
+        "no_range_reason": model.margins.no_range_reason,
         "golden": faults,
     }
     if arguments.folder:
@@ -218,16 +221,24 @@ def _check(
 def _print(document: dict[str, Any], label: str) -> None:
     common.print_text(f"Batch {document['batch']} on {document['target']} ({label})\n")
     rows = (
-        [stage.replace("_", " "), *(f"{figures[key]:,.3f}" for key in ("avg", "min", "max", "p99"))]
+        [stage.replace("_", " "), *(rounded(figures[key]) for key in ("avg", "min", "max", "p99"))]
         for stage, figures in document["ms"].items()
     )
     common.print_table(["ms", "average", "minimum", "maximum", "p99"], rows)
     busy = ", ".join(
         f"{name.replace('_', ' ')} {share:.0%}" for name, share in document["busy"].items()
     )
-    common.print_text(f"\n{document['qps']:,.1f} queries a second. Busy: {busy}.")
+    common.print_text(f"\n{rounded(document['qps'])} queries a second. Busy: {busy}.")
+    if real := range_sentence(document["latency_us_range"], document["no_range_reason"], "ms"):
+        common.print_text(
+            f"{real} That is for one inference, without transfers or waiting."
+            if document["latency_us_range"]
+            else real
+        )
     if host_ms := document["host_ms"]:
-        common.print_text(f"The host's regions take {host_ms:,.3f} ms an inference, as compiled.")
+        common.print_text(
+            f"The host's regions take {rounded(host_ms)} ms an inference, as compiled."
+        )
     if document["longest_queue"]:
         common.print_text(f"Up to {document['longest_queue']} request(s) waited in the queue.")
     if document["golden"] and not any(document["golden"].values()):

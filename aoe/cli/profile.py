@@ -29,6 +29,7 @@ from aoe.profiling.sections import section_for
 from aoe.runtime.profile.layers import profile_of
 from aoe.runtime.profile.tables import profile_csv, profile_json
 from aoe.runtime.profile.trace import write_trace
+from aoe.support.figures import range_sentence, rounded
 from aoe.support.files import make_folder, printable, replacing, write_file
 
 _HEADER = "    avg(ms)  percent  calledTimes    opTotalTime  bound"
@@ -167,10 +168,12 @@ def _print(document: dict[str, Any], label: str) -> None:
         print()
     total, kernels = document["total_ms"], document["kernel_ms"]
     gear = f" in gear {document['gear']}" if document["gear"] else ""
+    if real := range_sentence(document["latency_us_range"], document["no_range_reason"], "ms"):
+        common.print_text(real)
     if host_ms := document["host_ms"]:
-        common.print_text(f"The host's regions take {host_ms:.5f} ms of the kernel cost.")
+        common.print_text(f"The host's regions take {rounded(host_ms)} ms of the kernel cost.")
     common.print_text(
         f"{document['loops']} inference(s){gear} on {document['target']} ({label}). "
-        f"The host adds {total - kernels:.5f} ms to each.\n"
+        f"The host adds {rounded(total - kernels)} ms to each.\n"
         f"total time : {total:.5f} ms, kernel cost : {kernels:.5f} ms"
     )

@@ -9,6 +9,7 @@ from aoe.kernels.runner import timing_label
 from aoe.runtime import tensor_files
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel, load
+from aoe.support.figures import rounded
 from aoe.support.files import make_folder
 
 
@@ -76,7 +77,8 @@ def run(arguments: Namespace) -> int:
     else:
         when = " when it was compiled" if model.build.target.runner.is_noisy else ""
         times = " or ".join(
-            f"{us:,.1f} us in gear {g}" if g else f"{us:,.1f} us" for g, us in latencies.items()
+            f"{rounded(us)} us in gear {g}" if g else f"{rounded(us)} us"
+            for g, us in latencies.items()
         )
         common.print_text(
             f"Wrote {arguments.output}: {len(inferences)} inference(s) of "

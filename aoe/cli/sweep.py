@@ -18,11 +18,12 @@ from aoe.options.rules import GEAR_OPTIONS
 from aoe.profiling.sweep import MAX_POINTS, Point, designs_for, sweep
 from aoe.profiling.sweep_plot import label_of, sweep_plot
 from aoe.runtime.profile.tables import as_csv
+from aoe.support.figures import rounded, span
 from aoe.support.files import write_file
 from aoe.support.process_log import process_log
 
 _SEARCH_OPTIONS = ["job_type", "jobs", "Fnonhomo_split", "Fop_format", "Fdeeper_opat"]
-_HEADERS = ["tuned us", "DRAM MiB", "memory MiB", "bottleneck", "timing"]
+_HEADERS = ["tuned us", "DRAM MiB", "memory MiB", "bottleneck", "timing", "real chip, us"]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -81,7 +82,7 @@ def run(arguments: Namespace) -> int:
     else:
         _print(points)
     if arguments.csv:
-        write_file(arguments.csv, as_csv(point.to_json() for point in points))
+        write_file(arguments.csv, as_csv(point.to_row() for point in points))
     if arguments.plot:
         write_file(arguments.plot, sweep_plot(points).encode())
     return 0
@@ -111,11 +112,14 @@ def _print(points: list[Point]) -> None:
         at = len(points[0].settings) + 1
         headers.insert(at, "host's us")
         for row, point in zip(rows, points, strict=True):
-            row.insert(at, "-" if point.error else f"{point.host_us:,.1f}")
+            row.insert(at, "-" if point.error else rounded(point.host_us or 0))
     common.print_table(headers, rows)
 
 
 def _row(point: Point) -> list[object]:
     sizes = (f"{(size or 0) / 2**20:,.1f}" for size in (point.dram_bytes, point.memory_bytes))
-    figures = ["-"] * 4 if point.error else [f"{point.latency_us:,.1f}", *sizes, point.bottleneck]
-    return [*point.settings.values(), *figures, timing_label(point)]
+    figures = (
+        ["-"] * 4 if point.error else [rounded(point.latency_us or 0), *sizes, point.bottleneck]
+    )
+    real = span(point.latency_us_range) if point.latency_us_range else "no range"
+    return [*point.settings.values(), *figures, timing_label(point), real]

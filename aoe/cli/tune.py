@@ -21,6 +21,7 @@ from aoe.errors import AoeError
 from aoe.job.report import TuningReport
 from aoe.kernels.runner import timing_label
 from aoe.options import TuningOption, require_one_source
+from aoe.support.figures import gain_remark, range_sentence, rounded
 from aoe.support.files import write_file
 from aoe.support.process_log import process_log
 
@@ -193,35 +194,40 @@ def print_report(report: TuningReport) -> None:
     if report.profile:
         print_profile(report.profile, timing_label(report))
         return
+    gain = _gain(report.default_us, report.tuned_us)
+    if report.timing == "simulated" and report.tuned_us < report.default_us:
+        gain += f"; {gain_remark(report.default_us / report.tuned_us, report.gain_error)}"
     times = [
         ("before", report.default_us, "the default plan"),
-        ("after", report.tuned_us, _gain(report.default_us, report.tuned_us)),
+        ("after", report.tuned_us, gain),
         ("bound", report.bound_us, "the roofline"),
     ]
     if report.host_us:
         times.insert(2, ("host", report.host_us, "its regions, which are part of both"))
     for label, time_us, remark in times:
-        common.print_text(f"  {label:7}{time_us:12,.1f} us {timing_label(report)}   {remark}")
+        common.print_text(f"  {label:7}{rounded(time_us):>12} us {timing_label(report)}   {remark}")
+    if real := range_sentence(report.tuned_us_range, report.no_range_reason):
+        common.print_text(f"\n{real}")
     if report.is_slower_branch:
         common.print_text("\nThose are by the slower branch of each If. Both branches are tuned.")
     elif report.is_sampled_branch:
         common.print_text("Those are by the branch of each If that the samples take.")
     if report.gears:
         common.print_text(f"\nThose are the largest gear's. Each gear ({timing_label(report)} us):")
-        figures = ((g.gear, f"{g.default_us:,.1f}", f"{g.tuned_us:,.1f}") for g in report.gears)
+        figures = ((g.gear, rounded(g.default_us), rounded(g.tuned_us)) for g in report.gears)
         common.print_table(["gear", "before", "after"], figures)
     costliest = sorted(report.operators, key=lambda op: -op.tuned_us)[:_ROWS_SHOWN]
     if costliest:
         common.print_text(f"\nThe costliest operators ({timing_label(report)} us):")
         rows: list[tuple[str, ...]] = [
-            (op.name, op.type, op.source, f"{op.default_us:,.1f}", f"{op.tuned_us:,.1f}")
+            (op.name, op.type, op.source, rounded(op.default_us), rounded(op.tuned_us))
             for op in costliest
         ]
         common.print_table(["name", "type", "source", "before", "after"], rows, left=3)
     if report.measured:
         common.print_text("\nOn the device, alone and under CANN (measured us):")
         rows = [
-            (m.name, m.matmul, f"{m.untuned_us:,.1f}", f"{m.us:,.1f}", _gain(m.untuned_us, m.us))
+            (m.name, m.matmul, rounded(m.untuned_us), rounded(m.us), _gain(m.untuned_us, m.us))
             for m in report.measured
         ]
         common.print_table(["name", "matmul", "untuned", "best", ""], rows, left=2)

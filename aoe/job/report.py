@@ -50,6 +50,7 @@ class GearReport:
     default_us: float
     tuned_us: float
     bound_us: float
+    tuned_us_range: list[float] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +94,13 @@ class TuningReport:
     """What a `runner` measured. The other times do not include it."""
     profile: ProfileReport | None = None
     """What the chip measured, if the tune started from a profile."""
+    default_us_range: list[float] | None = None
+    tuned_us_range: list[float] | None = None
+    """The lowest and highest time of a real chip, four times in five. None without evidence."""
+    no_range_reason: str | None = None
+    """Why a simulated `tuned_us` has no range."""
+    gain_error: float | None = None
+    """Our error in a simulated gain: one of up to 1 plus this may be none on a real chip."""
 
     def to_json(self) -> dict[str, Any]:
         """Return one entry of `models` in the output of `aoe tune --json`."""

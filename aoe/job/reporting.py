@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from aoe.artifact.groups import GroupReport
-from aoe.artifact.latency import PlanTime, plan_latency, roofline_us
+from aoe.artifact.latency import PlanTime, plan_latency, plan_margins, roofline_us
 from aoe.compiler.variants import Variant
 from aoe.job.report import (
     GearReport,
@@ -32,6 +32,7 @@ def report_on(
     choices = costs.choices(k.workload for k in (*plain.kernels, *best.plan.kernels)).items()
     before = plan_latency(plain, target, {key: choice.default_us for key, choice in choices})
     after = plan_latency(best.plan, target, {key: choice.cost_us for key, choice in choices})
+    margins = plan_margins(best.plan, target, after)
     return TuningReport(
         model=name,
         target=target.name,
@@ -39,6 +40,10 @@ def report_on(
         calibrated=target.calibrated,
         default_us=before.total_us,
         tuned_us=after.total_us,
+        default_us_range=plan_margins(plain, target, before).around(before.total_us),
+        tuned_us_range=margins.around(after.total_us),
+        no_range_reason=margins.no_range_reason,
+        gain_error=margins.gain_error,
         is_slower_branch=(flow := Flow(best.plan)).times_slower_branch,
         is_sampled_branch=bool(flow.untimed),
         host_us=after.host_us,
@@ -68,7 +73,9 @@ def over_gears(reports: Mapping[str | None, TuningReport], stats: TaskStats) -> 
             for node, record in stats.measured.values()
         ],
         gears=[
-            GearReport(g, r.default_us, r.tuned_us, r.bound_us) for g, r in reports.items() if g
+            GearReport(g, r.default_us, r.tuned_us, r.bound_us, r.tuned_us_range)
+            for g, r in reports.items()
+            if g
         ],
     )
 

@@ -8,6 +8,7 @@ from itertools import accumulate
 from aoe.kernels.runner import timing_label
 from aoe.profiling.plots import BOUND_COLOURS, GREY, Axis, Drawing, Plot
 from aoe.runtime.profile.layers import Profile
+from aoe.support.figures import rounded
 
 _MAX_DOTS = 300
 _MAX_BARS = 500
@@ -28,7 +29,7 @@ def roofline(profile: Profile) -> Drawing:
     plot.add_line([(across.low, across.low * slope), (ridge, peak), (across.high, peak)], GREY)
     plot.add_label(across.high, peak, f"{peak:,.1f} TFLOPS, {1000 * slope:,.0f} GB/s", "end")
     for layer, intensity, rate in zip(layers, intensities, rates, strict=True):
-        tooltip = f"{layer.name}: {layer.us:,.1f} µs, {rate:,.2f} TFLOPS"
+        tooltip = f"{layer.name}: {rounded(layer.us)} µs, {rounded(rate)} TFLOPS"
         radius = 2 + 6 * (layer.us / layers[0].us) ** 0.5
         plot.add_dot(intensity, rate, radius, BOUND_COLOURS[layer.bound], tooltip)
     return plot.drawing
@@ -45,7 +46,7 @@ def memory_over_time(profile: Profile) -> Drawing:
         step = max((steps[at] for at in run), key=lambda each: each.us)
         peak, span = max(mib[at] for at in run), (starts[run.start], starts[run.stop])
         others = f", and {len(run) - 1} short step(s)" if len(run) > 1 else ""
-        tooltip = f"{step.name}: {step.us:,.1f} µs{others}; {peak:,.2f} MiB"
+        tooltip = f"{step.name}: {rounded(step.us)} µs{others}; {peak:,.2f} MiB"
         plot.add_box(span, (0, peak), BOUND_COLOURS[step.bound], tooltip)
     for number, (group, run) in enumerate(profile.cuts[:_MAX_BARS]):
         tooltip = f"{group.first} to {group.last}, in {len(group.sizes)} pieces"

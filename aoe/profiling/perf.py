@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 from aoe.errors import InputError
 from aoe.profiling.queueing import Load, Request, Service, simulate_load
 from aoe.runtime.model import CompiledModel
+from aoe.support.figures import rounded
 
 _SATURATED = 0.85
 _NEARLY_FULL = 0.95
@@ -112,7 +113,7 @@ def _diagnosis(service: Service, load: Load, latency_us: float, batch: int) -> D
     while (full := _steady_rate(service, load, enough)) * work[busiest] < _NEARLY_FULL:
         enough += 1
     threads = f"--threads {enough * load.devices}"
-    peak = f"{capacity * load.loops * batch * 1e6:,.0f} queries a second"
+    peak = f"{rounded(capacity * load.loops * batch * 1e6)} queries a second"
 
     if min(admitted, offered) < _SATURATED * capacity:
         changes = []

@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING
 
+from aoe.support.figures import gain_remark, rounded, span
+
 if TYPE_CHECKING:
     from jinja2 import Environment
 
@@ -26,5 +28,7 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["formatted"] = format
+    environment.filters.update(
+        formatted=format, rounded=rounded, span=span, gain_remark=gain_remark
+    )
     return environment

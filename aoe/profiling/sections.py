@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from aoe.artifact.compiled_file import Build
-from aoe.artifact.latency import plan_latency, roofline_us
+from aoe.artifact.latency import plan_latency, plan_margins, roofline_us
 from aoe.job.report import OperatorReport, TaskCounts, TuningReport
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.runner import cost_us
@@ -40,13 +40,18 @@ def section_for(build: Build, profile: Profile, name: str, untuned: Plan | None)
         for layer in profile.by_name
     ]
     operators += [OperatorReport(*node, us, 0.0, "default") for node, us in old.items()]
+    before_us = before.total_us - before.host_us + profile.host_us
     report = TuningReport(
         model=name,
         target=target.name,
         timing=target.timing,
         calibrated=target.calibrated,
-        default_us=before.total_us - before.host_us + profile.host_us,
+        default_us=before_us,
         tuned_us=profile.total_us,
+        default_us_range=plan_margins(plan, target, before).around(before_us),
+        tuned_us_range=profile.margins.around(profile.total_us),
+        no_range_reason=profile.margins.no_range_reason,
+        gain_error=profile.margins.gain_error,
         host_us=profile.host_us,
         bound_us=roofline_us(plan, target),
         evaluations=0,

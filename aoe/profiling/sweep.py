@@ -52,10 +52,17 @@ class Point:
     error: str | None = None
     host_us: float | None = None
     """The part of `latency_us` that the host's regions take."""
+    latency_us_range: list[float] | None = None
 
     def to_json(self) -> dict[str, Any]:
         figures = asdict(self)
         return {**figures.pop("settings"), **figures}
+
+    def to_row(self) -> dict[str, Any]:
+        """Return a row of the CSV file, in which each end of the range has a column."""
+        row = self.to_json()
+        row["latency_us_low"], row["latency_us_high"] = row.pop("latency_us_range") or (None, None)
+        return row
 
 
 def designs_for(names: Sequence[str], changes: Mapping[str, Sequence[str]]) -> list[Design]:
@@ -120,4 +127,12 @@ def _point(
     profile = profile_of(build)
     whole = profile.whole
     moved = round(whole.dram_bytes)
-    return Point(*head, profile.total_us, moved, memory.peak, whole.bound, host_us=profile.host_us)
+    return Point(
+        *head,
+        profile.total_us,
+        moved,
+        memory.peak,
+        whole.bound,
+        host_us=profile.host_us,
+        latency_us_range=profile.margins.around(profile.total_us),
+    )

@@ -8,6 +8,7 @@ from aoe.kernels.runner import timing_label
 from aoe.profiling.plots import BOUND_COLOURS, Box, Drawing, Label
 from aoe.profiling.rendering import render
 from aoe.profiling.sweep import Point
+from aoe.support.figures import rounded
 
 _ROW, _TOP, _BAR, _COLUMN, _LETTER = 22, 34, 140, 210, 7
 
@@ -43,7 +44,7 @@ def sweep_plot(points: Sequence[Point]) -> str:
         for left, values in zip(lefts, columns.values(), strict=True):
             length = _BAR * values[row] / (max(values) or 1)
             drawing.boxes.append(Box(left, top, length, 16, BOUND_COLOURS[point.bottleneck]))
-            labels.append(Label(left + length + 5, baseline, f"{values[row]:,.1f}"))
+            labels.append(Label(left + length + 5, baseline, rounded(values[row])))
         labels.append(Label(last, baseline, point.bottleneck))
         labels.append(Label(last + 85, baseline, timing_label(point)))
     return render("drawing.svg", drawing=drawing)

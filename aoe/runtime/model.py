@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from aoe.artifact.accuracy import Accuracy, PrecisionReport
 from aoe.artifact.compiled_file import Build, read_builds, time_of, write_builds
 from aoe.artifact.host_costs import cost_of, host_memory
-from aoe.artifact.latency import PlanTime
+from aoe.artifact.latency import PlanTime, plan_margins
 from aoe.artifact.memory import MemoryUse, memory_use
 from aoe.artifact.recipe import this_host
 from aoe.errors import option_error
@@ -22,6 +22,7 @@ from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.plan import Join, Plan
 from aoe.kernels.ir.quantized import multiplies_bytes
+from aoe.kernels.margins import Margins
 from aoe.kernels.runner import TimeSource
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.interpreter import Interpreter
@@ -78,6 +79,16 @@ class CompiledModel:
     def latency_us(self) -> float:
         """The microseconds of one inference of the whole batch, by each `If`'s slower branch."""
         return time_of(self.build).total_us
+
+    @property
+    def latency_us_range(self) -> list[float] | None:
+        """The lowest and highest time of a real chip, four times in five. None without evidence."""
+        return self.margins.around(self.latency_us)
+
+    @cached_property
+    def margins(self) -> Margins:
+        """Internal: how far a real chip may be from `latency_us`."""
+        return plan_margins(self.build.plan, self.build.target, time_of(self.build))
 
     @property
     def host_us(self) -> float:
@@ -209,6 +220,8 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "timing": model.timing,
         "calibrated": model.calibrated,
         "latency_us": time.total_us,
+        "latency_us_range": model.latency_us_range,
+        "no_range_reason": model.margins.no_range_reason,
         "host_us": time.host_us,
         "accuracy": model.accuracy and asdict(model.accuracy),
         "precision": model.precision and asdict(model.precision),
@@ -220,7 +233,12 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "groups": sum(isinstance(step, Join) for step in model.build.plan.steps),
         "memory_bytes": {**asdict(memory), "peak": memory.peak},
         "gears": [
-            {"gear": each.gear, "latency_us": each.latency_us, "bank": _counts(each)}
+            {
+                "gear": each.gear,
+                "latency_us": each.latency_us,
+                "latency_us_range": each.latency_us_range,
+                "bank": _counts(each),
+            }
             for each in model.gears
             if each.gear is not None
         ],

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_UP, Context, Decimal
 
-_PER_MICROSECOND = {"us": 1, "µs": 1, "ms": 1e-3}
+from aoe.kernels.margins import is_within_error
+
+_PER_MICROSECOND = {"us": 1, "ms": 1e-3}
 
 
 def rounded(value: float) -> str:
@@ -20,10 +22,10 @@ def span(ends: Sequence[float]) -> str:
 
 
 def range_sentence(us_range: Sequence[float] | None, reason: str | None, unit: str = "us") -> str:
-    """Say how long a real chip takes, or why we cannot. A measured time needs no sentence."""
+    """Say how long a real chip takes, or why we cannot. It is empty for a measured time."""
     if us_range:
         ends = span([us * _PER_MICROSECOND[unit] for us in us_range])
-        return f"A real chip takes {ends} {unit} an inference, four times in five."
+        return f"A real chip takes {ends} {unit}, four times in five."
     return f"There is no range for a real chip: {reason}." if reason else ""
 
 
@@ -31,7 +33,7 @@ def gain_remark(gain: float, error: float | None) -> str:
     """Say how a simulated gain compares with our error in such gains, if we know that."""
     if error is None:
         return "our error is unknown"
-    return f"{'within' if gain <= 1 + error else 'beyond'} our error of {error:.0%}"
+    return f"{'within' if is_within_error(gain, error) else 'beyond'} our error of {error:.0%}"
 
 
 def _with_digits(value: float, digits: int, rounding: str) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from math import fsum, prod
 
+from aoe.kernels.ir.formats import HALF_TYPES
 from aoe.kernels.ir.primitives import Conv, MatMul
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.margins import Margins, Work
@@ -89,10 +90,11 @@ def kind_of_work(chip: Chip, work: Work, total_us: float) -> WorkKind:
 
     if fsum(us for _, us in work) + chip.overheads.inference_us < _MOST * total_us:
         raise UnlikeAnyError("over a quarter of the time is the host's")
+    # A float32 product runs as three of 16-bit operands, so only its results tell it apart.
+    if products and (share(_has_16_bits) < _MOST or share(_has_float32_result) > 0.5):
+        raise UnlikeAnyError("our error is known only for 16-bit floats")
     if not products or products_us < (1 - _MOST) * total_us:
         raise UnlikeAnyError("too little of the time is in convolutions and matmuls")
-    if share(_has_16_bits) < _MOST:
-        raise UnlikeAnyError("our error is known only for 16-bit floats")
     if layers == 1 and isinstance(workloads[0].head.primitive, MatMul):
         if products_us < _MOST * total_us:
             raise UnlikeAnyError("over a quarter of the time is outside its one matmul")
@@ -112,7 +114,11 @@ def kind_of_work(chip: Chip, work: Work, total_us: float) -> WorkKind:
 
 
 def _has_16_bits(workload: Workload) -> bool:
-    return workload.dtypes[workload.head.arguments[0]] in ("float16", "bfloat16")
+    return workload.dtypes[workload.head.arguments[0]] in HALF_TYPES
+
+
+def _has_float32_result(workload: Workload) -> bool:
+    return workload.output.dtype == "float32"
 
 
 def _is_image_convolution(workload: Workload) -> bool:

@@ -20,6 +20,7 @@ from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import TuningOption
 from aoe.options.targets import find_target
 from aoe.records.operators import CostTable, open_bank
+from aoe.support.figures import rounded
 
 MODEL = convolutions(96)
 TARGET = find_target("Ascend310P3")
@@ -277,7 +278,7 @@ def test_list_and_show(cli, good, take, exported):
     assert "[b]\\x1b'; --" in cli("bank", "list").stdout
     assert exported("--target", foreign["target"]) == [foreign]
     assert cli("bank", "export", "--target=typo").status == 2
-    assert f"{good['cost_us']:,.3f} (simulated" in cli("bank", "show", good["key"][:6]).stdout
+    assert f"{rounded(good['cost_us'])} (simulated" in cli("bank", "show", good["key"][:6]).stdout
     shown = cli("bank", "show", good["key"], "--json").json["records"]
     assert shown[0]["schedule"] == good["schedule"]
     assert cli("bank", "show", "zz").status == 2

@@ -93,10 +93,10 @@ def test_export_check_and_import_make_a_round_trip(cli, export, tmp_path, monkey
 
 @pytest.mark.usefixtures("banked")
 def test_by_default_only_a_gain_beyond_our_error_is_written(export, tmp_path, monkeypatch):
-    monkeypatch.setattr(exporting, "MATMUL_ERROR", 9.0)
+    monkeypatch.setattr(exporting, "matmul_gain_error", lambda *_: 9.0)
     assert "within our error" in export().stdout and not (tmp_path / "out").exists()
     assert "is under 10" in export("--min_gain", 10).stdout
-    monkeypatch.setattr(exporting, "MATMUL_ERROR", 0.0)
+    monkeypatch.setattr(exporting, "matmul_gain_error", lambda *_: -0.01)
     assert "1 record(s) added" in export().stdout
 
 

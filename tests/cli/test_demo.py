@@ -6,6 +6,7 @@ import pytest
 from model_builders import run_onnxruntime, small_cnn, structured_inputs
 
 from aoe.cli.demo_model import resnet50
+from aoe.support.figures import rounded
 
 
 def test_the_model_is_resnet50_and_suits_float16():
@@ -25,7 +26,7 @@ def check_demo(outcome, bank_folder):
         for label in ("before", "after")
     )
     assert after <= before
-    assert f" 0 miss(es): {after:,.1f} us" in outcome.stdout
+    assert f" 0 miss(es): {rounded(after)} us" in outcome.stdout
     assert "Verified" in outcome.stdout
     assert not list(bank_folder.iterdir())
 

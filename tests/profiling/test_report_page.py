@@ -11,6 +11,7 @@ import aoe
 from aoe.profiling.page import report_page
 from aoe.profiling.sections import section_for
 from aoe.runtime.profile.layers import profile_of
+from aoe.support.figures import rounded
 
 MARKUP = '</title></svg><img src="x" onerror="alert(1)"><script>alert(2)</script>&amp;'
 
@@ -38,11 +39,11 @@ def test_a_tunes_report(cli, browser, tmp_path):
         assert page.locator("img, script, h1 b").count() == 0
         assert page.title() == "<b>.onnx · aoe"
         assert page.locator("dt + dd").all_inner_texts()[1:] == [
-            f"{report[key]:,.1f} µs" for key in ("default_us", "tuned_us", "bound_us")
+            f"{rounded(report[key])} µs" for key in ("default_us", "tuned_us", "bound_us")
         ]
         rows = card(page, "by layer").locator("tr:has(td)").all_inner_texts()
         assert sorted(row.split("\t")[:5] for row in rows) == sorted(
-            [o["name"], o["type"], o["source"], f"{o['default_us']:,.1f}", f"{o['tuned_us']:,.1f}"]
+            [o["name"], o["type"], o["source"], rounded(o["default_us"]), rounded(o["tuned_us"])]
             for o in report["operators"]
         )
         assert card(page, "in pieces").locator("tr:has(td)").count() == len(report["groups"]) > 0

@@ -8,6 +8,7 @@ from model_builders import ModelBuilder, one_node, save, write_chip
 
 import aoe
 from aoe.kernels.npu.chip import preset_text
+from aoe.support.figures import rounded
 
 
 def layer(batch="n"):
@@ -42,7 +43,7 @@ def test_each_point_is_a_tune_of_that_chip_at_that_batch(cli, tmp_path):
     assert [float(row["latency_us"]) for row in rows] == [p["latency_us"] for p in points]
     words = list(ElementTree.parse(plot).getroot().itertext())
     assert "Ascend310P3 dram_gb_per_s=500 batch=16" in words
-    assert all({f"{p['latency_us']:,.1f}", p["bottleneck"]} <= set(words) for p in points)
+    assert all({rounded(p["latency_us"]), p["bottleneck"]} <= set(words) for p in points)
 
 
 def test_unchanged_chips_use_the_bank(cli, tmp_path):
@@ -52,7 +53,7 @@ def test_unchanged_chips_use_the_bank(cli, tmp_path):
         outcome.stdout.splitlines()[1:], ["Ascend310", "Ascend310P3"], strict=True
     ):
         compiled = aoe.compile(model, soc_version=chip)
-        assert line.split()[:2] == [chip, f"{compiled.latency_us:,.1f}"] and "simulated" in line
+        assert line.split()[:2] == [chip, rounded(compiled.latency_us)] and "simulated" in line
         assert compiled.bank_misses == 0
 
 

@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 
 import aoe
 from aoe.kernels.runner import timing_label
+from aoe.support.figures import range_sentence, rounded
 
 MARKUP = "<img src=x onerror=alert(1)>"
 
@@ -63,7 +64,8 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
             page.get_by_role("link", name="Download").click()
         compiled = aoe.load(download.value.path())
         label = timing_label(compiled.build.target)
-        expect(panel).to_contain_text(f"After{compiled.latency_us:,.1f} µs{label}Roofline")
+        expect(panel).to_contain_text(f"After{rounded(compiled.latency_us)} µs{label}Roofline")
+        expect(panel).to_contain_text(range_sentence(None, compiled.margins.no_range_reason))
         with page.expect_popup() as report:
             page.get_by_role("link", name="Report").click()
         expect(report.value.get_by_role("cell", name=MARKUP).first).to_be_visible()

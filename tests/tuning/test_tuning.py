@@ -28,6 +28,7 @@ from aoe.job import search
 from aoe.job.tuning import JobContext, tune_model
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.options import TuningOption
+from aoe.support.figures import rounded
 
 
 @pytest.fixture
@@ -96,7 +97,7 @@ def test_the_report_for_people(cli, model):
     report = aoe.tune(model)
     assert (result.status, result.stderr) == (0, "")
     for time_us in (report.default_us, report.tuned_us, report.bound_us):
-        assert f"{time_us:,.1f} us simulated" in result.stdout
+        assert f"{rounded(time_us)} us simulated" in result.stdout
     assert f"{report.default_us / report.tuned_us:.2f}x faster" in result.stdout
     assert "conv96" in result.stdout
 

@@ -17,10 +17,11 @@ from aoe.kernels.npu.cann.shapes import describe
 from aoe.kernels.runner import timing_label
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.sqlite import SqliteBank
-from aoe.records.cann.account import account_as_json, account_as_text, rounded
+from aoe.records.cann.account import account_as_json, account_as_text
 from aoe.records.cann.checking import examine, lines_in, warn_of_the_whole
 from aoe.records.cann.exporting import add_to_file, exports_of, lines_to_keep
 from aoe.records.cann.importing import chip_for, import_file
+from aoe.support.figures import rounded
 
 
 def check_file(bank: SqliteBank, arguments: Namespace) -> int:

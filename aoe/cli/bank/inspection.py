@@ -25,6 +25,7 @@ from aoe.records.maintenance import (
     workload_of,
 )
 from aoe.records.operators import knobs_of
+from aoe.support.figures import rounded
 
 _SHORT_KEY = 10
 _MEASURED = {"operator": "cpu's kernels", "device": "each MatMulV3"}
@@ -39,7 +40,7 @@ def list_records(bank: SqliteBank, arguments: Namespace) -> None:
     if summaries:
         rows = [
             [s["key"][:_SHORT_KEY], s["target"], s["workload"], s["state"]]
-            + [f"{s[time]:,.2f}" for time in ("default_us", "cost_us")]
+            + [rounded(s[time]) for time in ("default_us", "cost_us")]
             for s in summaries
         ]
         headers = ["key", "target", "workload", "state", "default", "tuned"]
@@ -72,8 +73,8 @@ def show_records(bank: SqliteBank, arguments: Namespace) -> None:
         summary = _summary(record, chips)
         label = timing_label({name: summary.pop(name) for name in ("timing", "calibrated")})
         fields = summary | {
-            "cost_us": f"{record.cost_us:,.3f} ({label})",
-            "default_us": f"{record.default_us:,.3f} ({label})",
+            "cost_us": f"{rounded(record.cost_us)} ({label})",
+            "default_us": f"{rounded(record.default_us)} ({label})",
             "stamp": record.stamp,
             "schedule": canonical(record.schedule),
             "definition": canonical(record.workload),

@@ -9,6 +9,7 @@ from typing import Any
 
 from aoe.kernels.npu.cann.shapes import describe
 from aoe.records.cann.exporting import Export
+from aoe.support.figures import rounded
 
 _CAVEAT = (
     "No file that aoe wrote has been loaded by CANN. CANN may ignore a record: it reads this bank "
@@ -57,8 +58,3 @@ def _lines_on(export: Export, folder: Path) -> Iterator[str]:
         yield f"{count} record(s) added, {export.kept} kept, in {export.path_under(folder)}"
     elif export.left_out:
         yield f"Nothing was written for {export.target.name}."
-
-
-def rounded(us: float) -> str:
-    """Return a time with three significant digits."""
-    return f"{float(f'{us:.3g}'):,.10g}"

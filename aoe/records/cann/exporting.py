@@ -11,24 +11,21 @@ from pathlib import Path
 
 from aoe.errors import InputError
 from aoe.kernels.errors import ChipError, KernelError
+from aoe.kernels.margins import is_within_error
 from aoe.kernels.npu.cann import bridge
 from aoe.kernels.npu.cann.bank_file import Line, line_of, location
 from aoe.kernels.npu.cann.key import Key, has_aligned_depth
 from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape
 from aoe.kernels.npu.cann.safety import fits_in_memory, is_atlas_a2, judge
 from aoe.kernels.npu.cann.shapes import describe, is_matmul, shape_of
+from aoe.kernels.npu.evidence import matmul_gain_error
 from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.runner import TimeSource
 from aoe.knowledge_bank.record import Record
 from aoe.records import device, maintenance
 from aoe.records.cann.checking import examine, lines_in, repeats_among
+from aoe.support.figures import gain_remark
 from aoe.support.files import write_file
-
-MATMUL_ERROR = 0.15
-"""The simulator's median error on the 910B3's matmuls that were left out of its fit.
-
-It is that of the unaligned shapes, which is the larger one. `docs/accuracy.md` has the figures.
-"""
 
 _SIMULATED = 8
 
@@ -132,14 +129,18 @@ def _pick(shape: MatmulShape, record: Record, target: NpuTarget, min_gain: float
     if device.is_measurement(record):
         if (tiling := device.tiling_in(record, target)) is None:
             raise _LeftOutError("on the device, no correct candidate beat CANN's own tiling")
-        pick, needed = Pick(shape, tiling, record.cost_us, record.default_us, "measured"), 1.0
+        pick = Pick(shape, tiling, record.cost_us, record.default_us, "measured")
     else:
-        pick, needed = _best_safe(shape, target), 1 + MATMUL_ERROR
-    if pick.gain < 1 and pick.gain < (min_gain or needed):
+        pick = _best_safe(shape, target)
+    if pick.gain < min(min_gain or 1, 1):
         raise _LeftOutError(f"CANN's own tiling is faster than any safe one ({pick.timing})")
-    if pick.gain < (min_gain or needed):
-        bar = f"under {min_gain:g}" if min_gain else f"within our error of {MATMUL_ERROR:.0%}"
-        raise _LeftOutError(f"its {pick.timing} gain of {pick.gain:.2f}x is {bar}")
+    gain = f"its {pick.timing} gain of {pick.gain:.2f}x"
+    if min_gain and pick.gain < min_gain:
+        raise _LeftOutError(f"{gain} is under {min_gain:g}")
+    if not min_gain and pick.timing == "simulated":
+        error = matmul_gain_error(target.chip, shape)
+        if is_within_error(pick.gain, error):
+            raise _LeftOutError(f"{gain} is {gain_remark(pick.gain, error)}")
     if schedule := bridge.schedule_of(target, shape, pick.tiling):
         target.runner.check(bridge.workload_of(shape, target.chip), schedule)
     elif pick.timing != "measured":

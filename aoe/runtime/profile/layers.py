@@ -13,11 +13,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from aoe.artifact.compiled_file import Build, time_of
 from aoe.artifact.groups import GroupReport
-from aoe.artifact.latency import PlanTime, StepTime
+from aoe.artifact.latency import PlanTime, StepTime, plan_margins
 from aoe.artifact.memory import lifetimes
 from aoe.kernels.ir.plan import HostStep, Join, Kernel, Plan
 from aoe.kernels.ir.quantized import multiplies_bytes
 from aoe.kernels.ir.workload import Workload
+from aoe.kernels.margins import Margins
 from aoe.kernels.runner import TimeSource, cost_us
 
 Trait: TypeAlias = Literal["int8", "float32", "erf"]
@@ -71,6 +72,8 @@ class Profile:
     cuts: list[Cut]
     peak_multiply_adds_per_us: float
     peak_bytes_per_us: float
+    margins: Margins
+    """How far a real chip may be from `total_us`."""
 
     @cached_property
     def whole(self) -> Layer:
@@ -155,6 +158,7 @@ def profile_of(build: Build, time: PlanTime | None = None) -> Profile:
         cuts=_cuts(plan, set(places).difference(ran)),
         peak_multiply_adds_per_us=target.runner.roofline.multiply_adds_per_us,
         peak_bytes_per_us=target.runner.roofline.bytes_per_us,
+        margins=plan_margins(plan, target, time),
     )
 
 

@@ -35,6 +35,8 @@ def profile_json(profile: Profile, loops: int, gear: str | None) -> dict[str, An
         "gear": gear,
         "loops": loops,
         "total_ms": profile.total_us / 1000,
+        "latency_us_range": profile.margins.around(profile.total_us),
+        "no_range_reason": profile.margins.no_range_reason,
         "kernel_ms": kernel_us / 1000,
         "host_ms": profile.host_us / 1000,
         "by_name": [row(layer) for layer in profile.by_name],

@@ -35,8 +35,19 @@ export function markCurrent(node, isCurrent) {
 
 export const timingLabel = ({ timing, calibrated }) => (calibrated ? timing : `${timing}, uncalibrated`);
 
-export const microseconds = (us) =>
-  us.toLocaleString("en", { minimumFractionDigits: 1, maximumFractionDigits: 1 });
+// Times, ranges and gains read as in aoe/support/figures.py.
+const withDigits = (value, digits, roundingMode) =>
+  value ? value.toLocaleString("en", { minimumSignificantDigits: digits, maximumSignificantDigits: digits, roundingMode }) : "0";
+
+export const microseconds = (us) => withDigits(us, 3, "halfExpand");
+
+export const span = ([low, high]) => `${withDigits(low, 2, "floor")} to ${withDigits(high, 2, "ceil")}`;
+
+export function gainRemark({ timing, default_us: before, tuned_us: after, gain_error: error }) {
+  if (timing !== "simulated" || after >= before) return "";
+  if (typeof error !== "number") return "our error is unknown";
+  return `${before / after <= 1 + error ? "within" : "beyond"} our error of ${Math.round(100 * error)}%`;
+}
 
 export const gain = (before, after) => `${(after ? before / after : 1).toFixed(2)}×`;
 

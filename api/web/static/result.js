@@ -1,4 +1,4 @@
-import { counted, element, gain, microseconds, table, timingLabel } from "./dom.js";
+import { counted, element, gain, gainRemark, microseconds, span, table, timingLabel } from "./dom.js";
 
 const FIRST_ROWS = 12;
 
@@ -8,10 +8,16 @@ export const resultView = (result) =>
     ...(each.operators ? reportView(each) : compileView(each)),
   ]);
 
-const figure = (name, value, remark, classes = "") =>
-  element(`div.figure${classes}`, element("small", name), element("b", value), element("small", remark));
+function figure(name, value, remarks, classes = "") {
+  const small = (text) => text && element("small", text);
+  return element(`div.figure${classes}`, small(name), element("b", value), remarks.map(small));
+}
 
-const time = (name, us, timing) => figure(name, `${microseconds(us)} µs`, timing);
+const time = (name, us, timing, range) =>
+  figure(name, `${microseconds(us)} µs`, [timing, range && `real chip: ${span(range)} µs`]);
+
+const rangeNote = (range, reason) =>
+  range ? "A real chip's time lies in its range four times in five." : reason && `There is no range for a real chip: ${reason}.`;
 
 const hostFigure = (us, timing) => (us ? [time("Of which on the host", us, timing)] : []);
 
@@ -20,10 +26,12 @@ const hostWarning = (us, total) =>
     ? [element("p", element("b", `The host takes ${Math.round((100 * us) / total)}% of this model's time, and tuning cannot shorten that.`))]
     : [];
 
-function compileView({ latency_us: us, host_us: host, bank, ...timed }) {
+function compileView({ latency_us: us, latency_us_range: range, no_range_reason: reason, host_us: host, bank, ...timed }) {
   const timing = timingLabel(timed);
-  const hits = figure("Tune bank", counted(bank.hits, "hit"), counted(bank.misses, "miss", "misses"));
-  return [...hostWarning(host, us), element("div.figures", time("One inference", us, timing), ...hostFigure(host, timing), hits)];
+  const hits = figure("Tune bank", counted(bank.hits, "hit"), [counted(bank.misses, "miss", "misses")]);
+  const figures = element("div.figures", time("One inference", us, timing, range), ...hostFigure(host, timing), hits);
+  const note = rangeNote(range, reason);
+  return [...hostWarning(host, us), figures, ...(note ? [element("p.soft", note)] : [])];
 }
 
 function reportView(report) {
@@ -31,13 +39,14 @@ function reportView(report) {
   const timing = timingLabel(report);
   const figures = element(
     "div.figures",
-    figure("Gain", gain(report.default_us, report.tuned_us), `on ${report.target}`, ".gain"),
-    time("Before", report.default_us, timing),
-    time("After", report.tuned_us, timing),
+    figure("Gain", gain(report.default_us, report.tuned_us), [`on ${report.target}`, gainRemark(report)], ".gain"),
+    time("Before", report.default_us, timing, report.default_us_range),
+    time("After", report.tuned_us, timing, report.tuned_us_range),
     ...hostFigure(report.host_us, timing),
     time("Roofline", report.bound_us, timing),
   );
   const facts = [
+    rangeNote(report.tuned_us_range, report.no_range_reason),
     `${counted(tasks.total, "task")}: ${tasks.run} searched, ${tasks.reused} from the bank.`,
     report.gears?.length && `These times are for the largest of ${counted(report.gears.length, "gear")}.`,
     groups.length && `${counted(groups.length, "group")} of kernels in pieces.`,
