@@ -25,7 +25,7 @@ from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.npu.cann import bridge
 from aoe.kernels.npu.cann.knowledge import FIELDS, Knowledge, MatmulShape
-from aoe.kernels.npu.chip import Chip, load_chip
+from aoe.kernels.npu.chip import Chip, WorkKind, load_chip
 from aoe.kernels.npu.constants import fitted_text
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.evidence import kind_of_matmul
@@ -82,8 +82,12 @@ def read_timings(folder: Path) -> tuple[list[Timing], list[Timing]]:
     return untuned, [timing(row) for row in rows("tilings") if row["steady"] == "1"]
 
 
+def kind_of(shape: MatmulShape) -> WorkKind:
+    return kind_of_matmul(bridge.workload_of(shape, load_chip("Ascend910B3")))
+
+
 def is_aligned(shape: MatmulShape) -> bool:
-    return kind_of_matmul(shape) == "aligned_matmul"
+    return kind_of(shape) == "aligned_matmul"
 
 
 def with_values(chip: Chip, values: Mapping[str, float | Array]) -> Chip:
@@ -207,9 +211,7 @@ def held_out_errors(
     defaults, pairs = {}, []
     for timing in untuned:
         ours = default_us(targets[timing.shape], timing.shape, warm=True)
-        defaults[timing.shape] = Prediction(
-            timing.shape, kind_of_matmul(timing.shape), ours, timing.us
-        )
+        defaults[timing.shape] = Prediction(timing.shape, kind_of(timing.shape), ours, timing.us)
     for trial in (trial for trial in trials if trial.shape in defaults):
         default = defaults[trial.shape]
         ours = bridge.time_us(targets[trial.shape], trial.shape, trial.tiling, warm=True)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import pairwise
 from math import exp, log
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Prediction(NamedTuple):
         return log(self.measured_us / self.simulated_us)
 
 
-Pair = tuple[Prediction, Prediction]
+Pair: TypeAlias = tuple[Prediction, Prediction]
 """Two times of one model, whose ratio stands for a gain."""
 
 
@@ -70,7 +70,7 @@ def neighbouring_batches(
     No published row checks a tuned plan. Another batch is the nearest thing: the same model, with
     other tiles and other tensors in L2.
     """
-    series = defaultdict(dict)
+    series = defaultdict[Hashable, dict[int, Prediction]](dict)
     for point, prediction in zip(points, predictions, strict=True):
         row = point.measurement
         series[row.model, row.sample_shape, row.notes][row.batch] = prediction
@@ -82,9 +82,9 @@ def factor_of(predictions: Sequence[Prediction]) -> float:
     return _factor([each.model for each in predictions], [each.error for each in predictions])
 
 
-def with_evidence(chip: Chip, predictions: Sequence[Prediction], pairs: Iterable[Pair]) -> Chip:
+def with_evidence(chip: Chip, predictions: Sequence[Prediction], pairs: Sequence[Pair]) -> Chip:
     """Return the chip with the errors of each kind of work that has enough models."""
-    kinds, pairs = {}, list(pairs)
+    kinds = {}
     for kind in sorted({each.kind for each in predictions if each.kind}):
         own = [each for each in predictions if each.kind == kind]
         if (models := len({each.model for each in own})) >= FEWEST_MODELS:

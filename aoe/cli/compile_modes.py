@@ -24,6 +24,7 @@ from aoe.precision.sizes import with_sample_sizes
 from aoe.runtime.model import CompiledModel, summary_of
 from aoe.runtime.samples import read_samples
 from aoe.support import environment
+from aoe.support.figures import rounded, span
 from aoe.support.files import write_file
 
 _KEPT_OF_A_WEIGHT = ("name", "dims", "data_type")
@@ -121,12 +122,19 @@ def _describe(arguments: Namespace, options: TuningOption) -> None:
         "host": facts["host"] or "any",
         "precision": facts["precision_mode"],
         "gears": "; ".join(gear["gear"] for gear in facts["gears"]) or "none",
-        "latency": f"{facts['latency_us']:,.1f} us ({timing_label(facts)})",
+        "latency": f"{rounded(facts['latency_us'])} us ({timing_label(facts)})",
+        **({"real chip": _real_chip(facts)} if facts["timing"] == "simulated" else {}),
         "weights": f"{facts['memory_bytes']['weights']:,} bytes",
         "memory": f"{facts['memory_bytes']['peak']:,} bytes at the peak",
         "tune bank": f"{facts['bank']['hits']} hit(s), {facts['bank']['misses']} miss(es)",
     }
     common.print_text("\n".join(f"{name:13}{value}" for name, value in lines.items()))
+
+
+def _real_chip(facts: dict[str, Any]) -> str:
+    if us_range := facts["latency_us_range"]:
+        return f"{span(us_range)} us, four times in five"
+    return f"no range: {facts['no_range_reason']}"
 
 
 def _compiled(path: str) -> CompiledModel:

@@ -14,6 +14,7 @@ from aoe.errors import InputError, option_error
 from aoe.kernels.runner import timing_label
 from aoe.llm.settings import COMPILE_OPTIONS, Settings, config_paths, read_config
 from aoe.options import TuningOption, target_of
+from aoe.support.figures import range_sentence, rounded
 from aoe.support.files import replacing
 from aoe.support.validation import validated
 
@@ -123,7 +124,7 @@ def _print_report(report: dict[str, Any], settings: Settings) -> None:
     for case in report["cases"]:
         common.print_text(f"\n{case['input']:,} tokens in, {case['output']:,} out")
         rows = (
-            (title, *(f"{case[stage][f'{part}_ms']:,.3f}" for part in _PARTS))
+            (title, *(rounded(case[stage][f"{part}_ms"]) for part in _PARTS))
             for stage, title in _STAGES.items()
             if case[stage]
         )
@@ -131,6 +132,8 @@ def _print_report(report: dict[str, Any], settings: Settings) -> None:
         common.print_text()
         for title, figure in _figures(case, report, label):
             common.print_text(f"  {title:23}{figure}")
+    if label.startswith("simulated"):
+        common.print_text("\n" + range_sentence(None, "our error on decoders is not known"))
     advice = " --tune finds better schedules for the misses." if bank["misses"] else ""
     common.print_text(f"\nTune bank: {bank['hits']} hit(s), {bank['misses']} miss(es).{advice}")
 
@@ -138,13 +141,16 @@ def _print_report(report: dict[str, Any], settings: Settings) -> None:
 def _figures(case: dict[str, Any], report: dict[str, Any], label: str) -> list[tuple[str, str]]:
     mib = {name: f"{nbytes / 2**20:,.1f} MiB" for name, nbytes in case["memory_bytes"].items()}
     memory = f"{mib['peak']}, with {mib['weights']} of weights and {mib['kv_cache']} of cache"
-    host = f"{case['host_ms']:,.3f} ms ({label}), and {mib['host']} of the peak"
-    load = f"{case['load_ms']:,.3f} ms ({label}), shared among {report['loop']:,} request(s)"
+    ms = {
+        name: rounded(case[f"{name}_ms"] or 0) for name in ("host", "load", "ttft", "tpot", "e2e")
+    }
+    host = f"{ms['host']} ms ({label}), and {mib['host']} of the peak"
+    load = f"{ms['load']} ms ({label}), shared among {report['loop']:,} request(s)"
     figures = [
         ("loading the weights", case["load_ms"] and load),
-        ("time to first token", f"{case['ttft_ms']:,.3f} ms ({label})"),
-        ("time per output token", case["tpot_ms"] and f"{case['tpot_ms']:,.3f} ms ({label})"),
-        ("end to end", f"{case['e2e_ms']:,.3f} ms, {case['tokens_per_s']:,.1f} tokens/s ({label})"),
+        ("time to first token", f"{ms['ttft']} ms ({label})"),
+        ("time per output token", case["tpot_ms"] and f"{ms['tpot']} ms ({label})"),
+        ("end to end", f"{ms['e2e']} ms, {rounded(case['tokens_per_s'])} tokens/s ({label})"),
         ("peak memory", f"{memory}, on the fullest device" if report["devices"] > 1 else memory),
         ("the host's part", case["host_ms"] and host),
     ]

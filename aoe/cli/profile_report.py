@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from aoe.cli import common
 from aoe.job.profile_report import ProfiledOperator, ProfileReport
+from aoe.support.figures import rounded, span
 
 _ROWS_SHOWN = 15
 _LONGEST_SHAPES = 30
@@ -17,7 +18,17 @@ def print_profile(profile: ProfileReport, label: str) -> None:
         f"the measured times are {label}:"
     )
     common.print_table(
-        ["type", "input shapes", "runs", "share", "measured", "default", "tuned", "bound"],
+        [
+            "type",
+            "input shapes",
+            "runs",
+            "share",
+            "measured",
+            "default",
+            "tuned",
+            "its range",
+            "bound",
+        ],
         (_cells(each, whole) for each in profile.operators[:_ROWS_SHOWN]),
         left=2,
     )
@@ -28,19 +39,23 @@ def print_profile(profile: ProfileReport, label: str) -> None:
         ("not rebuilt", max(others, 0), "measured; --json gives each one's reason"),
         ("rebuilt and tuned", profile.rebuilt_us, "measured"),
         ("tuning may save", profile.saving_us, label),
+        ("  beyond our error", profile.saving_beyond_error_us, "the rest may be no gain at all"),
         ("nothing saves more than", profile.above_bound_us, "measured, less the rooflines"),
     ]
     common.print_text()
     for title, us, remark in parts:
-        common.print_text(f"  {title:24}{us:12,.0f} us {us / whole:7.1%}   {remark}")
+        common.print_text(f"  {title:24}{rounded(us):>12} us {us / whole:7.1%}   {remark}")
 
 
 def _cells(operator: ProfiledOperator, whole_us: float) -> list[str]:
     shapes = operator.input_shapes.rstrip(";").replace("N/A", "")
     if len(shapes) > _LONGEST_SHAPES:
         shapes = shapes[: _LONGEST_SHAPES - 3] + "..."
-    times = (operator.measured_us, operator.default_us, operator.tuned_us, operator.bound_us)
+    times = (operator.measured_us, operator.default_us, operator.tuned_us)
+    real = "" if operator.tuned_us is None else "none"
     return [
         *(operator.type, shapes, f"{operator.count:,}", f"{operator.total_us / whole_us:.1%}"),
-        *("" if us is None else f"{us:,.{int(us < 100)}f}" for us in times),
+        *("" if us is None else rounded(us) for us in times),
+        span(operator.tuned_us_range) if operator.tuned_us_range else real,
+        "" if operator.bound_us is None else rounded(operator.bound_us),
     ]

@@ -14,6 +14,7 @@ from aoe.config.dependencies import files_in, weight_files
 from aoe.config.settings import Config
 from aoe.errors import InputError
 from aoe.quantizing.settings import PATHS, Preprocessing, QuantSettings, Section
+from aoe.support.figures import rounded, span
 from aoe.support.files import make_folder, write_file
 from aoe.support.validation import validated
 
@@ -143,7 +144,7 @@ def _print_report(report: Report, output: str) -> None:
         rows.append(("written", accuracy.result, report.result_us))
     common.print_table(
         ["", accuracy.metric, f"us ({timing})"],
-        ((label, f"{score:.6f}", f"{us:,.1f}") for label, score, us in rows),
+        ((label, f"{score:.6f}", rounded(us)) for label, score, us in rows),
     )
     overlap = "apart from" if accuracy.held_out else "which include"
     floor = "" if accuracy.floor is None else f" The floor is {accuracy.floor:g}."
@@ -152,10 +153,19 @@ def _print_report(report: Report, output: str) -> None:
         f"{accuracy.data}, {overlap} those for calibration.{floor}\n"
         f"Times are for {report.target}, before tuning."
     )
+    if report.float16_us_range:
+        common.print_text(
+            f"In float, a real chip takes {span(report.float16_us_range)} us, four times in five."
+        )
+    if report.timing == "simulated":
+        common.print_text("Our error in int8 is not known, so its time and its gain have no range.")
     if kept:
         common.print_text()
         common.print_table(
             ["kept in float16", "type", "noise in int8", f"cost, us ({timing})"],
-            ((each.name, each.type, f"{each.noise:.1e}", f"{each.cost_us:,.1f}") for each in kept),
+            (
+                (each.name, each.type, f"{each.noise:.1e}", rounded(each.cost_us or 0))
+                for each in kept
+            ),
             left=2,
         )

@@ -21,6 +21,7 @@ from aoe.kernels.ir.graph import Graph, Value
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.registry import DEFAULT_TARGET
 from aoe.kernels.runner import cost_us, timing_label
+from aoe.support.figures import rounded
 from aoe.support.files import make_folder, replacing
 
 if TYPE_CHECKING:
@@ -67,7 +68,7 @@ class Schedule:
     def __repr__(self) -> str:
         target = self._build.target
         kernels = f"{len(self._build.plan.kernels)} kernel(s) on {target.name}"
-        return f"Schedule({kernels}, {self.us:,.1f} us {timing_label(target)})"
+        return f"Schedule({kernels}, {rounded(self.us)} us {timing_label(target)})"
 
 
 def auto_schedule(

@@ -25,6 +25,9 @@ class ProfiledOperator:
     """What its runs may save in all: the simulated gain, but only down to the tuned time."""
     reason: str = ""
     """Why it was not rebuilt."""
+    tuned_us_range: list[float] | None = None
+    gain_error: float | None = None
+    """Like `tuned_us_range`, it is as in a `TuningReport`, and None without evidence."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,3 +48,5 @@ class ProfileReport:
     distinct_operators: int
     operators: list[ProfiledOperator]
     """The costliest first: all that were rebuilt, and the costliest of the others."""
+    saving_beyond_error_us: float = 0.0
+    """The part of `saving_us` from gains that are known to be beyond our error."""

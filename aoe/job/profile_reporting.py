@@ -12,7 +12,8 @@ from aoe.errors import option_error
 from aoe.frontend.frameworks.profile.model import ProfileModel, Rebuilt
 from aoe.job.profile_report import ProfiledOperator, ProfileReport
 from aoe.job.report import OperatorReport, TuningReport
-from aoe.kernels.ir.plan import Plan
+from aoe.kernels.ir.plan import Kernel, Plan, PlanStep
+from aoe.kernels.margins import Margins, is_within_error
 from aoe.kernels.target import Target
 
 _MAX_OTHERS_LISTED = 100
@@ -50,7 +51,8 @@ def with_profile(
         if each.file:
             own = [n for n in nodes[each.file.name] if each.counts(n.type)]
             bound_us = roofline_us(replace(plan, steps=tuple(steps[each.file.name])), target)
-            rows.append(row := _simulated(_measured(each), own, bound_us))
+            margins = _margins_of(own, steps[each.file.name], target)
+            rows.append(row := _simulated(_measured(each), own, bound_us, margins))
             operators.append(_for_all_runs(row, own))
         elif (others := others + 1) <= _MAX_OTHERS_LISTED:
             rows.append(_measured(each))
@@ -61,12 +63,17 @@ def with_profile(
         default_us=fsum(each.default_us for each in operators),
         tuned_us=fsum(each.tuned_us for each in operators),
         bound_us=fsum(bound_us for _, bound_us in rebuilt),
+        default_us_range=None,
+        tuned_us_range=None,
+        no_range_reason="a profile's times are sums over unrelated operators",
+        gain_error=None,
         operators=operators,
         profile=ProfileReport(
             measured_us=fsum(each.total_us for each in measured),
             communication_us=fsum(o.total_us for o in measured if o.signature.is_communication),
             rebuilt_us=fsum(row.total_us for row, _ in rebuilt),
             saving_us=fsum(row.total_saving_us for row in rows),
+            saving_beyond_error_us=fsum(r.total_saving_us for r in rows if _is_beyond_error(r)),
             above_bound_us=fsum(max(row.total_us - bound_us, 0) for row, bound_us in rebuilt),
             cube_cores=profile.device.cube_cores,
             clock_mhz=profile.device.clock_mhz,
@@ -96,8 +103,20 @@ def _measured(rebuilt: Rebuilt) -> ProfiledOperator:
     )
 
 
+def _margins_of(nodes: list[OperatorReport], steps: list[PlanStep], target: Target) -> Margins:
+    kernels = {(step.name, step.type): step for step in steps if isinstance(step, Kernel)}
+    work = [(kernels[n.name, n.type], n.tuned_us) for n in nodes if (n.name, n.type) in kernels]
+    return target.margins(work, fsum(node.tuned_us for node in nodes))
+
+
+def _is_beyond_error(row: ProfiledOperator) -> bool:
+    if row.gain_error is None or not (row.default_us and row.tuned_us):
+        return False
+    return not is_within_error(row.default_us / row.tuned_us, row.gain_error)
+
+
 def _simulated(
-    row: ProfiledOperator, nodes: list[OperatorReport], bound_us: float
+    row: ProfiledOperator, nodes: list[OperatorReport], bound_us: float, margins: Margins
 ) -> ProfiledOperator:
     default_us, tuned_us = fsum(n.default_us for n in nodes), fsum(n.tuned_us for n in nodes)
     ratio = tuned_us / default_us if default_us else 1
@@ -107,6 +126,8 @@ def _simulated(
         row,
         default_us=default_us,
         tuned_us=tuned_us,
+        tuned_us_range=margins.around(tuned_us),
+        gain_error=margins.gain_error,
         bound_us=bound_us,
         total_saving_us=row.count * saving_us,
     )

@@ -9,7 +9,7 @@ from functools import cache
 
 import onnx
 
-from aoe.artifact.latency import plan_latency
+from aoe.artifact.latency import plan_latency, plan_margins
 from aoe.artifact.recipe import Recipe, recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.pipeline import variants_of
@@ -20,6 +20,7 @@ from aoe.frontend.importer.inputs import fixed_types, input_name, model_inputs
 from aoe.frontend.importer.tensors import static_shape
 from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.ir.graph import DTYPES
+from aoe.kernels.margins import Margins
 from aoe.kernels.runner import TimeSource
 from aoe.knowledge_bank.empty import EmptyBank
 from aoe.options import TuningOption, target_of
@@ -80,6 +81,8 @@ class Report:
     all_int8_us: float
     result_us: float
     layers: list[LayerReport]
+    float16_us_range: list[float] | None = None
+    """The lowest and highest time of a real chip, four times in five. None without evidence."""
 
 
 def quantize(
@@ -132,13 +135,14 @@ def quantize(
         return evaluator.accuracy(model_keeping(kept))
 
     @cache
+    def untuned(kept: Kept) -> tuple[float, Margins]:
+        return _untuned(ModelFile(model_keeping(kept), file.name, None), recipe, shapes, cost_table)
+
     def time_us(kept: Kept) -> float:
-        return _untuned_us(
-            ModelFile(model_keeping(kept), file.name, None), recipe, shapes, cost_table
-        )
+        return untuned(kept)[0]
 
     none, kept, noises, costs = Kept(), Kept(), list[float](), list[float]()
-    all_int8_us, float16_us = time_us(none), time_us(frozenset(range(len(layers))))
+    all_int8_us, (float16_us, margins) = time_us(none), untuned(frozenset(range(len(layers))))
     if floor is not None and accuracy(none) < floor:
         for index, layer in enumerate(layers):
             on_step(f"Measuring layer {index + 1} of {len(layers)}")
@@ -158,6 +162,7 @@ def quantize(
             metric, str(evaluation.path), len(evaluation), is_held_out, floor, *scores
         ),
         float16_us=float16_us,
+        float16_us_range=margins.around(float16_us),
         all_int8_us=all_int8_us,
         result_us=time_us(kept),
         layers=[
@@ -244,11 +249,12 @@ def _ranges_of(
     return calibrate(run, settings.method, settings.percentile)
 
 
-def _untuned_us(
+def _untuned(
     file: ModelFile, recipe: Recipe, shapes: Mapping[str, Shape], costs: CostTable
-) -> float:
+) -> tuple[float, Margins]:
     target = costs.target
     interface = interface_of(file, recipe, Gear(None, shapes))
     plan = variants_of(file, recipe, interface, target).plain.plan
     choices = costs.choices(kernel.workload for kernel in plan.kernels)
-    return plan_latency(plan, target, {key: each.cost_us for key, each in choices.items()}).total_us
+    time = plan_latency(plan, target, {key: each.cost_us for key, each in choices.items()})
+    return time.total_us, plan_margins(plan, target, time)

@@ -9,8 +9,6 @@ from aoe.kernels.ir.formats import HALF_TYPES
 from aoe.kernels.ir.primitives import Conv, MatMul
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.margins import Margins, Work
-from aoe.kernels.npu.cann.knowledge import MatmulShape
-from aoe.kernels.npu.cann.shapes import shape_of
 from aoe.kernels.npu.chip import Chip, WorkKind, load_chip
 from aoe.kernels.npu.costs import LINE_BYTES
 
@@ -57,7 +55,7 @@ def margins_of(chip: Chip, work: Work, total_us: float) -> Margins:
     return Margins(errors.factor, errors.gain_error)
 
 
-def matmul_gain_error(chip: Chip, shape: MatmulShape) -> float:
+def matmul_gain_error(chip: Chip, matmul: Workload) -> float:
     """Return our error in the gain of one tiling of a matmul over another.
 
     A chip that has no such figure takes that of the Atlas A2 whose trials were published.
@@ -65,15 +63,15 @@ def matmul_gain_error(chip: Chip, shape: MatmulShape) -> float:
     known = (
         errors.gain_error
         for each in (chip, load_chip(_MATMUL_CHIP))
-        if each.evidence and (errors := each.evidence.kinds.get(kind_of_matmul(shape)))
+        if each.evidence and (errors := each.evidence.kinds.get(kind_of_matmul(matmul)))
     )
     return next(error for error in known if error is not None)
 
 
-def kind_of_matmul(shape: MatmulShape) -> WorkKind:
+def kind_of_matmul(matmul: Workload) -> WorkKind:
     """Tell matmuls whose rows are whole cache lines from those that must be converted first."""
-    rows = (shape.m if shape.trans_a else shape.k, shape.k if shape.trans_b else shape.n)
-    is_aligned = all(length * shape.itemsize % LINE_BYTES == 0 for length in rows)
+    operands = (matmul.inputs[each] for each in matmul.head.arguments[:2])
+    is_aligned = all(x.shape[-1] * x.layout.itemsize % LINE_BYTES == 0 for x in operands)
     return "aligned_matmul" if is_aligned else "unaligned_matmul"
 
 
@@ -95,18 +93,17 @@ def kind_of_work(chip: Chip, work: Work, total_us: float) -> WorkKind:
         raise UnlikeAnyError("our error is known only for 16-bit floats")
     if not products or products_us < (1 - _MOST) * total_us:
         raise UnlikeAnyError("too little of the time is in convolutions and matmuls")
-    if layers == 1 and isinstance(workloads[0].head.primitive, MatMul):
+    if layers == 1 and _is_matmul(workloads[0]):
         if products_us < _MOST * total_us:
             raise UnlikeAnyError("over a quarter of the time is outside its one matmul")
-        try:
-            return kind_of_matmul(shape_of(workloads[0], chip))
-        except ValueError:
-            raise UnlikeAnyError("our error on batched matmuls is not known") from None
+        if _is_batched(workloads[0]):
+            raise UnlikeAnyError("our error on batched matmuls is not known")
+        return kind_of_matmul(workloads[0])
     if layers < _FEWEST_LAYERS:
         raise UnlikeAnyError("it has far fewer layers than any model that was measured")
     if share(_is_image_convolution) >= _MOST:
         return "convolutional"
-    if share(_is_matmul) >= _MOST and any(map(_is_attention, workloads)):
+    if share(_is_matmul) >= _MOST and any(map(_is_batched, workloads)):
         if share(_is_thin) >= _MOST:
             raise UnlikeAnyError("our error on a decoder's steps is not known")
         return "transformer"
@@ -130,8 +127,8 @@ def _is_matmul(workload: Workload) -> bool:
     return isinstance(workload.head.primitive, MatMul)
 
 
-def _is_attention(workload: Workload) -> bool:
-    """Return whether it is a matmul with a right operand for each head, which no weight has."""
+def _is_batched(workload: Workload) -> bool:
+    """Return whether it is a matmul with many right operands, as attention has one a head."""
     return _is_matmul(workload) and prod(workload.argument_shapes(workload.head)[1][:-2]) > 1
 
 

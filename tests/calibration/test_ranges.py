@@ -17,6 +17,7 @@ from ranged_models import convolutional, transformer
 import aoe
 from aoe.calibration.evidence import Prediction, factor_of, with_evidence
 from aoe.job.report import report_from_json
+from aoe.kernels.npu.cann import bridge
 from aoe.kernels.npu.cann.knowledge import MatmulShape
 from aoe.kernels.npu.chip import load_chip, preset_names, preset_text
 from aoe.kernels.npu.evidence import matmul_gain_error
@@ -204,7 +205,8 @@ def test_calibrating_gives_a_device_ranges_of_its_own(cli, tmp_path):
 
 
 def test_other_chips_export_by_the_910b3s_error_in_a_gain():
-    error = matmul_gain_error(load_chip("Ascend910B4"), MatmulShape(256, 256, 256))
+    chip = load_chip("Ascend910B4")
+    error = matmul_gain_error(chip, bridge.workload_of(MatmulShape(256, 256, 256), chip))
     assert error == errors_of("Ascend910B3", "aligned_matmul")["gain_error"]
 
 

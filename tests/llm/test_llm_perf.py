@@ -23,6 +23,7 @@ from aoe.kernels.npu.chip import preset_names
 from aoe.llm.decoder import Decoder, Step
 from aoe.llm.stages import stage_model
 from aoe.options.targets import find_target
+from aoe.support.figures import rounded
 
 TINY = Llama(layers=1)
 CHIP = find_target("Ascend310P3")
@@ -193,7 +194,7 @@ def test_a_model_too_large_for_the_chip_is_timed_with_a_warning(cli, tmp_path):
     outcome = cli("llm-perf", "--decode", path, "--soc_version", chip, "--dump_file", dump)
     assert "Use more devices" in outcome.stderr
     [case] = yaml.safe_load(dump.read_text())["models"][0]["cases"]
-    assert f"{case['tpot_ms']:.3f} ms (simulated" in outcome.stdout
+    assert f"{rounded(case['tpot_ms'])} ms (simulated" in outcome.stdout
 
 
 @pytest.mark.parametrize(

@@ -97,6 +97,15 @@ def test_the_terminal_says_what_is_measured_and_what_is_simulated(cli, table):
     assert any(line.startswith("tuning may save") and "simulated" in line for line in lines)
 
 
+def test_only_a_matmul_has_a_range_and_only_its_gain_can_be_beyond_our_error(table):
+    [report] = aoe.tune(profile=table(), soc_version=CHIP, jobs=1).values()
+    _, matmul, _, relu = report.profile.operators
+    assert report.tuned_us_range is report.default_us_range is relu.tuned_us_range is None
+    assert matmul.tuned_us_range[0] < matmul.tuned_us < matmul.tuned_us_range[1]
+    is_beyond = matmul.default_us / matmul.tuned_us > 1 + matmul.gain_error
+    assert report.profile.saving_beyond_error_us == is_beyond * matmul.total_saving_us
+
+
 def test_a_chip_that_is_not_the_tables_gets_a_warning(cli, table):
     outcome = cli("tune", "--profile", table(), "--opt_level", "O0")
     assert "measured on 20 cube core(s) at 1800 MHz, but Ascend310P3 has 8" in outcome.stderr

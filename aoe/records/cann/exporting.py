@@ -138,7 +138,7 @@ def _pick(shape: MatmulShape, record: Record, target: NpuTarget, min_gain: float
     if min_gain and pick.gain < min_gain:
         raise _LeftOutError(f"{gain} is under {min_gain:g}")
     if not min_gain and pick.timing == "simulated":
-        error = matmul_gain_error(target.chip, shape)
+        error = matmul_gain_error(target.chip, bridge.workload_of(shape, target.chip))
         if is_within_error(pick.gain, error):
             raise _LeftOutError(f"{gain} is {gain_remark(pick.gain, error)}")
     if schedule := bridge.schedule_of(target, shape, pick.tiling):
