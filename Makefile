@@ -38,9 +38,10 @@ snapshots: $(VENV)/installed
 
 models: $(MODELS)/seeded/exported $(MODELS)/weightless/exported $(PRETRAINED)/exported
 
-# Fits the chips' presets to published throughputs, as any change to a simulated time requires.
+# Fits the chips' presets and their ranges to measurements, as any change to a simulated time requires.
 refit: $(VENV)/installed $(MODELS)/seeded/exported $(MODELS)/weightless/exported
 	$(BIN)/python benchmarks/accuracy.py --write
+	$(BIN)/python benchmarks/matmul_910b3.py --write
 
 acceptance: tools models $(PRETRAINED)/decoders
 	$(BIN)/pip install --quiet --editable '.[dev,tensorflow,zig]'
