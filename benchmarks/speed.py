@@ -126,9 +126,13 @@ def running_rows(folder: Path, runs: int) -> Iterator[Row]:
         if plan == "tuned":
             tune(model, 1, bank)
         measure((*AOE, "compile", *flags), TUNE_BANK_PATH=bank)
-        yield row(f"one {plan} inference", partial(aoe.load(compiled).run, inputs), "≤ 20")
+        run = partial(aoe.load(compiled).run, inputs)
+        run()  # The first run is computed twice, to check its rounding. The last row has that.
+        yield row(f"one {plan} inference, after the first", run, "≤ 20")
     command = (*AOE, "run", compiled, "--input", image, "--output", folder / "out.npy")
-    yield row("the `aoe run` process", lambda: measure(command), "≤ 100")
+    yield row(
+        "the `aoe run` process, with its check of rounding", lambda: measure(command), "≤ 100"
+    )
 
 
 def main() -> None:

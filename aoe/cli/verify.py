@@ -9,7 +9,7 @@ from aoe.cli.run import add_input_flag
 from aoe.errors import AoeError
 from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.options.operator_names import listed
-from aoe.precision.accuracy import TOLERANCE
+from aoe.runtime.accuracy import TOLERANCE
 from aoe.runtime.model import load
 from aoe.runtime.tensor_files import read_inputs
 from aoe.verify.layers import verify_model

@@ -34,16 +34,20 @@ def generate(
     file = replace(read_model(model), dtypes=target_of(options).lowering.dtypes)
     stages = Stages.of(file, file)
     tokens = _checked(stages, prompt, count)
+    prefill_step = Step(1, len(tokens), 0)
 
     @lru_cache(maxsize=1)
     def compiled(decoder: Decoder, step: Step) -> CompiledModel:
-        return compile_model(stage_model(decoder, step), options)
+        stage = compile_model(stage_model(decoder, step), options)
+        if step != prefill_step:  # Later steps round the same weights, and may be one a token.
+            stage.drift_check.skip(stage.gear)
+        return stage
 
     # Where the unused rows can be masked, one step with room for the answer serves every token.
     knows_positions = POSITIONS in stages.decode.inputs or rotates_by_itself(stages.decode)
     can_pad = MASK in stages.decode.inputs and knows_positions
     padded_step = stages.decode_step(1, len(tokens) + count - 2)
-    decoder, step = stages.prefill, Step(1, len(tokens), 0)
+    decoder, step = stages.prefill, prefill_step
     caches: dict[str, Array] = {}
     for _ in range(count):
         stage = compiled(decoder, step)

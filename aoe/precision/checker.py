@@ -14,12 +14,10 @@ from aoe.artifact.compiled_file import Build
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.kernels.ir.formats import Array
-from aoe.kernels.ir.graph import OPAQUE
 from aoe.kernels.ir.plan import PlanStep
-from aoe.kernels.ir.quantized import rescales
-from aoe.precision.accuracy import UNRELATED, accuracy_of, worst_of
 from aoe.precision.host_steps import HostSteps
 from aoe.precision.reference import Reference
+from aoe.runtime.accuracy import UNRELATED, accuracy_of, describe_error, is_rounded_output, worst_of
 from aoe.runtime.model import executor_of
 
 
@@ -155,30 +153,9 @@ def _with_draws(
 
 def _judged(case: Case, outputs: Mapping[str, Any]) -> Outcome:
     accuracies = {
-        name: accuracy_of(outputs[name], expected, is_rounded=_is_rounded(case.gear, name))
+        name: accuracy_of(outputs[name], expected, is_rounded=is_rounded_output(case.gear, name))
         for name, expected in case.expected.items()
     }
     worst = max(accuracies, key=lambda name: accuracies[name].max_error or 0)
-    problem = _problem(outputs[worst], case.expected[worst], accuracies[worst])
+    problem = describe_error(outputs[worst], case.expected[worst], accuracies[worst])
     return Outcome(case, worst_of(accuracies.values()), outputs, f"output '{worst}' {problem}")
-
-
-def _is_rounded(gear: Build, output: str) -> bool:
-    """Return whether an output is floats made integers, by `output_type` or by quantizing."""
-    tensor = gear.plan.tensors[gear.plan.outputs[output]]
-    if tensor.type.dtype == OPAQUE or output in gear.interface.output_dtypes:
-        return output in gear.interface.output_dtypes
-    steps = (step for kernel in gear.plan.kernels for step in kernel.workload.steps)
-    return tensor.type.dtype in ("int8", "uint8") and any(rescales(s.primitive) for s in steps)
-
-
-def _problem(actual: Any, expected: Any, accuracy: Accuracy) -> str:
-    if (accuracy.max_error, accuracy.cosine) != (1, 0):
-        return f"is off by {accuracy.max_error or 0:.3%} of its largest value"
-    if not isinstance(expected, np.ndarray):
-        return "differs"
-    if np.shape(actual) != expected.shape:
-        return f"has the shape {list(np.shape(actual))}, and not {list(expected.shape)}"
-    if expected.dtype.kind == "f":
-        return "is NaN or infinite on one side only, or has lost all its digits"
-    return f"differs in {np.count_nonzero(actual != expected)} of {expected.size} elements"

@@ -24,11 +24,11 @@ from aoe.knowledge_bank.store import Bank
 from aoe.options import TuningOption, target_of
 from aoe.options.sample_arrays import SampleArrays
 from aoe.options.targets import as_target_errors
-from aoe.precision.accuracy import worst_of
 from aoe.precision.checker import Checker, Outcome
 from aoe.precision.search import Search
 from aoe.precision.sizes import with_sample_sizes
 from aoe.precision.subject import ModelSubject
+from aoe.runtime.accuracy import worst_of
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.samples import read_samples
@@ -94,6 +94,7 @@ class PrecisionTuner:
         before_us, after_us = choice["times_us"]
         host_us = sum(time_of(by_gear[gear]).host_us for gear in sampled)
         compiled.accuracy = accuracy
+        compiled.drift_check.skip(*sampled)
         compiled.precision = PrecisionReport(
             tolerance=self.options.tolerance,
             samples=len(outcomes),

@@ -14,7 +14,7 @@ from aoe.artifact.memory import plan_arena
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError, ShapeError
 from aoe.kernels.ir.flow import Flow
-from aoe.kernels.ir.formats import BFLOAT16, Array, Layout, Tensor, kind_of
+from aoe.kernels.ir.formats import BFLOAT16, Array, Layout, Shape, Tensor, kind_of
 from aoe.kernels.ir.plan import (
     ControlStep,
     HostStep,
@@ -43,6 +43,9 @@ class ShapeMismatchError(InputError):
 
 class Interpreter:
     """Runs each kernel through the target's packager, in memory that is laid out as planned."""
+
+    _WIDENING = 1
+    """The most by which `_held_as` multiplies a tensor's bytes."""
 
     def __init__(self, build: Build) -> None:
         self._build = build
@@ -126,23 +129,30 @@ class Interpreter:
     def _destinations(self) -> dict[int, Array]:
         """Return where each kernel writes its result, as views of one new arena."""
         plan, destinations = self._build.plan, {}
-        memory = np.empty(self._arena.nbytes, np.uint8)
+        memory = np.empty(self._arena.nbytes * self._WIDENING, np.uint8)
+
+        def placed(tensor: int, shape: Shape) -> Array:
+            dtype = self._held_as(plan.tensors[tensor].type.dtype)
+            return np.ndarray(shape, dtype, memory, self._arena.offsets[tensor] * self._WIDENING)
+
         for step in reversed(plan.steps):
             if isinstance(step, Kernel | Join) and (tensor := step.outputs[0]) not in destinations:
                 layout = plan.tensors[tensor].type.layout
-                offset = self._arena.offsets[tensor]
-                destinations[tensor] = np.ndarray(layout.stored_shape, layout.dtype, memory, offset)
+                whole = destinations[tensor] = placed(tensor, layout.stored_shape)
                 for piece in step.inputs if isinstance(step, Join) else ():
                     destinations[piece] = (
-                        np.empty(plan.tensors[piece].type.layout.stored_shape, layout.dtype)
+                        np.empty(plan.tensors[piece].type.layout.stored_shape, whole.dtype)
                         if self._extends_a_cache(step)
-                        else _strip_of(destinations[tensor], layout, plan.tensors[piece].strip)
+                        else _strip_of(whole, layout, plan.tensors[piece].strip)
                     )
         for tensor in (tensor for step in plan.control_steps for tensor in step.outputs):
             if tensor in self._arena.offsets and plan.tensors[tensor].is_array:
-                type, offset = plan.tensors[tensor].type, self._arena.offsets[tensor]
-                destinations[tensor] = np.ndarray(type.shape, type.dtype, memory, offset)
+                destinations[tensor] = placed(tensor, plan.tensors[tensor].type.shape)
         return destinations
+
+    def _held_as(self, dtype: str) -> str:
+        """Return the type in which a run holds the tensors of a planned type."""
+        return dtype
 
     def _extends_a_cache(self, step: PlanStep) -> bool:
         return isinstance(step, Join) and step.inputs[0] in self._build.plan.inputs.values()
@@ -179,11 +189,14 @@ class Interpreter:
     def _run_kernel(self, kernel: Kernel, operands: Sequence[Array]) -> Array:
         where = f"Node '{kernel.name}' ({kernel.type})"
         try:
-            return self._executable(kernel)(operands)
+            return self._compute(kernel, operands)
         except ShapeError as error:
             raise InputError(f"{where}: {error}. Check the values of the inputs.") from None
         except KernelError as error:
             raise AoeError(f"{where} cannot run: {error}. Compile the model again.") from None
+
+    def _compute(self, kernel: Kernel, operands: Sequence[Array]) -> Array:
+        return self._executable(kernel)(operands)
 
     def _executable(self, kernel: Kernel) -> Executable:
         workload, target = kernel.workload, self._build.target

@@ -24,6 +24,7 @@ from aoe.kernels.ir.plan import Join, Plan
 from aoe.kernels.ir.quantized import multiplies_bytes
 from aoe.kernels.margins import Margins
 from aoe.kernels.runner import TimeSource
+from aoe.runtime.drift import DriftCheck
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.interpreter import Interpreter
 from aoe.runtime.native import NativeExecutor, require_compatible
@@ -52,6 +53,8 @@ class CompiledModel:
         """Its error on `sample_input`, if it has just been compiled with that."""
         self.precision: PrecisionReport | None = None
         """The nodes that were kept in float32 for that, and the runs that it took."""
+        self.drift_check = DriftCheck()
+        """Internal: what checks the rounding of each gear's first run."""
         self._has_warned = False
 
     @cached_property
@@ -126,12 +129,14 @@ class CompiledModel:
         """Run the gear that fits the inputs, and return the outputs by name.
 
         A model with dynamic AIPP takes its settings in `aipp`. Several threads may call it at once.
-        The first run whose outputs an overflow of float16 spoils logs a warning.
+        The first run whose outputs an overflow of float16 spoils logs a warning. So does a
+        gear's first run, which is computed twice, if rounding to 16 bits moves them too far.
         """
         number, accepted = gear_and_inputs(self.builds, inputs, aipp)
         gear = self.gears[number]
         if isinstance(gear.executor, Interpreter) and not self._has_warned:
             outputs, warning = gear.executor.run_watched(accepted)
+            warning = warning or self.drift_check.warning(gear.build, accepted, outputs)
             if warning and not self._has_warned:
                 self._has_warned = True
                 logging.getLogger("aoe").warning("%s", warning)

@@ -13,7 +13,7 @@ from aoe.runtime.unbounded import Extremes
 
 _LIMIT = f"float16's limit of {LARGEST_HALF:.0f}"
 _FLOOR = f"float16's normal range, which starts at {SMALLEST_NORMAL_HALF:.2g}"
-_KEEP = (
+KEEP_IN_FLOAT32 = (
     "Compile with --sample_input and these inputs, which keeps in float32 the nodes that need it, "
     "or with --precision_mode must_keep_origin_dtype"
 )
@@ -24,7 +24,7 @@ class Cause(NamedTuple):
     """What happened and what to do about it, as the parts of a warning."""
 
     event: str
-    fix: str = _KEEP
+    fix: str = KEEP_IN_FLOAT32
     is_overflow: bool = True
     may_be_mask: bool = False
     """Whether the number was given, and is so large that it may stand for infinity."""
@@ -111,7 +111,9 @@ def _out_of_range(subject: str, largest: float | None) -> Cause:
 
 
 def _not_finite(kernel: Kernel, value: int, what: str) -> Cause:
-    return Cause(f"{_subject(kernel, value)} made {what}", f"{_CHECK}. {_KEEP}", is_overflow=False)
+    return Cause(
+        f"{_subject(kernel, value)} made {what}", f"{_CHECK}. {KEEP_IN_FLOAT32}", is_overflow=False
+    )
 
 
 def _subject(kernel: Kernel, value: int) -> str:

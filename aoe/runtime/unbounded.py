@@ -56,16 +56,8 @@ class UnboundedEvaluation:
         return self._held(len(workload.shapes) - 1, result, workload.output.dtype)
 
     def _evaluate(self, workload: Workload, operands: Sequence[Array]) -> Array:
-        if not isinstance(self._workload.head.primitive, Conv):
-            return workload.evaluate(operands)
-
-        def read(operand: int, box: Box) -> Array:
-            return operands[operand][slices_of(box)]
-
-        # The im2col of a whole batch may not fit in memory.
-        batch, *others = whole(workload.output.shape)
-        images = (((image, image + 1), *others) for image in range(*batch))
-        return np.concatenate([workload.evaluate_box(box, read) for box in images])
+        is_conv = isinstance(self._workload.head.primitive, Conv)
+        return evaluate_by_image(workload, operands) if is_conv else workload.evaluate(operands)
 
     def _step(self, value: int, primitive: Primitive, arrays: Sequence[Array], dtype: str) -> Array:
         workload = self._workload
@@ -117,6 +109,17 @@ class UnboundedEvaluation:
         # Converting a number that overflows is many times slower than converting one that fits.
         fitting = _as_halves(array.clip(-LARGEST_HALF, LARGEST_HALF))
         return np.where(sizes > LARGEST_HALF, array, fitting)
+
+
+def evaluate_by_image(workload: Workload, operands: Sequence[Array]) -> Array:
+    """Compute a convolution an image at a time, since a whole batch's im2col may not fit."""
+
+    def read(operand: int, box: Box) -> Array:
+        return operands[operand][slices_of(box)]
+
+    batch, *others = whole(workload.output.shape)
+    images = (((image, image + 1), *others) for image in range(*batch))
+    return np.concatenate([workload.evaluate_box(box, read) for box in images])
 
 
 def _as_halves(array: Array) -> Array:

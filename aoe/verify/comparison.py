@@ -15,9 +15,9 @@ from aoe.kernels.ir.formats import BFLOAT16, Array, slices_of
 from aoe.kernels.ir.plan import HostStep, Kernel, Part, PlanStep
 from aoe.kernels.ir.quantized import BYTES, rescales
 from aoe.kernels.overflow import MASK_MAGNITUDE
-from aoe.precision.accuracy import accuracy_of, worst_of
 from aoe.precision.host_steps import HostSteps
 from aoe.precision.reference import Reference
+from aoe.runtime.accuracy import accuracy_of, worst_of
 from aoe.runtime.interpreter import Observer
 from aoe.runtime.model import executor_of
 from aoe.verify.compare import compare, compare_steps, rank

@@ -14,7 +14,7 @@ from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.plan import HostStep, Plan
 from aoe.kernels.runner import cost_us, timing_label
 from aoe.options import TuningOption, merged
-from aoe.precision.accuracy import worst_of
+from aoe.runtime.accuracy import worst_of
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.seeded_inputs import seeded_run

@@ -6,7 +6,7 @@ from model_builders import ModelBuilder, run_onnxruntime, save, small_cnn, struc
 
 import aoe
 from aoe.artifact.accuracy import Accuracy
-from aoe.precision.accuracy import accuracy_of
+from aoe.runtime.accuracy import accuracy_of
 from aoe.verify.layers import verify_model
 
 

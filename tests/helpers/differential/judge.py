@@ -6,6 +6,7 @@ from enum import Enum
 
 import numpy as np
 
+from aoe.runtime import drift
 from differential.conditioning import TRIALS, distance, spreads
 from differential.subjects import SUBJECTS
 
@@ -39,7 +40,7 @@ class Finding:
 def judge(case, subject_name):
     subject = SUBJECTS[subject_name]
     try:
-        outputs, has_warned = subject.run(case)
+        outputs, warnings = subject.run(case)
     except Exception as error:  # noqa: BLE001
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
@@ -49,17 +50,19 @@ def judge(case, subject_name):
         return Finding(Verdict.WRONG, f"the outputs are {types}, not {wanted}")
     if not _difference(case, outputs, subject.precision):
         return Finding(Verdict.AGREES)
+    # A faulty kernel drifts too, so that warning excuses nothing that rounding does not explain.
+    has_overflowed = any(not warning.startswith(drift.HEADLINE) for warning in warnings)
     for trials in TRIALS:
         moved = spreads(case, subject.precision, trials)
         if not (difference := _difference(case, outputs, subject.precision, moved)):
             is_open = any(not s.keeps_shape or np.isinf(s.distances).any() for s in moved.values())
             return Finding(Verdict.OPEN if is_open else Verdict.CONDITIONED)
-        if subject.precision == "float16" and has_warned:
+        if subject.precision == "float16" and has_overflowed:
             return Finding(Verdict.WARNED)
     if subject.precision == "float16":
         moved = spreads(case, "float16", underflows=True)
         if not _difference(case, outputs, "float16", moved):
-            return Finding(Verdict.UNDERFLOW, difference)
+            return Finding(Verdict.WARNED if warnings else Verdict.UNDERFLOW, difference)
     return Finding(Verdict.WRONG, difference)
 
 

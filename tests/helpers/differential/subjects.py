@@ -1,4 +1,4 @@
-"""The ways in which the product computes a model. Each returns the outputs, and any warning."""
+"""The ways in which the product computes a model. Each returns the outputs, and any warnings."""
 
 import logging
 from collections.abc import Callable
@@ -42,7 +42,7 @@ def _compiled(case, **options):
         compiled = aoe.compile(case.model, **options)
     with _warnings() as records:
         outputs = compiled.run({name: array.copy() for name, array in case.inputs.items()})
-    return outputs, bool(records)
+    return outputs, [record.getMessage() for record in records]
 
 
 _rules = cache(lambda: all_rules([]))
@@ -55,7 +55,7 @@ def _optimized(case):
         model = _with_open_sizes(case.model) if case.seed % 2 else case.model
         source.write_bytes(model.SerializeToString())
         optimize(source, result, _rules(), {}, check="none")
-        return session(onnx.load(result))(case.inputs), False
+        return session(onnx.load(result))(case.inputs), []
 
 
 def _with_open_sizes(model):

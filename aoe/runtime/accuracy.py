@@ -1,4 +1,4 @@
-"""Measures how far a compiled model's outputs are from its source's, end to end."""
+"""Measures how far a compiled model's outputs are from the right ones, end to end."""
 
 from __future__ import annotations
 
@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from aoe.artifact.accuracy import Accuracy
+from aoe.artifact.compiled_file import Build
 from aoe.kernels.compare import StructureError, array_pairs, mismatches
 from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.graph import OPAQUE
+from aoe.kernels.ir.quantized import rescales
 from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.options import TuningOption
 
@@ -42,6 +45,28 @@ def worst_of(accuracies: Iterable[Accuracy], tolerance: float = TOLERANCE) -> Ac
     cosine = min((each.cosine for each in accuracies if each.cosine is not None), default=None)
     is_related = (error, cosine) != (UNRELATED.max_error, UNRELATED.cosine)
     return Accuracy(error, cosine, error is not None and error <= tolerance and is_related)
+
+
+def is_rounded_output(gear: Build, output: str) -> bool:
+    """Return whether an output is floats made integers, by `output_type` or by quantizing."""
+    tensor = gear.plan.tensors[gear.plan.outputs[output]]
+    if tensor.type.dtype == OPAQUE or output in gear.interface.output_dtypes:
+        return output in gear.interface.output_dtypes
+    steps = (step for kernel in gear.plan.kernels for step in kernel.workload.steps)
+    return tensor.type.dtype in ("int8", "uint8") and any(rescales(s.primitive) for s in steps)
+
+
+def describe_error(actual: Any, expected: Any, accuracy: Accuracy) -> str:
+    """Say what is wrong with an output, in words that follow its name."""
+    if (accuracy.max_error, accuracy.cosine) != (1, 0):
+        return f"is off by {accuracy.max_error or 0:.3%} of its largest value"
+    if not isinstance(expected, np.ndarray):
+        return "differs"
+    if np.shape(actual) != expected.shape:
+        return f"has the shape {list(np.shape(actual))}, and not {list(expected.shape)}"
+    if expected.dtype.kind == "f":
+        return "is NaN or infinite on one side only, or has lost all its digits"
+    return f"differs in {np.count_nonzero(actual != expected)} of {expected.size} elements"
 
 
 def _array_accuracy(actual: Array, expected: Array, *, is_rounded: bool) -> Accuracy:
