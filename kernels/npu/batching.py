@@ -243,7 +243,7 @@ def _unit(steps: Steps, axis: int, group_axis: int) -> int:
     unread, stores, sums = set(), [], []
     for operation in operations:
         read, written = buffers_of(operation)
-        for buffer in read:
+        for buffer in dict.fromkeys(read):
             if buffer in filled and not _reads_all_of(operation, buffer, writers.get(buffer)):
                 return 0
             unread.discard(buffer)
@@ -282,14 +282,13 @@ def _reads_all_of(reader: Operation, buffer: Buffer, writer: Operation | None) -
     written = _written(writer)
     match reader:
         case Unfold():
-            choices = [reader.matrix.access.spans]
+            choices: Iterable[Sequence[Span]] = [reader.matrix.access.spans]
         case Copy():
             choices = [reader.tile.spans]
         case Store():
             choices = [reader.target.spans]
         case Compute() | FixPipe():
-            operands = (i for i, source in enumerate(reader.sources) if source is buffer)
-            choices = [_spans_read(reader, operand) for operand in operands]
+            choices = _spans_read(reader, buffer)
         case _:
             return False
     return any(
@@ -301,17 +300,25 @@ def _reads_all_of(reader: Operation, buffer: Buffer, writer: Operation | None) -
     )
 
 
-def _spans_read(reader: Compute | FixPipe, operand: int) -> tuple[Span, ...]:
+def _spans_read(reader: Compute | FixPipe, buffer: Buffer) -> Iterator[Sequence[Span]]:
+    """Yield the spans of each operand in a buffer. All the parts of a concatenation share one."""
     workload = reader.chain.workload
     head, result = workload.head, reader.tile if isinstance(reader, Compute) else reader.target
-    spans: Sequence[Span] = [
+    spans = [
         span if span.axis is not None else replace(span, axis=axis)
         for axis, span in enumerate(result.spans)
     ]
-    if operand in head.arguments and isinstance(head.primitive, Window | Pad | Slice | Transpose):
-        spans = spans_of(head.primitive)
-    elif operand in head.arguments and isinstance(head.primitive, Concat):
-        axis, earlier = head.primitive.axis, head.arguments[: head.arguments.index(operand)]
-        start = sum(workload.shapes[value][axis] for value in earlier)
-        spans = [*spans[:axis], Span(axis, offset=-start), *spans[axis + 1 :]]
-    return tuple(spans)
+    operands = {i for i, source in enumerate(reader.sources) if source is buffer}
+    if isinstance(head.primitive, Concat):
+        axis, start = head.primitive.axis, 0
+        for part in head.arguments:
+            if part in operands:
+                operands.remove(part)
+                yield [*spans[:axis], Span(axis, offset=-start), *spans[axis + 1 :]]
+            start += workload.shapes[part][axis]
+    elif isinstance(head.primitive, Window | Pad | Slice | Transpose):
+        if not operands.isdisjoint(head.arguments):
+            yield spans_of(head.primitive)
+        operands.difference_update(head.arguments)
+    if operands:
+        yield spans
