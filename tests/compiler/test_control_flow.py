@@ -308,3 +308,12 @@ def test_long_scans_and_counted_loops_run_as_loops_even_in_a_branch(target):
     assert not compiled.build.plan.host_steps
     for flag in (True, False):
         assert_right(compiled, model, inputs | {"flag": np.array(flag)})
+
+
+def test_a_long_unrolled_layer_has_few_distinct_kernels():
+    model, inputs = recurrent("RNN", 90, "bidirectional", lengths=True)
+    compiled = aoe.compile(model)
+    plan = compiled.build.plan
+    assert not plan.control_steps  # A shared library could not hold it.
+    assert len(plan.distinct_kernels) < 90
+    assert_right(compiled, model, inputs)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -41,6 +41,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
     "affine": (_affine, ("alpha", "beta")),
     "scaledtanh": (_scaled_tanh, ("alpha", "beta")),
 }
+_STEPS_PER_BLOCK, _MAX_STEPS_WITHOUT_BLOCKS = 16, 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,16 +187,36 @@ class _Layer:
         masks: Sequence[Expr | None],
     ) -> tuple[list[Expr], dict[int, Expr]]:
         """Apply a cell once for each mask. Returns the last state, and each step's output."""
-        by_step = {}
+        by_step, rows_of = {}, self._rows_by_step(projected, columns, len(masks))
         for step in range(len(masks))[:: -1 if backwards else 1]:
-            rows = range(step * self.batch, (step + 1) * self.batch)
-            new = cell(projected.slice({0: rows, 1: columns}), state)
+            new = cell(rows_of(step), state)
             by_step[step] = new[0]
             if mask := masks[step]:
                 by_step[step] = new[0].where(mask, 0)
                 new = [a.where(mask, b) for a, b in zip(new, state, strict=True)]
             state = [x.materialized() for x in new]
         return state, by_step
+
+    def _rows_by_step(self, projected: Expr, columns: range, steps: int) -> Callable[[int], Expr]:
+        """Return what gives a step its part of the projected input.
+
+        A slice at another offset is another kernel to compile and tune. So a long layer takes its
+        rows from blocks, in each of which the offsets are the same.
+        """
+
+        def rows(x: Expr, first: int, count: int, columns: range) -> Expr:
+            return x.slice({0: range(first * self.batch, (first + count) * self.batch), 1: columns})
+
+        @cache
+        def block(first: int) -> Expr:
+            return rows(projected, first, min(_STEPS_PER_BLOCK, steps - first), columns)
+
+        def from_block(step: int) -> Expr:
+            offset = step % _STEPS_PER_BLOCK
+            return rows(block(step - offset), offset, 1, range(len(columns)))
+
+        is_long = steps > _MAX_STEPS_WITHOUT_BLOCKS
+        return from_block if is_long else lambda step: rows(projected, step, 1, columns)
 
     def _projected(self, weights: Expr, bias: Expr | None) -> Expr:
         x, features = self.x.transpose([1, 0, 2]) if self.layout else self.x, self.x.shape[2]
