@@ -98,9 +98,9 @@ def generate(
 
 def load(path: str | os.PathLike[str]) -> CompiledModel:
     """Read a compiled model from a `.aoem` file."""
-    from aoe.runtime import model
+    from aoe.compiler import loading
 
-    return model.load(path)
+    return loading.load(path)
 
 
 if not TYPE_CHECKING:  # Type checkers would take it to mean that every name exists.

@@ -17,6 +17,7 @@ import safetensors.numpy
 from aoe.artifact.interface import Interface
 from aoe.artifact.latency import PlanTime, plan_latency
 from aoe.artifact.recipe import Recipe
+from aoe.artifact.source import Source, source_from_stored, source_to_stored
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.control import Branch, Collect, Merge, Repeat
@@ -74,6 +75,8 @@ class Build:
     interface: Interface = field(default_factory=Interface)
     library: bytes = b""
     """The machine code of the whole plan, if the target has a linker."""
+    source: Source | None = None
+    """What other shapes are planned from. A file then has the weights only there."""
 
 
 def time_of(build: Build) -> PlanTime:
@@ -99,9 +102,13 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
     for number, build in enumerate(reversed(builds)):
         prefix = f"gear{number}." if number else ""
         body = _body_of(build)
-        body["weights"] = [
-            store(build.weights[t], f"{prefix}weight.{t}") for t in body["constants"]
-        ]
+        if build.source:
+            body["source"], parts = source_to_stored(build.source)
+            arrays |= parts
+        else:
+            body["weights"] = [
+                store(build.weights[t], f"{prefix}weight.{t}") for t in body["constants"]
+            ]
         for position, step in enumerate(build.plan.steps):
             if isinstance(step, HostStep):
                 arrays[f"{prefix}host.{position}"] = np.frombuffer(step.program.model, np.uint8)
@@ -243,14 +250,9 @@ def _build_from(
         _step_from_json(step, workloads, arrays.get(f"{prefix}host.{position}"))
         for position, step in enumerate(body["steps"])
     )
-    names = body.get("weights") or [f"weight.{tensor}" for tensor in body["constants"]]
-    weights = {
-        tensor: arrays[name].view(BFLOAT16)
-        if tensors[tensor].type.dtype == BFLOAT16
-        else arrays[name]
-        for tensor, name in zip(body["constants"], names, strict=True)
-    }
-    constants = {tensor: _constant_of(tensors[tensor], weights[tensor]) for tensor in weights}
+    source = source_from_stored(body["source"], arrays) if "source" in body else None
+    weights = {} if source else _weights_from(body, tensors, arrays)
+    constants = {t: _constant_of(tensors[t], weights.get(t)) for t in body["constants"]}
     kept = tuple(body.get("kept_to_the_end", ()))
     plan = Plan(tensors, steps, dict(body["inputs"]), dict(body["outputs"]), constants, kept)
     target, interface = (
@@ -258,7 +260,19 @@ def _build_from(
         Interface.model_validate(body.get("interface", {})),
     )
     library = arrays[f"{prefix}library"].tobytes() if target.packager.linker else b""
-    return Build(plan, target, body["stamp"], choices, weights, recipe, interface, library)
+    return Build(plan, target, body["stamp"], choices, weights, recipe, interface, library, source)
+
+
+def _weights_from(
+    body: Any, tensors: Sequence[PlanTensor], arrays: Mapping[str, Array]
+) -> dict[int, Array]:
+    names = body.get("weights") or [f"weight.{tensor}" for tensor in body["constants"]]
+    return {
+        tensor: arrays[name].view(BFLOAT16)
+        if tensors[tensor].type.dtype == BFLOAT16
+        else arrays[name]
+        for tensor, name in zip(body["constants"], names, strict=True)
+    }
 
 
 def _step_from_json(data: Any, workloads: list[Workload], host_model: Array | None) -> PlanStep:
@@ -282,6 +296,7 @@ def _tensor_from_json(data: Any) -> PlanTensor:
     return PlanTensor(TensorType.from_json(data["type"]), data["name"], strip and Strip(*strip))
 
 
-def _constant_of(tensor: PlanTensor, stored: Array) -> Value:
+def _constant_of(tensor: PlanTensor, stored: Array | None) -> Value:
     layout = tensor.type.layout
-    return Value(layout.shape, layout.dtype, tensor.name, partial(layout.unpack, stored))
+    load = None if stored is None else partial(layout.unpack, stored)
+    return Value(layout.shape, layout.dtype, tensor.name, load)

@@ -95,7 +95,7 @@ class Interface(BaseModel):
     def given_axes(self) -> dict[str, tuple[int | str, ...]]:
         """For each input that has open sizes, each axis's size or name, in the user's order."""
         given = {}
-        for name, sizes in self.open_axes.items():
+        for name, sizes in sorted(self.open_axes.items()):
             pairs = zip(sizes, self.source_shapes[name], strict=True)
             axes = tuple(size or top for size, top in pairs)
             given[name] = self.inlets[name].in_given_order(axes) if name in self.inlets else axes
@@ -106,6 +106,14 @@ class Interface(BaseModel):
         """The shape of each input that has open sizes, as `input_shape` writes it."""
         return {
             name: [axis if isinstance(axis, int) else str(self.open_sizes[axis]) for axis in axes]
+            for name, axes in self.given_axes.items()
+        }
+
+    @property
+    def top_shapes(self) -> dict[str, list[int]]:
+        """The shape that reports describe, of each input that has open sizes."""
+        return {
+            name: [axis if isinstance(axis, int) else self.open_sizes[axis].top for axis in axes]
             for name, axes in self.given_axes.items()
         }
 

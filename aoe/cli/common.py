@@ -6,7 +6,7 @@ import json
 import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
     from aoe.options import TuningOption
+
+_SHAPES_SHOWN = 4
 
 MODEL_HELP = "The model's file: ONNX, Caffe or TensorFlow."
 DEBUG_DIR_HELP = (
@@ -154,3 +156,9 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, lef
     for row in rows:
         table.add_row(*(printable(str(cell)) for cell in row))
     console().print(table)
+
+
+def shapes_text(shapes: Mapping[str, Sequence[int | str]]) -> str:
+    """Return the first few shapes as `input_shape` writes them."""
+    entries = [f"{name}:{','.join(map(str, shape))}" for name, shape in shapes.items()]
+    return ";".join(entries[:_SHAPES_SHOWN]) + (";..." if entries[_SHAPES_SHOWN:] else "")

@@ -225,6 +225,11 @@ def _print_summary(summary: dict[str, Any]) -> None:
     )
     if real := range_sentence(summary["latency_us_range"], summary["no_range_reason"]):
         common.print_text(real)
+    if summary["input_ranges"]:
+        timed, taken = (
+            common.shapes_text(summary[key]) for key in ("timed_shapes", "input_ranges")
+        )
+        common.print_text(f"The figures are for {timed}. The model takes {taken}.")
     if summary["is_slower_branch"]:
         common.print_text(
             "That is by the slower branch of each If. --sample_input times the one that you "

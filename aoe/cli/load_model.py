@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from aoe.artifact.compiled_file import Build, read_builds
+from aoe.compiler.driver import model_of
 from aoe.compiler.outputs import SUFFIX
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
@@ -15,7 +16,6 @@ from aoe.frontend.sources import read_source
 from aoe.options import SEARCH_OPTIONS, TuningOption
 from aoe.options.rules import SOURCE_OPTIONS
 from aoe.precision.tuner import compile_checked
-from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.profile.layers import retimed
 from aoe.runtime.seeded_inputs import seeded_run
@@ -52,7 +52,7 @@ def load_or_compile(path: str, source: ModelFile | None, options: TuningOption) 
         raise InputError(
             f"{path} is compiled already, so {given[0]} cannot apply. Give its source."
         )
-    return CompiledModel(*map(retimed, read_builds(path)))
+    return model_of(list(map(retimed, read_builds(path))))
 
 
 def inputs_for(model: CompiledModel, paths: Sequence[Path]) -> tuple[Build, Mapping[str, Any]]:
@@ -63,5 +63,5 @@ def inputs_for(model: CompiledModel, paths: Sequence[Path]) -> tuple[Build, Mapp
     if not paths:
         build = model.build
         return build, seeded_run(build, 0, None) if build.target.packager.linker else {}
-    number, inputs = gear_and_inputs(model.builds, read_inputs(paths, model), None)
-    return model.builds[number], inputs
+    gear, inputs = model.gear_for(read_inputs(paths, model))
+    return gear.build, inputs

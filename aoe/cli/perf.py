@@ -10,6 +10,7 @@ from typing import Any
 
 from aoe.cli import common
 from aoe.cli.load_model import MODEL_OPTIONS, inputs_for, load_or_compile, source_at
+from aoe.compiler.driver import model_of
 from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.errors import AoeError, InputError
 from aoe.frontend.gears import at_batch
@@ -18,7 +19,6 @@ from aoe.options.rules import gears_in
 from aoe.profiling.perf import measure, service_of
 from aoe.profiling.queueing import Load
 from aoe.runtime import tensor_files
-from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.support.figures import range_sentence, rounded
 from aoe.support.files import write_file
@@ -188,7 +188,7 @@ def _model(arguments: Namespace) -> CompiledModel:
     if batch is None:
         return model
     if fitting := [gear for gear in model.gears if _batch_of(gear) == batch]:
-        return CompiledModel(*(gear.build for gear in fitting))
+        return model_of([gear.build for gear in fitting])
     batches = ", ".join(map(str, sorted(set(map(_batch_of, model.gears)))))
     raise InputError(f"The model has the batch {batches}, not {batch}. Compile it for that batch.")
 
@@ -207,7 +207,7 @@ def _check(
 ) -> tuple[CompiledModel, dict[str, str | None]]:
     """Return the gear that ran, and what is wrong with each output that has a golden file."""
     inputs = tensor_files.read_inputs([folder], model)
-    gear = model.gears[gear_and_inputs(model.builds, inputs, None)[0]]
+    gear, _ = model.gear_for(inputs)
     outputs, golden = gear.run(inputs), tensor_files.read_present(folder, gear.outputs)
     if not golden:
         logging.getLogger("aoe").warning(

@@ -2,15 +2,29 @@
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from typing import NamedTuple
 
 from aoe.cli import common
+from aoe.compiler.loading import load
 from aoe.errors import InputError
 from aoe.kernels.runner import timing_label
 from aoe.runtime import tensor_files
-from aoe.runtime.inputs import gear_and_inputs
-from aoe.runtime.model import CompiledModel, load
+from aoe.runtime.model import CompiledModel
 from aoe.support.figures import rounded
 from aoe.support.files import make_folder
+
+
+class _Run(NamedTuple):
+    gear: str | None
+    shapes: dict[str, list[int]]
+    """The shapes that the latency is for, of the inputs that have open sizes."""
+    latency_us: float
+    profile_folder: Path | None
+
+    @property
+    def time(self) -> str:
+        shapes = f" at {common.shapes_text(self.shapes)}" if self.shapes else ""
+        return f"{rounded(self.latency_us)} us" + (f" in gear {self.gear}" if self.gear else shapes)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -50,36 +64,35 @@ def add_input_flag(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> int:
     model = load(arguments.compiled)
     inferences = _inferences(model, arguments.input, arguments.output)
-    used = []
+    runs = []
     for sources, destination in inferences:
         inputs = tensor_files.read_inputs(sources, model)
         try:
-            used.append(model.gears[gear_and_inputs(model.builds, inputs, arguments.aipp)[0]])
+            gear, _ = model.gear_for(inputs, arguments.aipp)
             outputs = model.run(inputs, arguments.aipp)
         except InputError as error:
             raise InputError(f"{sources[0]}: {error}" if len(sources) == 1 else error) from None
         tensor_files.write_outputs(destination, outputs)
+        shapes = {name: list(gear.inputs[name].shape) for name in model.input_ranges}
+        runs.append(_Run(gear.gear, shapes, gear.latency_us, gear.profile_folder))
 
-    for gear in dict.fromkeys(used):
-        if gear.profile_folder:
-            common.print_error(f"The profile is in {gear.profile_folder}.")
-    latencies = {gear.gear: gear.latency_us for gear in dict.fromkeys(used)}
+    for folder in dict.fromkeys(each.profile_folder for each in runs if each.profile_folder):
+        common.print_error(f"The profile is in {folder}.")
+    slowest = max(runs, key=lambda each: each.latency_us)
     if arguments.json:
         common.print_json(
             {
                 "outputs": [str(destination) for _, destination in inferences],
                 "timing": model.timing,
                 "calibrated": model.calibrated,
-                "latency_us": max(latencies.values()),
+                "latency_us": slowest.latency_us,
             }
-            | ({"gears": [gear.gear for gear in used]} if model.gear else {})
+            | ({"gears": [each.gear for each in runs]} if model.gear else {})
+            | ({"timed_shapes": slowest.shapes} if model.input_ranges else {})
         )
     else:
         when = " when it was compiled" if model.build.target.runner.is_noisy else ""
-        times = " or ".join(
-            f"{rounded(us)} us in gear {g}" if g else f"{rounded(us)} us"
-            for g, us in latencies.items()
-        )
+        times = " or ".join(dict.fromkeys(each.time for each in runs))
         common.print_text(
             f"Wrote {arguments.output}: {len(inferences)} inference(s) of "
             f"{times} on {model.build.target.name} ({timing_label(model)}{when})."

@@ -208,6 +208,8 @@ def print_report(report: TuningReport) -> None:
         common.print_text(f"  {label:7}{rounded(time_us):>12} us {timing_label(report)}   {remark}")
     if real := range_sentence(report.tuned_us_range, report.no_range_reason):
         common.print_text(f"\n{real}")
+    if report.timed_shapes:
+        common.print_text(f"\nThose are for {common.shapes_text(report.timed_shapes)}.")
     if report.is_slower_branch:
         common.print_text("\nThose are by the slower branch of each If. Both branches are tuned.")
     elif report.is_sampled_branch:

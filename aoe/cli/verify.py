@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from aoe.artifact.accuracy import Accuracy
 from aoe.cli import common
 from aoe.cli.run import add_input_flag
+from aoe.compiler.loading import load
 from aoe.errors import AoeError
 from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.options.operator_names import listed
 from aoe.runtime.accuracy import TOLERANCE
-from aoe.runtime.model import load
 from aoe.runtime.tensor_files import read_inputs
 from aoe.verify.layers import verify_model
 from aoe.verify.verification import Verification

@@ -14,7 +14,7 @@ from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, fixed_types, input_name, model_inputs
 from aoe.frontend.importer.outputs import tensor_for
 from aoe.frontend.importer.tensors import static_shape
-from aoe.frontend.open_sizes import open_sizes_of
+from aoe.frontend.open_sizes import open_sizes_of, with_valid_tops
 from aoe.kernels.ir.formats import Shape, is_float
 from aoe.kernels.ir.graph import ALL_DTYPES, DTYPES, Graph
 from aoe.options.fields import TENSORFLOW
@@ -58,7 +58,9 @@ def interface_of(
         tops = {a: open_sizes[size].top for a, size in enumerate(open_axes.get(name, ())) if size}
         shapes[name] = _bounded(shapes[name], tops, inputs[name])
     with blaming_option("input_shape"):
-        types = fixed_types(list(inputs.values()), shapes)
+        fixed_types(list(inputs.values()), shapes)
+    shapes, open_sizes = with_valid_tops(file, shapes, open_sizes, open_axes)
+    types = fixed_types(list(inputs.values()), shapes)
     _warn_of_unused_format(recipe, {len(static_shape(each) or ()) for each in types.values()})
     halves = _half_inputs(recipe, inputs, dropped)
     if both := sorted(aipp.keys() & halves):

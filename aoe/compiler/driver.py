@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import count
+from weakref import WeakValueDictionary
 
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe, recipe_of
+from aoe.artifact.source import Source, self_contained
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
@@ -26,6 +29,7 @@ from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.runner import timing_label
 from aoe.knowledge_bank.empty import EmptyBank
+from aoe.knowledge_bank.excerpt import Excerpt
 from aoe.knowledge_bank.store import Bank
 from aoe.options import TuningOption, target_of, warn_of_unused_options
 from aoe.options.operator_names import Selection, listed
@@ -33,7 +37,9 @@ from aoe.options.targets import as_target_errors
 from aoe.records.operators import CostTable, open_bank
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.samples import Sample, read_samples
+from aoe.runtime.shape_plans import ShapePlannedModel
 from aoe.support import environment
+from aoe.support.process_log import without_warnings
 
 _UNOPTIMISED_LEVEL = 2
 
@@ -63,19 +69,49 @@ def compile_model(
         bank = graph_bank = EmptyBank()
     samples = read_samples(options, file)
     with open_bank() as own_bank:
-        costs = CostTable(bank or own_bank, target, graph_bank)
+        banks = Excerpt(bank or own_bank), Excerpt(graph_bank or bank or own_bank)
+        costs = CostTable(banks[0], target, banks[1])
         for gear in gears:
             with blaming_gear(gear):
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 build = build_gear(file, recipe, interface, costs, weights, dumps, samples)
             builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
-    compiled = CompiledModel(*builds)
+    if interface.open_sizes:
+        source = Source(
+            self_contained(file),
+            records=tuple(record for each in banks for record in each.found.values()),
+            uses_bank=options.op_debug_level != _UNOPTIMISED_LEVEL,
+            reuses_memory=not options.disable_reuse_memory,
+        )
+        builds[-1] = replace(builds[-1], source=source)
+    compiled = model_of(builds)
     warn_if_host_dominates(compiled.host_us, compiled.latency_us, timing_label(compiled))
     warn_of_host_steps(builds[-1].plan, target)
     if shortage := compiled.memory_use().shortage(target):
         raise option_error(None, shortage, "E10042")
     _log.info("Compiled %s: %.1f us (%s).", file.name, compiled.latency_us, timing_label(compiled))
     return compiled
+
+
+def model_of(builds: Sequence[Build]) -> CompiledModel:
+    """Return the model that runs the builds. With a source, it plans its other shapes from that."""
+    if (source := (top := builds[-1]).source) is None:
+        return CompiledModel(*builds)
+    weights = WeightPool(top.weights.values())
+
+    def plan(interface: Interface, bank: Bank) -> Build:
+        costs = CostTable(Excerpt(bank, source.records), top.target)
+        with without_warnings():
+            build = build_gear(source.file, top.recipe, interface, costs, weights, Dumps.off())
+            return _with_own_memory(build, everything=not source.reuses_memory)
+
+    def plan_with_bank(interface: Interface) -> Build:
+        with open_bank() as bank:
+            return plan(interface, bank if source.uses_bank else EmptyBank())
+
+    if not top.weights:  # It was read from a file, which has them only in the source.
+        top = replace(plan(top.interface, EmptyBank()), source=source)
+    return ShapePlannedModel(top, plan_with_bank)
 
 
 @as_target_errors()
@@ -120,22 +156,23 @@ def build_of(
 
 
 class WeightPool:
-    """Interns weights, so that gears share one array for equal ones."""
+    """Interns weights, so that gears share one array for equal ones. It keeps none alive."""
 
-    def __init__(self) -> None:
-        self._known: dict[object, list[Array]] = {}
+    def __init__(self, weights: Iterable[Array] = ()) -> None:
+        self._known = WeakValueDictionary[object, Array]()
+        for weight in weights:
+            self.shared(weight)
 
     def shared(self, weight: Array) -> Array:
         """Return an equal array that is already in the pool, or else add and return this one."""
         data = weight.reshape(-1).view("uint8")
         # A sample tells nearly all weights apart, at no cost.
         sample = hashlib.sha256(data[:: max(data.size // 1021, 1)].tobytes()).digest()
-        alike = self._known.setdefault((weight.dtype, weight.shape, sample), [])
-        for other in alike:
-            if (other.reshape(-1).view("uint8") == data).all():
-                return other
-        alike.append(weight)
-        return weight
+        for number in count():
+            other = self._known.setdefault((weight.dtype, weight.shape, sample, number), weight)
+            if other is weight or (other.reshape(-1).view("uint8") == data).all():
+                break
+        return other
 
 
 def _with_own_memory(build: Build, *, everything: bool) -> Build:

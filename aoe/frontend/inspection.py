@@ -84,7 +84,8 @@ def inspect_model(path: str, options: TuningOption) -> Inspection:
     files = filter(None, (external_file(tensor, file.folder) for tensor in tensors))
     absent = sorted(str(each) for each in set(files) if not os.path.exists(each))
     try:
-        shapes, imported = importable_shapes(file, shapes, guessed)
+        axes = {(name, axis) for name, shape in guessed.items() for axis in range(len(shape))}
+        shapes, imported = importable_shapes(file, shapes, axes)
         guessed, problem = {name: shapes[name] for name in guessed}, None
     except InputError as error:
         if not guessed:

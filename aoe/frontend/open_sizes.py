@@ -7,7 +7,10 @@ from typing import TypeAlias, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from aoe.errors import InputError
+from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, example_shapes
+from aoe.frontend.shape_search import importable_shapes
 from aoe.kernels.ir.formats import Shape
 from aoe.options.syntax import Range
 
@@ -70,6 +73,28 @@ def open_sizes_of(
         if any(names):
             axes[each.name] = tuple(names)
     return sizes, axes
+
+
+def with_valid_tops(
+    file: ModelFile, shapes: dict[str, Shape], sizes: dict[str, OpenSize], axes: OpenAxes
+) -> tuple[dict[str, Shape], dict[str, OpenSize]]:
+    """Correct the tops that are only usual values, where the model does not take those."""
+    guessed = {
+        (name, axis): size
+        for name, each in axes.items()
+        for axis, size in enumerate(each)
+        if size and sizes[size].high is None and not sizes[size].sampled
+    }
+    if not guessed:
+        return shapes, sizes
+    try:
+        valid, _ = importable_shapes(file, shapes, guessed)
+    except InputError:
+        return shapes, sizes  # The compile will name the fault.
+    tops = {size: valid[name][axis] for (name, axis), size in guessed.items()}
+    if not all(top in sizes[size] for size, top in tops.items()):
+        return shapes, sizes
+    return valid, sizes | {n: sizes[n].model_copy(update={"top": top}) for n, top in tops.items()}
 
 
 def _open_size(limits: Range, sampled: tuple[int, ...], usual: int) -> OpenSize:

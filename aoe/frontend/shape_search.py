@@ -25,12 +25,12 @@ _USUAL_SIZES = (1, 256, 512, 1024, 16000)
 _LARGEST_SIZE = 2**16
 
 _Shapes = dict[str, Shape]
+_Axes = Collection[tuple[str, int]]
+"""Axes, each as its input's name and its number."""
 
 
-def importable_shapes(
-    file: ModelFile, shapes: _Shapes, guessed: Collection[str]
-) -> tuple[_Shapes, Graph]:
-    """Return shapes with which the model imports, and its graph. Only `guessed` inputs change.
+def importable_shapes(file: ModelFile, shapes: _Shapes, guessed: _Axes) -> tuple[_Shapes, Graph]:
+    """Return shapes with which the model imports, and its graph. Only `guessed` axes change.
 
     Shapes that suit every branch are preferred. Raises the given shapes' error if none are found.
     """
@@ -50,9 +50,7 @@ def refusals_in(graph: Graph) -> list[str]:
     return [each.otherwise for each in operations if isinstance(each, Branch) and each.otherwise]
 
 
-def _first_importable(
-    file: ModelFile, shapes: _Shapes, guessed: Collection[str]
-) -> tuple[_Shapes, Graph]:
+def _first_importable(file: ModelFile, shapes: _Shapes, guessed: _Axes) -> tuple[_Shapes, Graph]:
     try:
         return shapes, import_model(file, shapes)
     except InvalidModelError as error:
@@ -71,9 +69,7 @@ def _first_importable(
     raise first
 
 
-def _trials(
-    file: ModelFile, shapes: _Shapes, guessed: Collection[str], fault: str
-) -> Iterator[_Shapes]:
+def _trials(file: ModelFile, shapes: _Shapes, guessed: _Axes, fault: str) -> Iterator[_Shapes]:
     """Yield the shapes with one open size changed, first to the sizes that the fault speaks of."""
     unknowns = _unknowns(file, shapes, guessed)
     spoken = map(int, re.findall(r"\b\d{1,9}\b", re.sub(r"'.*?'", "", fault)))
@@ -97,11 +93,14 @@ def _trials(
                 for name, shape in shapes.items()
             }
             summed = with_sums(model_inputs(file.proto.graph), trial)
-            yield trial | {name: summed[name] for name in guessed}
+            yield {
+                name: tuple(summed[name][i] if (name, i) in guessed else n for i, n in enumerate(s))
+                for name, s in trial.items()
+            }
 
 
 def _unknowns(
-    file: ModelFile, shapes: Mapping[str, Shape], guessed: Collection[str]
+    file: ModelFile, shapes: Mapping[str, Shape], guessed: _Axes
 ) -> list[list[tuple[str, int]]]:
     """Return the axes that have each open size. A size that the user gave is not open."""
     axes = defaultdict(list)
@@ -109,4 +108,4 @@ def _unknowns(
         for number, axis in enumerate(each.dimensions or ["?"] * len(shapes[each.name])):
             if isinstance(axis, str):
                 axes[(each.name, number) if axis == "?" else axis].append((each.name, number))
-    return [tied for tied in axes.values() if all(name in guessed for name, _ in tied)]
+    return [tied for tied in axes.values() if all(axis in guessed for axis in tied)]

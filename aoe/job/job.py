@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.recipe import recipe_of
@@ -78,6 +79,7 @@ class Job:
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 variants = variants_of(file, recipe, interface, target, dumps)
                 self.gears[gear.label] = with_host_costs(variants, samples, interface)
+        self._timed_shapes = interface.top_shapes
         plans = [variants.plain.plan for variants in self.gears.values()]
         warn_of_host_steps(plans[-1], target)
         if self._ops:
@@ -112,7 +114,7 @@ class Job:
         return self._merged(reports, tasks)
 
     def _merged(self, reports: Mapping[str | None, TuningReport], tasks: Tasks) -> TuningReport:
-        report = over_gears(reports, tasks.stats)
+        report = replace(over_gears(reports, tasks.stats), timed_shapes=self._timed_shapes)
         if self._profile is None:
             return report
         return with_profile(report, self._profile, self.gears[None].plain.plan, tasks.costs.target)

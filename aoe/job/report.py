@@ -101,6 +101,8 @@ class TuningReport:
     """Why a simulated `tuned_us` has no range."""
     gain_error: float | None = None
     """Our error in a simulated gain: one of up to 1 plus this may be none on a real chip."""
+    timed_shapes: dict[str, list[int]] = field(default_factory=dict)
+    """The shape that the times are for, of each input that has open sizes."""
 
     def to_json(self) -> dict[str, Any]:
         """Return one entry of `models` in the output of `aoe tune --json`."""

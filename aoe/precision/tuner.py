@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,9 +11,10 @@ from typing import Any
 
 from aoe.artifact.accuracy import PrecisionReport
 from aoe.artifact.compiled_file import Build, time_of
+from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
-from aoe.compiler.driver import compile_model
+from aoe.compiler.driver import compile_model, model_of
 from aoe.compiler.pipeline import require_runnable, variants_of
 from aoe.errors import AoeError, InputError, blaming_option
 from aoe.frontend.gears import blaming_gear, gears_of
@@ -31,7 +31,8 @@ from aoe.precision.subject import ModelSubject
 from aoe.runtime.accuracy import worst_of
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
-from aoe.runtime.samples import read_samples
+from aoe.runtime.samples import Sample, read_samples
+from aoe.support.process_log import without_warnings
 
 _AIMS = (1, 0.7, 0.35)
 """Tuned tilings sum in another order. If that costs the tolerance, the next search aims lower."""
@@ -56,8 +57,8 @@ class PrecisionTuner:
         self.options = with_sample_sizes(options, file, samples).model_copy(update=in_memory)
         """The options, with the samples as they were read, and the sizes that they give."""
         self._target = target_of(options)
-        with _without_warnings():
-            gears = list(self._planned_gears())
+        with without_warnings():
+            gears = list(self._planned_gears(samples))
         self._samples = [_fitted(each.name, each.feeds, gears) for each in samples]
         self._has_choices = not self._target.lowering.keeps_model_types
 
@@ -80,19 +81,24 @@ class PrecisionTuner:
             kept = tuple(choice["kept"])
             file = replace(self._file, exact_nodes=(*self._file.exact_nodes, *kept))
             tune(file)
-            builds = compile_model(file, self.options, bank, graph_bank).builds
-            by_gear = {build.interface.gear: build for build in builds}
+            compiled = compile_model(file, self.options, bank, graph_bank)
+            by_gear = {build.interface.gear: build for build in compiled.builds}
+            sampled = {
+                case.gear.interface.gear: compiled.gear_for(case.inputs)[0].build
+                if compiled.input_ranges
+                else by_gear[case.gear.interface.gear]
+                for case in self._checker.cases
+            }
             outcomes = [
-                self._checker.outcome(by_gear[case.gear.interface.gear], case)
+                self._checker.outcome(sampled[case.gear.interface.gear], case)
                 for case in self._checker.cases
             ]
             accuracy = worst_of((each.accuracy for each in outcomes), self.options.tolerance)
             if accuracy.passed or not choice["is_within"] or self._should_stop():
                 break
-        compiled = CompiledModel(*(replace(b, recipe=b.recipe.keeping(kept)) for b in builds))
-        sampled = {gear.interface.gear for _, gear, _ in self._samples}
+        compiled = model_of([replace(b, recipe=b.recipe.keeping(kept)) for b in compiled.builds])
         before_us, after_us = choice["times_us"]
-        host_us = sum(time_of(by_gear[gear]).host_us for gear in sampled)
+        host_us = sum(time_of(build).host_us for build in sampled.values())
         compiled.accuracy = accuracy
         compiled.drift_check.skip(*sampled)
         compiled.precision = PrecisionReport(
@@ -113,7 +119,7 @@ class PrecisionTuner:
         if not self._has_choices:
             return {"kept": [], "times_us": [0, 0], "runs": 0, "is_within": False}
         runs, goal = self._checker.runs, aim * self.options.tolerance
-        with _without_warnings():
+        with without_warnings():
             subject = self._subject
             kept = Search(subject, goal, self._should_stop).cheapest()
             return {
@@ -133,13 +139,14 @@ class PrecisionTuner:
     def _subject(self) -> ModelSubject:
         return ModelSubject(self._file, self._checker)
 
-    def _planned_gears(self) -> Iterator[Build]:
+    def _planned_gears(self, samples: Sequence[Sample]) -> Iterator[Build]:
         file, recipe, target = self._file, recipe_of(self.options), self._target
         for gear in gears_of(self.options):
             with blaming_gear(gear):
-                interface = interface_of(file, recipe, gear)
-                plan = variants_of(file, recipe, interface, target).plain.plan
-            yield Build(plan, target, target.stamp, {}, {}, recipe, interface)
+                whole = interface_of(file, recipe, gear)
+                for interface in _at_samples(whole, samples) if whole.open_sizes else [whole]:
+                    plan = variants_of(file, recipe, interface, target).plain.plan
+                    yield Build(plan, target, target.stamp, {}, {}, recipe, interface)
 
     def _failure(self, worst: Outcome) -> str:
         if worst.accuracy.max_error is None:
@@ -189,7 +196,7 @@ def cure_for(
     named = [(f"input {number}", gear, each) for number, each in enumerate(samples, 1)]
     if gear.target.lowering.keeps_model_types:
         return None
-    with _without_warnings(), suppress(AoeError):
+    with without_warnings(), suppress(AoeError):
         subject = ModelSubject(file, Checker(file, named, on_progress), accepts)
         # If a fresh compile is right, the file is at fault, or it came from another model.
         if subject.is_accepted(frozenset()):
@@ -199,27 +206,29 @@ def cure_for(
     return None
 
 
+def _at_samples(interface: Interface, samples: Sequence[Sample]) -> list[Interface]:
+    """Return a gear for each shape that the samples give to a model's open sizes."""
+    gears = {}
+    for sample in samples:
+        with _blaming_sample(sample.name):
+            exact = interface.at(sample.shapes)
+        label = str(exact.source_shapes)
+        gears[label] = exact.model_copy(update={"gear": label})
+    return list(gears.values())
+
+
 def _fitted(
     name: str, feeds: Mapping[str, Any], gears: list[Build]
 ) -> tuple[str, Build, Mapping[str, Any]]:
-    with blaming_option("sample_input"):
-        try:
-            number, inputs = gear_and_inputs(gears, feeds, None)
-        except InputError as error:
-            raise InputError(f"{name}: {error}") from None
+    with _blaming_sample(name):
+        number, inputs = gear_and_inputs(gears, feeds, None)
     return name, gears[number], inputs
 
 
 @contextmanager
-def _without_warnings() -> Iterator[None]:
-    """Drop this thread's log in the block, as each trial would repeat the final compile's."""
-    thread = threading.get_ident()
-
-    def is_of_another(record: logging.LogRecord) -> bool:
-        return record.thread != thread
-
-    _log.addFilter(is_of_another)
-    try:
-        yield
-    finally:
-        _log.removeFilter(is_of_another)
+def _blaming_sample(name: str) -> Iterator[None]:
+    with blaming_option("sample_input"):
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None

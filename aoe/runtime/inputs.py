@@ -12,6 +12,7 @@ from aoe.artifact.interface import parameter_name
 from aoe.errors import InputError
 from aoe.frontend.aipp.run_inputs import AippSettings, dynamic_inputs, is_plain_bytes, settings_from
 from aoe.frontend.aipp.settings import Aipp
+from aoe.kernels.ir.formats import Shape
 from aoe.runtime.interpreter import ShapeMismatchError, accepted_inputs
 
 
@@ -53,6 +54,14 @@ def gear_and_inputs(
         f"No gear takes {given}. The gears are {gears}; the last takes {takes}. "
         "Pad the inputs to one of them, or compile with more gears."
     )
+
+
+def open_shapes_in(build: Build, inputs: Mapping[str, Any]) -> dict[str, Shape] | None:
+    """Return the shape of each input that has open sizes, or None if one is missing or ragged."""
+    try:
+        return {name: np.shape(inputs[name]) for name in build.interface.open_axes}
+    except (LookupError, TypeError, ValueError):
+        return None
 
 
 def _without_fixed(inputs: Mapping[str, Any], fixed: Mapping[str, Sequence[float]]) -> Any:

@@ -41,7 +41,8 @@ class TensorInfo(NamedTuple):
 class CompiledModel:
     """A model with a schedule for each kernel, and its weights in the chip's formats.
 
-    If it has gears, its shapes and its latency are those of the largest.
+    If it has gears, its shapes and its latency are those of the largest. If it has open sizes,
+    they are those of the top of each range.
     """
 
     def __init__(self, *builds: Build) -> None:
@@ -72,6 +73,11 @@ class CompiledModel:
         """The shape and type of each input, by name."""
         inputs, interface = self.build.plan.inputs, self.build.interface
         return self._described({n: t for n, t in inputs.items() if not interface.is_parameter(n)})
+
+    @property
+    def input_ranges(self) -> dict[str, list[int | str]]:
+        """The shape of each input that has open sizes, such as `[1, "1~512"]`."""
+        return self.build.interface.ranges
 
     @property
     def outputs(self) -> dict[str, TensorInfo]:
@@ -132,8 +138,7 @@ class CompiledModel:
         The first run whose outputs an overflow of float16 spoils logs a warning. So does a
         gear's first run, which is computed twice, if rounding to 16 bits moves them too far.
         """
-        number, accepted = gear_and_inputs(self.builds, inputs, aipp)
-        gear = self.gears[number]
+        gear, accepted = self.gear_for(inputs, aipp)
         if isinstance(gear.executor, Interpreter) and not self._has_warned:
             outputs, warning = gear.executor.run_watched(accepted)
             warning = warning or self.drift_check.warning(gear.build, accepted, outputs)
@@ -147,6 +152,13 @@ class CompiledModel:
 
             gear.profile_folder = write_profile_folder(gear.build, accepted)
         return outputs
+
+    def gear_for(
+        self, inputs: Mapping[str, Any], aipp: AippSettings | None = None
+    ) -> tuple[CompiledModel, dict[str, Any]]:
+        """Internal: return the model whose plan runs these inputs, and them as it takes them."""
+        number, accepted = gear_and_inputs(self.builds, inputs, aipp)
+        return self.gears[number], accepted
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model, with all its gears, to a `.aoem` file that `aoe.load` reads."""
@@ -202,8 +214,8 @@ def executor_of(build: Build) -> Interpreter | NativeExecutor:
     return NativeExecutor(build)
 
 
-def load(path: str | os.PathLike[str]) -> CompiledModel:
-    """Read a `.aoem` file. One for `cpu` holds machine code, which its first run loads."""
+def read_compiled(path: str | os.PathLike[str]) -> CompiledModel:
+    """Read a `.aoem` file, and refuse one that is for another machine."""
     model = CompiledModel(*read_builds(path))
     if (host := model.build.recipe.host) not in (None, this_host()):
         raise option_error(
@@ -228,6 +240,8 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
         "latency_us_range": model.latency_us_range,
         "no_range_reason": model.margins.no_range_reason,
         "host_us": time.host_us,
+        "input_ranges": model.input_ranges,
+        "timed_shapes": model.build.interface.top_shapes,
         "accuracy": model.accuracy and asdict(model.accuracy),
         "precision": model.precision and asdict(model.precision),
         "is_slower_branch": (flow := Flow(model.build.plan)).times_slower_branch,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -100,3 +101,18 @@ class _LogFile(logging.Handler):
             self._is_lost = True
             fix = "Set ASCEND_PROCESS_LOG_PATH to a writable folder."
             _log.warning("Cannot write the log %s: %s. %s", self._path, error.strerror, fix)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Drop this thread's log in the block, where it would repeat a compile's."""
+    thread = threading.get_ident()
+
+    def is_of_another(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    _log.addFilter(is_of_another)
+    try:
+        yield
+    finally:
+        _log.removeFilter(is_of_another)

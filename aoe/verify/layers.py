@@ -15,7 +15,6 @@ from aoe.kernels.ir.plan import HostStep, Plan
 from aoe.kernels.runner import cost_us, timing_label
 from aoe.options import TuningOption, merged
 from aoe.runtime.accuracy import worst_of
-from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.seeded_inputs import seeded_run
 from aoe.verify.verification import Layer, Verification
@@ -63,6 +62,9 @@ def verify_model(
         for name in shapes[0]
         if name not in recipe.fixed_inputs
     }
+    for name, sizes in compiled.build.interface.open_axes.items():
+        pairs = zip(sizes, open_shapes[name], strict=True)
+        open_shapes[name] = [-1 if size else top for size, top in pairs]
     settings = {
         "framework": recipe.framework,
         "out_nodes": recipe.out_nodes,
@@ -71,13 +73,13 @@ def verify_model(
     }
     file = read_source(model, merged(reading, settings))
     if inputs is None:
-        samples = {n: [seeded_run(b, seed, aipp) for seed in _SEEDS] for n, b in enumerate(builds)}
+        samples = [(b, [seeded_run(b, seed, aipp) for seed in _SEEDS]) for b in builds]
     else:
-        number, accepted = gear_and_inputs(builds, inputs, aipp)
-        samples = {number: [accepted]}
+        gear, accepted = compiled.gear_for(inputs, aipp)
+        samples = [(gear.build, [accepted])]
     total = Verification([], [], 0, 0, 0, made_up_inputs=inputs is None)
-    for number, each in samples.items():
-        total = _with_gear(total, builds[number], file, each, on_progress)
+    for build, each in samples:
+        total = _with_gear(total, build, file, each, on_progress)
         if total.failure:
             break
     return replace(total, custom_operators=custom_labels(file.proto))

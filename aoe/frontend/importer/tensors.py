@@ -73,7 +73,7 @@ class Tensors:
     def constant(self, tensor: onnx.TensorProto) -> Value:
         """Return a constant whose elements are read only when they are needed."""
         value = self.variable(helper.make_tensor_type_proto(tensor.data_type, tensor.dims))
-        value.load = lambda: self._read(tensor)
+        value.load = lambda: read_tensor(tensor, self._folder)
         return value
 
     def checked_type_of(self, value: Value) -> onnx.TypeProto:
@@ -91,15 +91,17 @@ class Tensors:
         shape = value.shape if with_shape else None
         return helper.make_tensor_type_proto(_ELEMENT_TYPES[value.dtype], shape)
 
-    def _read(self, tensor: onnx.TensorProto) -> Array:
-        if (path := external_file(tensor, self._folder)) and not (self._folder and path.exists()):
-            raise FileNotFoundError(errno.ENOENT, "External weights are absent", str(path))
-        try:
-            return numpy_helper.to_array(tensor, str(self._folder))
-        except (onnx.checker.ValidationError, ValueError, TypeError, KeyError, OSError) as error:
-            raise InputError(
-                f"Weight {tensor.name!r} cannot be read ({error}). Copy or export the model again."
-            ) from None
+
+def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:
+    """Return a tensor's elements. Raises `FileNotFoundError` if they are in an absent file."""
+    if (path := external_file(tensor, folder)) and not (folder and path.exists()):
+        raise FileNotFoundError(errno.ENOENT, "External weights are absent", str(path))
+    try:
+        return numpy_helper.to_array(tensor, str(folder))
+    except (onnx.checker.ValidationError, ValueError, TypeError, KeyError, OSError) as error:
+        raise InputError(
+            f"Weight {tensor.name!r} cannot be read ({error}). Copy or export the model again."
+        ) from None
 
 
 def external_file(tensor: onnx.TensorProto, folder: Path | None) -> Path | None:
