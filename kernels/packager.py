@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.plan import Plan
+from aoe.kernels.ir.sizes import Sizes
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 
@@ -14,6 +16,29 @@ Executable: TypeAlias = Callable[[Sequence[Array]], Array]
 """One kernel, which takes and gives arrays in their stored formats."""
 Schedules: TypeAlias = Mapping[str, Schedule]
 """The schedule of each of a plan's kernels, by its workload's key."""
+
+
+class Bucket(NamedTuple):
+    """A kernel's schedule for the sizes around one point."""
+
+    point: Sizes
+    schedule: Schedule
+    us: float
+    """Its time at that point: measured if it `is_tuned`, and else estimated."""
+    is_tuned: bool
+
+
+@dataclass(frozen=True, slots=True)
+class OpenPlan:
+    """A plan whose shapes are open, with all that its library is made from."""
+
+    plan: Plan
+    symbols: tuple[str, ...]
+    """The names of the open sizes, in the order in which the library takes them."""
+    buckets: Mapping[str, Sequence[Bucket]]
+    """Each kernel's buckets, by its workload's key. A kernel of fixed shapes has one."""
+    lifetimes: Mapping[int, tuple[int, int]]
+    """The first and the last step that needs each tensor of the arena, ordered by the first."""
 
 
 class Packager(Protocol):
@@ -34,6 +59,20 @@ class Packager(Protocol):
 
 class Engine(Protocol):
     """A loaded library, with its weights packed and its threads started."""
+
+    @property
+    def only_packed(self) -> Sequence[int]:
+        """The weights that no kernel reads, now that they are packed."""
+
+    @property
+    def value_count(self) -> int:
+        """How many values an open plan works out from its sizes."""
+
+    def lay_out(self, symbols: Array, values: Array, arena: int, addresses: Array) -> int:
+        """Fill `values` for these open sizes, and `addresses` for an arena that starts at `arena`.
+
+        Returns the bytes that the arena must have. `addresses` has one place beyond the tensors.
+        """
 
     def execute(
         self, addresses: Array, first: int, last: int, us: Array | None = None
@@ -57,13 +96,32 @@ class Linker(Protocol):
     def link(self, plan: Plan, schedules: Schedules) -> bytes:
         """Return the library."""
 
+    def buckets(
+        self, workload: Workload, banked: Sequence[tuple[Sizes, Schedule | None]]
+    ) -> list[Bucket]:
+        """Choose a kernel's schedule at each point, given the bank's there. Nothing is measured."""
+
+    def link_open(self, opened: OpenPlan) -> bytes:
+        """Return a library that runs at any sizes."""
+
+    def open_workspace_bytes(self, opened: OpenPlan) -> int:
+        """Return the memory that it needs beside its weights and tensors, at the nominal sizes."""
+
     def incompatibility(self) -> str | None:
         """Return why this machine cannot run the library and what to do, or None if it can."""
 
     def load(
-        self, library: bytes, addresses: Array, threads: int, cores: Sequence[int] | None
+        self,
+        library: bytes,
+        addresses: Array,
+        threads: int,
+        cores: Sequence[int] | None,
+        on_packed: Callable[[int], None],
     ) -> Engine:
-        """Load the library, given the weights' addresses, and pin its threads to `cores`."""
+        """Load the library, given the weights' addresses, and pin its threads to `cores`.
+
+        `on_packed` is told of each weight that has just been read, by any of those threads.
+        """
 
     def export(
         self,

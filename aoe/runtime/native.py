@@ -87,7 +87,7 @@ class NativeExecutor:
         try:
             with as_target_errors():
                 self._engine = linker.load(
-                    build.library, self._frames[0].addresses, self.threads, cores
+                    build.library, self._frames[0].addresses, self.threads, cores, lambda _: None
                 )
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import product
 
@@ -34,21 +35,24 @@ _SHORTLIST_MARGIN = 1.3
 _BEST_ROWS = 4
 
 
+def stages_of(workload: Workload, machine: Machine) -> list[Stage]:
+    """Return a stage for each method that suits a workload, and each of its register tiles."""
+    stages: list[Stage] = list(window_stages(workload, machine))
+    if not stages and isinstance(workload.head.primitive, Conv | MatMul):
+        methods = gemm_stages, winograd_stages, row_product_stages
+        stages = [stage for method in methods for stage in method(workload, machine)]
+    return stages or [LoopNest(workload, machine)]
+
+
 class Candidates:
     """Every way to compute one stage.
 
     A *code* is a set of values for the knobs that shape the C. Each code has one `Stage`.
     """
 
-    def __init__(self, workload: Workload, machine: Machine) -> None:
-        self._threads = machine.threads
-        stages: list[Stage] = list(window_stages(workload, machine))
-        if not stages and isinstance(workload.head.primitive, Conv | MatMul):
-            methods = gemm_stages, winograd_stages, row_product_stages
-            stages = [stage for method in methods for stage in method(workload, machine)]
-        self.stages = {
-            _code_of(stage.knobs): stage for stage in stages or [LoopNest(workload, machine)]
-        }
+    def __init__(self, stages: Iterable[Stage], threads: int) -> None:
+        self._threads = threads
+        self.stages = {_code_of(stage.knobs): stage for stage in stages}
 
     def stage(self, knobs: Schedule) -> Stage:
         """Return the stage whose code these knobs select."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 from functools import cached_property, lru_cache, partial
 
 from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.open_program import OpenProgram
+from aoe.kernels.cpu.open_space import space_of
 from aoe.kernels.cpu.program import Program, single_kernel
-from aoe.kernels.cpu.space import CpuSpace
 from aoe.kernels.cpu.toolchain import BuildEnv, Toolchain, find_toolchain
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.packager import Schedules
+from aoe.kernels.packager import OpenPlan, Schedules
 from aoe.kernels.space import Schedule
 
 
@@ -20,7 +21,8 @@ class CodeGenerator:
     def __init__(self, machine: Machine, build_env: BuildEnv) -> None:
         self.machine, self._build_env = machine, build_env
         self._last: tuple[object, Program] | None = None
-        self.space = lru_cache(512)(partial(CpuSpace, machine=machine))
+        self._last_open: tuple[OpenPlan, OpenProgram] | None = None
+        self.space = lru_cache(512)(partial(space_of, machine=machine))
 
     @cached_property
     def toolchain(self) -> Toolchain:
@@ -50,9 +52,15 @@ class CodeGenerator:
         program = Program(self.machine.threads)
         for workload, schedule, tensors in calls:
             (space := self.space(workload)).check(schedule)
-            program.add(space, schedule, tensors)
+            program.add([space.call(schedule)], tensors)
         self._last = calls, program
         return program
+
+    def open_program(self, opened: OpenPlan) -> OpenProgram:
+        """Return a program of a plan with open shapes. The last one is kept."""
+        if (last := self._last_open) is None or last[0] is not opened:
+            last = self._last_open = opened, OpenProgram(opened, self.space, self.machine.threads)
+        return last[1]
 
     def library(self, program: Program) -> bytes:
         """Compile a program, and link it with the engine."""

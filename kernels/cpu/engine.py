@@ -6,8 +6,9 @@ import _ctypes
 import ctypes
 import os
 import weakref
-from collections.abc import Sequence
-from ctypes import c_long, c_void_p
+from collections.abc import Callable, Sequence
+from ctypes import c_int64, c_long, c_void_p
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ class Engine:
         threads: int,
         cores: Sequence[int] | None = None,
         program: int | None = None,
+        on_packed: Callable[[int], None] | None = None,
     ) -> None:
         """Pack the weights, whose addresses must be in `addresses`, and start the threads.
 
@@ -64,13 +66,38 @@ class Engine:
         symbols.aoe_execute.argtypes = [c_void_p, c_void_p, c_long, c_long, c_void_p]
         symbols.aoe_stop.argtypes = [c_void_p]
         pinned = (ctypes.c_int * threads)(*cores) if cores else None
+        tell = on_packed and ctypes.CFUNCTYPE(None, c_long)(on_packed)
         program = program or library.address("aoe_program")
-        self.handle = symbols.aoe_start(program, addresses.ctypes.data, threads, pinned, None)
+        self.handle = symbols.aoe_start(program, addresses.ctypes.data, threads, pinned, tell)
         if not self.handle:
             raise MemoryError
-        self._execute = symbols.aoe_execute
+        self._symbols, self._execute = symbols, symbols.aoe_execute
         self.stop = weakref.finalize(self, _stop, library, self.handle)
         self.stop.atexit = False
+
+    @property
+    def only_packed(self) -> Sequence[int]:
+        try:
+            count = c_int64.in_dll(self._symbols, "aoe_only_packed").value
+        except ValueError:  # The first release's libraries do not tell.
+            return ()
+        return list((c_int64 * (count + 1)).in_dll(self._symbols, "aoe_only_packed"))[1:]
+
+    @property
+    def value_count(self) -> int:
+        return c_int64.in_dll(self._symbols, "aoe_value_count").value
+
+    def lay_out(self, symbols: Array, values: Array, arena: int, addresses: Array) -> int:
+        nbytes: int = self._lay_out(
+            symbols.ctypes.data, values.ctypes.data, arena, addresses.ctypes.data
+        )
+        return nbytes
+
+    @cached_property
+    def _lay_out(self) -> Any:
+        function = self._symbols.aoe_lay_out
+        function.restype, function.argtypes = c_int64, [c_void_p] * 4
+        return function
 
     def execute(
         self, addresses: Array, first: int, last: int, us: Array | None = None

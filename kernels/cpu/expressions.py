@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from aoe.kernels.cpu.source import C_TYPES, is_register, register_type
+from aoe.kernels.cpu.source import C_TYPES, ample, is_register, register_type
 from aoe.kernels.ir.elementwise import FUNCTIONS
 from aoe.kernels.ir.formats import is_float
 from aoe.kernels.ir.primitives import Conv, Map, MatMul, Reduce
@@ -135,7 +135,7 @@ def _may_use_reciprocal(workload: Workload, division: Step) -> bool:
     It may if many elements share a divisor, and sums in no fixed order have already cost the last
     digit.
     """
-    dividend, divisor = (prod(workload.shapes[value]) for value in division.arguments)
+    dividend, divisor = (ample(prod(workload.shapes[value])) for value in division.arguments)
     has_sums = any(isinstance(step.primitive, Conv | MatMul | Reduce) for step in workload.steps)
     has_floats_only = all(map(is_float, (*workload.dtypes, workload.output.dtype)))
     is_mean = isinstance(workload.head.primitive, Reduce) and len(workload.steps) == 2

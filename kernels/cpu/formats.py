@@ -13,6 +13,7 @@ from aoe.kernels.cpu.stages.window import image_slides
 from aoe.kernels.ir.formats import FEW_CHANNELS, Format, layout_of
 from aoe.kernels.ir.manual.primitive import Handwritten
 from aoe.kernels.ir.primitives import Conv, MatMul, Transpose, Window
+from aoe.kernels.ir.sizes import nominal
 from aoe.kernels.ir.workload import TensorType, Workload
 from aoe.kernels.lowering import FormatChoice
 
@@ -28,6 +29,7 @@ def format_choices(workload: Workload, *, wide: bool) -> list[FormatChoice]:
     is_chain = len(links_of(workload) or ()) > 1
     if isinstance(head, Conv):
         (_, channels, *_), *_ = workload.argument_shapes(workload.head)
+        channels = nominal(channels)
         reads_planes = not image_slides(workload) and (wide or channels <= FEW_CHANNELS)
         sources = _BOTH[::-1] if channels <= FEW_CHANNELS else _BOTH
         pairs = list(product(sources if reads_planes else _BOTH[:1], _BOTH if wide else _BOTH[:1]))

@@ -6,6 +6,7 @@ convolution with the convolutions around it, and attention.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from math import prod
@@ -17,6 +18,7 @@ from aoe.kernels.cpu.stages.winograd import suits_winograd
 from aoe.kernels.ir.formats import Format
 from aoe.kernels.ir.manual.primitive import Handwritten
 from aoe.kernels.ir.primitives import Conv, Map, MatMul, Reduce, Slide
+from aoe.kernels.ir.sizes import nominal, smallest
 from aoe.kernels.ir.workload import WEIGHT_PLACES, TensorType, Workload
 
 FROM_STAGE_BEFORE, FOR_STAGE_AFTER = -1, -2
@@ -53,7 +55,8 @@ class Link:
 
     @property
     def line_bytes(self) -> int:
-        return self.workload.output.layout.nbytes // self.all_lines
+        result = self.workload.output
+        return result.layout.itemsize * result.shape[-1] * (result.shape[1] if self._conv else 1)
 
     @property
     def slide(self) -> Slide:
@@ -75,7 +78,9 @@ def fuses(workload: Workload, machine: Machine) -> bool:
     if (links := links_of(workload)) is None:
         return False
     is_conv_chain = len(links) > 1 and isinstance(workload.head.primitive, Conv)
-    return not is_conv_chain or 2 * links[0].workload.output.layout.nbytes > machine.l2_bytes
+    return (
+        not is_conv_chain or 2 * nominal(links[0].workload.output.layout.nbytes) > machine.l2_bytes
+    )
 
 
 def links_of(workload: Workload) -> list[Link] | None:
@@ -97,11 +102,13 @@ def links_of(workload: Workload) -> list[Link] | None:
     return links if all(_is_one_stage(link.workload) for link in links) else None
 
 
-def held_lines(links: list[Link], strip: int) -> list[int]:
+def held_lines(links: Sequence[Link], strip: int) -> list[int]:
     """Return how many lines each stage must hold to compute one strip of the last stage."""
     counts = [strip]
     for before, link in reversed(list(pairwise(links))):
-        counts.insert(0, min((counts[0] - 1) * link.slide.stride + link.slide.reach, before.lines))
+        counts.insert(
+            0, smallest((counts[0] - 1) * link.slide.stride + link.slide.reach, before.lines)
+        )
     return counts
 
 

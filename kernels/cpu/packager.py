@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from aoe.kernels.cpu.codegen import CodeGenerator
 from aoe.kernels.cpu.engine import Engine, Library, addresses_of
 from aoe.kernels.cpu.machine import can_run, is_linux
+from aoe.kernels.cpu.open_space import OpenSpace
 from aoe.kernels.cpu.standalone import standalone
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.formats import Array, aligned_array
 from aoe.kernels.ir.plan import Plan
+from aoe.kernels.ir.sizes import Sizes
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.packager import Executable, Linker, Packager, Schedules, Standalone
+from aoe.kernels.packager import (
+    Bucket,
+    Executable,
+    Linker,
+    OpenPlan,
+    Packager,
+    Schedules,
+    Standalone,
+)
 from aoe.kernels.space import Schedule
 
 
@@ -58,6 +68,22 @@ class CpuLinker(Linker):
     def link(self, plan: Plan, schedules: Schedules) -> bytes:
         return self._codegen.library(self._codegen.plan_program(plan, schedules))
 
+    def buckets(
+        self, workload: Workload, banked: Sequence[tuple[Sizes, Schedule | None]]
+    ) -> list[Bucket]:
+        if isinstance(space := self._codegen.space(workload), OpenSpace):
+            return list(space.buckets(banked))
+        [(point, record)] = banked
+        schedule = record or space.default()
+        return [Bucket(point, schedule, space.estimate_us(schedule), schedule is record)]
+
+    def link_open(self, opened: OpenPlan) -> bytes:
+        return self._codegen.library(self._codegen.open_program(opened))
+
+    def open_workspace_bytes(self, opened: OpenPlan) -> int:
+        program = self._codegen.open_program(opened)
+        return program.working_bytes + program.sizes.packed_bytes
+
     def incompatibility(self) -> str | None:
         if not is_linux():
             return "holds machine code that needs Linux. Run it there."
@@ -69,9 +95,14 @@ class CpuLinker(Linker):
         )
 
     def load(
-        self, library: bytes, addresses: Array, threads: int, cores: Sequence[int] | None
+        self,
+        library: bytes,
+        addresses: Array,
+        threads: int,
+        cores: Sequence[int] | None,
+        on_packed: Callable[[int], None],
     ) -> Engine:
-        return Engine(Library(library), addresses, threads, cores)
+        return Engine(Library(library), addresses, threads, cores, on_packed=on_packed)
 
     def export(
         self,

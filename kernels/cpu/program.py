@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import reduce
+from typing import NamedTuple, cast
 
 from aoe.kernels.cpu.candidates import SPLIT_KNOBS
 from aoe.kernels.cpu.fusion import FOR_STAGE_AFTER, FROM_STAGE_BEFORE, held_lines
 from aoe.kernels.cpu.source import render_template, text_of
-from aoe.kernels.cpu.space import STRIP, CpuSpace
+from aoe.kernels.cpu.space import Call, CpuSpace
 from aoe.kernels.cpu.stages.stage import BLOCK_KNOBS, CACHE_LINE, Stage
 from aoe.kernels.ir.counting import round_up
+from aoe.kernels.ir.points import Position
+from aoe.kernels.ir.sizes import Size, evaluate, largest, nominal
 from aoe.kernels.space import Schedule
+
+_OPEN = 1 << 62
+"""As in `engine.c`."""
+
+
+class Nearest(NamedTuple):
+    """The number of the point that is nearest to an open kernel's position in a run."""
+
+    position: Position
+    points: tuple[Position, ...]
 
 
 class StageRow(NamedTuple):
@@ -20,7 +33,7 @@ class StageRow(NamedTuple):
     code: int
     first_operand: int
     operand_count: int
-    """The operands are the inputs, and then the result."""
+    """The operands are the inputs, the result, and then the stage's open sizes."""
     packed_operand: int
     packed_at: int
     rows: int
@@ -87,38 +100,61 @@ class Code(NamedTuple):
 class Program:
     """A sequence of kernels. It knows tensors by number, and the caller gives their addresses."""
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, values_tensor: int = -1) -> None:
+        self.threads, self._values_tensor = threads, values_tensor
         self.codes: list[Code] = []
         self.stages: list[StageRow] = []
         self.kernels: list[KernelRow] = []
         self.packings: list[PackingRow] = []
         self.operands: list[int] = []
+        self.values: dict[int | Nearest, int] = {}
+        """What a run works out from its open sizes, each with its number."""
+        self.point_values: list[int] = []
+        """Those values at the point of its space, if it is of one open kernel."""
         self._numbers: dict[str, int] = {}
-        self._packed_at: dict[tuple[int, int], int] = {}
-        self._packed_bytes = 0
+        self._packed_at: dict[object, int] = {}
+        self._read: set[int] = set()
+        self._packed_bytes = self._scratch_bytes = self._workspace_bytes = 0
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(len(self.packings), self._packed_bytes, -1)
+        return Sizes(len(self.packings), self._packed_bytes, self._values_tensor)
 
     @property
     def working_bytes(self) -> int:
-        """The scratch memory of one call on all threads."""
-        scratch = max((row.scratch_bytes for row in self.stages), default=0)
-        return scratch * self.threads + max((row.workspace_bytes for row in self.stages), default=0)
+        """The scratch memory of one call on all threads, at the nominal sizes."""
+        return self._scratch_bytes * self.threads + self._workspace_bytes
 
-    def add(self, space: CpuSpace, schedule: Schedule, tensors: Sequence[int]) -> None:
-        """Append a kernel. `tensors` are the numbers of its inputs, and then of its result."""
-        stages, links, strip = space.stages(schedule), space.links, schedule.get(STRIP, 0)
-        self.kernels.append(KernelRow(first := len(self.stages), len(stages), self.threads))
-        scratch = _aligned(max(stage.scratch_bytes(knobs) for stage, knobs in stages))
-        source_at, result_at = 0, scratch if strip else 0
+    def cell(self, value: int | Nearest) -> int:
+        """Return what stands in a table for a number, which may be open."""
+        if not isinstance(value, Size | Nearest):
+            return value
+        return _OPEN + self.values.setdefault(value, len(self.values))
+
+    def add(self, calls: Sequence[Call], tensors: Sequence[int], bucket: int | Nearest = 0) -> None:
+        """Append a kernel, which has a call for each bucket of sizes.
+
+        `tensors` are the numbers of its inputs, and then of its result.
+        """
+        count = len(calls[0].stages)
+        self.kernels.append(KernelRow(len(self.stages), count, self.threads, self.cell(bucket)))
+        for call in calls:
+            rows = self._rows(call, tensors)
+            self.stages += [StageRow(*map(self.cell, row)) for row in rows]
+            if call is calls[0]:
+                self._scratch_bytes = max(self._scratch_bytes, nominal(rows[0].scratch_bytes))
+                self._workspace_bytes = max(self._workspace_bytes, nominal(rows[0].workspace_bytes))
+
+    def _rows(self, call: Call, tensors: Sequence[int]) -> list[StageRow]:
+        links, stages, strip = call
+        needs = (stage.scratch_bytes(knobs) for stage, knobs in stages)
+        scratch = _aligned(reduce(largest, needs))
+        source_at, result_at, rows = 0, scratch if strip else 0, []
         for number, ((stage, knobs), link) in enumerate(zip(stages, links, strict=True)):
             is_last = number == len(links) - 1
             inputs = [at if at == FROM_STAGE_BEFORE else tensors[at] for at in link.operands]
             row = self._row(stage, knobs, [*inputs, tensors[-1] if is_last else FOR_STAGE_AFTER])
-            if space.is_chain:
+            if len(links) > 1:
                 row = row._replace(
                     source_at=source_at,
                     result_at=result_at,
@@ -132,28 +168,32 @@ class Program:
                 lines = held_lines(links, strip)[number] if strip else link.all_lines
                 source_at = result_at
                 result_at += 0 if is_last else _aligned(lines * link.line_bytes)
-            self.stages.append(row)
-        self.stages[first] = self.stages[first]._replace(
+            rows.append(row)
+        rows[0] = rows[0]._replace(
             scratch_bytes=result_at if strip else scratch,
             workspace_bytes=0 if strip else result_at,
             strip=strip,
         )
+        return rows
 
     def _row(self, stage: Stage, knobs: Schedule, operands: Sequence[int]) -> StageRow:
         if (code := self._numbers.setdefault(stage.symbol, len(self.codes))) == len(self.codes):
             self.codes.append(Code(stage.symbol, stage.packed_operand is not None, stage.source))
         packed = -1, 0
         if stage.packed_operand is not None:
-            if (packing := (code, operands[stage.packed_operand])) not in self._packed_at:
-                self._packed_at[packing] = self._packed_bytes
-                self.packings.append(PackingRow(*packing, self._packed_bytes))
+            tensor = operands[stage.packed_operand]
+            if (key := (stage.workload, stage.packing, tensor)) not in self._packed_at:
+                self._packed_at[key] = self._packed_bytes
+                self.packings.append(PackingRow(code, tensor, self._packed_bytes))
                 self._packed_bytes += _aligned(stage.packed_bytes)
-            packed = stage.packed_operand, self._packed_at[packing]
-        self.operands += operands
+            packed = stage.packed_operand, self._packed_at[key]
+        self._read.update(tensor for at, tensor in enumerate(operands) if at != packed[0])
+        first = len(self.operands)
+        self.operands += [*operands, *map(self.cell, stage.sizes)]
         return StageRow(
             code,
-            len(self.operands) - len(operands),
-            len(operands),
+            first,
+            len(self.operands) - first,
             *packed,
             *(stage.rows, stage.row_unit, stage.columns, stage.column_unit),
             *(knobs[name] for name in (*SPLIT_KNOBS, *BLOCK_KNOBS)),
@@ -161,25 +201,32 @@ class Program:
 
     def source(self) -> str:
         """Return the C of the engine and these tables, to be linked with the stages' objects."""
-
-        def rows(table: Sequence[Sequence[object]]) -> str:
-            return text_of(f"{{{', '.join(map(str, row))}}}," for row in table or [[0]])
-
         codes = [(c.symbol, f"{c.symbol}_pack" if c.packs else "NULL") for c in self.codes]
         declarations = [
             f"Compute {c.symbol}; Pack {c.symbol}_pack;" if c.packs else f"Compute {c.symbol};"
             for c in self.codes
         ]
+        only_packed = sorted({row.tensor for row in self.packings} - self._read)
         return engine_source() + render_template(
             "program.c",
             declarations=text_of(declarations, 0),
-            codes=rows(codes),
-            stages=rows(self.stages),
-            kernels=rows(self.kernels),
-            packings=rows(self.packings),
-            operands=", ".join(map(str, self.operands or [0])),
+            codes=table_rows(codes),
+            stages=table_rows(self.stages),
+            kernels=table_rows(self.kernels),
+            packings=table_rows(self.packings),
+            operands=", ".join(map(_in_c, self.operands or [0])),
             sizes=", ".join(map(str, self.sizes)),
+            only_packed=", ".join(map(str, [len(only_packed), *only_packed])),
         )
+
+
+def table_rows(table: Sequence[Sequence[int | str]]) -> str:
+    """Return the C that initialises an array of structs."""
+    return text_of(f"{{{', '.join(map(_in_c, row))}}}," for row in table or [[0]])
+
+
+def _in_c(cell: int | str) -> str:
+    return f"OPEN + {cell - _OPEN}" if isinstance(cell, int) and cell >= _OPEN else str(cell)
 
 
 def engine_source() -> str:
@@ -190,9 +237,10 @@ def engine_source() -> str:
 
 
 def single_kernel(space: CpuSpace, schedule: Schedule, operands: int, threads: int) -> Program:
-    """Return a program of one kernel, whose tensors are numbered from 0 with the result last."""
-    program = Program(threads)
-    program.add(space, schedule, range(operands + 1))
+    """Return a program of one kernel, whose tensors are its inputs, its result and its values."""
+    program = Program(threads, operands + 1 if space.point else -1)
+    program.add([space.call(schedule)], range(operands + 1))
+    program.point_values = [evaluate(cast(int, size), space.point) for size in program.values]
     return program
 
 

@@ -89,5 +89,6 @@ class CpuRunner(Runner):
         self, workload: Workload, schedules: Sequence[Schedule], rounds: range, seconds: float
     ) -> list[list[float]]:
         programs = [self._codegen.kernel_program(workload, schedule) for schedule in schedules]
-        estimate_us = max(map(self._codegen.space(workload).estimate_us, schedules))
-        return self._stopwatch.times(workload, programs, estimate_us, rounds, seconds)
+        space = self._codegen.space(workload)
+        estimate_us = max(map(space.estimate_us, schedules))
+        return self._stopwatch.times(space.workload, programs, estimate_us, rounds, seconds)

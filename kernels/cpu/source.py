@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.resources import files
@@ -11,6 +13,8 @@ from string import Template
 from typing import NamedTuple
 
 from aoe.kernels.ir.graph import DTYPES
+from aoe.kernels.ir.size_forms import size_from_json, size_to_json
+from aoe.kernels.ir.sizes import is_open, substituted
 from aoe.kernels.ir.workload import TensorType, Workload
 
 C_TYPES = {dtype: f"{dtype}_t" for dtype in DTYPES} | {
@@ -19,6 +23,10 @@ C_TYPES = {dtype: f"{dtype}_t" for dtype in DTYPES} | {
     "float32": "float",
     "float64": "double",
 }
+
+_MARKED_SIZE = re.compile("«.*?»")
+_MARKED_FIELD = re.compile(r"o->(\w+«.*?»)")
+_AMPLE = 64
 
 
 class Run(NamedTuple):
@@ -35,8 +43,29 @@ def _template(name: str) -> Template:
 
 def render_template(name: str, **fields: str | int) -> str:
     """Return a file from `templates/`, with its `$name` fields filled in."""
-    numbers = {key: int(value) for key, value in fields.items() if not isinstance(value, str)}
-    return _template(name).substitute(fields | numbers)
+    texts = {key: x if isinstance(x, str) else number(x) for key, x in fields.items()}
+    return _template(name).substitute(texts)
+
+
+def number(extent: int) -> str:
+    """Return the C for a whole number. An open one is a field of the stage's operands, `o`."""
+    return f"o->size{_marked(extent)}" if is_open(extent) else str(int(extent))
+
+
+def _marked(size: int) -> str:
+    return f"«{json.dumps(size_to_json(size), separators=(',', ':'))}»"
+
+
+def with_numbered_sizes(source: str) -> tuple[str, list[int]]:
+    """Number the open sizes in a stage's C, and return them in the order in which it takes them."""
+    marks = list(dict.fromkeys(_MARKED_SIZE.findall(source)))
+    numbered = _MARKED_SIZE.sub(lambda found: str(marks.index(found[0])), source)
+    return numbered, [size_from_json(json.loads(mark[1:-1])) for mark in marks]
+
+
+def ample(extent: int) -> int:
+    """Return a value for choices of speed alone, in which no open size is degenerate."""
+    return substituted(extent, lambda symbol: max(symbol.nominal, min(symbol.high, _AMPLE)))
 
 
 def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
@@ -51,7 +80,8 @@ def loop(
     name: str, start: int | str, stop: int | str, lines: Iterable[str], how: str = ""
 ) -> list[str]:
     """Return a `for` loop around some lines. `how` is a pragma that goes before it."""
-    return block(f"{how} for (long {name} = {start}; {name} < {stop}; {name}++)", lines)
+    first, last = (each if isinstance(each, str) else number(each) for each in (start, stop))
+    return block(f"{how} for (long {name} = {first}; {name} < {last}; {name}++)", lines)
 
 
 def text_of(lines: Iterable[str], depth: int = 1) -> str:
@@ -87,7 +117,7 @@ def strides_of(tensor: TensorType, rank: int = 0) -> list[int]:
     """
     strides, step = [0] * len(tensor.shape), 1
     for axis in reversed(tensor.layout.order):
-        strides[axis] = step if tensor.shape[axis] > 1 else 0
+        strides[axis] = step if tensor.shape[axis] != 1 else 0
         step *= tensor.shape[axis]
     return [0] * (rank - len(strides)) + strides
 
@@ -95,7 +125,7 @@ def strides_of(tensor: TensorType, rank: int = 0) -> list[int]:
 def merge_runs(runs: Iterable[Run]) -> list[Run]:
     """Merge neighbouring axes into as few as visit the same elements in the same order."""
     fewer: list[Run] = []
-    for run in (run for run in runs if run.extent > 1):
+    for run in (run for run in runs if run.extent != 1):
         if fewer and fewer[-1].stride == run.extent * run.stride:
             run = Run(fewer.pop().extent * run.extent, run.stride)
         fewer.append(run)
@@ -107,20 +137,27 @@ def coordinates(position: str, extents: Sequence[int]) -> list[str]:
     found = []
     for axis, extent in enumerate(extents):
         inner, is_outermost = math.prod(extents[axis + 1 :]), math.prod(extents[:axis]) == 1
-        quotient = position if inner == 1 else f"{position} / {index(inner)}"
-        found.append("0" if extent == 1 else quotient if is_outermost else f"{quotient} % {extent}")
+        quotient = position if inner == 1 else _divided(position, "/", inner)
+        place = quotient if is_outermost else _divided(quotient, "%", extent)
+        found.append("0" if extent == 1 else place)
     return found
+
+
+def _divided(dividend: str, operator: str, divisor: int) -> str:
+    if not is_open(divisor):
+        return f"{dividend} {operator} {index(divisor)}"
+    return f"{'quotient' if operator == '/' else 'modulo'}({dividend}, o->by{_marked(divisor)})"
 
 
 def linear(terms: Iterable[tuple[str, int]], constant: int = 0) -> str:
     """Return the C expression for a constant plus a sum of variables times factors."""
     parts = [
-        name if factor == 1 else f"{name} * {index(factor)}"
+        name if factor == 1 else f"{name} * {number(factor)}"
         for name, factor in terms
-        if factor and name != "0"
+        if factor != 0 and name != "0"
     ]
-    if constant:
-        parts.append(str(index(constant)))
+    if constant != 0:
+        parts.append(number(constant))
     return " + ".join(parts).replace("+ -", "- ") or "0"
 
 
@@ -147,18 +184,26 @@ def padding_of(workload: Workload) -> str:
 def stage_source(workload: Workload, *parts: str) -> str:
     """Return a stage's whole C: the prelude, its `Operands` struct, and then `parts`.
 
-    The struct has the fields x0, x1 and so on for the inputs, and `result`.
+    The struct has the fields x0, x1 and so on for the inputs, `result`, and the open sizes
+    that the parts use, which follow the addresses.
     """
     fields, values = [], []
-    for number, operand in enumerate(workload.inputs):
+    for value, operand in enumerate(workload.inputs):
         stored = C_TYPES[operand.dtype]
-        if is_register(workload, number):
-            fields.append(f"{register_type(operand.dtype)} x{number};")
-            values.append(f"*(const {stored} *)addresses[{number}]")
+        if is_register(workload, value):
+            fields.append(f"{register_type(operand.dtype)} x{value};")
+            values.append(f"*(const {stored} *)addresses[{value}]")
         else:
-            fields.append(f"const {stored} *x{number};")
-            values.append(f"addresses[{number}]")
+            fields.append(f"const {stored} *x{value};")
+            values.append(f"addresses[{value}]")
     fields.append(f"{C_TYPES[workload.output.dtype]} *result;")
     values.append(f"addresses[{len(values)}]")
+    text, first = "".join(parts), len(values)
+    marks = list(dict.fromkeys(_MARKED_SIZE.findall(text)))
+    for field in dict.fromkeys(_MARKED_FIELD.findall(text)):
+        size = f"(long)addresses[{first + marks.index(field[field.index('«') :])}]"
+        is_divisor = field.startswith("by")
+        fields.append(f"{'Divisor' if is_divisor else 'long'} {field};")
+        values.append(f"divisor_of({size})" if is_divisor else size)
     operands = render_template("operands.h", fields=text_of(fields), values=", ".join(values))
-    return "".join([render_template("prelude.h"), operands, *parts])
+    return render_template("prelude.h") + operands + text

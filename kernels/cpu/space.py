@@ -5,12 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
+from types import MappingProxyType
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from aoe.kernels import tables
-from aoe.kernels.cpu.candidates import BARRIER_CYCLES, SPLIT_KNOBS, STAGE_KNOBS, Candidates
-from aoe.kernels.cpu.fusion import held_lines, links_of
+from aoe.kernels.cpu.candidates import (
+    BARRIER_CYCLES,
+    SPLIT_KNOBS,
+    STAGE_KNOBS,
+    Candidates,
+    stages_of,
+)
+from aoe.kernels.cpu.fusion import Link, held_lines, links_of
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.stages.stage import (
     BLOCK_KNOBS,
@@ -24,6 +32,7 @@ from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError
 from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.elementwise import FUNCTIONS, REDUCERS
 from aoe.kernels.ir.manual.primitive import Handwritten
+from aoe.kernels.ir.sizes import Sizes
 from aoe.kernels.ir.workload import Step, Workload
 from aoe.kernels.space import ESTIMATE, Column, Schedule, Table
 
@@ -38,21 +47,42 @@ _ALTERNATIVES_IN_A_CHAIN = 12
 _STRIP_CYCLES = 300
 
 
+Ways: TypeAlias = Sequence[tuple[Link, Sequence[Stage]]]
+"""Each link of a kernel, with the stages that can compute it."""
+
+
+def ways_of(workload: Workload, machine: Machine) -> Ways:
+    """Return every way to compute a workload. Raises `EmptySpaceError` if there is none."""
+    if isinstance(workload.head.primitive, Handwritten):
+        raise EmptySpaceError(
+            "it is written by hand for the NPU. Write it with aoe.dsl's operations"
+        )
+    links = links_of(workload) if all(map(_is_known, workload.steps)) else None
+    if links is None or any(x.format not in _FORMATS for x in (*workload.inputs, workload.output)):
+        raise EmptySpaceError("a processor has no kernel for these steps in these formats")
+    return [(link, stages_of(link.workload, machine)) for link in links]
+
+
+class Call(NamedTuple):
+    """A kernel's stages with their knobs, and its strip."""
+
+    links: Sequence[Link]
+    stages: Sequence[tuple[Stage, Schedule]]
+    strip: int
+
+
 class CpuSpace:
     """The processor's Space role. In a chain, each stage's knobs have a prefix, such as `s0_`."""
 
-    def __init__(self, workload: Workload, machine: Machine) -> None:
-        if isinstance(workload.head.primitive, Handwritten):
-            raise EmptySpaceError(
-                "it is written by hand for the NPU. Write it with aoe.dsl's operations"
-            )
-        links = links_of(workload) if all(map(_is_known, workload.steps)) else None
-        if links is None or any(
-            x.format not in _FORMATS for x in (*workload.inputs, workload.output)
-        ):
-            raise EmptySpaceError("a processor has no kernel for these steps in these formats")
-        self.links, self._machine = links, machine
-        self._candidates = [Candidates(link.workload, machine) for link in links]
+    point: Sizes = MappingProxyType({})
+    """The sizes that it is for, if the kernel's are open."""
+
+    def __init__(self, workload: Workload, machine: Machine, ways: Ways | None = None) -> None:
+        """Make the space of a workload of fixed shapes, by default with all its `ways`."""
+        ways = ways or ways_of(workload, machine)
+        self.workload, self._machine = workload, machine
+        self.links = links = [link for link, _ in ways]
+        self._candidates = [Candidates(stages, machine.threads) for _, stages in ways]
         self.is_chain = len(links) > 1
         self._prefixes = [f"s{n}_" for n in range(len(links))] if self.is_chain else [""]
         self.levels = [
@@ -68,6 +98,10 @@ class CpuSpace:
             (each.stage(knobs), knobs)
             for each, knobs in zip(self._candidates, self._knobs_by_stage(schedule), strict=True)
         ]
+
+    def call(self, schedule: Schedule) -> Call:
+        """Return what the engine is to run for a schedule."""
+        return Call(self.links, self.stages(schedule), schedule.get(STRIP, 0))
 
     def default(self) -> Schedule:
         return self._default

@@ -126,7 +126,8 @@ class _LoadedCandidate:
         rows = (codes, program.stages, program.kernels, program.packings, program.operands)
         self._tables = [np.array(table, np.int64) for table in rows]
         self._program = np.array([*addresses_of(self._tables), *program.sizes], np.int64)
-        self._addresses = addresses_of(operands.arrays)
+        self._values = np.array(program.point_values, np.int64)
+        self._addresses = addresses_of([*operands.arrays, self._values])
         self.engine = Engine(
             library, self._addresses, program.threads, program=self._program.ctypes.data
         )
@@ -137,7 +138,7 @@ class _LoadedCandidate:
             for n, x in enumerate(inputs)
         ]
         is_packed_cold = any(inputs[n].place == "weight" for n in packed)
-        cold += [0, program.sizes.packed_bytes if is_packed_cold else 0]
+        cold += [0, 0, program.sizes.packed_bytes if is_packed_cold else 0]
         # What is far larger than the cache leaves it by itself.
         self._cold = np.array([n if n < 3 * l3_bytes else 0 for n in cold], np.int64)
         self._time = library.symbols.aoe_time

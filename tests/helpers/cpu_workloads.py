@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 from workloads import in_bytes
 
-from aoe.kernels.cpu.candidates import STAGE_KNOBS, Candidates
+from aoe.kernels.cpu.candidates import STAGE_KNOBS, stages_of
 from aoe.kernels.cpu.fusion import links_of
 from aoe.kernels.ir.primitives import (
     Bfloat16Conv,
@@ -292,7 +292,7 @@ class Cases(random.Random):
         """Return a random legal schedule. `method` names a knob that should not be 0."""
         links, schedule = links_of(workload), {}
         for number, link in enumerate(links):
-            stages = list(Candidates(link.workload, machine).stages.values())
+            stages = stages_of(link.workload, machine)
             stage = self.choice([each for each in stages if each.knobs.get(method)] or stages)
             knobs = stage.knobs | {
                 name: self.choice(values) for name, values in stage.block_options().items()

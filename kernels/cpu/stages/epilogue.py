@@ -52,7 +52,7 @@ def epilogue(workload: Workload, rows: Sequence[RowAxis], column_axis: int, sum_
         body.append(declaration(workload, value, map_expression(workload, step, names)))
     body.append(store_statement(workload, at(workload.output)))
 
-    whole = [v for v in sides if prod(workload.shapes[v]) == prod(workload.output.shape) > 1]
+    whole = [v for v in sides if prod(workload.shapes[v]) == prod(workload.output.shape) != 1]
     touched = [*(loads[value] for value in whole), f"o->result[{at(workload.output)}]"]
     touches = [f"__builtin_prefetch(&{element});" for element in touched]
     return render_template(

@@ -11,6 +11,7 @@ from aoe.kernels.cpu.source import (
     block,
     linear,
     loop,
+    number,
     padding_of,
     render_template,
     stage_source,
@@ -26,8 +27,9 @@ from aoe.kernels.cpu.stages.stage import (
     L3_BYTES_PER_CYCLE,
     Knobs,
 )
-from aoe.kernels.cpu.stages.tiled import TiledStage, tile_shapes
+from aoe.kernels.cpu.stages.tiled import TiledStage, suits_rows, tile_shapes
 from aoe.kernels.ir.counting import Quantity, ceil_div, maximum, minimum, round_up
+from aoe.kernels.ir.sizes import is_open
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 from aoe.kernels.space import Schedule
 
@@ -47,10 +49,12 @@ def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
     matrices, arithmetic = Matrices(workload), arithmetic_of(workload, machine.instructions)
     stride, per_word = matrices.a_row_stride, arithmetic.per_word
     is_ready = workload.dtypes[matrices.a] == arithmetic.a_dtype and stride is not None
-    can_stay = is_ready and not (matrices.depth % per_word or (stride or 0) % per_word)
+    can_stay = is_ready and all(
+        n % per_word == 0 for n in (matrices.depth, stride) if n is not None
+    )
     for rows, vectors in tile_shapes(machine.instructions, arithmetic.instructions):
         for gathers in (0, 1) if can_stay else (1,):
-            if rows <= matrices.rows // matrices.batches:
+            if suits_rows((rows, vectors), matrices.batch_rows, machine.instructions):
                 yield Gemm(
                     workload,
                     machine,
@@ -59,7 +63,8 @@ def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
                     tile_vectors=vectors,
                     gathers=gathers,
                 )
-    if matrices.batches == 1 and workload.inputs[matrices.b].place in WEIGHT_PLACES:
+    has_weights = workload.inputs[matrices.b].place in WEIGHT_PLACES
+    if has_weights and matrices.batches == 1 and not is_open(matrices.rows):
         vectors = CACHE_LINE // machine.instructions.vector_bytes
         for streams in _STREAMS:
             if streams * matrices.rows * vectors <= machine.instructions.registers:
@@ -75,13 +80,12 @@ class Gemm(TiledStage):
     ) -> None:
         super().__init__(workload, machine, matrices, **knobs)
         per_word, self._gathers = self.arithmetic.per_word, knobs["gathers"]
-        self.rows, self.batch_rows = matrices.rows, matrices.rows // matrices.batches
+        self.rows, self.batch_rows = matrices.rows, matrices.batch_rows
         self.words = ceil_div(matrices.depth, per_word)
-        self.a_stride = (
-            self.padded_stride(slack=self._widened_run * self.word_bytes)
-            if self._gathers
-            else (matrices.a_row_stride or 0) // per_word
-        )
+        if self._gathers or (stride := matrices.a_row_stride) is None:
+            self.a_stride = self.padded_stride(slack=self._widened_run * self.word_bytes)
+        else:
+            self.a_stride = stride // per_word
         self._panel_bytes = (
             (self.words + bool(self.arithmetic.a_shift)) * self.column_unit * self.word_bytes
         )
@@ -109,9 +113,10 @@ class Gemm(TiledStage):
 
     def scratch_bytes(self, blocks: Schedule) -> int:
         rows, panels = blocks["block_tiles"] * self.row_unit, blocks["block_panels"]
-        partial = rows * panels * self.column_unit if blocks["block_words"] < self.words else 0
+        has_passes = is_open(self.words) or blocks["block_words"] < self.words
+        partial = rows * panels * self.column_unit if has_passes else 0
         packed = 0 if self.packed_bytes else panels * self._panel_bytes
-        return int((self._gathers * rows * self.a_stride + partial) * self.word_bytes + packed)
+        return (self._gathers * rows * self.a_stride + partial) * self.word_bytes + packed
 
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         own_rows, panels = minimum(rows, self.batch_rows), ceil_div(columns, self.column_unit)
@@ -208,14 +213,14 @@ class Gemm(TiledStage):
             f"const {stored} *restrict source = o->x{matrices.a};",
             f"const long base = {matrices.a_row};",
         ]
-        bounded = {f"d{number}": axis for number, axis in enumerate(axes) if axis.start}
+        bounded = {f"d{n}": axis for n, axis in enumerate(axes) if axis.start}
         lines += [f"const long {name}_start = {axis.start};" for name, axis in bounded.items()]
         *outer, run = axes
         widened = [*outer, run._replace(extent=self._widened_run or run.extent)]
         is_inside = " && ".join(
             f"{name}_start >= 0 && "
-            f"{name}_start + {(axis.extent - 1) * axis.dilation} < {axis.limit}"
-            for name, axis in ((f"d{number}", axis) for number, axis in enumerate(widened))
+            f"{name}_start + {(axis.extent - 1) * axis.dilation} < {number(axis.limit)}"
+            for name, axis in ((f"d{n}", axis) for n, axis in enumerate(widened))
             if axis.start
         )
         inside = self._copy_loops(widened, {})
@@ -224,8 +229,9 @@ class Gemm(TiledStage):
                 *block(f"if ({is_inside})", inside),
                 *block("else", self._copy_loops(axes, bounded)),
             ]
-        padding = range(matrices.depth, self.words * self.arithmetic.per_word)
-        return [*lines, *inside, *(f"line[{k}] = 0;" for k in padding)]
+        if (padded := self.words * self.arithmetic.per_word) != matrices.depth:
+            inside += loop("k", matrices.depth, padded, ["line[k] = 0;"])
+        return [*lines, *inside]
 
     def _copy_loops(self, axes: Sequence[DepthAxis], bounded: dict[str, DepthAxis]) -> list[str]:
         """Return the loops that copy a row of A, with a test for padding on the `bounded` axes."""
@@ -236,7 +242,7 @@ class Gemm(TiledStage):
         )
         if bounded:
             is_inside = " && ".join(
-                f"(uint64_t)({name}_start + {name} * {axis.dilation}) < {axis.limit}"
+                f"(uint64_t)({name}_start + {name} * {axis.dilation}) < {number(axis.limit)}"
                 for name, axis in bounded.items()
             )
             element = f"{is_inside} ? {element} : {padding_of(self.workload)}"

@@ -22,12 +22,14 @@ from aoe.kernels.cpu.expressions import (
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import (
     C_TYPES,
+    ample,
     block,
     coordinates,
     is_register,
     linear,
     literal,
     loop,
+    number,
     register_type,
     render_template,
     stage_source,
@@ -49,6 +51,7 @@ from aoe.kernels.ir.primitives import (
     broadcast_shapes,
     can_broadcast,
 )
+from aoe.kernels.ir.sizes import bounds, is_open
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 
@@ -151,13 +154,16 @@ class LoopNest(Stage):
         self.row_unit = _TILE_ROWS if self._turned else 1
         if not self._lane.is_reduced:
             self.columns, self.column_unit = self._lane.extent, CACHE_LINE
-        self._is_strided = self._lane.extent > 1 and any(
+        self._is_strided = self._lane.extent != 1 and any(
             w[self._lane.last] not in (0, 1) for w in walks
         )
         self._totals = [
             v for v, s in enumerate(workload.steps, self._head) if isinstance(s.primitive, Reduce)
         ]
         self._kept = self._worth_keeping()
+
+    def at(self, workload: Workload) -> LoopNest:
+        return LoopNest(workload, self.machine)
 
     def _merged_axes(self, walks: Sequence[Sequence[int]]) -> list[_Axis]:
         """Return the loops, outermost first.
@@ -166,11 +172,13 @@ class LoopNest(Stage):
         """
         domain, reduced = self._domain, _reduced_axes(self.workload)
         pinned = {axis for region in self._regions for axis in region.spans}
-        is_long = [axis for axis, extent in enumerate(domain) if extent > 1]
+        is_long = [axis for axis, extent in enumerate(domain) if extent != 1]
         candidates = (self._result_strides, *(r.strides for r in self._regions), *walks)
         leading = max(candidates, key=lambda walk: sum(walk[axis] != 0 for axis in is_long))
         axes: list[_Axis] = []
-        for axis in sorted(is_long, key=lambda axis: -abs(leading[axis]) or -prod(domain)):
+        for axis in sorted(
+            is_long, key=lambda axis: -abs(ample(leading[axis])) or -ample(prod(domain))
+        ):
             extent, outer = domain[axis], axes[-1] if axes else None
             if (
                 outer
@@ -191,21 +199,21 @@ class LoopNest(Stage):
         if self._regions:
             [region] = self._regions
             walks[self._head] = _Walk(head.arguments[0], region.strides, region.base)
-        for axis in self._outer if self._lane.extent >= _LEAST_TURNED else ():
+        for axis in self._outer if ample(self._lane.extent) >= _LEAST_TURNED else ():
             turned = {
                 value: walk
                 for value, walk in walks.items()
-                if walk.strides[axis.last] == 1 < walk.strides[self._lane.last]
+                if walk.strides[axis.last] == 1 < ample(walk.strides[self._lane.last])
                 if self.workload.inputs[walk.source].layout.itemsize == 4
             }
-            if turned and axis.extent >= _LEAST_TURNED:
+            if turned and ample(axis.extent) >= _LEAST_TURNED:
                 self._outer.sort(key=lambda each: each == axis)
                 return turned
         return {}
 
     def _worth_keeping(self) -> list[int]:
         """Return the costly values that several passes need, such as a softmax's exponentials."""
-        if not self._lane.is_reduced or self._length > _LONGEST_KEPT:
+        if not self._lane.is_reduced or ample(self._length) > _LONGEST_KEPT:
             return []
         uses = Counter(
             value for goal in self._goals() for value in self._needed(goal, self._totals)
@@ -234,7 +242,7 @@ class LoopNest(Stage):
     def _varies(self, value: int) -> bool:
         """Return whether a value varies along the reduced axes."""
         shape = self.workload.shapes[value]
-        return bool(shape) and any(shape[axis] > 1 for axis in _reduced_axes(self.workload))
+        return bool(shape) and any(shape[axis] != 1 for axis in _reduced_axes(self.workload))
 
     def scratch_bytes(self, blocks: Schedule) -> int:
         return len(self._kept) * self._length * 8
@@ -253,6 +261,21 @@ class LoopNest(Stage):
         )
 
     def template(self) -> str:
+        lines, wide = (
+            self._row(is_long=length > _LONGEST_SINGLE_SUM) for length in bounds(self._length)
+        )
+        if lines != wide:
+            is_short = f"if ({number(self._length)} <= {_LONGEST_SINGLE_SUM})"
+            lines = [*block(is_short, lines), *block("else", wide)]
+        if self._turned:
+            return stage_source(self.workload, render_template("transpose.h"), self._turning(lines))
+        chunk = _STRIDED_CHUNK if self._is_strided else _CHUNK if self._totals else self.columns
+        return stage_source(
+            self.workload, render_template("loop_nest.c", chunk=chunk, row=text_of(lines, 3))
+        )
+
+    def _row(self, *, is_long: bool) -> list[str]:
+        """Return the statements for one row, whose sums are in float64 if it `is_long`."""
         lines = self._places("row")
         # A compiler would load these for each element, in case a store of bytes had changed them.
         lines += [
@@ -260,15 +283,15 @@ class LoopNest(Stage):
             for value in self._strides
             if self._is_uniform(value)
         ]
-        for number, value in enumerate(self._kept):
-            start = number * self._length * 8
+        for place, value in enumerate(self._kept):
+            start = number(place * self._length * 8)
             lines.append(
                 f"{register_type(self.workload.dtypes[value])} *restrict kept{value} = "
                 f"(void *)(scratch + {start});"
             )
         known: list[int] = []
         for total in self._totals:
-            lines += self._reduction_pass(total, known)
+            lines += self._reduction_pass(total, known, is_long=is_long)
         last = len(self.workload.shapes) - 1
         regions: Sequence[Region | None] = [*self._regions] or [None]
         for region in regions:
@@ -277,12 +300,7 @@ class LoopNest(Stage):
                 store_statement(self.workload, self._at(self._result_strides)),
             ]
             lines += self._in_loops(body, region, over_reduced=self._varies(last))
-        if self._turned:
-            return stage_source(self.workload, render_template("transpose.h"), self._turning(lines))
-        chunk = _STRIDED_CHUNK if self._is_strided else _CHUNK if self._totals else self.columns
-        return stage_source(
-            self.workload, render_template("loop_nest.c", chunk=chunk, row=text_of(lines, 3))
-        )
+        return lines
 
     def _places(self, row: str) -> list[str]:
         """Return the statements that define a row's coordinates."""
@@ -301,7 +319,7 @@ class LoopNest(Stage):
             tiles.append(f"{type} tile{value}[TILE_ROWS][TILE_COLUMNS];")
             turning.append(
                 f"transpose(tile{value}, TILE_COLUMNS, o->x{source} + {self._at(strides, base)}, "
-                f"{strides[self._lane.last]}, last - first, bottom - top);"
+                f"{number(strides[self._lane.last])}, last - first, bottom - top);"
             )
         return render_template(
             "turning_nest.c",
@@ -313,13 +331,13 @@ class LoopNest(Stage):
             row=text_of(row, 4),
         )
 
-    def _reduction_pass(self, total: int, known: list[int]) -> list[str]:
+    def _reduction_pass(self, total: int, known: list[int], *, is_long: bool) -> list[str]:
         """Return the pass that computes one reduction, and add that to `known`."""
         step = self.workload.steps[total - self._head]
         assert isinstance(step.primitive, Reduce)
         reducer, [argument] = step.primitive.reducer, step.arguments
         dtype = accumulator_dtype(step.dtype)
-        if reducer == "sum" and is_float(dtype) and self._length > _LONGEST_SINGLE_SUM:
+        if reducer == "sum" and is_float(dtype) and is_long:
             dtype = "float64"
         name, start = self._total(total), literal(neutral_element(reducer, dtype), dtype)
         if self._lane.is_reduced:
@@ -390,28 +408,27 @@ class LoopNest(Stage):
         if isinstance(self.workload.head.primitive, Gather):
             how = '_Pragma("omp simd reduction(|:is_faulty)")'
         if not lane.is_reduced:
-            low, high = spans.pop(lane.last, (None, None))
-            limits = (
-                ("first", "last")
-                if low is None
-                else (f"most(first, {low})", f"least(last, {high})")
-            )
-            is_whole = low is None and lane.extent <= CACHE_LINE
-            start, stop = ("0", str(lane.extent)) if is_whole else limits
+            if span := spans.pop(lane.last, None):
+                start, stop = f"most(first, {number(span[0])})", f"least(last, {number(span[1])})"
+            elif not is_open(lane.extent) and lane.extent <= CACHE_LINE:
+                start, stop = "0", str(lane.extent)
+            else:
+                start, stop = "first", "last"
             lines = loop(lane.name, start, stop, lines, how)
         for axis in reversed(self._reduced if over_reduced else ()):
             lines = loop(axis.name, 0, axis.extent, lines, how if axis == lane else "")
         tests = [
-            f"{low} <= {self._coordinate(axis)} && {self._coordinate(axis)} < {high}"
+            f"{number(low)} <= {self._coordinate(axis)} && "
+            f"{self._coordinate(axis)} < {number(high)}"
             for axis, (low, high) in spans.items()
-            if high - low < self._domain[axis]
+            if high - low != self._domain[axis]
         ]
         return block(f"if ({' && '.join(tests)})", lines) if tests else lines
 
     def _coordinate(self, axis: int) -> str:
-        return f"i{axis}" if self._domain[axis] > 1 else "0"
+        return f"i{axis}" if self._domain[axis] != 1 else "0"
 
     def _at(self, strides: Sequence[int], base: int = 0) -> str:
         return linear(
-            ((axis.name, strides[axis.last]) for axis in self._axes if axis.extent > 1), base
+            ((axis.name, strides[axis.last]) for axis in self._axes if axis.extent != 1), base
         )

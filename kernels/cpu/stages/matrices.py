@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -52,6 +53,7 @@ class Matrices:
             self._describe_matmul(workload, head.primitive)
         self.rows = prod(axis.extent for axis in self.row_axes)
         self.batches = prod(run.extent for run in self.b_batches)
+        self.batch_rows = prod(axis.extent for axis in self.row_axes[len(self.b_batches) :])
         self.depth = prod(axis.extent for axis in self.depth_axes)
 
     def _describe_matmul(self, workload: Workload, matmul: MatMul) -> None:
@@ -63,7 +65,7 @@ class Matrices:
         self.row_axes = [RowAxis(*each) for each in enumerate(extents)]
         self.column_axis, self.b_column_stride = len(extents), b_column
         self.a_rows = list(map(Run, extents, [*a_batch, a_row]))
-        varying = max((axis + 1 for axis, stride in enumerate(b_batch) if stride), default=0)
+        varying = max((axis + 1 for axis, stride in enumerate(b_batch) if stride != 0), default=0)
         self.b_batches = list(map(Run, extents, b_batch[:varying]))
         depth = matmul.depth(workload.argument_shapes(workload.head))
         self.depth_axes = [DepthAxis(depth, a_depth, b_depth)]
@@ -90,10 +92,10 @@ class Matrices:
             bounded = tap._replace(
                 start=start, dilation=slide.dilation, limit=image.shape[2 + axis]
             )
-            taps.append(bounded if slide.before or slide.after else tap)
+            taps.append(tap if slide.before == slide.after == 0 else bounded)
         channel = DepthAxis(channels, a_channel, b_channel)
         axes = [*taps, channel] if image.format == "NHWC" else [channel, *taps]
-        self.depth_axes = [axis for axis in axes if axis.extent > 1 or axis.start] or [channel]
+        self.depth_axes = [axis for axis in axes if axis.extent != 1 or axis.start] or [channel]
 
     @property
     def a_row(self) -> str:
@@ -126,3 +128,6 @@ class Matrices:
         if not is_dense or any(axis.start for axis in self.depth_axes):
             return None
         return rows[0].stride if rows else 0
+
+
+matrices_of = lru_cache(16)(Matrices)

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from aoe.kernels.cpu.expressions import conversion, reduce_expression
-from aoe.kernels.cpu.source import block, linear, literal, loop, register_type, strides_of
+from aoe.kernels.cpu.source import block, linear, literal, loop, number, register_type, strides_of
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.elementwise import narrow, neutral_element
 from aoe.kernels.ir.primitives import (
     Concat,
     Gather,
+    Iota,
     Pad,
     Slice,
     Slide,
@@ -21,6 +22,7 @@ from aoe.kernels.ir.primitives import (
     Window,
     accumulator_dtype,
 )
+from aoe.kernels.ir.sizes import is_open
 from aoe.kernels.ir.workload import Workload
 
 Reader = Callable[[str, Callable[[int], str]], tuple[list[str], str]]
@@ -47,6 +49,10 @@ class Region:
 def regions_of(workload: Workload) -> list[Region]:
     """Return the regions that together cover the result of a workload's head."""
     head, shape = workload.head, workload.shapes[len(workload.inputs)]
+    if isinstance(head.primitive, Iota):
+        return [
+            Region(lambda at, _: ([], conversion(at, "", head.dtype)), [1], head.primitive.start)
+        ]
     source = head.arguments[0]
     strides, extents = strides_of(workload.inputs[source]), workload.shapes[source]
 
@@ -61,10 +67,12 @@ def regions_of(workload: Workload) -> list[Region]:
             return [Region(plain(source), [strides[axis] for axis in permutation])]
         case Slice(starts, steps):
             for start, step, count, extent in zip(starts, steps, shape, extents, strict=True):
+                if is_open(start, step, count, extent):
+                    continue  # The model's conditions keep it inside.
                 if not (0 <= start < extent and 0 <= start + (count - 1) * step < extent):
                     raise EmptySpaceError("it slices beyond its operand")
             walked = [stride * step for stride, step in zip(strides, steps, strict=True)]
-            return [Region(plain(source), walked, int(np.dot(starts, strides)))]
+            return [Region(plain(source), walked, _offset(starts, strides))]
         case Concat(axis):
             regions, start = [], 0
             for value in head.arguments:
@@ -75,21 +83,27 @@ def regions_of(workload: Workload) -> list[Region]:
         case Pad(before, after, value):
             fill = literal(narrow(np.array(value), head.dtype).item(), head.dtype)
             regions, inside = [], dict[int, tuple[int, int]]()
-            for axis in (axis for axis in range(len(shape)) if before[axis] or after[axis]):
+            for axis in (
+                axis for axis in range(len(shape)) if (before[axis], after[axis]) != (0, 0)
+            ):
                 start, stop = before[axis], shape[axis] - after[axis]
                 for span in (
-                    span for span in ((0, start), (stop, shape[axis])) if span[0] < span[1]
+                    span for span in ((0, start), (stop, shape[axis])) if span[0] != span[1]
                 ):
                     regions.append(
                         Region(lambda *_: ([], fill), [0] * len(shape), 0, inside | {axis: span})
                     )
                 inside[axis] = start, stop
-            return [*regions, Region(plain(source), strides, -int(np.dot(before, strides)), inside)]
+            return [*regions, Region(plain(source), strides, -_offset(before, strides), inside)]
         case Gather(axis):
             return [_gather_region(workload, axis)]
         case Window(reducer, slides):
             return [_window_region(workload, reducer, slides)]
     raise EmptySpaceError(f"a processor has no kernel for {type(head.primitive).__name__}")
+
+
+def _offset(place: Sequence[int], strides: Sequence[int]) -> int:
+    return sum(at * stride for at, stride in zip(place, strides, strict=True))
 
 
 def _gather_region(workload: Workload, axis: int) -> Region:
@@ -100,11 +114,11 @@ def _gather_region(workload: Workload, axis: int) -> Region:
     def read(at: str, coordinate: Callable[[int], str]) -> tuple[list[str], str]:
         lines = [
             f"const long given = o->x{indices}[{coordinate(axis)}];",
-            f"const long picked = given < 0 ? given + {extent} : given;",
-            f"const int is_outside = (uint64_t)picked >= {extent};",
+            f"const long picked = given < 0 ? given + {number(extent)} : given;",
+            f"const int is_outside = (uint64_t)picked >= {number(extent)};",
             "is_faulty |= is_outside;",
         ]
-        element = f"o->x{table}[{at} + (is_outside ? 0 : picked) * {stride}]"
+        element = f"o->x{table}[{at} + (is_outside ? 0 : picked) * {number(stride)}]"
         return lines, conversion(element, workload.dtypes[table], workload.head.dtype)
 
     return Region(read, strides, 0, {axis: (0, workload.shapes[indices][0])})
@@ -125,10 +139,9 @@ def _window_region(workload: Workload, reducer: str, slides: Sequence[Slide]) ->
             place = linear(
                 [(coordinate(axis), slide.stride), (f"t{axis}", slide.dilation)], -slide.before
             )
-            inside = block(f"if ((uint64_t)at{axis} < {workload.shapes[source][axis]})", lines)
-            lines = loop(
-                f"t{axis}", 0, int(slide.size), [f"const long at{axis} = {place};", *inside]
-            )
+            extent = number(workload.shapes[source][axis])
+            inside = block(f"if ((uint64_t)at{axis} < {extent})", lines)
+            lines = loop(f"t{axis}", 0, slide.size, [f"const long at{axis} = {place};", *inside])
         start = literal(neutral_element(reducer, dtype), dtype)
         return [f"{register_type(dtype)} pooled = {start};", *lines], conversion(
             "pooled", dtype, workload.head.dtype

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from aoe.kernels.cpu.machine import Machine
-from aoe.kernels.cpu.source import render_template, stage_source
+from aoe.kernels.cpu.source import ample, render_template, stage_source
 from aoe.kernels.cpu.stages.epilogue import epilogue
-from aoe.kernels.cpu.stages.matrices import Matrices
+from aoe.kernels.cpu.stages.matrices import Matrices, matrices_of
 from aoe.kernels.cpu.stages.stage import L2_BYTES_PER_CYCLE, Knobs, Stage
 from aoe.kernels.ir.counting import Quantity, ceil_div, maximum
 from aoe.kernels.ir.primitives import MatMul
+from aoe.kernels.ir.sizes import bounds
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 
 _MAX_ROWS, _MAX_VECTORS = 8, 8
@@ -24,7 +25,7 @@ def row_product_stages(workload: Workload, machine: Machine) -> Iterator[RowProd
     matrices = Matrices(workload)
     a, b, [depth] = workload.inputs[matrices.a], workload.inputs[matrices.b], matrices.depth_axes
     is_dense = matrices.b_column_stride == 1 or depth.a_stride == depth.b_stride == 1
-    has_few_rows = matrices.rows <= _MAX_ROWS * matrices.batches
+    has_few_rows = bounds(matrices.batch_rows)[0] <= _MAX_ROWS
     if (
         is_dense
         and has_few_rows
@@ -41,8 +42,11 @@ class RowProduct(Stage):
         super().__init__(workload, machine, streams=1)
         self._matrices, self.rows, self.columns = matrices, matrices.rows, matrices.columns
         self._adds_rows = matrices.b_column_stride == 1
-        self._vectors = max(min(self.columns // self.lanes, _MAX_VECTORS), 1)
+        self._vectors = max(min(ample(self.columns) // self.lanes, _MAX_VECTORS), 1)
         self.column_unit = self._vectors * self.lanes
+
+    def at(self, workload: Workload) -> RowProduct:
+        return RowProduct(workload, self.machine, matrices_of(workload))
 
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         depth, loading = self._matrices.depth, 4 * columns / L2_BYTES_PER_CYCLE
@@ -57,7 +61,7 @@ class RowProduct(Stage):
         matrices, [depth] = self._matrices, self._matrices.depth_axes
         loops = render_template(
             "row_product.c",
-            batch_rows=self.rows // matrices.batches,
+            batch_rows=matrices.batch_rows,
             depth=depth.extent,
             a_step=depth.a_stride,
             b_step=depth.b_stride,

@@ -3,6 +3,8 @@
 A stage's results are *rows* by *columns*, and its function computes any block of them. Its `knobs`
 shape the C. The knobs in `BLOCK_KNOBS` and the split over threads are only arguments, so that most
 candidates of a search need no compiler.
+
+A stage of an open workload only gives its C. Estimates come from `at`, which fixes its sizes.
 """
 
 from __future__ import annotations
@@ -13,6 +15,7 @@ from functools import cached_property
 from math import prod
 
 from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.source import with_numbered_sizes
 from aoe.kernels.ir.counting import Quantity
 from aoe.kernels.ir.elementwise import FUNCTIONS
 from aoe.kernels.ir.primitives import Map
@@ -57,6 +60,14 @@ class Stage(ABC):
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         """Estimate the cycles that one thread takes for a block, if the weights are in a cache."""
 
+    def at(self, workload: Workload) -> Stage:
+        """Return this method and these knobs for the same workload at some fixed sizes."""
+        raise NotImplementedError
+
+    def with_headroom(self, knobs: Schedule, fixed: Stage) -> Schedule:
+        """Return the knobs for sizes around those of `fixed`, for which they were chosen."""
+        return knobs
+
     def block_options(self) -> dict[str, Sequence[int]]:
         """Return the values worth trying for each of `BLOCK_KNOBS`, the largest last."""
         return dict.fromkeys(BLOCK_KNOBS, (0,))
@@ -74,16 +85,26 @@ class Stage(ABC):
     @cached_property
     def symbol(self) -> str:
         """The name of the stage's function, which is the same for stages with the same C."""
-        return f"stage_{digest(self._template)}"
+        return f"stage_{digest(self._template[0])}"
+
+    @property
+    def packing(self) -> object:
+        """What is equal for two stages of one workload if they pack its weights alike."""
+        return None if self.packed_operand is None else type(self)
 
     @cached_property
     def source(self) -> str:
         names = f"#define STAGE {self.symbol}\n#define PACK {self.symbol}_pack\n\n"
-        return names + self._template
+        return names + self._template[0]
+
+    @property
+    def sizes(self) -> list[int]:
+        """The open sizes that its function takes after the addresses of its operands."""
+        return self._template[1]
 
     @cached_property
-    def _template(self) -> str:
-        return self.template()
+    def _template(self) -> tuple[str, list[int]]:
+        return with_numbered_sizes(self.template())
 
     @cached_property
     def cycles_per_result(self) -> float:

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
+from math import prod
 
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.machine import Machine
-from aoe.kernels.cpu.source import register_type, render_template
+from aoe.kernels.cpu.source import ample, register_type, render_template
 from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
-from aoe.kernels.cpu.stages.matrices import Matrices
+from aoe.kernels.cpu.stages.matrices import Matrices, matrices_of
 from aoe.kernels.cpu.stages.stage import CACHE_LINE, DRAM_BYTES_PER_CYCLE, Knobs, Stage
 from aoe.kernels.ir.counting import Quantity, ceil_div, floor_div, maximum, minimum, round_up, where
+from aoe.kernels.ir.sizes import bounds, is_open
 from aoe.kernels.ir.workload import Workload
+from aoe.kernels.space import Schedule
 
 _UNROLL = 4
 _LATENCY = 5
 _MAX_ROWS, _MAX_VECTORS = 14, 8
 _TILE_OVERHEAD = 25
+_SHORT_ROWS = 4
+_MOST_OPEN_ROWS = 8
 
 
 def tile_shapes(instructions: InstructionSet, spare: int) -> Iterator[tuple[int, int]]:
@@ -25,6 +31,19 @@ def tile_shapes(instructions: InstructionSet, spare: int) -> Iterator[tuple[int,
         for rows in range(1, _MAX_ROWS + 1):
             if rows * vectors + (vectors if rows > 1 else 0) + spare <= instructions.registers:
                 yield rows, vectors
+
+
+def suits_rows(tile: tuple[int, int], rows: int, instructions: InstructionSet) -> bool:
+    """Return whether a tile is worth considering for a matrix of so many rows.
+
+    Open rows have one tile for all their sizes, so it must fill the registers. It has code for
+    shorter tiles as well.
+    """
+    least, most = bounds(rows)
+    if least == most or most < _SHORT_ROWS:
+        return tile[0] <= most
+    is_full = tile[0] == min(_MOST_OPEN_ROWS, most) or 2 * prod(tile) > instructions.registers
+    return is_full and _SHORT_ROWS <= tile[0] <= min(_MOST_OPEN_ROWS, most)
 
 
 class TiledStage(Stage):
@@ -45,10 +64,36 @@ class TiledStage(Stage):
         self.columns = matrices.columns
         self.panels = ceil_div(self.columns, self.column_unit)
 
+    def at(self, workload: Workload) -> TiledStage:
+        stage = type(self)(workload, self.machine, matrices_of(workload), **self.knobs)
+        stage.short_rows = self.short_rows
+        return stage
+
+    @cached_property
+    def short_rows(self) -> int:
+        """There is code for tiles of up to so many rows, beside the two largest."""
+        return max(min(self.row_unit - 2, _SHORT_ROWS), 1) if is_open(self.batch_rows) else 1
+
+    def with_headroom(self, knobs: Schedule, fixed: Stage) -> Schedule:
+        """Double each block that holds all of an open extent, so a little more needs no second."""
+        assert isinstance(fixed, TiledStage)
+        parts = knobs["row_parts"] if self.matrices.batches == 1 else 1
+        wholes = {
+            "block_tiles": (self.batch_rows, ceil_div(fixed.batch_rows, self.row_unit * parts)),
+            "block_panels": (self.columns, fixed.panels),
+            "block_words": (self.words, fixed.words),
+        }
+        full = (n for n, (extent, whole) in wholes.items() if is_open(extent) and knobs[n] >= whole)
+        return {**knobs, **{name: 2 * knobs[name] for name in full}}
+
+    @property
+    def packing(self) -> object:
+        return super().packing and tuple((self.knobs | {"tile_rows": 0, "gathers": 0}).items())
+
     def padded_stride(self, slack: int = 0) -> int:
         """Return a row stride of an odd number of cache lines, so that rows use different sets."""
         lines = ceil_div(self.words * self.word_bytes + slack, CACHE_LINE)
-        return (lines | 1) * CACHE_LINE // self.word_bytes
+        return (lines // 2 * 2 + 1) * (CACHE_LINE // self.word_bytes)
 
     def microkernel(self) -> str:
         """Return the C of the microkernel, which multiplies one register tile."""
@@ -58,10 +103,12 @@ class TiledStage(Stage):
             tile_rows=self.row_unit,
             tile_vectors=self.vectors,
             lanes=self.column_unit // self.vectors,
-            short_rows=1,
+            short_rows=self.short_rows,
             words=self.words,
             a_stride=self.a_stride,
-            prefetches=int(ceil_div(lines, min(ceil_div(self.batch_rows, self.row_unit), 4))),
+            prefetches=int(
+                ceil_div(lines, min(ceil_div(ample(self.batch_rows), self.row_unit), 4))
+            ),
             sum_type=register_type(self.arithmetic.sum_dtype),
             word_type=self.arithmetic.word_type,
             add_products=self.arithmetic.add_products,
@@ -87,7 +134,7 @@ class TiledStage(Stage):
         short = where(missing <= tiles, missing, floor_div(left, max(unit - 1, 1)))
         full = where(missing <= tiles, tiles - missing, 0)
         single = left - full * unit - short * (unit - 1)
-        counts = {1: single}
+        counts = {self.short_rows: ceil_div(single, self.short_rows)}
         counts[unit - 1] = counts.get(unit - 1, 0) + short
         counts[unit] = counts.get(unit, 0) + full + whole_blocks * block / unit
         return sum(

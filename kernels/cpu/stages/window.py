@@ -25,6 +25,7 @@ from aoe.kernels.cpu.stages.stage import L3_BYTES_PER_CYCLE, Knobs, Stage
 from aoe.kernels.ir.counting import Quantity
 from aoe.kernels.ir.elementwise import neutral_element
 from aoe.kernels.ir.primitives import Conv, Map, Slide, Window, accumulator_dtype
+from aoe.kernels.ir.sizes import bounds, is_open
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 from aoe.kernels.space import Schedule
 
@@ -47,7 +48,9 @@ def image_slides(workload: Workload) -> tuple[Slide, Slide] | None:
         slides = head.slides if has_weights else ()
     else:
         return None
-    if len(slides) not in (1, 2) or prod(slide.size for slide in slides) > _MAX_TAPS:
+    if len(slides) not in (1, 2) or bounds(prod(slide.size for slide in slides))[1] > _MAX_TAPS:
+        return None
+    if is_open(shapes[0][1], *(slide.size for slide in slides)):
         return None
     return slides[0] if len(slides) == 2 else Slide(), slides[-1]
 
@@ -60,7 +63,10 @@ def window_stages(workload: Workload, machine: Machine) -> Iterator[SlidingWindo
     if (slides := image_slides(workload)) and only_maps and is_laid_out:
         taps = slides[0].size * slides[1].size
         for pixels in _PIXELS:
-            if pixels <= workload.output.shape[-1] and pixels * taps <= _MAX_UNROLLED_TAPS:
+            if (
+                pixels <= bounds(workload.output.shape[-1])[1]
+                and pixels * taps <= _MAX_UNROLLED_TAPS
+            ):
                 yield SlidingWindow(workload, machine, slides, pixels)
 
 
@@ -84,8 +90,12 @@ class SlidingWindow(Stage):
                 self._taps * self._channels * (8 if self._sum_dtype == "float64" else 4)
             )
 
+    def at(self, workload: Workload) -> SlidingWindow:
+        return SlidingWindow(workload, self.machine, (self._down, self._across), self._pixels)
+
     def scratch_bytes(self, blocks: Schedule) -> int:
-        return self._width * self._channels * self.workload.inputs[self._image].layout.itemsize
+        pixels = self._width + is_open(self._width)
+        return pixels * self._channels * self.workload.inputs[self._image].layout.itemsize
 
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         pixels, across = self._pixels, self._across
@@ -129,7 +139,8 @@ class SlidingWindow(Stage):
             weights=f"(const Sum *)o->x{self._others[0]}" if self._others else "0",
             image=f"o->x{self._image}",
             padding=padding,
-            line=text_of(self._line(), 2),
+            is_open=is_open(self._width),
+            line=text_of(self._open_line() if is_open(self._width) else self._line(), 2),
         )
         rows = [RowAxis(*each) for each in enumerate(workload.output.shape) if each[0] != 1]
         return stage_source(workload, epilogue(workload, rows, 1, self._sum_dtype), window)
@@ -158,10 +169,29 @@ class SlidingWindow(Stage):
             )
         return lines
 
-    def _block(self, pattern: Sequence[Sequence[bool]]) -> list[str]:
+    def _open_line(self) -> list[str]:
+        """Return the loop over a line of any width: blocks inside it, and pixels at its ends."""
+        across, pixels = self._across, self._pixels
+        inside = loop(
+            "j", 0, "CHANNELS", self._block([[True] * across.size] * pixels), "VECTORISED"
+        )
+        alone = loop("j", 0, "CHANNELS", self._block([[None] * across.size]), "VECTORISED")
+        return render_template(
+            "open_line.c",
+            pixels=pixels,
+            taps=across.size,
+            stride=across.stride,
+            dilation=across.dilation,
+            left=across.before,
+            reach=across.reach,
+            inside=text_of(inside, 2),
+            alone=text_of(alone, 2),
+        ).splitlines()
+
+    def _block(self, pattern: Sequence[Sequence[bool | None]]) -> list[str]:
         """Return the C for a block of pixels.
 
-        `pattern` says which taps of each are inside the image.
+        `pattern` says which taps of each are inside the image, with None if only a run can tell.
         """
         head, across = self.workload.head.primitive, self._across
         start = neutral_element(head.reducer, self._sum_dtype) if isinstance(head, Window) else 0
@@ -175,9 +205,12 @@ class SlidingWindow(Stage):
                     element = (
                         f"(Sum)lines[{down}][({linear([('x', across.stride)], x)}) * CHANNELS + j]"
                     )
-                    if not is_inside[tap] and not self._others[1:]:
-                        continue
-                    element = element if is_inside[tap] else "(Sum)padding"
+                    if is_inside[tap] is None:
+                        element = f"(Sum)taps[{down}][{tap}][j]"
+                    elif not is_inside[tap]:
+                        if not self._others[1:]:
+                            continue
+                        element = "(Sum)padding"
                     if isinstance(head, Window):
                         total = reduce_expression(head.reducer, f"sum{pixel}", "value")
                         lines.append(f"{{ const Sum value = {element}; sum{pixel} = {total}; }}")

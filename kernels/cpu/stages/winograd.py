@@ -11,7 +11,7 @@ from aoe.kernels.cpu.source import literal, render_template, stage_source, text_
 from aoe.kernels.cpu.stages.epilogue import epilogue
 from aoe.kernels.cpu.stages.matrices import Matrices
 from aoe.kernels.cpu.stages.stage import CACHE_LINE, L2_BYTES_PER_CYCLE, L3_BYTES_PER_CYCLE, Knobs
-from aoe.kernels.cpu.stages.tiled import TiledStage, tile_shapes
+from aoe.kernels.cpu.stages.tiled import TiledStage, suits_rows, tile_shapes
 from aoe.kernels.ir.counting import Quantity, ceil_div, minimum
 from aoe.kernels.ir.primitives import Conv
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
@@ -53,7 +53,7 @@ def winograd_stages(workload: Workload, machine: Machine) -> Iterator[Winograd]:
                 stage = Winograd(
                     workload, machine, matrices, winograd=size, tile_rows=rows, tile_vectors=vectors
                 )
-                if rows <= stage.rows:
+                if suits_rows((rows, vectors), stage.rows, machine.instructions):
                     yield stage
 
 

@@ -7,9 +7,9 @@ enum {
   TAPS = $taps,
   STRIDE = $stride,
   DILATION = $dilation,
-  TOP = $top,
 };
 
+#define TOP ($top)
 #define HEIGHT ($height)
 #define WIDTH ($width)
 #define OUT_HEIGHT ($out_height)
@@ -31,6 +31,10 @@ int STAGE(void *const *addresses, const void *blocks, Element *padding_line, lon
   const Element padding = $padding;
   const Sum *restrict weights = $weights;
   int is_filled = 0;
+#if $is_open
+  const Element *padding_pixel = padding_line + WIDTH * CHANNELS;
+  for (long j = 0; j < CHANNELS; j++) padding_line[WIDTH * CHANNELS + j] = padding;
+#endif
   for (long row = first_row; row < last_row; row++) {
     const Element *lines[TAPS_DOWN];
     for (long tap = 0; tap < TAPS_DOWN; tap++) {

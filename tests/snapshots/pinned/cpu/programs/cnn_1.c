@@ -1,5 +1,5 @@
-#define STAGE stage_8c24cf1a94e8f2bbc8f9c499
-#define PACK stage_8c24cf1a94e8f2bbc8f9c499_pack
+#define STAGE stage_3bd79254d7554b976c8e426e
+#define PACK stage_3bd79254d7554b976c8e426e_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -20,8 +20,8 @@ enum {
   TAPS = 4,
   STRIDE = 2,
   DILATION = 1,
-  TOP = 0,
 };
+#define TOP (0)
 #define HEIGHT (16)
 #define WIDTH (16)
 #define OUT_HEIGHT (8)
@@ -40,6 +40,10 @@ int STAGE(void *const *addresses, const void *blocks, Element *padding_line, lon
   const Element padding = -__builtin_inff();
   const Sum *restrict weights = 0;
   int is_filled = 0;
+#if 0
+  const Element *padding_pixel = padding_line + WIDTH * CHANNELS;
+  for (long j = 0; j < CHANNELS; j++) padding_line[WIDTH * CHANNELS + j] = padding;
+#endif
   for (long row = first_row; row < last_row; row++) {
     const Element *lines[TAPS_DOWN];
     for (long tap = 0; tap < TAPS_DOWN; tap++) {

@@ -222,8 +222,8 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
   }
   return 0;
 }
-#define STAGE stage_3ba9188b34ada4f0c30a9f9a
-#define PACK stage_3ba9188b34ada4f0c30a9f9a_pack
+#define STAGE stage_8c9f36b185fd91baff71be70
+#define PACK stage_8c9f36b185fd91baff71be70_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -249,8 +249,8 @@ enum {
   TAPS = 9,
   STRIDE = 1,
   DILATION = 1,
-  TOP = 1,
 };
+#define TOP (1)
 #define HEIGHT (72)
 #define WIDTH (72)
 #define OUT_HEIGHT (72)
@@ -269,6 +269,10 @@ int STAGE(void *const *addresses, const void *blocks, Element *padding_line, lon
   const Element padding = 0;
   const Sum *restrict weights = (const Sum *)o->x1;
   int is_filled = 0;
+#if 0
+  const Element *padding_pixel = padding_line + WIDTH * CHANNELS;
+  for (long j = 0; j < CHANNELS; j++) padding_line[WIDTH * CHANNELS + j] = padding;
+#endif
   for (long row = first_row; row < last_row; row++) {
     const Element *lines[TAPS_DOWN];
     for (long tap = 0; tap < TAPS_DOWN; tap++) {
