@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from math import fsum
 from pathlib import Path
 
+from aoe.artifact.latency import PlanTime, plan_latency
 from aoe.artifact.recipe import Recipe
 from aoe.calibration.measurements import Measurement
 from aoe.compiler.bind_options import interface_of
@@ -37,6 +39,13 @@ class DataPoint:
 
     measurement: Measurement
     plan: Plan
+    is_inference: bool = True
+    """Whether its time includes the host's call. That of a profiled operator does not."""
+
+    def time(self, target: Target, kernel_us: Mapping[str, float]) -> PlanTime:
+        """Return what was measured as we simulate it, given each workload's time by its key."""
+        time = plan_latency(self.plan, target, kernel_us)
+        return time if self.is_inference else replace(time, total_us=fsum(s.us for s in time.steps))
 
 
 def reason_to_skip(row: Measurement, chip: str, folder: Path) -> str | None:

@@ -1,4 +1,4 @@
-"""The fit of a chip's constants to whole-model measurements."""
+"""The fit of a chip's constants to the times of whole models, or of single operators."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.latency import PlanTime, plan_latency
+from aoe.artifact.latency import PlanTime
 from aoe.calibration.data_points import DataPoint
 from aoe.calibration.errors import equal_weights, quantile, relative_errors
 from aoe.calibration.regression import Parameter, regress
@@ -31,7 +31,7 @@ def simulated_times(points: Sequence[DataPoint], chip: Chip) -> list[PlanTime]:
     for point in points:
         choices = costs.choices(kernel.workload for kernel in point.plan.kernels)
         kernel_us = {key: choice.cost_us for key, choice in choices.items()}
-        times.append(plan_latency(point.plan, target, kernel_us))
+        times.append(point.time(target, kernel_us))
     return times
 
 
@@ -48,6 +48,12 @@ def weights_of(points: Sequence[DataPoint]) -> Array:
     return equal_weights([point.measurement.model for point in points])
 
 
+def constants_to_fit(points: Sequence[DataPoint], chip: Chip) -> dict[str, float]:
+    """Return the chip's constants on which the data points have a bearing."""
+    has_calls = any(point.is_inference for point in points)
+    return {n: v for n, v in constants_of(chip).items() if has_calls or n != "inference_us"}
+
+
 def fitted_chips(points: Sequence[DataPoint], chip: Chip, selections: Array) -> list[Chip]:
     """Fit the chip once for each row of `selections`, a mask over the data points.
 
@@ -55,7 +61,7 @@ def fitted_chips(points: Sequence[DataPoint], chip: Chip, selections: Array) -> 
     """
     parameters = {
         name: Parameter(value, CONSTANTS[name].low, CONSTANTS[name].high)
-        for name, value in constants_of(chip).items()
+        for name, value in constants_to_fit(points, chip).items()
     }
     weights = weights_of(points) * selections
     fits = regress(Estimates(points, chip), parameters, measured_us(points), weights)
@@ -72,7 +78,7 @@ def calibrate(points: Sequence[DataPoint], chip: Chip) -> tuple[Chip, Array]:
         models=len({point.measurement.model for point in points}),
         median_error=round(quantile(errors, weights_of(points), 0.5), 3),
         figures=fitted.fingerprint,
-        before=constants_of(chip),
+        before=constants_to_fit(points, chip),
     )
     return fitted.model_copy(update={"calibration": calibration}), times
 
@@ -101,8 +107,10 @@ class Estimates:
             else cost_us(target.runner, workloads[key], space.default())
             for key, space in spaces.items()
         }
+        self._calls = [int(point.is_inference) for point in points]
         self._rest = [
-            plan_latency(p, target, fixed).total_us - target.hardware.inference_us for p in plans
+            point.time(target, fixed).total_us - calls * target.hardware.inference_us
+            for point, calls in zip(points, self._calls, strict=True)
         ]
 
     def __call__(self, values: Mapping[str, Quantity]) -> Array:
@@ -110,9 +118,9 @@ class Estimates:
         each = {k: space.estimate_with(costs, tiling) for k, (space, tiling) in self._tiled.items()}
         return np.array(
             [
-                costs.overheads.inference_us
+                calls * costs.overheads.inference_us
                 + rest
                 + sum(count * each.get(key, 0) for key, count in counts.items())
-                for counts, rest in zip(self._counts, self._rest, strict=True)
+                for calls, rest, counts in zip(self._calls, self._rest, self._counts, strict=True)
             ]
         )

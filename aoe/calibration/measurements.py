@@ -21,7 +21,10 @@ _MICROSECONDS: dict[str, Callable[[float, int], float]] = {
 }
 _REQUIRED = ("model", "batch", "value", "unit")
 _HEADER = re.compile("(?im)^" + "".join(rf"(?=.*\b{name}\b)" for name in _REQUIRED) + ".*")
-_FIX = f"It needs the columns {', '.join(_REQUIRED)}, with a unit of {', '.join(_MICROSECONDS)}."
+_FIX = (
+    f"It needs the columns {', '.join(_REQUIRED)}, with a unit of {', '.join(_MICROSECONDS)}; "
+    "or give a table that the profiler wrote."
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,8 +28,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "file",
         nargs="?",
-        help="The platform .ini file of CANN to import, or the CSV of measured times to "
-        "calibrate with.",
+        help="The platform .ini file of CANN to import, or the CSV to calibrate with: measured "
+        "times of models, or a table from Huawei's profiler.",
     )
     common.add_json_flag(parser)
     fit = parser.add_argument_group("calibrate")

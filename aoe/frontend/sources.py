@@ -43,12 +43,11 @@ class ModelCollection:
 
             self._models = {file.name: file for file in read_single_operators(options.singleop)}
         elif options.profile:
-            from aoe.frontend.frameworks.profile.model import read_profile
+            from aoe.frontend.frameworks.profile.model import PRECISION_MODE, read_profile
 
             file = read_profile(options.profile, target_of(options).lowering.dtypes)
             self._models = {file.name: file}
-            # Each operator is timed in the types in which it ran.
-            mode = options.precision_mode or "must_keep_origin_dtype"
+            mode = options.precision_mode or PRECISION_MODE
             self._options = options.model_copy(update={"precision_mode": mode})
         elif options.weight:
             fix = "Put each .caffemodel beside its .prototxt, under the same name."

@@ -23,7 +23,7 @@ from aoe.frontend.gears import blaming_gear, gears_of
 from aoe.frontend.importer import ModelFile
 from aoe.job.deeper_stage import search_deeper
 from aoe.job.format_stage import search_formats
-from aoe.job.profile_reporting import check_chip, with_profile
+from aoe.job.profile_reporting import with_profile
 from aoe.job.report import TuningReport
 from aoe.job.reporting import over_gears, report_on
 from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
@@ -70,7 +70,7 @@ class Job:
         warn_of_unused_options(options, target)
         self._profile = file if isinstance(file, ProfileModel) else None
         if self._profile:
-            check_chip(self._profile, target)
+            self._profile.check_chip(target)
         self._ops = read_tune_ops(options.tune_ops_file) if options.tune_ops_file else None
         self.gears: dict[str | None, Variants] = {}
         dumps, samples = Dumps.from_environment(), read_samples(options, file)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import logging
-from collections import defaultdict
 from dataclasses import replace
 from math import fsum
 
 from aoe.artifact.latency import roofline_us
-from aoe.errors import option_error
-from aoe.frontend.frameworks.profile.model import ProfileModel, Rebuilt
+from aoe.frontend.frameworks.profile.model import ProfileModel, Rebuilt, by_operator
 from aoe.job.profile_report import ProfiledOperator, ProfileReport
 from aoe.job.report import OperatorReport, TuningReport
 from aoe.kernels.ir.plan import Kernel, Plan, PlanStep
@@ -17,35 +14,13 @@ from aoe.kernels.margins import Margins, is_within_error
 from aoe.kernels.target import Target
 
 _MAX_OTHERS_LISTED = 100
-_CLOCK_TOLERANCE = 0.015
-
-
-def check_chip(profile: ProfileModel, target: Target) -> None:
-    """Refuse a target that is no NPU, and warn of one that is not the profile's chip."""
-    if target.timing != "simulated":
-        message = "A profile is of an Ascend chip. Name that chip in soc_version."
-        raise option_error("soc_version", message)
-    cores, mhz = profile.device
-    own = target.hardware
-    is_other_clock = mhz and abs(own.clock_mhz / mhz - 1) > _CLOCK_TOLERANCE
-    if (cores and cores > own.cores) or is_other_clock:
-        logging.getLogger("aoe").warning(
-            "%s was measured on %s cube core(s)%s, but %s has %d at %.0f MHz. Name the chip in "
-            "soc_version; `aoe targets` lists them.",
-            *(profile.name, cores, f" at {mhz} MHz" if mhz else ""),
-            *(target.name, own.cores, own.clock_mhz),
-        )
 
 
 def with_profile(
     report: TuningReport, profile: ProfileModel, plan: Plan, target: Target
 ) -> TuningReport:
     """Return the report with each operator counted as often as it ran, and with the profile."""
-    nodes, steps = defaultdict(list), defaultdict(list)
-    for node in report.operators:
-        nodes[_owner(node.name)].append(node)
-    for step in plan.steps:
-        steps[_owner(step.name)].append(step)
+    nodes, steps = by_operator(report.operators), by_operator(plan.steps)
     rows, operators, others = [], [], 0
     for each in profile.rebuilt:
         if each.file:
@@ -81,10 +56,6 @@ def with_profile(
             operators=rows,
         ),
     )
-
-
-def _owner(node: str) -> str:
-    return node.partition("/")[0]
 
 
 def _measured(rebuilt: Rebuilt) -> ProfiledOperator:

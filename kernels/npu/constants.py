@@ -64,7 +64,7 @@ def fitted_text(chip: Chip) -> str:
     import tomlkit
 
     document: Any = tomlkit.item(_tidied(chip.model_dump(exclude_none=True)))
-    for name in constants_of(chip):
+    for name in chip.calibration.before if chip.calibration else ():
         section, low, high, meaning = CONSTANTS[name]
         document[section][name].comment(f"fitted, {low:g} to {high:g}: {meaning}")
     if chip.calibration:

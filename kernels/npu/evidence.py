@@ -15,6 +15,13 @@ from aoe.kernels.npu.costs import LINE_BYTES
 WIDEST_RANGE = 3
 """A range whose ends are further apart than this says nothing."""
 
+KIND_NAMES: dict[WorkKind, str] = {
+    "convolutional": "convolutional networks",
+    "transformer": "transformers",
+    "aligned_matmul": "single matmuls",
+    "unaligned_matmul": "single unaligned matmuls",
+}
+
 _FARTHEST = 3
 """How many times shorter or longer than any that was measured a time may be."""
 _MOST = 0.75
@@ -22,12 +29,6 @@ _FEWEST_LAYERS = 3
 _FEWEST_ROWS = 16
 """With fewer rows than a fractal has, as in a decoder's step, a matmul only streams its weights."""
 _MATMUL_CHIP = "Ascend910B3"
-_NAMES: dict[WorkKind, str] = {
-    "convolutional": "convolutional networks",
-    "transformer": "transformers",
-    "aligned_matmul": "single matmuls",
-    "unaligned_matmul": "single unaligned matmuls",
-}
 
 
 class UnlikeAnyError(Exception):
@@ -46,7 +47,8 @@ def margins_of(chip: Chip, work: Work, total_us: float) -> Margins:
     except UnlikeAnyError as error:
         return Margins(no_range_reason=str(error))
     if (errors := evidence.kinds.get(kind)) is None:
-        return Margins(no_range_reason=f"our error on {_NAMES[kind]} is not known for this chip")
+        name = KIND_NAMES[kind]
+        return Margins(no_range_reason=f"our error on {name} is not known for this chip")
     if not errors.shortest_us / _FARTHEST <= total_us <= errors.longest_us * _FARTHEST:
         size = "shorter" if total_us < errors.shortest_us else "longer"
         return Margins(no_range_reason=f"its time is far {size} than any that was measured")

@@ -1,11 +1,11 @@
 """`aoe tune --profile`: reading a profiler's table, rebuilding its operators, and the report."""
 
 import csv
-import io
 import tracemalloc
 
 import pytest
-from paths import SHARED, needs_shared
+from paths import needs_shared
+from profiler_tables import HEADER, REAL_CHIPS, real_table, row, text_of
 
 import aoe
 from aoe.frontend.frameworks.profile.model import read_profile
@@ -13,28 +13,6 @@ from aoe.frontend.frameworks.profile.table import read_table
 from aoe.options.targets import find_target
 
 CHIP = "Ascend910B3"
-HEADER = [
-    *("Name", "Type", "Accelerator Core", "Duration(us)", "Block Dim"),
-    *("Input Shapes", "Input Data Types", "Input Formats"),
-    *(
-        "Output Shapes",
-        "Output Data Types",
-        "Output Formats",
-        "aicore_time(us)",
-        "aic_total_cycles",
-    ),
-]
-
-
-def row(op, us, inputs, output, dtype="FLOAT16", formats=None, output_format="ND"):
-    count = inputs.count(";") + 1
-    return [
-        *(f"{op}1", op, "AI_CORE", us, 20),
-        *(f'"{inputs}"', ";".join([dtype] * count), formats or ";".join(["ND"] * count)),
-        *(f'"{output}"', dtype, output_format, 10, 20 * 10 * 1800),
-    ]
-
-
 MATMUL = ("512,256;1024,256", "512,1024")
 ROWS = [
     row("MatMulV3", 100.5, *MATMUL),
@@ -43,11 +21,6 @@ ROWS = [
     row("Mystery", 30, "8,8", "8,8"),
     row("Relu", 0.25, "64,64", "64,64"),
 ]
-
-
-def text_of(rows, header=HEADER, **dialect):
-    csv.writer(text := io.StringIO(), **dialect).writerows([header, *rows])
-    return text.getvalue()
 
 
 @pytest.fixture
@@ -241,17 +214,10 @@ def test_rows_that_repeat_an_operator_take_only_their_durations_memory(table):
 
 
 @needs_shared
-@pytest.mark.parametrize(
-    ("name", "chip", "share"),
-    [
-        ("a2_20core_llm_training_rank0", "Ascend910B4", 0.1),
-        ("a2_24core_advisor_test", "Ascend910B1", 0.07),
-        ("a2_24core_alexnet_training", "Ascend910B2", 0.015),
-    ],
-)
+@pytest.mark.parametrize(("name", "share"), list(zip(REAL_CHIPS, (0.1, 0.07, 0.015), strict=True)))
 @pytest.mark.acceptance
-def test_a_real_profile_goes_through(name, chip, share, cli):
-    path = SHARED / "samples" / "profiles" / f"{name}.kernel_details.csv"
+def test_a_real_profile_goes_through(name, share, cli):
+    path, chip = real_table(name), REAL_CHIPS[name]
     outcome = cli("tune", "--profile", path, "--soc_version", chip, "--json")
     assert outcome.stderr == ""
     profile = outcome.json["models"][0]["profile"]

@@ -2,24 +2,40 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Final, NamedTuple, Protocol, TypeVar
 
 import onnx
 from onnx import compose, helper, version_converter
 
+from aoe.errors import option_error
 from aoe.frontend.frameworks.profile.entries import BLOCKED_FORMATS, entry_of
 from aoe.frontend.frameworks.profile.table import Device, Profiled, Table, read_table
 from aoe.frontend.frameworks.singleop.entries import EntryError, read_entry
 from aoe.frontend.frameworks.singleop.models import checked_model
 from aoe.frontend.importer import ModelFile
 from aoe.kernels.ir.plan import CONVERSION
+from aoe.kernels.target import Target
 
 MAX_REBUILT = 200
+PRECISION_MODE: Final = "must_keep_origin_dtype"
+"""Each operator is timed in the types in which it ran."""
+
 _OPSET = 23
+_CLOCK_TOLERANCE = 0.015
+
+
+class _Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_Part = TypeVar("_Part", bound=_Named)
 
 
 class Rebuilt(NamedTuple):
@@ -44,6 +60,30 @@ class ProfileModel(ModelFile):
 
     rebuilt: list[Rebuilt] = field(default_factory=list)
     device: Device = Device(None, None)  # noqa: RUF009 - a tuple
+
+    def check_chip(self, target: Target) -> None:
+        """Refuse a target that is no NPU, and warn of one that is not the profile's chip."""
+        if target.timing != "simulated":
+            message = "A profile is of an Ascend chip. Name that chip in soc_version."
+            raise option_error("soc_version", message)
+        cores, mhz = self.device
+        own = target.hardware
+        is_other_clock = mhz and abs(own.clock_mhz / mhz - 1) > _CLOCK_TOLERANCE
+        if (cores and cores > own.cores) or is_other_clock:
+            logging.getLogger("aoe").warning(
+                "%s was measured on %s cube core(s)%s, but %s has %d at %.0f MHz. Name the chip in "
+                "soc_version; `aoe targets` lists them.",
+                *(self.name, cores, f" at {mhz} MHz" if mhz else ""),
+                *(target.name, own.cores, own.clock_mhz),
+            )
+
+
+def by_operator(parts: Iterable[_Part]) -> defaultdict[str, list[_Part]]:
+    """Group the nodes or steps of a `ProfileModel` by the name of their operator's model."""
+    groups = defaultdict(list)
+    for part in parts:
+        groups[part.name.partition("/")[0]].append(part)
+    return groups
 
 
 def read_profile(path: str, dtypes: Collection[str] = ()) -> ProfileModel:

@@ -66,6 +66,11 @@ class Signature(NamedTuple):
         return self.core.upper() in ("HCCL", "COMMUNICATION") or self.type.lower()[:4] == "hcom"
 
     @property
+    def is_on_a_cpu(self) -> bool:
+        """Whether it ran on the chip's own processor or on the host, and not on an AI Core."""
+        return "CPU" in self.core.upper()
+
+    @property
     def inputs(self) -> list[Operand]:
         """Raises `ValueError` if the table does not give them."""
         return _operands(self.input_shapes, self.input_types, self.input_formats)
@@ -132,9 +137,11 @@ def read_table(path: str) -> Table:
 
 
 def is_profile(path: str) -> bool:
-    """Return whether a file starts as a profiler's table does."""
+    """Return whether a file starts as a profiler's table does. A pipe is left unread."""
+    if not os.path.isfile(path := os.path.expanduser(path)):
+        return False
     try:
-        with open_text(os.path.expanduser(path)) as file:
+        with open_text(path) as file:
             return _find_header(file) is not None
     except (OSError, ValueError, csv.Error):
         return False
