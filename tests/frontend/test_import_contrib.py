@@ -332,6 +332,7 @@ CASES = [
         w(6, scale=99),
     ),
     Case("DynamicQuantizeMatMul", x(2, 5, 20), MATRIX, w(1)),
+    Case("DynamicQuantizeMatMul", x(2, 5, 20), MATRIX, *PER_COLUMN, w(1, 1, 6)),
     Case("DynamicQuantizeMatMul", x(5, 20), MATRIX, *PER_COLUMN, w(6)),
 ]
 MASKED_ROWS = [

@@ -225,6 +225,8 @@ def matmul_of_integers_to_float(
         raise UnsupportedError(
             "only a matrix's columns may have scales and zero points of their own"
         )
+    if bias and bias.value.size == b.shape[-1]:
+        bias = bias.reshape([-1])  # ONNX Runtime also fuses an Add of, say, [1, 1, columns].
     require_shape("bias", bias, b.shape[-1:])
     sums = matmul_of_integers(a, b, a_zero, b_zero).cast("float32")
     row, column = (each.reshape([-1]).cast("float32") for each in (a_scale, b_scale))
