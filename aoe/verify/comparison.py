@@ -17,7 +17,7 @@ from aoe.kernels.ir.quantized import BYTES, rescales
 from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.precision.host_steps import HostSteps
 from aoe.precision.reference import Reference
-from aoe.runtime.accuracy import accuracy_of, worst_of
+from aoe.runtime.accuracy import accuracy_of, is_rounded_output, worst_of
 from aoe.runtime.interpreter import Observer
 from aoe.runtime.model import executor_of
 from aoe.verify.compare import compare, compare_steps, rank
@@ -89,7 +89,7 @@ class Comparison:
 
         outputs = self._run(inputs, observe, label)
         wanted = {name: interface.as_output(name, expected[name]) for name in outputs}
-        accuracy = _accuracy(outputs, wanted)
+        accuracy = self._accuracy(outputs, wanted)
         self.has_numbers |= accuracy.max_error is not None
         if was_corrected:
             draws = {name: expected[name] for name in self.host.drawn_names if name in expected}
@@ -110,7 +110,13 @@ class Comparison:
         def observe(step: PlanStep, number: int, stored: Any) -> Any:
             return self.host.with_same_draws(number, draws, stored)
 
-        return _accuracy(self._run(inputs, observe, f"{label} end to end"), wanted)
+        return self._accuracy(self._run(inputs, observe, f"{label} end to end"), wanted)
+
+    def _accuracy(self, outputs: Mapping[str, Any], wanted: Mapping[str, Any]) -> Accuracy:
+        return worst_of(
+            accuracy_of(values, wanted[name], is_rounded=is_rounded_output(self._build, name))
+            for name, values in outputs.items()
+        )
 
     def _run(self, inputs: Mapping[str, Any], observe: Observer, label: str) -> dict[str, Any]:
         positions = {id(step): number for number, step in enumerate(self._build.plan.steps, 1)}
@@ -133,7 +139,3 @@ class Comparison:
         largest = float(sizes.max(where=sizes < MASK_MAGNITUDE, initial=0))
         if self.peak is None or largest > self.peak.value:
             self.peak = Peak(largest, step.name)
-
-
-def _accuracy(outputs: Mapping[str, Any], wanted: Mapping[str, Any]) -> Accuracy:
-    return worst_of(accuracy_of(outputs[name], wanted[name]) for name in outputs)

@@ -125,3 +125,14 @@ def test_progress_is_reported_but_not_printed_to_a_pipe(verify):
 )
 def test_the_accuracy_of_an_output(actual, expected, accuracy):
     assert accuracy_of(np.array(actual), np.array(expected)) == accuracy
+
+
+def test_one_step_of_a_quantized_output_is_no_error():
+    b = ModelBuilder()
+    product = b.node("MatMul", b.input("x", [64, 32]), b.weight(32, 64, scale=1))
+    scale, zero = b.constant(0.2, "float32"), b.constant(0, "int8")
+    model = b.model(b.node("QuantizeLinear", product, scale, zero))
+    compiled, inputs = aoe.compile(model), structured_inputs(model)
+    [actual], [expected] = compiled.run(inputs).values(), run_onnxruntime(model, inputs).values()
+    assert np.abs(actual.astype(int) - expected).max() == 1
+    assert verify_model(compiled, model, inputs).accuracy.passed
