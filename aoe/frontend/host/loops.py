@@ -46,9 +46,7 @@ class Loop(_LoopBase):
             raise ValueError("it has neither a trip count nor a condition, so it never ends")
         keep_going = np.array(True) if condition is None else condition
         iterations: list[list[Any]] = []
-        while (count is None or len(iterations) < count.item()) and (
-            condition is None or keep_going.item()
-        ):
+        while (count is None or len(iterations) < count.item()) and keep_going.item():
             results = self._iterate(
                 [np.array(len(iterations), np.int64), keep_going, *state], context
             )

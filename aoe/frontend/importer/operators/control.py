@@ -40,40 +40,38 @@ def loop(
     if count is None and condition is None:
         raise ShapeError("it has neither a trip count nor a condition, so it never ends")
     limit = MAX_UNROLLED_STEPS + 1 if count is None else number(count)
+    # ONNX would ignore the body's condition if the loop is given none. ONNX Runtime heeds it.
     keep_going = condition or Expr(graph, constant(True))
     state = _all_given(initial)
     if count is not None and limit > MAX_UNROLLED_STEPS:
         # If its body may stop it, it can still turn out short enough to unroll.
         with suppress(UnsupportedError):
-            return _counted_loop(limit, condition, state, graph, body)
+            return _counted_loop(limit, keep_going, state, body)
     iterations: list[list[Expr]] = []
-    while len(iterations) < limit and (condition is None or _constant_condition(keep_going)):
-        _check_trip_count(limit if condition is None else len(iterations) + 1)
+    while len(iterations) < limit and _constant_condition(keep_going):
+        _check_trip_count(len(iterations) + 1)
         results = body.lowered([keep_going.constant(len(iterations), "int64"), keep_going, *state])
         keep_going, *state = (x.materialized() for x in _leading(results, 1 + len(state)))
         iterations.append(results[1 + len(state) :])
     return [*state, *(stack(column, 0) for column in zip(*iterations, strict=True))]
 
 
-def _counted_loop(
-    count: int, condition: Expr | None, initial: list[Expr], graph: Graph, body: Body
-) -> list[Expr]:
+def _counted_loop(count: int, condition: Expr, initial: list[Expr], body: Body) -> list[Expr]:
     """Lower a long loop that always runs `count` times."""
     _check_trip_count(count, _MAX_COUNTED_STEPS)
-    true = Expr(graph, constant(True))
 
     def require_going(keep_going: Expr) -> None:
-        if condition is not None and not _constant_condition(keep_going):
+        if not _constant_condition(keep_going):
             raise UnsupportedError("it stops early")
 
     def step(state: list[Expr], items: Sequence[Expr]) -> list[Expr]:
-        results = body.lowered([*items, condition or true, *state])
+        results = body.lowered([*items, condition, *state])
         require_going(_leading(results, 1)[0])
         return results[1:]
 
-    require_going(condition or true)
-    numbers = true.deferred((count,), lambda: np.arange(count), "int64")
-    state, columns = in_rounds(graph, partial(_unrolled, step), count, initial, [numbers])
+    require_going(condition)
+    numbers = condition.deferred((count,), lambda: np.arange(count), "int64")
+    state, columns = in_rounds(condition.graph, partial(_unrolled, step), count, initial, [numbers])
     return [*state, *columns]
 
 

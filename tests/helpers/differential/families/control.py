@@ -68,7 +68,7 @@ def loop(g, op):
     body = g.subgraph(parameters, build_growing if grows else build)
     if grows:
         body.input[2].type.tensor_type.shape.dim[0].Clear()
-    condition = g.given(np.array(True)) if stops_early or g.chance() else None
+    condition = g.given(np.array(True)) if g.chance() else None
     g.add(op, g.given(np.array(rounds), 0.7), condition, x, body=body, outputs=2 if scans else 1)
 
 
