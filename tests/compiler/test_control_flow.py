@@ -317,3 +317,33 @@ def test_a_long_unrolled_layer_has_few_distinct_kernels():
     assert not plan.control_steps  # A shared library could not hold it.
     assert len(plan.distinct_kernels) < 90
     assert_right(compiled, model, inputs)
+
+
+def loop_body(nodes, **weights):
+    """Return a body that takes `i`, `on` and `s`, and gives `more` and `t`."""
+    given = {"i": np.array(0), "on": np.array(True), "s": floats(2, 4)}
+    return body(nodes, "more t", [described(*each) for each in given.items()], **weights)
+
+
+@pytest.mark.parametrize(("own", "is_constant"), [("y", True), ("x#1", False)])
+def test_a_loop_in_a_branch_may_use_a_name_that_the_branch_is_given(own, is_constant):
+    steps = [node("Identity", ["on"], ["more"]), node("Neg", ["s"], [own])]
+    inner = loop_body([*steps, node("Sum", [own, "a", "x"], ["t"])])
+    then = body(
+        [node("Relu", ["x"], ["a"]), node("Loop", ["n", "", "x"], ["b"], body=inner)], "a b"
+    )
+    otherwise = body([node("Abs", ["x"], ["p"]), node("Neg", ["x"], ["q"])], "p q")
+    inputs, weights = {"x": floats(2, 4)}, {"n": np.array(3)}
+    (weights if is_constant else inputs)["flag"] = np.array(True)
+    model = model_of([choice("flag", "y z", then, otherwise)], "y z", inputs, **weights)
+    assert_right(aoe.compile(model), model, inputs)
+
+
+@pytest.mark.parametrize("trips", [9, 300])
+def test_a_loop_that_is_given_no_condition_heeds_its_bodys(trips):
+    steps = [node("Less", ["i", "two"], ["more"]), node("Add", ["s", "x"], ["t"])]
+    loop = node("Loop", ["n", "", "x"], ["y"], body=loop_body(steps, two=np.array(2)))
+    model = model_of([loop], "y", inputs := {"x": floats(2, 4)}, n=np.array(trips))
+    compiled = aoe.compile(model)
+    assert not compiled.build.plan.host_steps
+    assert_right(compiled, model, inputs)

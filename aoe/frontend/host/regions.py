@@ -1,6 +1,6 @@
 """Joins the programs of several host nodes into one, which is then one session."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import chain
 
 import onnx
@@ -8,7 +8,7 @@ from onnx import helper
 
 from aoe.frontend.host.onnxruntime_evaluator import load_in_onnxruntime
 from aoe.frontend.host.session import SessionError
-from aoe.frontend.subgraphs import subgraphs
+from aoe.frontend.subgraphs import rename_tensors
 from aoe.kernels.ir.graph import HostNode, HostProgram, Node, Value
 
 
@@ -46,8 +46,8 @@ def _joined_model(
         for weight in model.graph.initializer:
             names[weight.name] = f"{number}/{weight.name}"
             weight.name = names[weight.name]
-        _rename(model.graph, names)
         [proto] = model.graph.node
+        rename_tensors(proto, names)
         if proto.name in node_names:
             proto.name += f"#{number}"
         node_names.add(proto.name)
@@ -59,16 +59,3 @@ def _joined_model(
     inner = declared.keys() - {*inputs, *outputs}
     graph.value_info.extend(info for value, info in declared.items() if value in inner)
     return helper.make_model(graph, opset_imports=model.opset_import)
-
-
-def _rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
-    """Rename tensors in a graph's nodes, and in the subgraphs that capture them."""
-    for node in graph.node:
-        node.input[:] = [names.get(name, name) for name in node.input]
-        node.output[:] = [names.get(name, name) for name in node.output]
-    for info in graph.output:
-        info.name = names.get(info.name, info.name)
-    for inner in (each for node in graph.node for each in subgraphs(node)):
-        local = {each.name for each in (*inner.input, *inner.initializer)}
-        local.update(name for node in inner.node for name in node.output)
-        _rename(inner, {old: new for old, new in names.items() if old not in local})

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
-from itertools import count, islice
+from itertools import chain, count, islice
 
 import onnx
 from onnx import helper
@@ -17,8 +18,15 @@ from onnx import helper
 from aoe.errors import InputError
 from aoe.frontend.importer.branch_nodes import CONTROL_DOMAIN
 from aoe.frontend.importer.lowered_node import LoweredNode, lower_node
-from aoe.frontend.importer.nodes import domain_of, names_read, origins_of, subgraphs
+from aoe.frontend.importer.nodes import domain_of, origins_of
 from aoe.frontend.importer.scope import INVALID, Scope, check_signature
+from aoe.frontend.subgraphs import (
+    all_graphs,
+    names_captured,
+    names_defined,
+    names_read,
+    rename_tensors,
+)
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.control import Branch
 from aoe.kernels.ir.graph import OPAQUE, Origin
@@ -62,6 +70,7 @@ class FlatNodes:
         self._scope, self._earlier = scope, earlier
         self.lowered: list[LoweredNode] = []
         self._names = {*scope.values, *(name for node in source.node for name in node.output)}
+        self._inner_names = _names_in_subgraphs(source)
         self._producers: dict[str, str] = {}
 
     def add(
@@ -155,7 +164,7 @@ class FlatNodes:
         results: Sequence[str],
     ) -> list[str]:
         """Add one branch of a run-time `If`, and return the names of its token and its results."""
-        outer = {name: names.get(name, name) for name in _captures(body)}
+        outer = {name: names.get(name, name) for name in names_captured(body)}
         passed = [n for n in outer.values() if not self._scope.look_up(n).is_constant]
         inner = {name: self._new_name(name) for name in (condition, *passed)}
         opening = helper.make_node(
@@ -184,6 +193,8 @@ class FlatNodes:
         if len(body.output) != len(results) or any(i.name not in weights for i in body.input):
             raise ShapeError(f"a branch must take no inputs, and give {len(results)} outputs")
         outputs = [info.name for info in body.output]
+        # A subgraph that defines a result's name would read its own tensor in place of ours.
+        may_take_names &= _names_in_subgraphs(body).isdisjoint(results)
         taken = dict(zip(outputs, results, strict=True)) if may_take_names else {}
         own = filter(None, (*weights, *(name for node in body.node for name in node.output)))
         names = {**outer, **{name: taken.get(name) or self._new_name(name) for name in own}}
@@ -200,7 +211,8 @@ class FlatNodes:
         return [names.get(name, name) for name in outputs]
 
     def _new_name(self, wanted: str) -> str:
-        candidates = (f"{wanted}#{number}" if number else wanted for number in count())
+        numbered = (f"{wanted}#{number}" for number in count(1))
+        candidates = chain([wanted], (each for each in numbered if each not in self._inner_names))
         name = next(each for each in candidates if each not in self._names)
         self._names.add(name)
         return name
@@ -214,35 +226,11 @@ def _refuse_otherwise(opening: LoweredNode, message: str) -> None:
     next(a for a in opening.proto.attribute if a.name == "otherwise").s = message.encode()
 
 
-def _captures(body: onnx.GraphProto) -> list[str]:
-    """Return the outer tensors that a subgraph reads."""
-    local = _defined_in(body)
-    read = [
-        *(name for node in body.node for name in names_read(node)),
-        *(o.name for o in body.output),
-    ]
-    return [name for name in dict.fromkeys(read) if name not in local]
-
-
-def _defined_in(body: onnx.GraphProto) -> set[str]:
-    given = {info.name for info in body.input} | {tensor.name for tensor in body.initializer}
-    return given.union(name for node in body.node for name in node.output)
+def _names_in_subgraphs(graph: onnx.GraphProto) -> set[str]:
+    return set[str]().union(*map(names_defined, all_graphs(graph)[1:]))
 
 
 def _renamed(node: onnx.NodeProto, names: Mapping[str, str]) -> onnx.NodeProto:
-    """Return a copy of a node in which it and its subgraphs call the outer tensors by `names`."""
-
-    def rename(each: onnx.NodeProto, outer: Mapping[str, str]) -> None:
-        each.input[:] = [outer.get(name, name) for name in each.input]
-        each.output[:] = [outer.get(name, name) for name in each.output]
-        for body in subgraphs(each):
-            captured = {name: outer[name] for name in _captures(body) if name in outer}
-            for inner in body.node:
-                rename(inner, captured)
-            for info in body.output:
-                info.name = captured.get(info.name, info.name)
-
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
-    rename(copy, names)
-    return copy
+    renamed = copy(node)
+    rename_tensors(renamed, names)
+    return renamed
