@@ -31,9 +31,7 @@ from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.ir.host_cost import Basis, HostCost
 from aoe.kernels.quiet import measuring
 from aoe.kernels.target import Target
-from aoe.kernels.worker import (
-    CAN_START_WORKERS,
-)
+from aoe.kernels.worker import CAN_START_WORKERS
 from aoe.runtime.samples import Sample
 
 Result = TypeVar("Result")

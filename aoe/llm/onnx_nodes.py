@@ -8,7 +8,8 @@ from copy import copy
 import onnx
 from onnx import helper
 
-from aoe.frontend.importer.nodes import names_read, origins_of, subgraphs
+from aoe.frontend.importer.nodes import origins_of
+from aoe.frontend.subgraphs import names_read, subgraphs
 
 _SHAPE_OPERATORS = ("Shape", "Size")
 _INDEX_OPERATORS = ("Reshape", "Cast", "Identity", "Add")

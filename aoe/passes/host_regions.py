@@ -12,7 +12,7 @@ from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 from typing import TypeAlias
 
-from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
+from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value, may_join_region
 
 JoinPrograms: TypeAlias = Callable[
     [Sequence[Node], Sequence[Value], Sequence[Value]], HostProgram | None
@@ -24,7 +24,7 @@ _Readers: TypeAlias = Mapping[Node, Sequence[Node]]
 
 def merge_host_regions(graph: Graph, join: JoinPrograms) -> Graph:
     """Return the graph with one node for each region, and the other nodes in nearly their order."""
-    if sum(map(_may_join, graph.nodes)) < 2:
+    if sum(map(may_join_region, graph.nodes)) < 2:
         return graph
     readers, outputs = graph.readers(), set(graph.outputs.values())
     after = {node: [n for value in node.outputs for n in readers[value]] for node in graph.nodes}
@@ -46,12 +46,8 @@ def merge_host_regions(graph: Graph, join: JoinPrograms) -> Graph:
     return Graph(graph.inputs, graph.outputs, nodes)
 
 
-def _may_join(node: Node) -> bool:
-    return isinstance(node.operation, HostProgram) and node.operation.may_join
-
-
 def _rise(node: Node, reader: Node) -> int:
-    return int(_may_join(node) and not _may_join(reader))
+    return int(may_join_region(node) and not may_join_region(reader))
 
 
 def _levels(after: _Readers) -> dict[Node, int]:
@@ -64,7 +60,7 @@ def _levels(after: _Readers) -> dict[Node, int]:
     for group in sorted(_connected(after, levels), key=lambda group: -levels[group[0]]):
         inside = set(group)
         limits = [levels[r] - _rise(n, r) for n in group for r in after[n] if r not in inside]
-        if limits and _may_join(group[0]):
+        if limits and may_join_region(group[0]):
             levels.update(dict.fromkeys(group, min(limits)))
     return levels
 
@@ -79,8 +75,8 @@ def _connected(after: _Readers, levels: Mapping[Node, int]) -> list[list[Node]]:
             node = leaders[node]
         return node
 
-    for node in filter(_may_join, after):
-        for reader in filter(_may_join, after[node]):
+    for node in filter(may_join_region, after):
+        for reader in filter(may_join_region, after[node]):
             if levels[reader] == levels[node]:
                 leaders[leader_of(reader)] = leader_of(node)
     groups = defaultdict(list)

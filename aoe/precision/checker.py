@@ -17,7 +17,14 @@ from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.plan import PlanStep
 from aoe.precision.host_steps import HostSteps
 from aoe.precision.reference import Reference
-from aoe.runtime.accuracy import UNRELATED, accuracy_of, describe_error, is_rounded_output, worst_of
+from aoe.runtime.accuracy import (
+    UNRELATED,
+    accuracy_of,
+    describe_error,
+    is_rounded_output,
+    is_unrelated,
+    worst_of,
+)
 from aoe.runtime.model import executor_of
 
 
@@ -46,8 +53,7 @@ class Outcome(NamedTuple):
     @property
     def error(self) -> float:
         """The error to search by, which is infinite for outputs that are unrelated."""
-        is_unrelated = (self.accuracy.max_error, self.accuracy.cosine) == (1, 0)
-        return np.inf if is_unrelated else self.accuracy.max_error or 0
+        return np.inf if is_unrelated(self.accuracy) else self.accuracy.max_error or 0
 
 
 class Checker:

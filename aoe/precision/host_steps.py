@@ -10,7 +10,8 @@ import onnx
 
 from aoe.artifact.compiled_file import Build
 from aoe.frontend.host.evaluator import run_on_host
-from aoe.frontend.importer.nodes import all_nodes
+from aoe.frontend.host.programs import may_be_random
+from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.ir.plan import HostStep
 
 _SELECTING_OPERATORS = {"NonMaxSuppression", "TopK", "NonZero", "Unique", "Compress"}
@@ -26,7 +27,7 @@ class HostSteps:
         for step in build.plan.host_steps:
             model = onnx.ModelProto.FromString(step.program.model)
             nodes = [*model.graph.node, *(node for each in model.functions for node in each.node)]
-            if any(map(_draws, all_nodes(nodes))):
+            if any(map(may_be_random, all_nodes(nodes))):
                 self.drawn.update(step.outputs)
             elif any(node.op_type in _SELECTING_OPERATORS for node in nodes):
                 self.selected.update(step.outputs)
@@ -53,8 +54,3 @@ class HostSteps:
             return own
         operands = [known[names[t]] if t in names else weights[t] for t in step.inputs]
         return run_on_host(step.program, operands)[step.outputs.index(tensor)]
-
-
-def _draws(node: onnx.NodeProto) -> bool:
-    may_be_training = node.op_type == "Dropout" and any(node.input[2:])
-    return may_be_training or node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))

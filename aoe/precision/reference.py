@@ -8,7 +8,7 @@ import onnx
 
 from aoe.artifact.compiled_file import Build
 from aoe.errors import InputError
-from aoe.frontend.host.session import NEWEST_IR_VERSION
+from aoe.frontend.host.session import NEWEST_IR_VERSION, OLDEST_IR_VERSION
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.reference.bfloat16 import widen_bfloat16
 from aoe.frontend.reference.custom_operators import load_with_custom
@@ -16,8 +16,6 @@ from aoe.frontend.reference.failures import explaining_failure
 from aoe.frontend.reference.integers import avoid_saturation
 from aoe.kernels.ir.formats import BFLOAT16
 
-_OLDEST_IR_VERSION = 4
-"""A model that declares an older one must list its weights as inputs."""
 _RUN_FIX = "Give it real inputs, with valid values"
 
 
@@ -30,7 +28,7 @@ class Reference:
         self._name = source.name
         proto = onnx.ModelProto()
         proto.CopyFrom(source.proto)
-        proto.ir_version = min(max(proto.ir_version, _OLDEST_IR_VERSION), NEWEST_IR_VERSION)
+        proto.ir_version = min(max(proto.ir_version, OLDEST_IR_VERSION), NEWEST_IR_VERSION)
         self._require_same_interface(proto.graph, build)
         _forget_shapes(proto.graph)
         _forget_repeated_names(proto.graph)

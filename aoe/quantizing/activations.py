@@ -6,15 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from aoe.frontend.host.session import NEWEST_IR_VERSION, Run, load_session
+from aoe.frontend.host.session import NEWEST_IR_VERSION, OLDEST_IR_VERSION, Run, load_session
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.reference.custom_operators import custom_labels, load_with_custom
 from aoe.frontend.reference.failures import explaining_failure
 from aoe.kernels.ir.formats import Array
 from aoe.quantizing.samples import Batch, Samples
-
-_OLDEST_IR_VERSION = 4
-"""A model that declares an older one must list its weights as inputs."""
 
 
 def activations(
@@ -36,7 +33,7 @@ def source_outputs(
     """Yield each batch with the outputs of the user's model, each node run as it is written."""
     model = onnx.ModelProto()
     model.CopyFrom(source.proto)
-    model.ir_version = min(max(model.ir_version, _OLDEST_IR_VERSION), NEWEST_IR_VERSION)
+    model.ir_version = min(max(model.ir_version, OLDEST_IR_VERSION), NEWEST_IR_VERSION)
     # They may hold a batch size, and samples run in batches of their own.
     del model.graph.value_info[:]
     with explaining_failure(source.name, _fix_for(samples)):

@@ -13,7 +13,8 @@ import onnx
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.default_shapes import record_default_shapes
-from aoe.frontend.importer.nodes import is_standard, names_read, opsets_of, origins_of
+from aoe.frontend.importer.nodes import is_standard, opsets_of, origins_of
+from aoe.frontend.subgraphs import names_read
 from aoe.options.side_files.fusion_switches import Switches
 from aoe.quantizing.unfusing import UNFUSING
 from aoe.rewrites.catalogue import BUILT_IN

@@ -15,7 +15,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from aoe.errors import InputError
-from aoe.frontend.importer.nodes import all_nodes, names_read
+from aoe.frontend.subgraphs import all_nodes, names_read
 from aoe.kernels.ir.formats import Array
 from aoe.quantizing.float_model import Layer, Shortcut
 from aoe.quantizing.ranges import Range

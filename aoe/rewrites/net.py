@@ -10,7 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from aoe.frontend.importer.nodes import all_nodes, names_read, opsets_of, schema_of, subgraphs
+from aoe.frontend.importer.nodes import opsets_of, schema_of
+from aoe.frontend.subgraphs import all_nodes, names_read, subgraphs
 from aoe.kernels.ir.graph import Origin
 from aoe.rewrites.nodes import ABSENT, Node, Tensor
 

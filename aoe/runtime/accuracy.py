@@ -38,12 +38,16 @@ def accuracy_of(actual: Any, expected: Any, *, is_rounded: bool = False) -> Accu
     return worst_of(_array_accuracy(*pair, is_rounded=is_rounded) for pair in pairs)
 
 
+def is_unrelated(accuracy: Accuracy) -> bool:
+    return (accuracy.max_error, accuracy.cosine) == (UNRELATED.max_error, UNRELATED.cosine)
+
+
 def worst_of(accuracies: Iterable[Accuracy], tolerance: float = TOLERANCE) -> Accuracy:
     """Return the largest error and the lowest cosine, judged by the tolerance."""
     accuracies = list(accuracies)
     error = max((each.max_error for each in accuracies if each.max_error is not None), default=None)
     cosine = min((each.cosine for each in accuracies if each.cosine is not None), default=None)
-    is_related = (error, cosine) != (UNRELATED.max_error, UNRELATED.cosine)
+    is_related = not is_unrelated(Accuracy(error, cosine))
     return Accuracy(error, cosine, error is not None and error <= tolerance and is_related)
 
 
@@ -58,7 +62,7 @@ def is_rounded_output(gear: Build, output: str) -> bool:
 
 def describe_error(actual: Any, expected: Any, accuracy: Accuracy) -> str:
     """Say what is wrong with an output, in words that follow its name."""
-    if (accuracy.max_error, accuracy.cosine) != (1, 0):
+    if not is_unrelated(accuracy):
         return f"is off by {accuracy.max_error or 0:.3%} of its largest value"
     if not isinstance(expected, np.ndarray):
         return "differs"

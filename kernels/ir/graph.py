@@ -122,6 +122,11 @@ class Node:
         return "".join(origin.revision for origin in self.origins)
 
 
+def may_join_region(node: Node) -> bool:
+    """Return whether a node is the host's, and may share a session with its neighbours."""
+    return isinstance(node.operation, HostProgram) and node.operation.may_join
+
+
 @dataclass(slots=True)
 class Graph:
     """Nodes in an order in which they can run."""

@@ -11,8 +11,8 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import aoe.backend
-from aoe.frontend.importer.nodes import all_nodes
 from aoe.frontend.importer.tensors import dtype_name
+from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.ir.graph import DTYPES
 
 

@@ -12,6 +12,8 @@ from onnx import helper
 Run: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 """A loaded model, which takes its inputs by name and returns all its outputs by name."""
 
+OLDEST_IR_VERSION = 4
+"""A model that declares an older one must list its weights as inputs."""
 NEWEST_IR_VERSION = 10
 """ONNX Runtime may refuse a model that declares a newer one."""
 

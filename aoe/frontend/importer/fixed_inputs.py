@@ -11,14 +11,12 @@ import numpy as np
 import onnx
 
 from aoe.errors import InputError, option_error
+from aoe.frontend.host.session import OLDEST_IR_VERSION
 from aoe.frontend.importer.inputs import ModelInput, describe_shape, input_name, model_inputs
 from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.ir.graph import DTYPES
 
 Elements: TypeAlias = Sequence[bool | int | float]
-
-_IR_VERSION_OF_PLAIN_WEIGHTS = 4
-"""Before it, every initializer had to be listed as an input too."""
 
 
 def fix_inputs(
@@ -41,7 +39,7 @@ def fix_inputs(
                 f"{list(given_shapes[name])}. Drop it from one of them"
             )
     graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in arrays.items())
-    model.ir_version = max(model.ir_version, _IR_VERSION_OF_PLAIN_WEIGHTS)
+    model.ir_version = max(model.ir_version, OLDEST_IR_VERSION)
     for position in reversed(range(len(graph.input))):
         if graph.input[position].name in arrays:
             del graph.input[position]

@@ -6,7 +6,7 @@ from typing import Any
 import onnx
 import onnx.inliner
 
-from aoe.frontend.importer.nodes import all_nodes
+from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.errors import ShapeError, UnsupportedError
 
 

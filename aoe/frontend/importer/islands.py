@@ -11,7 +11,7 @@ from aoe.frontend.importer.fallback import HostFallback
 from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.translation import Imported
 from aoe.frontend.subgraphs import names_read, subgraphs
-from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
+from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value, may_join_region
 
 REASON = "it lies between the host's nodes, and is too short to repay a crossing"
 
@@ -23,7 +23,7 @@ _MOST_ELEMENTS = 2**14
 def absorb_islands(imported: Imported) -> Graph:
     """Return the graph in which the host runs each island that takes less than a crossing."""
     graph = imported.graph
-    if sum(map(_may_join, graph.nodes)) < 2:
+    if sum(map(may_join_region, graph.nodes)) < 2:
         return graph
     sources = {
         primitive.output: source
@@ -37,10 +37,6 @@ def absorb_islands(imported: Imported) -> Graph:
         replaced |= _on_the_host(island, live, imported)
     nodes = (replaced.get(node, node) for node in graph.nodes)
     return replace(graph, nodes=[node for node in nodes if node])
-
-
-def _may_join(node: Node) -> bool:
-    return isinstance(node.operation, HostProgram) and node.operation.may_join
 
 
 def _is_short(source: LoweredNode) -> bool:
@@ -58,12 +54,12 @@ def _between_host_nodes(graph: Graph, short: Collection[Value]) -> list[Node]:
     """Return the primitives of short nodes that lie on a path of such nodes between the host's."""
     reached: set[Value] = set()
     for node in graph.nodes:
-        if _may_join(node) or (node.output in short and not reached.isdisjoint(node.inputs)):
+        if may_join_region(node) or (node.output in short and not reached.isdisjoint(node.inputs)):
             reached.update(node.outputs)
     needed: set[Value] = set()
     between = []
     for node in reversed(graph.nodes):
-        if _may_join(node):
+        if may_join_region(node):
             needed.update(node.inputs)
         elif node.output in reached and node.output in needed:
             needed.update(node.inputs)

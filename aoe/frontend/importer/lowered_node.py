@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from aoe.frontend.importer.nodes import names_read
 from aoe.frontend.importer.scope import Scope
+from aoe.frontend.subgraphs import names_read
 from aoe.kernels.ir.graph import OPAQUE, HostProgram, Node, Origin, Value
 
 

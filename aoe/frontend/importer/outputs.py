@@ -8,7 +8,8 @@ from difflib import get_close_matches
 import onnx
 
 from aoe.errors import option_error
-from aoe.frontend.importer.nodes import names_read, origins_of
+from aoe.frontend.importer.nodes import origins_of
+from aoe.frontend.subgraphs import names_read
 
 
 def tensor_for(entry: str, graph: onnx.GraphProto) -> str | None:

@@ -3,7 +3,8 @@
 import onnx
 
 from aoe.frontend.importer.functions import inlined_outline
-from aoe.frontend.importer.nodes import all_nodes, domain_of
+from aoe.frontend.importer.nodes import domain_of
+from aoe.frontend.subgraphs import all_nodes
 
 SHAPE_OPERANDS: dict[str, tuple[int, ...]] = {
     "AffineGrid": (1,),

@@ -12,14 +12,10 @@ from aoe.frontend.importer.functions import inlined_outline
 from aoe.frontend.importer.inputs import fixed_types, model_inputs
 from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.model_file import ModelFile, ModelSource, read_model
-from aoe.frontend.importer.nodes import (
-    all_nodes,
-    opsets_of,
-    origins_of,
-    stored_tensors,
-)
+from aoe.frontend.importer.nodes import opsets_of, origins_of, stored_tensors
 from aoe.frontend.importer.scope import Context, Scope
 from aoe.frontend.importer.tensors import Tensors, external_file
+from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, Origin, Value
 

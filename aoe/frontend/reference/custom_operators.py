@@ -17,15 +17,9 @@ from aoe.frontend.host.session import NEWEST_IR_VERSION, Run, load_session
 from aoe.frontend.importer.custom import CustomOperator, find_custom
 from aoe.frontend.importer.custom_nodes import compute_custom, plain_attributes
 from aoe.frontend.importer.functions import inlined_outline
-from aoe.frontend.importer.nodes import (
-    all_nodes,
-    domain_of,
-    names_read,
-    opsets_of,
-    schema_of,
-    stored_tensors,
-)
+from aoe.frontend.importer.nodes import domain_of, opsets_of, schema_of, stored_tensors
 from aoe.frontend.importer.tensors import Tensors
+from aoe.frontend.subgraphs import all_nodes, names_read
 
 
 def custom_labels(model: onnx.ModelProto) -> list[str]:

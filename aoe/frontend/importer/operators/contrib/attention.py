@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-import numpy as np
-
 from aoe.frontend.importer.operators.contrib.checks import (
     Floats,
     Indices,
@@ -21,9 +19,8 @@ from aoe.frontend.importer.operators.contrib.heads import (
 )
 from aoe.frontend.importer.operators.contrib.standard import standard
 from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.language import Expr, stack
-
-_LARGEST_HALF = float(np.finfo("float16").max)
 
 
 @lowers_checked("Attention")
@@ -141,7 +138,7 @@ def _attended(
     if is_causal and queries > 1:
         is_future = scores.positions(2) + (keys - queries) < scores.positions(3)
         penalty = lowest(scores).where(is_future, penalty or scores.constant(0))
-    if mask and penalty and abs(filter_value) < _LARGEST_HALF:
+    if mask and penalty and abs(filter_value) < LARGEST_HALF:
         # Such a penalty cancels in a wholly masked row, whose scores it would swallow in float16.
         penalty -= penalty.reduce("max", [3])
     return weighted_values(standard("Softmax", plus(scores, penalty)), values)
