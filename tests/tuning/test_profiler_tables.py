@@ -166,6 +166,17 @@ SAVED = {
     "lower case": text_of(ROWS, [name.lower() for name in HEADER]),
     "other order": text_of([each[::-1] for each in ROWS], HEADER[::-1]),
     "decimal commas": text_of(with_durations(lambda us: str(us).replace(".", ",")), delimiter=";"),
+    "grouped digits": text_of(
+        with_durations(lambda us: f"{us * 1000:_.1f}".replace(".", ",").replace("_", ".")),
+        SUMMARY_HEADER,
+        delimiter=";",
+    ),
+    "spaced digits": text_of(
+        with_durations(lambda us: f"{us * 1000:_.0f}".replace("_", " ")), SUMMARY_HEADER
+    ),
+    "wide brackets": text_of(
+        ROWS, [name.replace("(us)", "\uff08\u00b5s\uff09") for name in HEADER]
+    ),
     "op_summary": text_of(with_durations(lambda us: f"{us * 1000:,.0f}"), SUMMARY_HEADER),
 }
 
@@ -178,6 +189,13 @@ def test_a_table_as_people_save_it_gives_the_clean_ones_result(form, table, capl
 
     assert summed(SAVED[form]) == summed(ROWS)
     assert not caplog.text
+
+
+@pytest.mark.parametrize("label", [("Total", ""), ("", "Total")])
+def test_a_spreadsheets_total_is_not_counted_again(label, table, caplog):
+    operators = read_table(str(table([*ROWS, [*label, "", 750.25, *[""] * 9]]))).operators
+    assert sum(each.total_us for each in operators) == 750.25
+    assert "Line 7 of the profile names no operator" in caplog.text
 
 
 def test_a_torn_row_is_left_out_with_a_warning(table, caplog):

@@ -27,7 +27,7 @@ _WIDEST_SHARE = 3072
 def standard_tiling(problem: CubeProblem) -> Knobs | None:
     """Return CANN's choice as a partial schedule.
 
-    Returns None for what is not one float16 matmul, and for one too small to fill the cores with
+    Returns None for what is not one 16-bit matmul, and for one too small to fill the cores with
     standard tiles. CANN has searches of its own for those, for which our default rule stands.
     """
     if not (problem.chip.is_separated and problem.is_matmul and problem.itemsize == 2):

@@ -6,6 +6,7 @@ import csv
 import logging
 import os
 import re
+import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -36,7 +37,7 @@ _SIGNATURE = (
     *("type", "acceleratorcore"),
     *(side + part for side in ("input", "output") for part in ("shapes", "datatypes", "formats")),
 )
-_US_PER_UNIT = {"": 1.0, "us": 1.0, "μs": 1.0, "µs": 1.0, "ns": 1e-3, "ms": 1e3, "s": 1e6}
+_US_PER_UNIT = {"": 1.0, "us": 1.0, "μs": 1.0, "ns": 1e-3, "ms": 1e3, "s": 1e6}
 _CUBE_CORES = ("AI_CORE", "MIX_AIC")
 _FIX = "Give the kernel_details.csv or op_summary*.csv that the profiler wrote."
 
@@ -64,6 +65,11 @@ class Signature(NamedTuple):
     @property
     def is_communication(self) -> bool:
         return self.core.upper() in ("HCCL", "COMMUNICATION") or self.type.lower()[:4] == "hcom"
+
+    @property
+    def is_total(self) -> bool:
+        """Whether it is a sum that someone added in a spreadsheet."""
+        return self.type.lower() in ("", "total", "sum") and not any(self[1:])
 
     @property
     def is_on_a_cpu(self) -> bool:
@@ -158,7 +164,7 @@ def _find_header(file: TextIO) -> _Header | None:
     for number, line in enumerate(islice(_lines(file), _MAX_TITLE_LINES), 1):
         delimiter = max(",;\t", key=line.count)
         cells = next(csv.reader([line], delimiter=delimiter), [])
-        parts = [cell.lower().partition("(") for cell in cells]
+        parts = [unicodedata.normalize("NFKC", cell).lower().partition("(") for cell in cells]
         names = [re.sub(r"[^a-z0-9]", "", name) for name, _, _ in parts]
         columns = [_ALIASES.get(name, name) for name in names]
         if {"type", "duration"} <= set(columns):
@@ -198,6 +204,9 @@ def _summed(lines: Iterator[str], header: _Header) -> Table:
             if signature.core.upper() in _CUBE_CORES:
                 clockings.append([_number(cell, header.delimiter) for cell in clocking_of(row)])
         operator.durations_us.append(us * us_per_unit)
+    for signature in [each for each in operators if each.is_total]:
+        line = operators.pop(signature).line
+        _log.warning("Line %d of the profile names no operator, and is left out as a total.", line)
     if not any(each.total_us for each in operators.values()):
         raise ValueError("no row has a duration")
     if untimed:
@@ -211,9 +220,13 @@ def _summed(lines: Iterator[str], header: _Header) -> Table:
 
 
 def _number(cell: str, delimiter: str) -> float:
-    """Return a cell's number, or NaN. Only a file that commas do not divide has decimal commas."""
+    """Return a cell's number, or NaN. A lone comma is decimal unless commas divide the file."""
+    if cell.count(".") > 1 or (
+        cell.rfind(",") > cell.rfind(".") and (delimiter != "," or "." in cell)
+    ):
+        cell = cell.replace(".", "").replace(",", ".")
     try:
-        return float(cell.replace(",", "" if delimiter == "," or "." in cell else "."))
+        return float("".join(cell.replace(",", "").split()))
     except ValueError:
         return nan
 
