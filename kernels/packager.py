@@ -23,8 +23,6 @@ class Bucket(NamedTuple):
 
     point: Sizes
     schedule: Schedule
-    us: float
-    """Its time at that point: measured if it `is_tuned`, and else estimated."""
     is_tuned: bool
 
 
@@ -103,9 +101,6 @@ class Linker(Protocol):
 
     def link_open(self, opened: OpenPlan) -> bytes:
         """Return a library that runs at any sizes."""
-
-    def open_workspace_bytes(self, opened: OpenPlan) -> int:
-        """Return the memory that it needs beside its weights and tensors, at the nominal sizes."""
 
     def incompatibility(self) -> str | None:
         """Return why this machine cannot run the library and what to do, or None if it can."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
+import mmap
 import os
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,8 @@ import safetensors.numpy
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.latency import PlanTime, plan_latency
+from aoe.artifact.mapped_arrays import LARGE_BYTES, in_memory, release
+from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe
 from aoe.artifact.source import Source, source_from_stored, source_to_stored
 from aoe.errors import InputError
@@ -35,9 +38,11 @@ from aoe.kernels.ir.plan import (
     PlanTensor,
     View,
 )
+from aoe.kernels.ir.sizing import Sizing, at_nominal
 from aoe.kernels.ir.stored_names import stored_name, to_stored
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType, Workload
+from aoe.kernels.packager import Bucket, OpenPlan
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 from aoe.options.targets import restore_target
@@ -45,6 +50,7 @@ from aoe.support.files import replacing
 
 FORMAT_VERSION = 2
 _KEY = "aoem"  # The only key: safetensors would write several in a random order.
+_LENGTH_BYTES = 8
 _CONTROLS = {stored_name(kind): kind for kind in (Branch, Merge, Repeat, Collect)}
 _STORED_MISS = "the bank had no schedule for it when the model was compiled"
 
@@ -77,6 +83,27 @@ class Build:
     """The machine code of the whole plan, if the target has a linker."""
     source: Source | None = None
     """What other shapes are planned from. A file then has the weights only there."""
+    opened: OpenPlan | None = None
+    """The plan that runs, if its shapes are open. `plan` is then that at the top of each range."""
+    is_estimated: bool = False
+    """Whether the kernels that the bank lacked were only estimated, and not timed."""
+
+    @property
+    def running_plan(self) -> Plan:
+        return self.opened.plan if self.opened else self.plan
+
+    @property
+    def schedules(self) -> dict[str, Schedule]:
+        """The schedule of each kernel of the running plan, at the top."""
+        return {key: self.choices[key].schedule for key in self.running_plan.distinct_kernels}
+
+
+def with_open_plan(build: Build, opened: OpenPlan) -> Build:
+    """Return a build that runs an open plan, and describes its top. It has that plan's choices."""
+    top = at_nominal(opened.plan)
+    pairs = zip(top.kernels, opened.plan.kernels, strict=True)
+    choices = {fixed.workload.key: build.choices[kernel.workload.key] for fixed, kernel in pairs}
+    return replace(build, plan=top, choices={**choices, **build.choices}, opened=opened)
 
 
 def time_of(build: Build) -> PlanTime:
@@ -124,9 +151,7 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
         # Outside the checksum, since a schedule is checked for what it is: for legality before it
         # runs, and against its recorded time by `verify`, which can then name its node.
         "schedules": [
-            dict(build.choices[key].schedule)
-            for build in reversed(builds)
-            for key in build.plan.distinct_kernels
+            dict(schedule) for build in reversed(builds) for schedule in build.schedules.values()
         ],
     }
     contents = safetensors.numpy.save(arrays, {_KEY: _text_of(document)})
@@ -146,6 +171,8 @@ def read_builds(path: str | os.PathLike[str]) -> list[Build]:
         if document["checksum"] != _checksum(document["body"], arrays):
             raise ValueError("checksum")
         body, builds = document["body"], []
+        if not restore_target(body["target"]).packager.linker:  # It will not lay them out anew.
+            arrays = {name: in_memory(array) for name, array in arrays.items()}
         recipe, schedules = Recipe.model_validate(body.get("recipe", {})), document["schedules"]
         for number, each in enumerate([body, *body.get("smaller_gears", ())]):
             count, prefix = len(each["kernels"]), f"gear{number}." if number else ""
@@ -162,10 +189,15 @@ def read_builds(path: str | os.PathLike[str]) -> list[Build]:
 
 def _read_file(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
     try:
-        open(path, "rb").close()  # safetensors does not say why a file cannot be opened.
-        with safetensors.safe_open(path, "numpy") as file:
-            if text := (file.metadata() or {}).get(_KEY):
-                return json.loads(text), {name: file.get_tensor(name) for name in list(file.keys())}
+        with open(path, "rb") as file:  # safetensors does not say why a file cannot be opened.
+            with safetensors.safe_open(path, "numpy"):
+                mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            start = _LENGTH_BYTES + int.from_bytes(mapping[:_LENGTH_BYTES], "little")
+            header = json.loads(mapping[_LENGTH_BYTES:start])
+            if text := (header.pop("__metadata__", None) or {}).get(_KEY):
+                return json.loads(text), {
+                    n: _array_in(mapping, start, x) for n, x in header.items()
+                }
     except OSError as error:
         raise InputError(
             f"Cannot read {os.fspath(path)}: {error.strerror or error}. "
@@ -179,6 +211,14 @@ def _read_file(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
     )
 
 
+def _array_in(mapping: mmap.mmap, start: int, entry: Any) -> Array:
+    """Return a tensor of a safetensors file. That library would copy even the largest."""
+    kind, offset = entry["dtype"], start + entry["data_offsets"][0]
+    dtype = "bool" if kind == "BOOL" else f"<{kind[0].lower()}{int(kind[1:]) // 8}"
+    array: Array = np.ndarray(entry["shape"], dtype, mapping, offset)
+    return array if array.nbytes >= LARGE_BYTES and array.flags.aligned else in_memory(array)
+
+
 def _text_of(document: Any) -> str:
     return json.dumps(document, sort_keys=True, separators=(",", ":"))
 
@@ -188,11 +228,12 @@ def _checksum(body: Any, arrays: Mapping[str, Array]) -> int:
     checksum = zlib.crc32(_text_of([body, kinds]).encode())
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].ravel().data, checksum)
+        release(arrays[name])
     return checksum
 
 
 def _body_of(build: Build) -> dict[str, Any]:
-    plan = build.plan
+    plan = build.running_plan
     kernels = plan.distinct_kernels
     numbers = {key: number for number, key in enumerate(kernels)}
     return {
@@ -213,7 +254,24 @@ def _body_of(build: Build) -> dict[str, Any]:
             }
             for key, kernel in kernels.items()
         ],
+        "is_estimated": build.is_estimated,
+        "open": build.opened and _open_to_json(build.opened),
     }
+
+
+def _open_to_json(opened: OpenPlan) -> dict[str, Any]:
+    return {
+        "symbols": opened.symbols,
+        "sizing": opened.plan.sizing.to_json(),
+        "buckets": [opened.buckets[key] for key in opened.plan.distinct_kernels],
+    }
+
+
+def _open_from_json(data: Any, plan: Plan) -> OpenPlan:
+    plan = replace(plan, sizing=Sizing.from_json(data["sizing"]))
+    pairs = zip(plan.distinct_kernels, data["buckets"], strict=True)
+    buckets = {key: [Bucket(*each) for each in own] for key, own in pairs}
+    return OpenPlan(plan, tuple(data["symbols"]), buckets, open_lifetimes(plan))
 
 
 def _step_to_json(step: PlanStep, numbers: Mapping[str, int]) -> dict[str, Any]:
@@ -237,7 +295,9 @@ def _step_to_json(step: PlanStep, numbers: Mapping[str, int]) -> dict[str, Any]:
 def _build_from(
     body: Any, schedules: Any, arrays: Mapping[str, Array], prefix: str, recipe: Recipe
 ) -> Build:
-    workloads = [Workload.from_json(kernel["workload"]) for kernel in body["kernels"]]
+    is_open = bool(body.get("open"))
+    workloads = [Workload.from_json(k["workload"], may_be_open=is_open) for k in body["kernels"]]
+    target = restore_target(body["target"])
     choices = {}
     for workload, kernel, schedule in zip(workloads, body["kernels"], schedules, strict=True):
         if any(type(value) is not int for value in schedule.values()):
@@ -252,15 +312,14 @@ def _build_from(
     )
     source = source_from_stored(body["source"], arrays) if "source" in body else None
     weights = {} if source else _weights_from(body, tensors, arrays)
-    constants = {t: _constant_of(tensors[t], weights.get(t)) for t in body["constants"]}
+    constants = {t: constant_of(tensors[t], weights.get(t)) for t in body["constants"]}
     kept = tuple(body.get("kept_to_the_end", ()))
     plan = Plan(tensors, steps, dict(body["inputs"]), dict(body["outputs"]), constants, kept)
-    target, interface = (
-        restore_target(body["target"]),
-        Interface.model_validate(body.get("interface", {})),
-    )
+    interface = Interface.model_validate(body.get("interface", {}))
     library = arrays[f"{prefix}library"].tobytes() if target.packager.linker else b""
-    return Build(plan, target, body["stamp"], choices, weights, recipe, interface, library, source)
+    build = Build(plan, target, body["stamp"], choices, weights, recipe, interface, library, source)
+    build = replace(build, is_estimated=body.get("is_estimated", False))
+    return with_open_plan(build, _open_from_json(body["open"], plan)) if is_open else build
 
 
 def _weights_from(
@@ -296,7 +355,8 @@ def _tensor_from_json(data: Any) -> PlanTensor:
     return PlanTensor(TensorType.from_json(data["type"]), data["name"], strip and Strip(*strip))
 
 
-def _constant_of(tensor: PlanTensor, stored: Array | None) -> Value:
+def constant_of(tensor: PlanTensor, stored: Array | None) -> Value:
+    """Return the source of a weight that is already in its stored format."""
     layout = tensor.type.layout
     load = None if stored is None else partial(layout.unpack, stored)
     return Value(layout.shape, layout.dtype, tensor.name, load)

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 from aoe.kernels.ir.graph import HostProgram
 from aoe.kernels.ir.host_cost import HostCost
 from aoe.kernels.ir.plan import HostStep, Plan
+from aoe.kernels.ir.sizes import nominal
 from aoe.kernels.target import Target
 
 _estimates: WeakKeyDictionary[HostProgram, HostCost] = WeakKeyDictionary()
@@ -24,7 +25,7 @@ def cost_of(step: HostStep) -> HostCost:
 def host_step_us(step: HostStep, plan: Plan, target: Target) -> float:
     """Return a step's time, with the crossing of its tensors. Its weights stay on the host."""
     crossing = {*step.inputs, *step.outputs}.difference(plan.constants)
-    nbytes = sum(plan.tensors[tensor].nbytes for tensor in crossing)
+    nbytes = sum(nominal(plan.tensors[tensor].nbytes) for tensor in crossing)
     return cost_of(step).us + target.hardware.host.us(nbytes)
 
 

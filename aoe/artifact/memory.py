@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from bisect import insort
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from aoe.artifact.host_costs import host_memory
 from aoe.kernels.ir.counting import round_up
 from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.plan import Plan
+from aoe.kernels.ir.sizes import nominal
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 
@@ -71,13 +72,28 @@ def lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
     }
 
 
+def open_lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
+    """Return the lifetimes in an open plan's arena, which holds no inputs and no outputs.
+
+    They stay in the order of first use, so that a size that is found in mid-run moves no buffer.
+    """
+    buffers = plan.buffers()
+    outside = {buffers[tensor] for tensor in (*plan.inputs.values(), *plan.outputs.values())}
+    pinned = {buffers[tensor] for tensor in plan.kept_to_the_end}
+    return {
+        buffer: (first, len(plan.steps) if buffer in pinned else last)
+        for buffer, (first, last) in lifetimes(replace(plan, kept_to_the_end=())).items()
+        if buffer not in outside
+    }
+
+
 def plan_arena(plan: Plan) -> Arena:
     """Lay out the tensors by first fit: each takes the lowest gap that holds it."""
     offsets, top = {}, 0
     taken: list[tuple[int, int, int]] = []
     for buffer, (first, last) in lifetimes(plan).items():
         taken = [block for block in taken if block[2] >= first]
-        size, start = round_up(plan.tensors[buffer].nbytes, _ALIGNMENT), 0
+        size, start = round_up(max(nominal(plan.tensors[buffer].nbytes), 0), _ALIGNMENT), 0
         for begin, end, _ in taken:
             if begin - start >= size:
                 break
@@ -88,7 +104,7 @@ def plan_arena(plan: Plan) -> Arena:
 
 
 def memory_use(plan: Plan, target: Target, schedules: Mapping[str, Schedule]) -> MemoryUse:
-    """Return the memory that a plan needs with these schedules."""
+    """Return the memory that a plan needs with these schedules, at its nominal sizes."""
     weights = sum(plan.tensors[tensor].nbytes for tensor in plan.constants)
     workspace, host = target.packager.workspace_bytes(plan, schedules), host_memory(plan)
     return MemoryUse(

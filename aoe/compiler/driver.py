@@ -9,14 +9,17 @@ from dataclasses import replace
 from itertools import count
 from weakref import WeakValueDictionary
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.compiled_file import Build, constant_of, with_open_plan
 from aoe.artifact.interface import Interface
+from aoe.artifact.mapped_arrays import LARGE_BYTES, spilled
+from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe, recipe_of
 from aoe.artifact.source import Source, self_contained
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.host_warnings import warn_if_host_dominates
+from aoe.compiler.open_plans import open_plan_of, symbols_of
 from aoe.compiler.pipeline import require_runnable, variants_of, warn_of_host_steps
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import InputError, blaming_option, option_error
@@ -42,6 +45,7 @@ from aoe.support import environment
 from aoe.support.process_log import without_warnings
 
 _UNOPTIMISED_LEVEL = 2
+_WORTH_SPILLING = 2**25
 
 _log = logging.getLogger("aoe")
 
@@ -52,10 +56,13 @@ def compile_model(
     options: TuningOption,
     bank: Bank | None = None,
     graph_bank: Bank | None = None,
+    *,
+    measures: bool = True,
 ) -> CompiledModel:
     """Compile every gear of a model, by default with the user's bank.
 
-    `graph_bank` is another bank to take the formats and cuts from.
+    `graph_bank` is another bank to take the formats and cuts from. Unless it `measures`, the
+    model's times are estimates, and no kernel runs.
     """
     target, recipe, gears = target_of(options), recipe_of(options), gears_of(options)
     file, builds, weights, dumps = (
@@ -70,13 +77,13 @@ def compile_model(
     samples = read_samples(options, file)
     with open_bank() as own_bank:
         banks = Excerpt(bank or own_bank), Excerpt(graph_bank or bank or own_bank)
-        costs = CostTable(banks[0], target, banks[1])
+        costs = CostTable(banks[0], target, banks[1], measures=measures)
         for gear in gears:
             with blaming_gear(gear):
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 build = build_gear(file, recipe, interface, costs, weights, dumps, samples)
             builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
-    if interface.open_sizes:
+    if interface.open_sizes and not build.opened:
         source = Source(
             self_contained(file),
             records=tuple(record for each in banks for record in each.found.values()),
@@ -84,7 +91,7 @@ def compile_model(
             reuses_memory=not options.disable_reuse_memory,
         )
         builds[-1] = replace(builds[-1], source=source)
-    compiled = model_of(builds)
+    compiled = model_of(_with_spilled_weights(builds) if target.packager.linker else builds)
     warn_if_host_dominates(compiled.host_us, compiled.latency_us, timing_label(compiled))
     warn_of_host_steps(builds[-1].plan, target)
     if shortage := compiled.memory_use().shortage(target):
@@ -150,9 +157,30 @@ def build_of(
         _log.debug("Node '%s' runs %s: %s.", kernel.name, key, choices[key].miss or "from the bank")
     with blaming_option("model", "E10042"):
         stored = {tensor: weights.shared(_stored_weight(plan, tensor)) for tensor in plan.constants}
-    linker = target.packager.linker
-    library = linker.link(plan, best.schedules(costs)) if linker else b""
-    return Build(plan, target, target.stamp, choices, stored, recipe, interface, library)
+    build = Build(plan, target, target.stamp, choices, stored, recipe, interface)
+    build = replace(build, is_estimated=not costs.measures)
+    if (linker := target.packager.linker) is None:
+        return build
+    if not symbols_of(plan):
+        return replace(build, library=linker.link(plan, build.schedules))
+    opened = open_plan_of(plan, interface, costs, linker)
+    return with_open_plan(replace(build, library=linker.link_open(opened)), opened)
+
+
+def _with_spilled_weights(builds: Sequence[Build]) -> Sequence[Build]:
+    """Move large weights to a file, so that their packed copies are the only ones in memory."""
+    large = [w for build in builds for w in build.weights.values() if w.nbytes >= LARGE_BYTES]
+    if sum(weight.nbytes for weight in large) < _WORTH_SPILLING:
+        return builds
+    moved, results = spilled(large), []
+    for build in builds:
+        weights = {t: moved.get(id(weight), weight) for t, weight in build.weights.items()}
+        constants = {t: constant_of(build.plan.tensors[t], w) for t, w in weights.items()}
+        opened = build.opened
+        opened = opened and replace(opened, plan=replace(opened.plan, constants=constants))
+        plan = replace(build.plan, constants=constants)
+        results.append(replace(build, plan=plan, weights=weights, opened=opened))
+    return results
 
 
 class WeightPool:
@@ -184,7 +212,13 @@ def _with_own_memory(build: Build, *, everything: bool) -> Build:
     steps = (step for step in plan.steps if everything or chosen.selects(step.origins))
     kept = {tensor for step in steps for tensor in step.outputs}
     kept.update(plan.inputs.values() if everything else ())
-    return replace(build, plan=replace(plan, kept_to_the_end=tuple(sorted(kept))))
+    build = replace(build, plan=replace(plan, kept_to_the_end=tuple(sorted(kept))))
+    if not (kept and build.opened and (linker := build.target.packager.linker)):
+        return build
+    # An open library lays out its own arena.
+    plan = replace(build.opened.plan, kept_to_the_end=build.plan.kept_to_the_end)
+    opened = replace(build.opened, plan=plan, lifetimes=open_lifetimes(plan))
+    return replace(build, opened=opened, library=linker.link_open(opened))
 
 
 def _stored_weight(plan: Plan, tensor: int) -> Array:

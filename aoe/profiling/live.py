@@ -38,11 +38,11 @@ def measure_load(
     """
     if load.devices > 1:
         raise InputError("A processor is one device. Drop --devices; ncore sets its threads.")
-    executor, accepted = NativeExecutor(build), accepted_inputs(build.plan, inputs)
+    executor, accepted = NativeExecutor(build), accepted_inputs(build.running_plan, inputs)
 
     def serve(arrived: float) -> Request:
         started = _now_us()
-        own = accepted_inputs(build.plan, inputs) if checks_inputs else accepted
+        own = accepted_inputs(build.running_plan, inputs) if checks_inputs else accepted
         checked = _now_us() if checks_inputs else started
         for _ in range(load.loops):
             executor.run_accepted(own)

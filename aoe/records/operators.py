@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from math import fsum, inf
 from pathlib import Path
@@ -15,6 +15,7 @@ from aoe.kernels.ir.plan import Kernel
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.runner import cost_us
 from aoe.kernels.space import Schedule
+from aoe.kernels.tables import table_of
 from aoe.kernels.target import Target
 from aoe.knowledge_bank.errors import StorageError
 from aoe.knowledge_bank.record import Record, canonical
@@ -58,8 +59,12 @@ def as_bank_errors() -> Iterator[None]:
 class CostTable:
     """The choice for each workload, read from the bank once. It changes no record."""
 
-    def __init__(self, bank: Bank, target: Target, graph_bank: Bank | None = None) -> None:
+    def __init__(
+        self, bank: Bank, target: Target, graph_bank: Bank | None = None, *, measures: bool = True
+    ) -> None:
         self.bank, self.target = bank, target
+        self.measures = measures
+        """If not, nothing runs: a record keeps its costs, and a default has its estimate."""
         self.graph_bank = graph_bank or bank
         """Where to find formats and cuts."""
         self.known: dict[str, Choice] = {}
@@ -69,8 +74,10 @@ class CostTable:
         distinct = {workload.key: workload for workload in workloads}
         if new := [key for key in distinct if key not in self.known]:
             records = find_records(self.bank, self.target, new)
-            self.target.runner.precompile(distinct[key] for key in new if key not in records)
-            self.known |= {k: _choose(distinct[k], records.get(k), self.target) for k in new}
+            if self.measures:
+                self.target.runner.precompile(distinct[key] for key in new if key not in records)
+            choose = _choose if self.measures else _choose_unmeasured
+            self.known |= {k: choose(distinct[k], records.get(k), self.target) for k in new}
         return {key: self.known[key] for key in distinct}
 
     def has_all(self, kernels: Iterable[Kernel]) -> bool:
@@ -180,6 +187,16 @@ def _choose(workload: Workload, record: Record | None, target: Target) -> Choice
             miss = f"its banked schedule is illegal: {error}"
     default_us = _default_cost(workload, target)
     return Choice(None, default_us, default_us, miss)
+
+
+def _choose_unmeasured(workload: Workload, record: Record | None, target: Target) -> Choice:
+    if record is not None and record.cost_us <= record.default_us:
+        with suppress(KernelError):
+            schedule = legal_schedule(record, workload, target)
+            return Choice(schedule, record.cost_us, record.default_us)
+    space = target.space(workload)
+    [estimate_us] = space.estimate(table_of([space.default()])).tolist()
+    return Choice(None, estimate_us, estimate_us, f"it has not been tuned for {target.name}")
 
 
 def _default_cost(workload: Workload, target: Target) -> float:

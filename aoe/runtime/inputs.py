@@ -29,7 +29,7 @@ def gear_and_inputs(
     for number, build in enumerate(builds):
         try:
             accepted = accepted_inputs(
-                build.plan, _with_images(build, inputs, blocks, len(builds) == 1)
+                build.running_plan, _with_images(build, inputs, blocks, len(builds) == 1)
             )
             fitting.append((number, {n: accepted[t] for n, t in build.plan.inputs.items()}))
         except InputError as error:

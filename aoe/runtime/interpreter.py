@@ -25,6 +25,7 @@ from aoe.kernels.ir.plan import (
     PlanStep,
     PlanTensor,
 )
+from aoe.kernels.ir.sizes import is_open
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType
 from aoe.kernels.packager import Executable
@@ -221,7 +222,10 @@ def _strip_of(stored: Array, layout: Layout, strip: Strip | None) -> Array:
 
 
 def accepted_inputs(plan: Plan, inputs: Mapping[str, Any]) -> dict[int, Any]:
-    """Check the inputs, and return them by tensor in the model's types. Raises `InputError`."""
+    """Check the inputs, and return them by tensor in the model's types. Raises `InputError`.
+
+    An open shape is left for the executor to check, with the sizes of the other inputs.
+    """
     if not isinstance(inputs, dict) or inputs.keys() != plan.inputs.keys():
         _check_names(plan, inputs)
     accepted = {}
@@ -245,13 +249,14 @@ def _check_names(plan: Plan, inputs: Mapping[str, Any]) -> None:
 
 def _accepted_array(name: str, given: Any, type: TensorType) -> Array:
     is_exact = given.__class__ is np.ndarray and given.dtype is _dtype(type.dtype)
-    if is_exact and given.shape == type.shape and given.flags.c_contiguous and given.flags.aligned:
+    is_ready = is_exact and given.flags.c_contiguous and given.flags.aligned
+    if is_ready and (given.shape == type.shape or is_open(*type.shape)):
         return cast(Array, given)
     try:
         array = np.asarray(given)
     except ValueError:
         raise InputError(f"Input '{name}' is ragged. Give shape {list(type.shape)}.") from None
-    if array.shape != type.shape:
+    if array.shape != type.shape and not is_open(*type.shape):
         raise ShapeMismatchError(
             f"Input '{name}' has shape {list(array.shape)}, but the model was compiled for "
             f"{list(type.shape)}. Reshape it, or compile with another input_shape."

@@ -107,12 +107,12 @@ class CompiledModel:
     @property
     def timing(self) -> TimeSource:
         """Whether `latency_us` is simulated or measured."""
-        return self.build.target.timing
+        return "simulated" if self.build.is_estimated else self.build.target.timing
 
     @property
     def calibrated(self) -> bool:
         """Whether the chip was fitted to whole models on the real one."""
-        return self.build.target.calibrated
+        return self.build.target.calibrated and not self.build.is_estimated
 
     @property
     def bank_hits(self) -> int:
@@ -172,12 +172,7 @@ class CompiledModel:
 
     def memory_use(self) -> MemoryUse:
         """Internal: return the memory of all gears, which share weights and reuse the rest."""
-        uses = [
-            memory_use(
-                b.plan, b.target, {key: choice.schedule for key, choice in b.choices.items()}
-            )
-            for b in self.builds
-        ]
+        uses = [memory_use(b.running_plan, b.target, b.schedules) for b in self.builds]
         weights, on_target, in_programs = {}, set(), 0
         hosts = [host_memory(b.plan) for b in self.builds]
         for number, (b, host) in enumerate(zip(self.builds, hosts, strict=True)):

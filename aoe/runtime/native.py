@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,45 +13,22 @@ import numpy as np
 
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.latency import PlanTime, step_times
-from aoe.artifact.memory import plan_arena
+from aoe.artifact.mapped_arrays import in_memory, release
+from aoe.artifact.memory import Arena, plan_arena
 from aoe.errors import AoeError, InputError, option_error
 from aoe.kernels.cores import available_cores
 from aoe.kernels.ir.flow import TOP, Flow
-from aoe.kernels.ir.formats import Array, Shape, aligned_array
+from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.ir.plan import ControlStep, HostStep, Kernel, PlanStep
+from aoe.kernels.ir.sizes import nominal
 from aoe.options.targets import as_target_errors
+from aoe.runtime.frames import COSTLY_COPY, Frame, OpenFrame, addresses_of_weights
 from aoe.runtime.host_steps import host_runners
 from aoe.runtime.interpreter import Observer, accepted_inputs
+from aoe.runtime.open_sizes import SizeFinder
 from aoe.runtime.steering import Steering
 
-_COSTLY_COPY = 2**16
-"""The bytes from which a copy takes longer than an allocation."""
-_UNSHARED = 2
-"""The references to an item of a dict that nothing else holds: the dict's, and the argument."""
 _NO_MEMORY = "There is not enough memory to run the model. Use a smaller batch, or free some."
-
-
-class _Frame(NamedTuple):
-    """The memory of one run: an arena, and the address of every tensor."""
-
-    arena: Array
-    addresses: Array
-    views: dict[int, Array]
-    """The arrays that have been asked for, of the tensors that lie in the arena or are weights."""
-    lent: dict[int, Array]
-    """The memory of the last run's large outputs, of which the caller has views."""
-
-    def output_array(self, tensor: int, shape: Shape, dtype: str) -> Array:
-        """Return an array for an output, in the last one's memory if the caller has let that go.
-
-        The system takes longer to give fresh pages than a kernel does to fill them.
-        """
-        if tensor not in self.lent or sys.getrefcount(self.lent[tensor]) > _UNSHARED:
-            array = np.empty(shape, dtype)
-            if array.nbytes < _COSTLY_COPY:
-                return array
-            self.lent[tensor] = array
-        return self.lent[tensor].view()
 
 
 class _Segment(NamedTuple):
@@ -71,6 +47,14 @@ def require_compatible(build: Build, name: str = "The model") -> None:
         raise option_error(None, f"{name} {reason}", "E10041")
 
 
+def _require_shape(what: str, array: Any, shape: Shape) -> None:
+    if np.shape(array) != shape:
+        raise InputError(
+            f"{what} has shape {list(np.shape(array))}, but for the other sizes of this run the "
+            f"model was compiled for {list(shape)}. Give other shapes, or fix them in input_shape."
+        )
+
+
 class NativeExecutor:
     """Runs a build's library. Any number of threads may call it at once."""
 
@@ -80,30 +64,34 @@ class NativeExecutor:
         require_compatible(build)
         linker = build.target.packager.linker
         assert linker is not None
-        self._build, self._plan = build, build.plan
-        self._arena, self._buffers = plan_arena(build.plan), build.plan.buffers()
-        self._frames = [self._new_frame()]
+        self._build, self._plan = build, (plan := build.running_plan)
+        self._buffers, weights = plan.buffers(), build.weights
+        self._sizes = build.opened and SizeFinder(build.opened, build.interface)
         self.threads = threads or min(build.target.hardware.cores, available_cores())
         try:
             with as_target_errors():
                 self._engine = linker.load(
-                    build.library, self._frames[0].addresses, self.threads, cores, lambda _: None
+                    build.library,
+                    addresses_of_weights(plan, weights),
+                    self.threads,
+                    cores,
+                    lambda tensor: release(weights[tensor]),
                 )
+            self._weights = self._weights_to_read()
+            self._frames = [self._new_frame()]
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None
-        self._flow = Flow(build.plan)
+        self._flow = Flow(plan)
         self._segments = self._segments_between(HostStep | ControlStep)
-        self._host = host_runners(build.plan, build.weights, self.threads)
-        given = {*build.plan.inputs.values(), *build.weights}
-        made = {
-            self._buffers[t] for t in build.plan.outputs.values() if build.plan.tensors[t].is_array
-        }
-        self._results = {t: build.plan.tensors[t].type for t in made - given}
+        self._host = host_runners(plan, self._weights, self.threads)
+        given = {*plan.inputs.values(), *build.weights}
+        made = {self._buffers[t] for t in plan.outputs.values() if plan.tensors[t].is_array}
+        self._results = sorted(made - given)
         self._direct = self._direct_results()
-        inputs = (t for t in build.plan.inputs.values() if build.plan.tensors[t].is_array)
+        inputs = (t for t in plan.inputs.values() if plan.tensors[t].is_array)
         self._addressed = [*inputs, *self._results]
-        merged = (tensor for step in build.plan.control_steps for tensor in step.outputs)
-        self._fresh = {*self._results, *(t for t in merged if not build.plan.tensors[t].is_array)}
+        merged = (tensor for step in plan.control_steps for tensor in step.outputs)
+        self._fresh = {*self._results, *(t for t in merged if not plan.tensors[t].is_array)}
         """The buffers that each run makes anew, so that an output may keep one."""
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
@@ -140,8 +128,10 @@ class NativeExecutor:
             frame = self._new_frame()
         try:
             own = dict(accepted)
-            for tensor, type in self._results.items():
-                own[tensor] = frame.output_array(tensor, type.shape, type.dtype)
+            if isinstance(frame, OpenFrame):
+                self._resize(frame, own)
+            for tensor in self._results:
+                own[tensor] = frame.output_array(tensor)
             for tensor in self._addressed:
                 frame.addresses[tensor] = own[tensor].ctypes.data
             self._run_segments(frame, own, observe, kernel_us, host_us)
@@ -151,9 +141,29 @@ class NativeExecutor:
         finally:
             self._frames.append(frame)
 
+    def _resize(self, frame: OpenFrame, inputs: Mapping[int, Any]) -> None:
+        assert self._sizes
+        frame.resize(self._sizes.of_inputs(inputs))
+        for name, tensor in self._plan.inputs.items():
+            if self._plan.tensors[tensor].is_array:
+                _require_shape(f"Input '{name}'", inputs[tensor], frame.shape_of(tensor))
+
+    def _take_sizes(
+        self, step: HostStep, results: Sequence[Any], frame: OpenFrame, own: dict[int, Any]
+    ) -> None:
+        """Lay the rest of a run out for the sizes that a host step's results reveal."""
+        assert self._sizes
+        if sizes := self._sizes.after(step, results, frame.known):
+            frame.resize(sizes, keeps_contents=True)
+            changed = (t for t in self._results if own[t].shape != frame.shape_of(t))
+            self._allocate(list(changed), frame, own)
+        for tensor, result in zip(step.outputs, results, strict=True):
+            if self._plan.tensors[tensor].is_array:
+                _require_shape(f"A result of node '{step.name}'", result, frame.shape_of(tensor))
+
     def _run_segments(
         self,
-        frame: _Frame,
+        frame: Frame,
         own: dict[int, Any],
         observe: Observer | None,
         kernel_us: Array | None,
@@ -191,7 +201,8 @@ class NativeExecutor:
         written = {
             step.outputs[0]: scope
             for step, scope in zip(plan.steps, self._flow.scopes, strict=True)
-            if isinstance(step, Kernel) and plan.tensors[step.outputs[0]].nbytes >= _COSTLY_COPY
+            if isinstance(step, Kernel)
+            if nominal(plan.tensors[step.outputs[0]].nbytes) >= COSTLY_COPY
         }
         for position, scopes in self._flow.closed.items():
             step = plan.steps[position]
@@ -200,15 +211,15 @@ class NativeExecutor:
                 for source, result in zip(sources, step.outputs, strict=False):
                     if result in outputs and written.get(self._buffers[source]) == scope:
                         direct[scope][self._buffers[source]] = result
-        return dict(direct)
+        # A size that is found within a branch is not known when the branch is entered.
+        return {} if self._sizes and self._sizes.has_late_sizes else dict(direct)
 
-    def _allocate(self, buffers: Iterable[int], frame: _Frame, own: dict[int, Any]) -> None:
+    def _allocate(self, buffers: Iterable[int], frame: Frame, own: dict[int, Any]) -> None:
         for buffer in buffers:
-            layout = self._plan.tensors[buffer].type.layout
-            own[buffer] = frame.output_array(buffer, layout.stored_shape, layout.dtype)
+            own[buffer] = frame.output_array(buffer)
             frame.addresses[buffer] = own[buffer].ctypes.data
 
-    def _give(self, frame: _Frame, own: dict[int, Any], source: int, result: int) -> None:
+    def _give(self, frame: Frame, own: dict[int, Any], source: int, result: int) -> None:
         value, buffer = self._value(frame, own, source), self._buffers[source]
         if buffer in own and any(each.get(buffer) == result for each in self._direct.values()):
             own[result], frame.addresses[result] = value, frame.addresses[buffer]
@@ -217,7 +228,7 @@ class NativeExecutor:
         else:
             own[result] = copy(value)
 
-    def _execute(self, frame: _Frame, first: int, last: int, us: Array | None) -> None:
+    def _execute(self, frame: Frame, first: int, last: int, us: Array | None) -> None:
         if (failed := self._engine.execute(frame.addresses, first, last, us)) is not None:
             kernel = self._plan.kernels[failed]
             raise InputError(
@@ -226,11 +237,13 @@ class NativeExecutor:
             )
 
     def _run_in_python(
-        self, step: PlanStep, frame: _Frame, own: dict[int, Any], observe: Observer | None
+        self, step: PlanStep, frame: Frame, own: dict[int, Any], observe: Observer | None
     ) -> None:
         if isinstance(step, HostStep):
             runner = self._host[id(step)]
             results = runner.run([self._value(frame, own, tensor) for tensor in runner.operands])
+            if isinstance(frame, OpenFrame):
+                self._take_sizes(step, results, frame, own)
         else:
             results = [self._value(frame, own, tensor) for tensor in step.outputs]
         for tensor, result in zip(step.outputs, results, strict=True):
@@ -240,7 +253,7 @@ class NativeExecutor:
             elif isinstance(step, HostStep):
                 self._value(frame, own, tensor)[...] = value
 
-    def _outputs(self, frame: _Frame, own: Mapping[int, Any]) -> dict[str, Any]:
+    def _outputs(self, frame: Frame, own: Mapping[int, Any]) -> dict[str, Any]:
         """Return the outputs, copying any that shares its bytes with another tensor."""
         unused, outputs = set(self._fresh), {}
         for name, tensor in self._plan.outputs.items():
@@ -249,29 +262,36 @@ class NativeExecutor:
             unused.discard(buffer)
         return outputs
 
-    def _value(self, frame: _Frame, own: Mapping[int, Any], tensor: int) -> Any:
+    def _value(self, frame: Frame, own: Mapping[int, Any], tensor: int) -> Any:
         if tensor in frame.views:
             return frame.views[tensor]
-        buffer, described = self._buffers[tensor], self._plan.tensors[tensor]
-        value = own[buffer] if buffer in own else self._build.weights.get(buffer)
-        if not described.is_array:
+        buffer = self._buffers[tensor]
+        value = own[buffer] if buffer in own else self._weights.get(buffer)
+        if not self._plan.tensors[tensor].is_array:
             return value
-        type = described.type
-        shape = type.shape if type.format == "ND" else type.layout.stored_shape
-        if value is None:
-            value = np.ndarray(shape, type.dtype, frame.arena, self._arena.offsets[buffer])
+        value = frame.in_arena(buffer, tensor) if value is None else value
         if buffer not in own:
-            frame.views[tensor] = value.reshape(shape)
-        return value.reshape(shape)
+            frame.views[tensor] = value.reshape(frame.shape_of(tensor))
+        return value.reshape(frame.shape_of(tensor))
 
-    def _new_frame(self) -> _Frame:
-        arena = aligned_array((self._arena.nbytes,), "uint8")
-        addresses = np.zeros(len(self._plan.tensors), np.uint64)
-        for tensor, offset in self._arena.offsets.items():
-            addresses[tensor] = arena.ctypes.data + offset
-        for tensor, weight in self._build.weights.items():
-            addresses[tensor] = weight.ctypes.data
-        return _Frame(arena, addresses, {}, {})
+    def _new_frame(self) -> Frame:
+        if opened := self._build.opened:
+            return OpenFrame(opened, self._weights, self._engine)
+        return Frame(self._plan, self._weights, self._arena)
+
+    @cached_property
+    def _arena(self) -> Arena:
+        return plan_arena(self._plan)
+
+    def _weights_to_read(self) -> dict[int, Array]:
+        """Return the weights that a run reads, each in memory. The packed ones stay in any file."""
+        plan, buffers = self._plan, self._buffers
+        others = (step for step in plan.steps if isinstance(step, HostStep | ControlStep))
+        read = [*plan.outputs.values(), *(tensor for step in others for tensor in step.inputs)]
+        unread = set(self._engine.only_packed).difference(buffers[tensor] for tensor in read)
+        return {
+            t: in_memory(weight) for t, weight in self._build.weights.items() if t not in unread
+        }
 
     @cached_property
     def _observed_segments(self) -> tuple[list[_Segment], dict[int, int]]:

@@ -82,10 +82,10 @@ class OpenSpace(CpuSpace):
                 thrifty = self._restricted(point, used)
                 limit_us = space.estimate_us(schedule) * _WORTH_MORE_CODE
                 if thrifty.estimate_us(thrifty.default()) <= limit_us:
-                    space, schedule = thrifty, thrifty.default()
+                    schedule = thrifty.default()
             for stages, stage in zip(used, self._open_stages(schedule), strict=True):
                 stages += [] if stage in stages else [stage]
-            yield Bucket(point, schedule, space.estimate_us(schedule), schedule is record)
+            yield Bucket(point, schedule, schedule is record)
 
     def _sharing_weights(self, used: Sequence[list[Stage]], *, any_code: bool) -> list[list[Stage]]:
         """Return each link's stages that can use the weights as those in `used` pack them."""

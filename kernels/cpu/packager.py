@@ -74,15 +74,10 @@ class CpuLinker(Linker):
         if isinstance(space := self._codegen.space(workload), OpenSpace):
             return list(space.buckets(banked))
         [(point, record)] = banked
-        schedule = record or space.default()
-        return [Bucket(point, schedule, space.estimate_us(schedule), schedule is record)]
+        return [Bucket(point, record or space.default(), record is not None)]
 
     def link_open(self, opened: OpenPlan) -> bytes:
         return self._codegen.library(self._codegen.open_program(opened))
-
-    def open_workspace_bytes(self, opened: OpenPlan) -> int:
-        program = self._codegen.open_program(opened)
-        return program.working_bytes + program.sizes.packed_bytes
 
     def incompatibility(self) -> str | None:
         if not is_linux():

@@ -1,0 +1,60 @@
+"""Arrays that lie in a file, and so take memory only while they are being read."""
+
+from __future__ import annotations
+
+import mmap
+from collections.abc import Iterable
+from contextlib import suppress
+from tempfile import TemporaryFile
+
+import numpy as np
+
+from aoe.kernels.ir.formats import Array, aligned_array
+
+LARGE_BYTES = 2**16
+"""A smaller array is not worth keeping in a file."""
+
+
+def spilled(arrays: Iterable[Array]) -> dict[int, Array]:
+    """Move arrays to a temporary file, and return each one's stand-in by its `id`.
+
+    With no room for the file there are no stand-ins, which only costs memory.
+    """
+    distinct, offsets = {id(array): array for array in arrays}, {}
+    with suppress(OSError), TemporaryFile() as file:
+        for key, array in distinct.items():
+            offsets[key] = file.seek(-file.tell() % mmap.PAGESIZE, 1)
+            file.write(array.reshape(-1).view(np.uint8).data)
+        file.flush()
+        mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return {k: np.ndarray(a.shape, a.dtype, mapping, offsets[k]) for k, a in distinct.items()}
+    return {}
+
+
+def release(array: Array) -> None:
+    """Give back the memory of an array that lies in a file. It returns if it is read again."""
+    if (mapping := _mapping_of(array)) is not None and hasattr(mapping, "madvise"):
+        start = array.ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+        before = start % mmap.PAGESIZE
+        mapping.madvise(mmap.MADV_DONTNEED, start - before, before + array.nbytes)
+
+
+def in_memory(array: Array) -> Array:
+    """Return an array that no change to a file can touch: itself, or else a copy."""
+    if _mapping_of(array) is None:
+        return array
+    copy = aligned_array(array.shape, array.dtype.name)
+    pieces = array.nbytes // 2**23 + 1
+    for source, target in zip(
+        *(np.array_split(x.reshape(-1), pieces) for x in (array, copy)), strict=True
+    ):
+        target[...] = source
+        release(source)
+    return copy
+
+
+def _mapping_of(array: Array) -> mmap.mmap | None:
+    base: object = array
+    while isinstance(base, np.ndarray):
+        base = base.base
+    return base if isinstance(base, mmap.mmap) else None

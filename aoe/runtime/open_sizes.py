@@ -1,0 +1,55 @@
+"""Finds the open sizes of a run: in its inputs, and in mid-run in the host's results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aoe.artifact.interface import Interface
+from aoe.errors import InputError
+from aoe.kernels.errors import ShapeError
+from aoe.kernels.ir.plan import HostStep
+from aoe.kernels.ir.sizes import Sizes, symbols_in
+from aoe.kernels.packager import OpenPlan
+
+
+class SizeFinder:
+    """Knows where each of a plan's symbols first appears. It raises `InputError` for bad sizes."""
+
+    def __init__(self, opened: OpenPlan, interface: Interface) -> None:
+        self._plan, self._interface = (plan := opened.plan), interface
+        late = set(opened.symbols).difference(interface.open_sizes, plan.sizing.flags)
+        self._revealed: dict[int, list[tuple[str, int, int]]] = {}
+        """For each host step that reveals sizes, their names with the result and axis of each."""
+        for step in plan.host_steps if late else ():
+            for position, tensor in enumerate(step.outputs):
+                for axis, extent in enumerate(plan.tensors[tensor].type.shape):
+                    for symbol in symbols_in(extent):
+                        if symbol.size == extent and symbol.name in late:
+                            late.remove(symbol.name)
+                            found = symbol.name, position, axis
+                            self._revealed.setdefault(id(step), []).append(found)
+        self.has_late_sizes = bool(self._revealed)
+
+    def of_inputs(self, accepted: Mapping[int, Any]) -> Sizes:
+        """Return the sizes that the inputs give."""
+        tensors, sizing = self._plan.inputs, self._plan.sizing
+        shapes = {name: accepted[tensors[name]].shape for name in self._interface.open_axes}
+        flags = {name: accepted[tensors[name]] for name in sizing.flags}
+        try:
+            return sizing.completed(self._interface.sizes_of(shapes), flags)
+        except ShapeError as error:
+            raise InputError(str(error)) from None
+
+    def after(self, step: HostStep, results: Sequence[Any], sizes: Sizes) -> Sizes | None:
+        """Return the sizes with those that a host step's results reveal, or None if it has none."""
+        if not (revealed := self._revealed.get(id(step))):
+            return None
+        sizes = {**sizes, **{name: np.shape(results[at])[axis] for name, at, axis in revealed}}
+        try:
+            self._plan.sizing.check(sizes)
+        except ShapeError as error:
+            raise InputError(str(error)) from None
+        return sizes
