@@ -59,7 +59,7 @@ def window_stages(workload: Workload, machine: Machine) -> Iterator[SlidingWindo
     """Yield a stage for each number of pixels at a time, if the workload suits this method."""
     formats = [workload.inputs[value].format for value in workload.head.arguments]
     only_maps = all(isinstance(step.primitive, Map) for step in workload.steps[1:])
-    is_laid_out = formats[0] == "NHWC" and "NHWC" not in formats[1:]
+    is_laid_out = formats[:1] == ["NHWC"] and "NHWC" not in formats[1:]
     if (slides := image_slides(workload)) and only_maps and is_laid_out:
         taps = slides[0].size * slides[1].size
         for pixels in _PIXELS:
