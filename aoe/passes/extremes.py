@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from aoe.kernels.ir.control import passed_through
 from aoe.kernels.ir.elementwise import LARGEST_HALF, SMALLEST_NORMAL_HALF
 from aoe.kernels.ir.formats import Array, is_float
 from aoe.kernels.ir.graph import Graph, Node, Value
@@ -44,8 +45,12 @@ class Extremes:
         self._scores = self._before_softmax(graph)
         self._given_masks = given_by_the_host(graph) & self._added_to_scores(graph)
         self._magnitudes: dict[Value, float] = {}
-        for node in filter(is_on_vector_unit, graph.nodes):
-            self._follow(node)
+        for node in graph.nodes:
+            if is_on_vector_unit(node):
+                self._follow(node)
+            for operand, result in passed_through(node):
+                if operand in self._magnitudes:
+                    self._magnitudes[result] = self._magnitudes[operand]
         self.values.update(self._magnitudes)
         self._keep_tiny_outputs(graph)
 

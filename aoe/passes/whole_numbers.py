@@ -5,6 +5,7 @@ float16 holds every whole number only up to 2,048, and none beyond 65,504.
 
 import numpy as np
 
+from aoe.kernels.ir.control import passed_through
 from aoe.kernels.ir.formats import is_float
 from aoe.kernels.ir.graph import Graph, Node, Origin, Value
 from aoe.kernels.ir.primitives import Gather, Map, MatMul, Move, Reduce, Window
@@ -22,7 +23,12 @@ def whole_number_arithmetic(graph: Graph) -> tuple[set[Node], set[Value]]:
     unrounded, integral = _unrounded_and_integral(graph)
     values = {v for v in seen_by_the_host(graph) if v in integral or not is_float(v.dtype)}
     nodes = set()
-    for node in filter(is_on_vector_unit, reversed(graph.nodes)):
+    for node in reversed(graph.nodes):
+        values.update(
+            [old for old, new in passed_through(node) if new in values and old in unrounded]
+        )
+        if not is_on_vector_unit(node):
+            continue
         moves = isinstance(node.operation, Move | Gather) or node.operation == Map("cast")
         is_needed = node.output in values or (not moves and _reads_only(node, integral))
         if rounds(node) or (is_needed and _reads_only(node, unrounded)):
@@ -73,6 +79,7 @@ def _unrounded_and_integral(graph: Graph) -> tuple[set[Value], set[Value]]:
     unrounded, integral = given_by_the_host(graph), set[Value]()
     for node in graph.nodes:
         unrounded.update(value for value in node.outputs if not is_float(value.dtype))
+        integral.update([new for old, new in passed_through(node) if old in integral])
         if not is_on_vector_unit(node) or not is_float(node.output.dtype):
             continue
         if unrounded.issuperset(_floats_read_by(node)):

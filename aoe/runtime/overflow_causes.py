@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from aoe.kernels.ir.elementwise import LARGEST_HALF, SMALLEST_NORMAL_HALF
-from aoe.kernels.ir.plan import CONVERSION, Kernel, Plan, PlanStep
+from aoe.kernels.ir.plan import CONVERSION, ControlStep, HostStep, Kernel, Plan, PlanStep
 from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.options.operator_names import listed
 from aoe.runtime.unbounded import Extremes
@@ -81,9 +81,12 @@ class Causes:
                 if isinstance(step, Kernel) and step.type != CONVERSION:
                     return self.overflow(step, len(step.workload.shapes) - 1, largest)
                 subject = f"The result of node '{step.name}' ({step.type})"
-                if step in self._plan.host_steps:
+                if isinstance(step, ControlStep) and source in step.aliases:
+                    source = step.aliases[source]
+                elif isinstance(step, HostStep | ControlStep):
                     break
-                source = step.inputs[0]
+                else:
+                    source = step.inputs[0]
         for name, number in self._plan.inputs.items():
             if number == source:
                 subject = f"Input '{name}' of {self._reader_of(reader)}"

@@ -10,7 +10,7 @@ An opening operation's first result is a *token*, which the closing one reads.
 from dataclasses import dataclass, fields
 from typing import Any
 
-from aoe.kernels.ir.graph import HostProgram
+from aoe.kernels.ir.graph import HostProgram, Node, Value
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -70,3 +70,19 @@ class Repeat(Control):
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Collect(Control):
     """Closes a loop. It reads the token, the next states, and a strip of each further result."""
+
+
+def passed_through(node: Node) -> list[tuple[Value, Value]]:
+    """Return each operand with the result that takes its numbers, if the node steers the run."""
+    inputs, outputs = node.inputs, node.outputs
+    match node.operation:
+        case Merge():
+            width = len(outputs) + 1
+            return [
+                (value, outputs[at % width - 1]) for at, value in enumerate(inputs) if at % width
+            ]
+        case Repeat():
+            outputs = outputs[1:]
+        case Collect():
+            inputs = inputs[1:]
+    return list(zip(inputs, outputs, strict=True)) if isinstance(node.operation, Control) else []

@@ -347,3 +347,34 @@ def test_a_loop_that_is_given_no_condition_heeds_its_bodys(trips):
     compiled = aoe.compile(model)
     assert not compiled.build.plan.host_steps
     assert_right(compiled, model, inputs)
+
+
+def around_a_branch(before, inside, after, x, **weights):
+    """Return a model that takes `x` to `a`, in its branch to `p`, and from `y` to `z`."""
+    either = choice("flag", "y", body([inside], "p"), body([node("Neg", ["a"], ["q"])], "q"))
+    inputs = {"x": x, "flag": np.array(True)}
+    return model_of([before, either, after], "z", inputs, **weights), inputs
+
+
+def test_whole_numbers_stay_whole_through_a_branch():
+    model, inputs = around_a_branch(
+        node("Cast", ["x"], ["a"], to=TensorProto.FLOAT),
+        node("Add", ["a", "two"], ["p"]),
+        node("Cast", ["y"], ["z"], to=TensorProto.INT64),
+        np.array([4097, 70001]),
+        two=np.float32(2),
+    )
+    assert aoe.compile(model).run(inputs)["z"].tolist() == [4099, 70003]
+
+
+def test_a_guard_in_a_branch_holds_after_it():
+    nodes = node("Relu", ["x"], ["a"]), node("Add", ["a", "tiny"], ["p"]), node("Log", ["y"], ["z"])
+    model, inputs = around_a_branch(*nodes, floats(8), tiny=np.float32(1e-10))
+    assert_right(aoe.compile(model), model, inputs)
+
+
+def test_an_overflow_at_the_start_of_a_branch_blames_the_input_that_it_reads(caplog):
+    nodes = node("Identity", ["x"], ["a"]), node("Sqrt", ["a"], ["p"]), node("Neg", ["y"], ["z"])
+    model, inputs = around_a_branch(*nodes, np.full(4, 1e6, np.float32))
+    aoe.compile(model).run(inputs)
+    assert "Input 'x'" in caplog.text
