@@ -1,6 +1,7 @@
 """Checks in ONNX Runtime that a rewritten model gives the outputs of its source."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -11,20 +12,18 @@ import onnx
 from aoe.errors import InputError
 from aoe.frontend.host.session import Run, load_session
 from aoe.frontend.importer.inputs import ModelInput, example_shapes, model_inputs, with_sums
-from aoe.frontend.importer.model_file import read_model
+from aoe.frontend.importer.model_file import ModelFile, read_model
 from aoe.frontend.reference.custom_operators import custom_labels, load_with_custom
+from aoe.frontend.shape_search import importable_shapes
 from aoe.kernels.compare import EXACT, StructureError, Tolerance, array_pairs, mismatches
 from aoe.kernels.ir.formats import Array, Shape
+from aoe.rewrites.narrow_types import outputs_through_float16
 from aoe.rewrites.net import Net
 from aoe.rewrites.serialization import write_model
 from aoe.rewrites.source import Source
 
-_TOLERANCES = {
-    "float16": Tolerance(of_largest=2e-2),
-    "float32": Tolerance(of_largest=1e-4),
-    "float64": Tolerance(of_largest=1e-6),
-}
-"""Outputs of other types must be equal."""
+_SHARES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
+"""The error allowed, as a share of an output's largest value. Other types must be equal."""
 _OTHER_BATCH, _OTHER_LENGTH = 3, 96
 
 
@@ -37,21 +36,20 @@ class Reference:
     def __init__(
         self,
         path: Path,
-        model: onnx.ModelProto,
+        file: ModelFile,
         shapes: Mapping[str, Shape],
         fixed: Mapping[str, Array] | None = None,
     ) -> None:
-        """`fixed` has the inputs of the file at `path` that are constants in `model`."""
+        """`fixed` has the inputs of the file at `path` that are constants in `file`."""
         self._path, self._fixed = path, dict(fixed or {})
-        self.custom_operators = custom_labels(model)
+        self.custom_operators = custom_labels(file.proto)
         self.samples: list[tuple[dict[str, Array], dict[str, Any]]] = []
-        run, errors = None, []
-        for feeds in _seeded_inputs(model_inputs(model.graph), shapes):
-            try:
-                run = run or self._load(path)
-                self.samples.append((feeds, run(feeds)))
-            except Exception as error:  # noqa: BLE001 (a model with custom operators runs in parts)
-                errors.append(error)
+        self._in_float16 = outputs_through_float16(file.proto.graph)
+        inputs = model_inputs(file.proto.graph)
+        errors = self._add_samples(inputs, shapes)
+        if not self.samples:
+            with suppress(InputError):
+                self._add_samples(inputs, _searched_shapes(file, inputs, shapes))
         if not self.samples:
             if isinstance(errors[0], InputError):  # A custom operator's own.
                 raise errors[0]
@@ -60,6 +58,19 @@ class Reference:
                 f"{errors[0]}. Give --input_shape if the sizes are at fault, set "
                 "ASCEND_CUSTOM_OPP_PATH if an operator is your own, or use --check none."
             )
+
+    def _add_samples(
+        self, inputs: list[ModelInput], shapes: Mapping[str, Shape]
+    ) -> list[Exception]:
+        """Run the source on seeded inputs, and return the errors of those that it refuses."""
+        run, errors = None, []
+        for feeds in _seeded_inputs(inputs, shapes):
+            try:
+                run = run or self._load(self._path)
+                self.samples.append((feeds, run(feeds)))
+            except Exception as error:  # noqa: BLE001 (a model with custom operators runs in parts)
+                errors.append(error)
+        return errors
 
     def _load(self, path: Path) -> Run:
         if self.custom_operators:
@@ -90,9 +101,19 @@ class Reference:
             return f"ONNX Runtime cannot run the result: {str(error).rstrip('.')}"
         for old, new in results:
             for name in old:
-                if difference := _difference(new[name], old[name]):
+                share = _SHARES["float16"] if name in self._in_float16 else 0
+                if difference := _difference(new[name], old[name], share):
                     return f"in output {name!r}, {difference}"
         return None
+
+
+def _searched_shapes(
+    file: ModelFile, inputs: list[ModelInput], given: Mapping[str, Shape]
+) -> dict[str, Shape]:
+    shapes = example_shapes(inputs, given)
+    guessed = shapes.keys() - given.keys()
+    axes = {(name, axis) for name in guessed for axis in range(len(shapes[name]))}
+    return importable_shapes(file, shapes, axes)[0]
 
 
 def _seeded_inputs(
@@ -129,18 +150,19 @@ def _seeded_inputs(
         yield feeds | masks
 
 
-def _difference(actual: Any, expected: Any) -> str | None:
+def _difference(actual: Any, expected: Any, least_share: float) -> str | None:
     try:
         pairs = array_pairs(actual, expected)
     except StructureError as error:
         return str(error)
-    return next(filter(None, (_array_difference(*pair) for pair in pairs)), None)
+    return next(filter(None, (_array_difference(*pair, least_share) for pair in pairs)), None)
 
 
-def _array_difference(actual: Array, expected: Array) -> str | None:
+def _array_difference(actual: Array, expected: Array, least_share: float) -> str | None:
     if actual.dtype != expected.dtype:
         return f"its type is {actual.dtype}, not {expected.dtype}"
-    tolerance = _TOLERANCES.get(expected.dtype.name, EXACT)
+    share = _SHARES.get(expected.dtype.name)
+    tolerance = Tolerance(of_largest=max(share, least_share)) if share else EXACT
     is_wrong = mismatches(actual, expected, tolerance)
     if not is_wrong.any():
         return None

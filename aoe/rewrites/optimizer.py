@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
@@ -14,6 +15,7 @@ from aoe.frontend.importer.model_file import read_model
 from aoe.kernels.ir.formats import Shape
 from aoe.rewrites.equivalence import Reference
 from aoe.rewrites.names import USER_CLASS
+from aoe.rewrites.narrow_types import quantizes
 from aoe.rewrites.net import Net
 from aoe.rewrites.rule import Rule, apply_rules
 from aoe.rewrites.serialization import write_model
@@ -37,6 +39,11 @@ class Optimized:
     """The custom operators that numpy computed in the check."""
 
 
+class _Difference(NamedTuple):
+    culprit: Rule | None
+    cause: str
+
+
 def optimize(
     model: Path,
     output: Path,
@@ -49,10 +56,11 @@ def optimize(
     """Apply `rules` to a model, check its outputs at the level `check`, and write the result.
 
     If the outputs differ, nothing is written, and the error names the step that changed them.
+    A quantized model goes without the built-in rules that change its outputs.
     """
     file = read_model(model)
     fixed = fix_inputs(file.proto, fixed_inputs, input_shapes) if fixed_inputs else {}
-    source = original = prepare(file, input_shapes)
+    original = prepare(file, input_shapes)
     known = onnx.defs.onnx_opset_version()
     if newest_opset is not None and not original.opset <= newest_opset <= known:
         raise InputError(
@@ -60,25 +68,38 @@ def optimize(
             f"never lowered, and the installed onnx knows up to {known}. "
             "Give a number between them."
         )
-    # Which opset is needed shows only once the rules have run.
-    net, changes = _rewritten(original, rules, newest_opset or known)
-    if net.newer_operators:
-        source = _with_raised_opset(original, max(net.newer_operators.values()))
-        net, changes = _rewritten(source, rules, source.opset)
+    source, net, changes = _rewritten_in_least_opset(original, rules, newest_opset or known)
     samples, custom = 0, []
     if check != "none":
-        reference = Reference(model, file.proto, input_shapes, fixed)
+        reference = Reference(model, file, input_shapes, fixed)
         samples, custom = len(reference.samples), reference.custom_operators
-        if check == "end":
-            difference = reference.difference(net, source)
-        else:
-            difference = _first_difference(reference, source, rules, by_class=check == "class")
-        if difference:
+        while difference := _difference_at(check, reference, net, source, rules):
             reference.require_repeatable()
-            raise AoeError(_blame(reference, original, source, rules) or difference)
+            culprit, cause = _blame(reference, original, source, rules) or difference
+            if not (culprit and culprit.class_ != USER_CLASS and quantizes(file.proto.graph)):
+                raise AoeError(_explained(culprit, cause))
+            # The last bit of a float can turn a rounding, and so all that follows.
+            logger.warning(
+                "Rule '%s' is left out, since it changes this quantized model's outputs: %s.",
+                culprit.name,
+                cause,
+            )
+            rules = [rule for rule in rules if rule is not culprit]
+            source, net, changes = _rewritten_in_least_opset(original, rules, newest_opset or known)
     write_model(net, source, output)
     nodes = len(file.proto.graph.node), len(net.nodes)
     return Optimized(*nodes, original.opset, source.opset, changes, samples, custom)
+
+
+def _rewritten_in_least_opset(
+    source: Source, rules: Sequence[Rule], newest_opset: int
+) -> tuple[Source, Net, dict[str, int]]:
+    # Which opset is needed shows only once the rules have run.
+    net, changes = _rewritten(source, rules, newest_opset)
+    if net.newer_operators:
+        source = _with_raised_opset(source, max(net.newer_operators.values()))
+        net, changes = _rewritten(source, rules, source.opset)
+    return source, net, changes
 
 
 def _rewritten(source: Source, rules: Sequence[Rule], opset: int) -> tuple[Net, dict[str, int]]:
@@ -102,9 +123,32 @@ def _with_raised_opset(source: Source, opset: int) -> Source:
         return source
 
 
+def _difference_at(
+    check: str, reference: Reference, net: Net, source: Source, rules: Sequence[Rule]
+) -> _Difference | None:
+    if check == "end":
+        return _final_difference(reference, net, source)
+    return _first_difference(reference, source, rules, by_class=check == "class")
+
+
+def _final_difference(reference: Reference, net: Net, source: Source) -> _Difference | None:
+    cause = reference.difference(net, source)
+    return _Difference(None, cause) if cause else None
+
+
+def _explained(culprit: Rule | None, cause: str) -> str:
+    if culprit is None:
+        return cause
+    fix = "Correct it, or switch" if culprit.class_ == USER_CLASS else "Switch"
+    return (
+        f"Rule '{culprit.name}' changed the outputs: {cause}. Nothing was written. "
+        f"{fix} it off with the line {culprit.name}:off in --fusion_switch_file."
+    )
+
+
 def _first_difference(
     reference: Reference, source: Source, rules: Sequence[Rule], *, by_class: bool = False
-) -> str | None:
+) -> _Difference | None:
     """Run the rules again, and compare after each one, or each class, that changes the model."""
     net, is_changed, is_checked = source.net(source.opset), False, False
     last_of_class = {rule.class_: rule for rule in rules}
@@ -112,27 +156,25 @@ def _first_difference(
         is_changed |= count > 0
         if is_changed and (not by_class or rule is last_of_class[rule.class_]):
             if difference := reference.difference(net, source):
-                fix = "Correct it, or switch" if rule.class_ == USER_CLASS else "Switch"
-                return (
-                    f"Rule '{rule.name}' changed the outputs: {difference}. Nothing was written. "
-                    f"{fix} it off with the line {rule.name}:off in --fusion_switch_file."
-                )
+                return _Difference(rule, difference)
             is_changed, is_checked = False, True
-    return None if is_checked else reference.difference(net, source)
+    return None if is_checked else _final_difference(reference, net, source)
 
 
 def _blame(
     reference: Reference, original: Source, source: Source, rules: Sequence[Rule]
-) -> str | None:
+) -> _Difference | None:
     """Find out whether inlining, raising the opset or a rule changed the outputs, and say so."""
     if difference := reference.difference(original.net(original.opset), original):
-        return (
+        return _Difference(
+            None,
             f"The outputs changed before any rule ran: {difference}. Nothing was written. "
-            "Export the model again, without functions."
+            "Export the model again, without functions.",
         )
     if source is not original and (difference := reference.difference(source.net(0), source)):
-        return (
+        return _Difference(
+            None,
             f"Raising the opset to {source.opset} changed the outputs: {difference}. "
-            f"Nothing was written. Keep the model's own with --opset {original.opset}."
+            f"Nothing was written. Keep the model's own with --opset {original.opset}.",
         )
     return _first_difference(reference, source, rules)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -112,6 +113,11 @@ def prepare(file: ModelFile, input_shapes: Mapping[str, Shape]) -> Source:
 
 def _inlined_and_sorted(skeleton: onnx.ModelProto) -> onnx.ModelProto:
     _check_definitions(skeleton.graph)
+    # onnx-ir cannot read the type of a map, which scikit-learn's classifiers give.
+    maps = {info.name: deepcopy(info.type) for info in _ends(skeleton) if _has_map(info.type)}
+    for info in _ends(skeleton):
+        if info.name in maps:
+            info.ClearField("type")
     model = onnx_ir.from_proto(skeleton)
     for step in (
         passes.InlinePass(),
@@ -119,7 +125,22 @@ def _inlined_and_sorted(skeleton: onnx.ModelProto) -> onnx.ModelProto:
         passes.RemoveUnusedOpsetsPass(),
     ):
         model = step(model).model
-    return onnx_ir.to_proto(model)
+    result: onnx.ModelProto = onnx_ir.to_proto(model)
+    for info in _ends(result):
+        if info.name in maps:
+            info.type.CopyFrom(maps[info.name])
+    return result
+
+
+def _ends(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    return [*model.graph.input, *model.graph.output]
+
+
+def _has_map(type_: onnx.TypeProto) -> bool:
+    kind = type_.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return _has_map(getattr(type_, kind).elem_type)
+    return kind == "map_type"
 
 
 def _check_definitions(graph: onnx.GraphProto) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from importing import parse
 from model_builders import (
     SEEDED_MODELS,
     run_onnxruntime,
@@ -189,6 +190,69 @@ def test_a_bad_model_is_explained(optimize, output, build, message):
     outcome = optimize(b.model(build(b, b.input("x", TOKENS))))
     assert (outcome.status, message in outcome.stderr) == (2, True), outcome.stderr
     assert not output.exists()
+
+
+def test_a_classifier_that_gives_maps_keeps_them(optimize, output):
+    text = """g (float[2, 2] x) => (seq(map(int64, float[])) y) {
+        same = Identity(x)
+        y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(same) }"""
+    model = parse(text, '"": 18, "ai.onnx.ml": 3')
+    assert optimize(model).status == 0
+    assert operators(output) == ["ZipMap"]
+    assert onnx.load(output).graph.output == model.graph.output
+
+
+def test_a_model_that_refuses_the_example_sizes_is_checked_on_others(optimize):
+    text = """g (float[N, 1, T] x) => (float[] y) <int64[3] shape = {1, 1, 400}> {
+        weights = ConstantOfShape<value = float[1] {0.5}>(shape)
+        y = Conv(x, weights) }"""
+    assert "agree in ONNX Runtime on 2 input(s)" in optimize(parse(text)).stdout
+
+
+NUDGE = """
+import numpy
+from aoe.rewrites.rule import rule
+
+@rule("Neg")
+def nudge(net, node):
+    return net.add("Mul", node.input, net.constant(numpy.array(-1.002, "float32")))
+"""
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("h = Cast<to = 10>(x)  t = Cast<to = 1>(h)", 0),
+        ("h = Gather(half, index)  g = Cast<to = 1>(h)  t = Mul(x, g)", 0),
+        ("w = Cast<to = 1>(half)  t = Mul(x, w)", 1),
+        ("unread = Cast<to = 10>(x)  t = Abs(x)", 1),
+    ],
+)
+def test_an_output_that_is_computed_in_float16_has_its_tolerance(optimize, tmp_path, body, status):
+    head = "g (float[2] x, int64[2] index) => (float[2] y) <float16[2] half = {15360, 16384}>"
+    model = parse(f"{head} {{ {body}  y = Neg(t) }}")
+    outcome = optimize(model, "--rules", written(tmp_path, "rules.py", NUDGE), "--json")
+    assert outcome.status == status
+    assert "nudge" in (outcome.stderr if status else outcome.stdout)
+
+
+def test_a_quantized_model_goes_without_a_rule_that_turns_its_roundings(optimize, output):
+    # The scale is so fine that the last bits of the norm decide the steps.
+    b = Builder(opset=17)
+    norm = layer_norm(b, b.input("x", TOKENS))
+    model = b.model(norm)
+    tail = parse(f"""g () => (float[] y) <float scale = {{1e-7}}, int8 zero = {{0}},
+        float period = {{1e-5}}> {{
+        rest = Mod<fmod = 1>("{model.graph.output[0].name}", period)
+        codes = QuantizeLinear(rest, scale, zero)
+        y = DequantizeLinear(codes, scale, zero) }}""").graph
+    model.graph.node.extend(tail.node)
+    model.graph.initializer.extend(tail.initializer)
+    model.graph.output[0].name = "y"
+    outcome = optimize(model)
+    assert outcome.status == 0
+    assert "Rule 'recognise_layer_norm' is left out" in outcome.stderr
+    assert "LayerNormalization" not in operators(output)
 
 
 def test_an_operator_of_another_domain_is_left_alone(optimize, output):
