@@ -3,6 +3,7 @@
 import numpy as np
 import onnxruntime
 import pytest
+from importing import parse
 from model_builders import structured_inputs
 from quantized_models import QuantizedBuilder
 
@@ -177,3 +178,14 @@ def test_an_unusual_form_matches_onnx_runtime(name):
         np.testing.assert_allclose(
             found[output], expected, 0, tolerance, err_msg=output, strict=True
         )
+
+
+def test_a_mask_whose_calibrated_scale_is_infinite_compiles():
+    text = """g (uint8[4] a, uint8[4] b) => (uint8[4] masked, uint8[4] y)
+        <float half = {0.5}, float huge = {inf}, uint8 zero = {3}> {
+        masked = com.microsoft.QLinearAdd(a, half, zero, b, huge, zero, huge, zero)
+        y = com.microsoft.QLinearAdd(a, half, zero, b, half, zero, half, zero) }"""
+    model = parse(text, '"": 18, "com.microsoft": 1')
+    inputs = {"a": np.uint8([0, 3, 9, 200]), "b": np.uint8([7, 3, 0, 100])}
+    found = aoe.compile(model).run(inputs)
+    np.testing.assert_equal(found, as_defined(model, inputs))

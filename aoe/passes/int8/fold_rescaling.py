@@ -194,6 +194,8 @@ def _divisor_of_ties(steps: _Linear, scale: Expr, zero: Expr) -> int | None:
         if not all(factor.value.is_constant for _, factor in steps.terms):
             return None
         factors = np.concatenate([factor.value.elements().ravel() for _, factor in steps.terms])
+        if not np.isfinite(factors).all():
+            return None
         if _has_few_bits(factors):
             numbers = np.append(factors, steps.shift.value.elements())
             has_fractions = np.abs(numbers - np.rint(numbers)).max() > _NEGLIGIBLE_STEPS
