@@ -142,7 +142,10 @@ def read_present(folder: Path, tensors: Mapping[str, TensorInfo]) -> dict[str, A
 
 def _storable(name: str, value: Any, suffix: str) -> Array:
     if not isinstance(value, np.ndarray | np.generic):
-        raise InputError(f"Output '{name}' is not a tensor. Run the model from Python to get it.")
+        raise InputError(
+            f"Output '{name}' is not a tensor. Run the model from Python to get it, or compile it "
+            "with --out_nodes that name tensors."
+        )
     if value.dtype == BFLOAT16 and suffix != ".bin":  # numpy's own files cannot name that type.
         return np.asarray(value, np.float32)
     return np.asarray(value, str if value.dtype == object else None)

@@ -166,3 +166,17 @@ class TestEmptyTensors:
         first = cli("inspect", path, "--json").json["inputs"][0]
         assert (first["shape"], first["unfixed"]) == ([2, 0], False)
         assert import_model(path, {"x0": (2, 4)}).nodes[-1].output.shape == (2, 7)
+
+
+def test_what_follows_a_machine_learning_operator_returns_to_the_chip():
+    text = """g (float[2, 3] x) => (float[2, 3] y) {
+        scaled = ai.onnx.ml.Scaler<offset = [1.0, 2.0, 3.0], scale = [0.5, 2.0, 4.0]>(x)
+        y = Tanh(scaled) }"""
+    assert_matches(parse(text, '"": 18, "ai.onnx.ml": 3'), on_host=["Scaler"])
+
+
+def test_a_model_in_blocks_of_channels_is_told_how_to_reach_the_chip(caplog):
+    text = """g (float[1, 16, 4, 4] x) => (float[1, 16, 4, 4] y) {
+        y = com.microsoft.nchwc.ReorderInput(x) }"""
+    aoe.compile(parse(text, '"": 18, "com.microsoft.nchwc": 1'))
+    assert "saved with ORT_ENABLE_EXTENDED" in caplog.text

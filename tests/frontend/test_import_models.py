@@ -15,9 +15,11 @@ from model_builders import (
     SEEDED_MODELS,
     ModelBuilder,
     one_node,
+    run_onnxruntime,
     save,
     seeded_model,
     small_cnn,
+    structured_inputs,
 )
 from onnx import helper, numpy_helper
 
@@ -46,6 +48,24 @@ class TestGraph:
             y = Reshape(x, shape) }""")
         (node,) = assert_matches(model, shapes={"x": (5, 3, 4)}).nodes
         assert (node.output.name, node.output.shape) == ("y", (5, 12))
+
+    @pytest.mark.parametrize("seed", range(6))
+    def test_nodes_may_come_in_any_order(self, seed):
+        model = parse("""g (float[2, 3] x) => (float[2, 3] y) <bool yes = {1}> {
+            a = Exp(x)
+            b = Neg(a)
+            c = If(yes) <
+                then_branch = t () => (float[2, 3] v) { u = Mul(a, b)  v = Sub(u, x) },
+                else_branch = e () => (float[2, 3] w) { w = Abs(x) }>
+            y = Add(c, a) }""")
+        inputs = structured_inputs(model)
+        expected = run_onnxruntime(model, inputs)["y"]
+        model.graph.node[2].attribute[0].g.node.reverse()
+        ranks = dict(zip("abcy", np.random.default_rng(seed).permutation(4), strict=True))
+        model.graph.node.sort(key=lambda node: ranks[node.output[0]])
+        given = model.SerializeToString()
+        np.testing.assert_allclose(interpret(import_model(model, {}), inputs)["y"], expected, 1e-5)
+        assert model.SerializeToString() == given
 
     def test_weights_may_be_constant_nodes_or_listed_as_inputs(self):
         b = ModelBuilder(opset=9)
@@ -302,7 +322,7 @@ class TestRefusals:
             ("[bad] y = Reshape(x, big)", "cannot be reshaped"),
             ("[bad] y = ConstantOfShape(big)", "over the limit"),
             ("[bad] y = Det(big)", "rank"),
-            ("[bad] y = Relu(t)  t = Relu(x)", "not sorted"),
+            ("[bad] y = Relu(t)  t = Relu(y)", "there is a cycle"),
             ("[bad] y = Relu(ghost)", "no input, weight or node gives 'ghost'"),
             ("y = Relu(x)  [bad] y = Relu(x)", "defined twice"),
         ],

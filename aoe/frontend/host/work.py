@@ -51,6 +51,9 @@ US_EACH = Work(
 )
 """Fitted to ONNX Runtime on one core of an AMD EPYC with AVX2, by `benchmarks/host_costs.py`."""
 
+BLOCKED_DOMAIN = "com.microsoft.nchwc"
+"""ONNX Runtime's operators on blocks of channels, whose size is that of one processor's vectors."""
+
 _MOVES_NOTHING = {"Shape", "Size", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity"}
 _READS_WHAT_IT_WRITES = {"Gather", "GatherBlockQuantized", "GatherElements", "GatherND", "Slice"}
 _STREAMS = _MOVES_NOTHING | {
@@ -60,6 +63,7 @@ _STREAMS = _MOVES_NOTHING | {
     *("Relu", "Slice", "Split", "Sqrt", "Sub", "Sum", "Tile", "Xor", "BatchNormalization"),
     *("ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum", "GlobalAveragePool", "GlobalMaxPool"),
     *("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "HardSigmoid", "Dropout"),
+    *("ReorderInput", "ReorderOutput"),
 }
 _FUNCTIONS = {
     *("Cos", "Elu", "Erf", "Exp", "Log", "LogSoftmax", "Pow", "Selu", "Sigmoid", "Sin", "Softmax"),
@@ -109,6 +113,8 @@ def _products(call: Call) -> Work | None:
     if "Conv" in kind and alike:
         weights, image = alike[0], first if "Transpose" in kind else result
         multiply_adds = image.size * prod(weights.shape[1:])
+        if call.node.domain == BLOCKED_DOMAIN:  # Its windows are read in place.
+            return Work(multiply_adds=multiply_adds)
         # The windows are written out as the columns of a matrix, and read again.
         filters = weights.shape[0] / _attribute(call.node, "group", 1)
         columns = multiply_adds / max(filters, 1) if prod(weights.shape[2:]) > 1 else 0

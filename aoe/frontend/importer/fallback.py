@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import onnx
 from onnx import helper, numpy_helper
+from onnx.defs import ONNX_ML_DOMAIN
 
 from aoe.frontend.host.evaluator import run_on_host
 from aoe.frontend.host.numpy_evaluator import load_in_numpy
@@ -96,7 +97,8 @@ class HostFallback:
         if any(each.name == "ceil_mode" and each.i for each in node.attribute):
             return True
         is_open = any(static_shape(type_) is None for type_ in types.values())
-        return is_open and schema_of(node, self.opsets) is None
+        # ONNX infers few shapes for its machine-learning operators, such as Scaler.
+        return is_open and (node.domain == ONNX_ML_DOMAIN or schema_of(node, self.opsets) is None)
 
     def _stated_types(
         self, node: onnx.NodeProto, inputs: Mapping[str, Value], types: _Types, refusal: _Refusal

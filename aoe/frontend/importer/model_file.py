@@ -3,7 +3,7 @@
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from aoe.errors import InputError
 from aoe.frontend.importer.nodes import all_nodes, opsets_of, stored_tensors
+from aoe.frontend.node_order import with_sorted_nodes
 from aoe.kernels.ir.graph import DTYPES
 
 OLDEST_OPSET = 7
@@ -59,7 +60,7 @@ ModelSource: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | ModelFile
 
 
 def read_model(model: ModelSource) -> ModelFile:
-    """Return a path or a `ModelProto` as a `ModelFile`, after checking that it is complete."""
+    """Return a path or a `ModelProto` as a `ModelFile` that is complete and has sorted nodes."""
     if isinstance(model, ModelFile):
         return model
     if isinstance(model, onnx.ModelProto):
@@ -70,7 +71,7 @@ def read_model(model: ModelSource) -> ModelFile:
     else:
         raise InputError(f"A model is a path or an onnx.ModelProto, not {type(model).__name__}.")
     _check_complete(file)
-    return file
+    return replace(file, proto=with_sorted_nodes(file.proto, may_mutate=file.proto is not model))
 
 
 def _parse(path: Path) -> onnx.ModelProto:

@@ -12,6 +12,7 @@ import onnx
 
 import aoe.frontend.importer.operators  # noqa: F401  (fills the registry)
 from aoe.errors import AoeError
+from aoe.frontend.host.work import BLOCKED_DOMAIN
 from aoe.frontend.importer.branch_nodes import CONTROL_DOMAIN, lower_branch_node
 from aoe.frontend.importer.custom import CustomOperator, find_custom
 from aoe.frontend.importer.custom_nodes import lower_custom, plain_attributes
@@ -93,9 +94,7 @@ class Scope:
         if name in self.values:
             return self.values[name]
         if any(name in node.output for node in self._nodes):
-            raise ShapeError(
-                f"it reads {name!r} before the node that makes it, so the nodes are not sorted"
-            )
+            raise ShapeError(f"it reads {name!r}, which a later node makes, and there is a cycle")
         raise ShapeError(f"no input, weight or node gives {name!r}")
 
     def add_node(self, node: onnx.NodeProto) -> None:
@@ -130,6 +129,11 @@ class Scope:
             # Operators that ONNX Runtime defines are registered as "domain::type".
             if lowering := find_lowering(f"{domain}::{node.op_type}", opsets.get(domain, 1)):
                 return self._apply(lowering, node, inputs)
+            if domain == BLOCKED_DOMAIN:
+                raise UnsupportedError(
+                    "ONNX Runtime laid it out for one processor; give the original model, or one "
+                    "saved with ORT_ENABLE_EXTENDED"
+                )
             raise UnsupportedError("ONNX does not define it")
         if not (lowering or schema.has_function or schema.has_context_dependent_function):  # type: ignore[attr-defined]
             raise UnsupportedError("it has no lowering")
