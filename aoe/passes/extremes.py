@@ -160,16 +160,17 @@ class Extremes:
     def _is_safe_mask(self, mask: Array, node: Node) -> bool:
         """Return whether a large constant, as a softmax's last mask, acts the same in float16."""
         shift = self._shift_by_maximum(node.output)
-        if shift is None or [each.operation for each in self._readers[shift.output]] != [
-            Map("exp")
-        ]:
+        after = [each.operation for each in self._readers[shift.output]] if shift else []
+        if shift is None or after != [Map("exp")]:
             return False
         if node.operation == Map("where"):
             return bool(mask.max() < 0)
+        if node.operation != Map("add"):
+            return False
         peak = self._producers[shift.inputs[1]].operation
         assert isinstance(peak, Reduce)
         masks_no_whole_row = (np.abs(mask.max(axis=peak.axes)) <= _LARGEST_SCORE).all()
-        return node.operation == Map("add") and bool(masks_no_whole_row)
+        return bool(masks_no_whole_row)
 
     def _may_guard(self, node: Node) -> bool:
         return node.operation in (Map("add"), Map("max"), Map("where")) and any(

@@ -71,6 +71,13 @@ def test_sample_faults(check_file, name):
     check_file(FAULTS / f"{name}.onnx", dict(np.load(FAULTS / f"{name}.npz")))
 
 
+def test_scores_are_padded_with_a_mask(check):
+    def build(b, x):
+        return b.Softmax(b.Pad(x, b.constant([0, 0, 0, 2], "int64"), -1e9))
+
+    check(build, normal(3, 4))
+
+
 def test_a_reduction_is_broadcast_to_another_length(check):
     def build(b, x, y):
         peaks = b.ReduceMax(b.Transpose(x, perm=[0, 2, 1]), axes=[2])
