@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.plan import Plan
-from aoe.kernels.ir.sizes import Sizes
+from aoe.kernels.ir.sizes import Sizes, Symbol
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 
@@ -16,6 +16,8 @@ Executable: TypeAlias = Callable[[Sequence[Array]], Array]
 """One kernel, which takes and gives arrays in their stored formats."""
 Schedules: TypeAlias = Mapping[str, Schedule]
 """The schedule of each of a plan's kernels, by its workload's key."""
+InputAxes: TypeAlias = Mapping[str, Sequence[int | Symbol]]
+"""For each input that has open sizes, the size or the symbol of each axis."""
 
 
 class Bucket(NamedTuple):
@@ -128,3 +130,8 @@ class Linker(Protocol):
         name: str,
     ) -> Standalone:
         """Return a library that holds the weights too. `offsets` places tensors in the arena."""
+
+    def export_open(
+        self, opened: OpenPlan, weights: Mapping[int, Array], axes: InputAxes, name: str
+    ) -> Standalone:
+        """Return such a library for a plan with open shapes."""

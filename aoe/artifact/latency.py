@@ -10,6 +10,7 @@ from aoe.kernels.ir.control import Merge
 from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.graph import Value
 from aoe.kernels.ir.plan import CONVERSION, ControlStep, HostStep, Kernel, Plan, PlanStep
+from aoe.kernels.ir.sizing import at_nominal
 from aoe.kernels.margins import Margins, Work
 from aoe.kernels.target import Target
 
@@ -88,6 +89,7 @@ def plan_margins(plan: Plan, target: Target, time: PlanTime) -> Margins:
 
 def roofline_us(uncut: Plan, target: Target) -> float:
     """Return the time that no plan of this model can beat."""
+    uncut = at_nominal(uncut)
     # One roofline for the whole model: another plan might overlap one layer's traffic with
     # another layer's work, so a sum of the layers' rooflines would not be a bound.
     work = [

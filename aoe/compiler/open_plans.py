@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.memory import open_lifetimes
 from aoe.kernels.errors import IllegalScheduleError
-from aoe.kernels.ir.plan import Plan
+from aoe.kernels.ir.plan import Kernel, Plan
 from aoe.kernels.ir.points import TUNED_POINTS, at_point, points_of
 from aoe.kernels.ir.sizes import Sizes, symbols_in
 from aoe.kernels.ir.sizing import open_sizes_in
@@ -25,15 +27,16 @@ def symbols_of(plan: Plan) -> tuple[str, ...]:
     return tuple(sorted({symbol.name for symbol in symbols}))
 
 
-def tuned_workloads(workloads: Iterable[Workload], interface: Interface) -> list[Workload]:
-    """Return each open workload at the points that a tune searches, and a compile looks up."""
+def with_tuned_points(kernels: Sequence[Kernel], interface: Interface) -> list[Kernel]:
+    """Return the kernels, and each open one again at the other points that a compile looks up."""
     samples = _sampled_sizes(interface)
-    return [
-        at_point(workload, point)
-        for workload in workloads
-        if workload.symbols
-        for point in points_of(workload, samples)[:TUNED_POINTS]
-    ]
+
+    @cache
+    def elsewhere(workload: Workload) -> list[Workload]:
+        points = points_of(workload, samples)[:TUNED_POINTS] if workload.symbols else ()
+        return [moved for point in points if (moved := at_point(workload, point)) != workload]
+
+    return [*kernels, *(replace(k, workload=w) for k in kernels for w in elsewhere(k.workload))]
 
 
 def open_plan_of(plan: Plan, interface: Interface, costs: CostTable, linker: Linker) -> OpenPlan:

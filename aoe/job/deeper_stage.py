@@ -10,9 +10,11 @@ from aoe.job.search import SearchTask
 from aoe.job.tasks import Tasks
 from aoe.kernels.errors import IllegalScheduleError, KernelError
 from aoe.kernels.ir.plan import Kernel
+from aoe.kernels.ir.sizes import nominal
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
+from aoe.records.maintenance import workload_of
 from aoe.records.operators import knobs_of
 
 _SIMILAR_SEEDS = 4
@@ -34,7 +36,7 @@ def search_deeper(
         checkpoint.save(entry, frozen)
     searches = []
     for data, seeds in checkpoint.entries.get(entry, ()):
-        workload = Workload.from_json(data)
+        workload = Workload.from_json(data, may_be_open=True)
         seeds, file = _with_legal_start(seeds, workload, target), tasks.trials_file(workload.key)
         searches.append(
             SearchTask(workload, target.description, seeds, tasks.deadline, trials, seed, file)
@@ -59,7 +61,7 @@ def _banked(tasks: Tasks) -> list[tuple[Workload, Schedule]]:
     target, banked = tasks.costs.target, []
     for record in tasks.costs.bank.find("operator", target.name, target.structure).values():
         with suppress(KernelError):
-            banked.append((Workload.from_json(record.workload), knobs_of(record)))
+            banked.append((workload_of(record), knobs_of(record)))
     return banked
 
 
@@ -72,7 +74,8 @@ def _most_similar(
     """
 
     def sizes(of: Workload) -> list[int]:
-        return [size for shape in (*of.argument_shapes(of.head), of.output.shape) for size in shape]
+        shapes = (*of.argument_shapes(of.head), of.output.shape)
+        return [max(nominal(size), 1) for shape in shapes for size in shape]
 
     own, ranked = sizes(workload), []
     for other, schedule in banked:

@@ -15,6 +15,7 @@ from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
+from aoe.compiler.open_plans import with_tuned_points
 from aoe.compiler.pipeline import variants_of, warn_of_host_steps
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import option_error
@@ -79,7 +80,7 @@ class Job:
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 variants = variants_of(file, recipe, interface, target, dumps)
                 self.gears[gear.label] = with_host_costs(variants, samples, interface)
-        self._timed_shapes = interface.top_shapes
+        self._interface = interface
         plans = [variants.plain.plan for variants in self.gears.values()]
         warn_of_host_steps(plans[-1], target)
         if self._ops:
@@ -114,7 +115,7 @@ class Job:
         return self._merged(reports, tasks)
 
     def _merged(self, reports: Mapping[str | None, TuningReport], tasks: Tasks) -> TuningReport:
-        report = replace(over_gears(reports, tasks.stats), timed_shapes=self._timed_shapes)
+        report = replace(over_gears(reports, tasks.stats), timed_shapes=self._interface.top_shapes)
         if self._profile is None:
             return report
         return with_profile(report, self._profile, self.gears[None].plain.plan, tasks.costs.target)
@@ -133,7 +134,8 @@ class Job:
         if tunes_operators(options):
             tasks.search_operators(self._selected(plain.kernels), options.seed)
         elif not costs.target.lowering.cuts_groups:
-            tasks.search_operators(list(filter(_is_a_subgraph, plain.kernels)), options.seed)
+            chains = list(filter(_is_a_subgraph, plain.kernels))
+            tasks.search_operators(with_tuned_points(chains, self._interface), options.seed)
         if tasks.on_device:
             tasks.on_device(self._selected(plain.kernels), tasks)
         if options.Fop_format:
@@ -169,7 +171,8 @@ class Job:
 
     def _selected(self, kernels: Sequence[Kernel]) -> list[Kernel]:
         """Return the kernels that `tune_ops_file` selects. Any of its nodes selects a fused one."""
-        return [k for k in kernels if self._ops is None or self._ops.selects(k.origins)]
+        chosen = [k for k in kernels if self._ops is None or self._ops.selects(k.origins)]
+        return with_tuned_points(chosen, self._interface)
 
 
 def _is_a_subgraph(kernel: Kernel) -> bool:

@@ -257,8 +257,9 @@ class Tasks:
         def each_us(workload: Workload) -> float:
             if is_costed:
                 return self.costs.known[workload.key].cost_us
-            moved = sum(tensor.layout.nbytes for tensor in (*workload.inputs, workload.output))
-            return self.costs.target.runner.roofline.bound(weighted_multiply_adds(workload), moved)
+            top = workload.nominal
+            moved = sum(tensor.layout.nbytes for tensor in (*top.inputs, top.output))
+            return self.costs.target.runner.roofline.bound(weighted_multiply_adds(top), moved)
 
         return sorted(uses, key=lambda workload: uses[workload] * each_us(workload), reverse=True)
 

@@ -80,7 +80,7 @@ def timing_of(record: Record) -> TimeSource:
 
 def workload_of(record: Record) -> Workload:
     """Return a record's workload. Raises `ShapeError` unless it is the one that its key names."""
-    workload = Workload.from_json(record.workload)
+    workload = Workload.from_json(record.workload, may_be_open=kind_of(record.target).has_libraries)
     if workload.key != record.key:
         raise ShapeError("its key is not that of its workload")
     return workload

@@ -11,7 +11,8 @@ from aoe.artifact.compiled_file import Build
 from aoe.artifact.memory import plan_arena
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError
-from aoe.kernels.packager import Linker
+from aoe.kernels.ir.sizes import UNBOUNDED, Symbol
+from aoe.kernels.packager import Linker, Standalone
 from aoe.options.operator_names import listed
 from aoe.options.targets import as_target_errors
 from aoe.support.files import write_file
@@ -22,14 +23,11 @@ def export_libraries(builds: Sequence[Build], path: str | os.PathLike[str]) -> l
     linkers = [require_exportable(build) for build in builds]
     stem, written = re.sub(r"(?i)\.(so|aoem)$", "", os.fspath(path)), []
     for build, linker in zip(builds, linkers, strict=True):
-        plan, gear = build.plan, build.interface.gear
+        gear = build.interface.gear
         own = f"{stem}_gear_{gear.replace(',', '_')}" if gear else stem
-        arena, schedules = plan_arena(plan), {key: c.schedule for key, c in build.choices.items()}
         with as_target_errors():
             try:
-                files = linker.export(
-                    plan, schedules, build.weights, arena.offsets, arena.nbytes, Path(own).name
-                )
+                files = _standalone(build, linker, Path(own).name)
             except KernelError as error:
                 raise InputError(
                     f"A schedule is not legal: {error}. Compile the model again."
@@ -38,6 +36,23 @@ def export_libraries(builds: Sequence[Build], path: str | os.PathLike[str]) -> l
             write_file(Path(name), contents)
             written.append(name)
     return written
+
+
+def _standalone(build: Build, linker: Linker, name: str) -> Standalone:
+    if build.opened is None:
+        plan, arena = build.plan, plan_arena(build.plan)
+        return linker.export(
+            plan, build.schedules, build.weights, arena.offsets, arena.nbytes, name
+        )
+    symbols = {
+        key: Symbol(key, size.low, UNBOUNDED if size.high is None else size.high, size.top)
+        for key, size in build.interface.open_sizes.items()
+    }
+    axes = {
+        input: [symbols[axis] if isinstance(axis, str) else axis for axis in own]
+        for input, own in build.interface.given_axes.items()
+    }
+    return linker.export_open(build.opened, build.weights, axes, name)
 
 
 def require_exportable(build: Build) -> Linker:

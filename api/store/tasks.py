@@ -168,7 +168,7 @@ def _row_of(job: str, key: str, search: SearchTask | str) -> dict[str, Any]:
 
 def _search_of(text: str) -> SearchTask:
     fields = json.loads(text)
-    workload = Workload.from_json(fields.pop("workload"))
+    workload = Workload.from_json(fields.pop("workload"), may_be_open=True)
     return SearchTask(workload, seeds=tuple(fields.pop("seeds")), **fields)
 
 

@@ -19,6 +19,7 @@ from aoe.kernels.ir.workload import Workload
 from aoe.kernels.packager import (
     Bucket,
     Executable,
+    InputAxes,
     Linker,
     OpenPlan,
     Packager,
@@ -109,4 +110,10 @@ class CpuLinker(Linker):
         name: str,
     ) -> Standalone:
         program, toolchain = self._codegen.plan_program(plan, schedules), self._codegen.toolchain
-        return standalone(plan, program, weights, offsets, arena_bytes, toolchain, name)
+        return standalone(plan, program, weights, offsets, arena_bytes, toolchain, name, {})
+
+    def export_open(
+        self, opened: OpenPlan, weights: Mapping[int, Array], axes: InputAxes, name: str
+    ) -> Standalone:
+        program, tools = self._codegen.open_program(opened), self._codegen.toolchain
+        return standalone(opened.plan, program, weights, {}, 0, tools, name, axes, opened.symbols)

@@ -27,7 +27,7 @@ __asm__(".pushsection .rodata\n.balign 4096\nweights: .incbin \"$weights_file\"\
 extern const char weights[] __attribute__((visibility("hidden")));
 
 enum Home { NOWHERE, WEIGHTS, ARENA, INPUTS, OUTPUTS };
-enum { TENSORS = $tensor_count, KERNELS = $kernel_count, THREADS = $threads };
+enum { TENSORS = $tensor_count, KERNELS = $kernel_count, THREADS = $threads, SYMBOLS = $symbol_count };
 
 // `at` counts bytes, or else inputs or outputs.
 static const struct { enum Home home; int64_t at, bytes; } homes[TENSORS + 1] = {
@@ -47,8 +47,11 @@ $outputs
 
 typedef struct Frame {
   struct Frame *next;
-  char *arena;
+  Room arena;
   void *tensors[TENSORS + 1];
+#if $is_open
+  int64_t values[VALUES + 1];
+#endif
 } Frame;
 
 struct ${prefix}_handle {
@@ -65,10 +68,10 @@ static Frame *take_frame(${prefix}_handle *model) {
   if (frame) model->free_frames = frame->next;
   pthread_mutex_unlock(&model->lock);
   if (frame || !(frame = calloc(1, sizeof *frame))) return frame;
-  if (!(frame->arena = allocate($arena_bytes))) return free(frame), NULL;
+  if (!has_room(&frame->arena, $arena_bytes)) return free(frame), NULL;
   for (long t = 0; t < TENSORS; t++)
     if (homes[t].home == WEIGHTS || homes[t].home == ARENA)
-      frame->tensors[t] = (homes[t].home == ARENA ? frame->arena : (char *)weights) + homes[t].at;
+      frame->tensors[t] = (homes[t].home == ARENA ? frame->arena.at : (char *)weights) + homes[t].at;
   return frame;
 }
 
@@ -102,9 +105,42 @@ const char *${prefix}_open(${prefix}_handle **opened, int threads) {
   return NULL;
 }
 
+// Finds the open sizes in the inputs' shapes. Returns a message if those do not suit the model.
+static const char *find_sizes(const int64_t *const *shapes, int64_t *symbols) {
+$finding
+  return NULL;
+}
+
+static int64_t output_bytes(long output, const int64_t *symbols) {
+  return (const int64_t[]){$output_bytes}[output];
+}
+
+const char *${prefix}_output_shapes(const int64_t *const *input_shapes, int64_t *const *shapes) {
+  int64_t symbols[SYMBOLS + 1] = {0};
+  const char *fault = find_sizes(input_shapes, symbols);
+  if (fault) return fault;
+$output_shapes
+  return NULL;
+}
+
 const char *${prefix}_run(${prefix}_handle *model, const void *const *inputs, void *const *outputs) {
+  const int64_t *shapes[${prefix}_input_count + 1];
+  for (long i = 0; i < ${prefix}_input_count; i++) shapes[i] = ${prefix}_inputs[i].shape;
+  return ${prefix}_run_shaped(model, inputs, shapes, outputs);
+}
+
+const char *${prefix}_run_shaped(${prefix}_handle *model, const void *const *inputs,
+    const int64_t *const *input_shapes, void *const *outputs) {
+  int64_t symbols[SYMBOLS + 1] = {0};
+  const char *fault = find_sizes(input_shapes, symbols);
+  if (fault) return fault;
   Frame *frame = take_frame(model);
   if (!frame) return no_memory;
+#if $is_open
+  if (!has_room(&frame->arena, aoe_lay_out(symbols, frame->values, NULL, frame->tensors)))
+    return return_frame(model, frame), no_memory;
+  aoe_lay_out(symbols, frame->values, frame->arena.at, frame->tensors);
+#endif
   for (long t = 0; t < TENSORS; t++)
     if (homes[t].home == INPUTS || homes[t].home == OUTPUTS)
       frame->tensors[t] = homes[t].home == INPUTS ? (void *)inputs[homes[t].at] : outputs[homes[t].at];
@@ -112,7 +148,7 @@ const char *${prefix}_run(${prefix}_handle *model, const void *const *inputs, vo
   // An output may be an input, a weight or another output.
   for (long i = 0; !status && i < ${prefix}_output_count; i++)
     if (frame->tensors[output_tensors[i]] != outputs[i])
-      memcpy(outputs[i], frame->tensors[output_tensors[i]], ${prefix}_outputs[i].bytes);
+      memcpy(outputs[i], frame->tensors[output_tensors[i]], output_bytes(i, symbols));
   return_frame(model, frame);
   return status == NO_MEMORY ? no_memory : index_faults[status];
 }
@@ -120,6 +156,6 @@ const char *${prefix}_run(${prefix}_handle *model, const void *const *inputs, vo
 void ${prefix}_close(${prefix}_handle *model) {
   if (!model) return;
   if (model->engine) aoe_stop(model->engine);
-  for (Frame *frame; (frame = model->free_frames); free(frame->arena), free(frame)) model->free_frames = frame->next;
+  for (Frame *frame; (frame = model->free_frames); free(frame->arena.at), free(frame)) model->free_frames = frame->next;
   free(model);
 }

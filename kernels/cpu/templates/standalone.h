@@ -35,6 +35,12 @@ const char *${prefix}_open(${prefix}_handle **model, int threads);
 const char *${prefix}_run(${prefix}_handle *model, const void *const *inputs, void *const *outputs);
 void ${prefix}_close(${prefix}_handle *model);
 
+// If the model has open sizes, `run` and the descriptions above are for the top of each range.
+// These two take any shapes within the ranges. Each shape has as many sizes as its tensor's rank.
+const char *${prefix}_output_shapes(const int64_t *const *input_shapes, int64_t *const *output_shapes);
+const char *${prefix}_run_shaped(${prefix}_handle *model, const void *const *inputs,
+    const int64_t *const *input_shapes, void *const *outputs);
+
 #ifdef __cplusplus
 }
 #endif
