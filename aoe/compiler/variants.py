@@ -19,6 +19,7 @@ from aoe.kernels.lowering import FormatChoice
 from aoe.kernels.space import Schedule
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
+from aoe.passes.growing_caches import with_growing_caches
 from aoe.passes.layout import Layouts
 from aoe.passes.places import assign_places
 from aoe.records import graphs
@@ -64,7 +65,8 @@ class Variants:
 
     def _lay_out(self, formats: Sequence[FormatChoice] | None) -> Groups:
         cache_bytes = self._target.hardware.cache_bytes
-        return Groups(assign_places(self.layouts.plan(formats), cache_bytes), cache_bytes)
+        plan = with_growing_caches(self.layouts.plan(formats))
+        return Groups(assign_places(plan, cache_bytes), cache_bytes)
 
     def uncut(self, bank: Bank) -> list[Groups]:
         """Return the plan with default formats, and the one with the bank's if that differs."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from copy import copy
 from functools import cache, cached_property, partial
 from typing import Any, TypeAlias, cast
@@ -221,7 +221,9 @@ def _strip_of(stored: Array, layout: Layout, strip: Strip | None) -> Array:
     return stored if strip is None else stored[layout.blocks(strip.box(layout.shape))]
 
 
-def accepted_inputs(plan: Plan, inputs: Mapping[str, Any]) -> dict[int, Any]:
+def accepted_inputs(
+    plan: Plan, inputs: Mapping[str, Any], checked: Container[str] = ()
+) -> dict[int, Any]:
     """Check the inputs, and return them by tensor in the model's types. Raises `InputError`.
 
     An open shape is left for the executor to check, with the sizes of the other inputs.
@@ -231,7 +233,8 @@ def accepted_inputs(plan: Plan, inputs: Mapping[str, Any]) -> dict[int, Any]:
     accepted = {}
     for name, number in plan.inputs.items():
         tensor, given = plan.tensors[number], inputs[name]
-        accepted[number] = _accepted_array(name, given, tensor.type) if tensor.is_array else given
+        is_ready = name in checked or not tensor.is_array
+        accepted[number] = given if is_ready else _accepted_array(name, given, tensor.type)
     return accepted
 
 

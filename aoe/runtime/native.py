@@ -20,9 +20,11 @@ from aoe.kernels.cores import available_cores
 from aoe.kernels.ir.flow import TOP, Flow
 from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.ir.plan import ControlStep, HostStep, Kernel, PlanStep
-from aoe.kernels.ir.sizes import nominal
+from aoe.kernels.ir.sizes import Sizes, nominal
 from aoe.options.targets import as_target_errors
+from aoe.passes.growing_caches import SPARE_IN_INPUTS, SPARE_IN_OUTPUTS
 from aoe.runtime.frames import COSTLY_COPY, Frame, OpenFrame, addresses_of_weights
+from aoe.runtime.growing_caches import Caches
 from aoe.runtime.host_steps import host_runners
 from aoe.runtime.interpreter import Observer, accepted_inputs
 from aoe.runtime.open_sizes import SizeFinder
@@ -88,6 +90,8 @@ class NativeExecutor:
         made = {self._buffers[t] for t in plan.outputs.values() if plan.tensors[t].is_array}
         self._results = sorted(made - given)
         self._direct = self._direct_results()
+        self._pasts = Caches(plan, plan.inputs, are_written=False)
+        self._presents = Caches(plan, plan.outputs, are_written=True)
         inputs = (t for t in plan.inputs.values() if plan.tensors[t].is_array)
         self._addressed = [*inputs, *self._results]
         merged = (tensor for step in plan.control_steps for tensor in step.outputs)
@@ -97,6 +101,23 @@ class NativeExecutor:
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         """Check the inputs, run one inference, and show each step's results to `observe`."""
         return self.run_accepted(accepted_inputs(self._plan, inputs), observe)
+
+    def run_into(self, inputs: Mapping[str, Any], into: Mapping[str, Array]) -> dict[str, Any]:
+        """Run one inference, and leave some of its outputs in the caller's arrays.
+
+        A decoder's cache grows in place if its input and its output are the first lines of one
+        buffer, as `buffer[:, :, :past]` and `buffer[:, :, :total]` are.
+        """
+        before, after = self._pasts.spare_lines(inputs), self._presents.spare_lines(into)
+        accepted = accepted_inputs(self._plan, inputs, () if before is None else self._pasts.dtypes)
+        direct = () if after is None else self._presents.dtypes
+        accepted |= {self._buffers[self._plan.outputs[name]]: into[name] for name in direct}
+        spare = {SPARE_IN_INPUTS.name: before or 0, SPARE_IN_OUTPUTS.name: after or 0}
+        outputs = self.run_accepted(accepted, spare=spare)
+        for name in into.keys() - direct:
+            _require_shape(f"The array for output '{name}'", into[name], outputs[name].shape)
+            into[name][...] = outputs[name]
+        return outputs | into
 
     def timed(self, inputs: Mapping[str, Any], loops: int) -> PlanTime:
         """Return each step's mean time over `loops` runs, after one run to warm up."""
@@ -120,6 +141,7 @@ class NativeExecutor:
         observe: Observer | None = None,
         kernel_us: Array | None = None,
         host_us: dict[int, float] | None = None,
+        spare: Sizes | None = None,
     ) -> dict[str, Any]:
         """Run on inputs that are checked already. Times are added to `kernel_us` and `host_us`."""
         try:
@@ -129,9 +151,10 @@ class NativeExecutor:
         try:
             own = dict(accepted)
             if isinstance(frame, OpenFrame):
-                self._resize(frame, own)
+                self._resize(frame, own, spare or {})
             for tensor in self._results:
-                own[tensor] = frame.output_array(tensor)
+                if tensor not in own:
+                    own[tensor] = frame.output_array(tensor)
             for tensor in self._addressed:
                 frame.addresses[tensor] = own[tensor].ctypes.data
             self._run_segments(frame, own, observe, kernel_us, host_us)
@@ -141,12 +164,12 @@ class NativeExecutor:
         finally:
             self._frames.append(frame)
 
-    def _resize(self, frame: OpenFrame, inputs: Mapping[int, Any]) -> None:
+    def _resize(self, frame: OpenFrame, inputs: Mapping[int, Any], spare: Sizes) -> None:
         assert self._sizes
-        frame.resize(self._sizes.of_inputs(inputs))
-        for name, tensor in self._plan.inputs.items():
-            if self._plan.tensors[tensor].is_array:
-                _require_shape(f"Input '{name}'", inputs[tensor], frame.shape_of(tensor))
+        frame.resize({**self._sizes.of_inputs(inputs), **spare})
+        for tensor, array in inputs.items():
+            if (described := self._plan.tensors[tensor]).is_array:
+                _require_shape(f"The array for '{described.name}'", array, frame.shape_of(tensor))
 
     def _take_sizes(
         self, step: HostStep, results: Sequence[Any], frame: OpenFrame, own: dict[int, Any]

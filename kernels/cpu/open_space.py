@@ -122,8 +122,11 @@ class OpenSpace(CpuSpace):
 
 def _stand_ins(workload: Workload) -> Iterator[Sizes]:
     """Yield the nominal point, and then others that may stand in for it."""
+    spares = {type.spare for type in (*workload.inputs, workload.output)}
     choices = [
         dict.fromkeys([s.nominal, *(min(max(n, s.low), s.high) for n in (*_STAND_IN_SIZES, 1))])
+        if s.size not in spares
+        else [0]
         for s in workload.symbols
     ]
     for values in product(*choices):

@@ -118,7 +118,7 @@ def strides_of(tensor: TensorType, rank: int = 0) -> list[int]:
     strides, step = [0] * len(tensor.shape), 1
     for axis in reversed(tensor.layout.order):
         strides[axis] = step if tensor.shape[axis] != 1 else 0
-        step *= tensor.shape[axis]
+        step *= tensor.shape[axis] + (tensor.spare if axis == len(strides) - 2 else 0)
     return [0] * (rank - len(strides)) + strides
 
 

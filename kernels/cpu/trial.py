@@ -89,6 +89,8 @@ class _Operands:
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
         types = (*workload.inputs, workload.output)
+        if any(type.spare for type in types):
+            raise ProgramError("it has spare lines, and only dense operands are measured")
         self.arrays = [aligned_array(x.layout.stored_shape, x.dtype) for x in types]
         for number, array in enumerate(self.arrays[:-1]):
             array[...] = seeded_operand(workload, number).stored

@@ -53,7 +53,7 @@ def points_of(workload: Workload, samples: Sequence[Sizes] = ()) -> list[Sizes]:
     """Return an open workload's points, the likeliest first: the samples, and then a ladder."""
     symbols, position = workload.symbols, position_of(workload)
     top = {symbol.name: symbol.nominal for symbol in symbols}
-    sampled = [{name: max(sample.get(name, n), 1) for name, n in top.items()} for sample in samples]
+    sampled = [top | {n: max(each[n], 1) for n in top.keys() & each.keys()} for each in samples]
     sampled.sort(key=lambda point: -evaluate(position.work, point))
     found: dict[Position, Sizes] = {}
     for point in (*sampled[:TUNED_POINTS], top, *_ladder(symbols, top)):
@@ -97,7 +97,8 @@ def _ladder(symbols: Sequence[Symbol], top: Sizes) -> Iterator[Sizes]:
         return {**top, **own}
 
     # A size that is usually 1, as a batch is, would make the others' steps too large.
-    long = [symbol for symbol in symbols if symbol.nominal > 1] or symbols
+    long = [symbol for symbol in symbols if symbol.nominal > 1]
+    long = long or [symbol for symbol in symbols if symbol.nominal]
     yield from (scaled(2**-n, long) for n in range(1, _NEAR_HALVINGS + 1))
     yield from (scaled(0, [symbol]) for symbol in long if len(long) > 1)
     yield from (scaled(2**n, long) for n in range(1, _DOUBLINGS + 1))

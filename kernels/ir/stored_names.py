@@ -93,7 +93,7 @@ FIELDS = {
     "Tiles": {"cuts": "cuts", "on_cores": "on_cores", "body": "body"},
 }
 
-OPTIONAL_FIELDS = {"Step": {"revision": "revision"}}
+OPTIONAL_FIELDS = {"Step": {"revision": "revision"}, "TensorType": {"spare": "spare"}}
 """Fields that are left out while at their defaults. List a new field here, to keep old keys."""
 
 

@@ -33,6 +33,8 @@ class TensorType:
     dtype: str
     format: Format = "ND"
     place: Place = "dram"
+    spare: int = 0
+    """The unused lines after each matrix of a caller's array, into which a cache can grow."""
 
     @property
     def layout(self) -> Layout:

@@ -423,6 +423,7 @@ class LoopNest(Stage):
             for axis, (low, high) in spans.items()
             if high - low != self._domain[axis]
         ]
+        tests += [region.condition] if region and region.condition else []
         return block(f"if ({' && '.join(tests)})", lines) if tests else lines
 
     def _coordinate(self, axis: int) -> str:

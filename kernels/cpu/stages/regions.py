@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class Region:
 
     Those axes must not be merged with others.
     """
+    condition: str = ""
+    """C that is false if the result holds these elements already."""
 
 
 def regions_of(workload: Workload) -> list[Region]:
@@ -79,6 +81,8 @@ def regions_of(workload: Workload) -> list[Region]:
                 own, stop = strides_of(workload.inputs[value]), start + workload.shapes[value][axis]
                 regions.append(Region(plain(value), own, -start * own[axis], {axis: (start, stop)}))
                 start = stop
+            if workload.output.spare != 0:
+                regions[0] = replace(regions[0], condition=f"o->x{source} != o->result")
             return regions
         case Pad(before, after, value):
             fill = literal(narrow(np.array(value), head.dtype).item(), head.dtype)
