@@ -5,7 +5,8 @@ from collections.abc import Collection
 import onnx
 from onnx import TensorProto
 
-from aoe.frontend.importer.nodes import all_nodes, names_read, node_tensors
+from aoe.frontend.importer.nodes import node_tensors
+from aoe.frontend.subgraphs import all_nodes, names_read
 
 
 def quantizes(graph: onnx.GraphProto) -> bool:

@@ -14,17 +14,21 @@ from onnx import helper, numpy_helper
 from onnx_ir.passes import common as passes
 
 from aoe.errors import InputError, blaming_option
-from aoe.frontend.host.session import NEWEST_IR_VERSION, SessionError, load_session
+from aoe.frontend.host.session import (
+    NEWEST_IR_VERSION,
+    OLDEST_IR_VERSION,
+    SessionError,
+    load_session,
+)
 from aoe.frontend.importer.inputs import check_shapes, model_inputs
 from aoe.frontend.importer.model_file import ModelFile
-from aoe.frontend.importer.nodes import names_read, node_tensors, opsets_of, origins_of, schema_of
+from aoe.frontend.importer.nodes import node_tensors, opsets_of, origins_of, schema_of
 from aoe.frontend.importer.tensors import Tensors, dtype_name, external_file
+from aoe.frontend.subgraphs import names_read
 from aoe.kernels.ir.formats import Array, Shape
 from aoe.rewrites.net import Net
 from aoe.rewrites.nodes import SHORT, Tensor
 from aoe.rewrites.shape_inference import Inference
-
-_IR_VERSION_OF_PLAIN_WEIGHTS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +86,7 @@ def prepare(file: ModelFile, input_shapes: Mapping[str, Shape]) -> Source:
     with blaming_option("input_shape"):
         check_shapes(given, input_shapes)
     skeleton = onnx.ModelProto(
-        ir_version=max(model.ir_version, _IR_VERSION_OF_PLAIN_WEIGHTS),
+        ir_version=max(model.ir_version, OLDEST_IR_VERSION),
         opset_import=model.opset_import,
         functions=model.functions,
         graph=helper.make_graph(graph.node, graph.name or "model", [], graph.output),

@@ -11,8 +11,9 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from aoe.errors import InputError
-from aoe.frontend.importer.nodes import all_nodes, opsets_of, stored_tensors
+from aoe.frontend.importer.nodes import opsets_of, stored_tensors
 from aoe.frontend.node_order import with_sorted_nodes
+from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.ir.graph import DTYPES
 
 OLDEST_OPSET = 7

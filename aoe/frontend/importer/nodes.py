@@ -4,21 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import onnx
 
-from aoe.frontend.subgraphs import all_nodes, names_read, subgraphs
+from aoe.frontend.subgraphs import all_nodes, subgraphs
 from aoe.kernels.ir.graph import Origin
-
-__all__ = [
-    "all_nodes",
-    "domain_of",
-    "is_standard",
-    "names_read",
-    "node_tensors",
-    "opsets_of",
-    "origins_of",
-    "schema_of",
-    "stored_tensors",
-    "subgraphs",
-]
 
 
 def domain_of(name: str) -> str:

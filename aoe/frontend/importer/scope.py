@@ -18,17 +18,11 @@ from aoe.frontend.importer.custom import CustomOperator, find_custom
 from aoe.frontend.importer.custom_nodes import lower_custom, plain_attributes
 from aoe.frontend.importer.fallback import HostFallback
 from aoe.frontend.importer.functions import standard_body
-from aoe.frontend.importer.nodes import (
-    domain_of,
-    names_read,
-    opsets_of,
-    origins_of,
-    schema_of,
-    subgraphs,
-)
+from aoe.frontend.importer.nodes import domain_of, opsets_of, origins_of, schema_of
 from aoe.frontend.importer.operators.control import fixed_shape_results
 from aoe.frontend.importer.registry import Lowering, find_lowering
 from aoe.frontend.importer.tensors import Tensors, check_size
+from aoe.frontend.subgraphs import names_read, subgraphs
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.graph import OPAQUE, Graph, Origin, Value
 from aoe.kernels.ir.language import Expr
