@@ -22,7 +22,7 @@ from aoe.kernels.cpu.source import (
 )
 from aoe.kernels.cpu.stages.epilogue import RowAxis, epilogue
 from aoe.kernels.cpu.stages.stage import L3_BYTES_PER_CYCLE, Knobs, Stage
-from aoe.kernels.ir.counting import Quantity
+from aoe.kernels.ir.counting import Quantity, ceil_div
 from aoe.kernels.ir.elementwise import neutral_element
 from aoe.kernels.ir.primitives import Conv, Map, Slide, Window, accumulator_dtype
 from aoe.kernels.ir.sizes import bounds, is_open
@@ -32,6 +32,10 @@ from aoe.kernels.space import Schedule
 _MAX_TAPS = 128
 _MAX_UNROLLED_TAPS = 256
 """The most multiply-adds that are unrolled in the code for one block of pixels."""
+_MAX_ENDINGS = 2
+"""An open line has code for so many ways in which its last block can meet the padding."""
+_ALONE = 2.5
+"""How many times slower a pixel of an open line is, if it is in no block."""
 _PIXELS = (1, 2, 3, 4, 6, 7, 8)
 
 
@@ -73,6 +77,8 @@ def window_stages(workload: Workload, machine: Machine) -> Iterator[SlidingWindo
 class SlidingWindow(Stage):
     """A stage that computes a few pixels of a line at a time, vectorised over the channels."""
 
+    _has_open_lines = False
+
     def __init__(
         self, workload: Workload, machine: Machine, slides: tuple[Slide, Slide], pixels: int
     ) -> None:
@@ -91,7 +97,14 @@ class SlidingWindow(Stage):
             )
 
     def at(self, workload: Workload) -> SlidingWindow:
-        return SlidingWindow(workload, self.machine, (self._down, self._across), self._pixels)
+        stage = SlidingWindow(
+            workload,
+            self.machine,
+            image_slides(workload) or (self._down, self._across),
+            self._pixels,
+        )
+        stage._has_open_lines = is_open(self._width)
+        return stage
 
     def scratch_bytes(self, blocks: Schedule) -> int:
         pixels = self._width + is_open(self._width)
@@ -111,7 +124,11 @@ class SlidingWindow(Stage):
         each = (
             max(self._taps, loads) / 2 + (loads + spills) / 8 + self.cycles_per_result * self.lanes
         )
-        line = self._out_width * (self._channels / self.lanes * each + 8 / pixels)
+        width: float = self._out_width
+        if self._has_open_lines:  # Its blocks overlap, or do not fit.
+            fits = width >= pixels + ceil_div(across.before, across.stride)
+            width = width + (pixels - 1) / 2 if fits else width * _ALONE
+        line = width * (self._channels / self.lanes * each + 8 / pixels)
         return rows * (line + self.moved_bytes / self.rows / L3_BYTES_PER_CYCLE / 2)
 
     def template(self) -> str:
@@ -170,11 +187,20 @@ class SlidingWindow(Stage):
         return lines
 
     def _open_line(self) -> list[str]:
-        """Return the loop over a line of any width: blocks inside it, and pixels at its ends."""
+        """Return the loop over a line of any width, with code for its first and its last block."""
         across, pixels = self._across, self._pixels
-        inside = loop(
-            "j", 0, "CHANNELS", self._block([[True] * across.size] * pixels), "VECTORISED"
-        )
+        span, blocks = (pixels - 1) * across.stride + across.reach, []
+        cuts = {"start >= 0 && beyond <= 0": (0, 0)}
+        if not is_open(across.before, across.after):
+            cuts |= {"x == 0 && beyond <= 0": (across.before, 0)} if across.before else {}
+            for beyond in range(across.after, 0, -1)[: min(across.stride, _MAX_ENDINGS)]:
+                cuts[f"start >= 0 && beyond == {beyond}"] = 0, beyond
+        for test, (before, beyond) in cuts.items():
+            starts = range(0, pixels * across.stride, across.stride)
+            taps = range(0, across.reach, across.dilation)
+            pattern = [[before <= at + tap < span - beyond for tap in taps] for at in starts]
+            body = loop("j", 0, "CHANNELS", self._block(pattern), "VECTORISED")
+            blocks += block(f"if ({test})", [*body, f"next = x + {pixels};", "continue;"])
         alone = loop("j", 0, "CHANNELS", self._block([[None] * across.size]), "VECTORISED")
         return render_template(
             "open_line.c",
@@ -184,8 +210,8 @@ class SlidingWindow(Stage):
             dilation=across.dilation,
             left=across.before,
             reach=across.reach,
-            inside=text_of(inside, 2),
-            alone=text_of(alone, 2),
+            blocks=text_of(blocks, 2),
+            alone=text_of(alone),
         ).splitlines()
 
     def _block(self, pattern: Sequence[Sequence[bool | None]]) -> list[str]:
