@@ -101,6 +101,12 @@ class Linker(Protocol):
     ) -> list[Bucket]:
         """Choose a kernel's schedule at each point, given the bank's there. Nothing is measured."""
 
+    def packing_like(self, workload: Workload, others: Mapping[Workload, Schedule]) -> Schedule:
+        """Return the best untuned schedule that can use the weights as these kernels pack them.
+
+        If none can, or only at a great loss of speed, it is the default.
+        """
+
     def link_open(self, opened: OpenPlan) -> bytes:
         """Return a library that runs at any sizes."""
 
@@ -114,10 +120,12 @@ class Linker(Protocol):
         threads: int,
         cores: Sequence[int] | None,
         on_packed: Callable[[int], None],
+        others: Sequence[Engine],
     ) -> Engine:
         """Load the library, given the weights' addresses, and pin its threads to `cores`.
 
         `on_packed` is told of each weight that has just been read, by any of those threads.
+        A weight that one of the `others` has packed alike, from the same address, is shared.
         """
 
     def export(

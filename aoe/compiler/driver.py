@@ -9,9 +9,8 @@ from dataclasses import replace
 from itertools import count
 from weakref import WeakValueDictionary
 
-from aoe.artifact.compiled_file import Build, constant_of, with_open_plan
+from aoe.artifact.compiled_file import Build, with_open_plan
 from aoe.artifact.interface import Interface
-from aoe.artifact.mapped_arrays import LARGE_BYTES, spilled
 from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe, recipe_of
 from aoe.artifact.source import Source, self_contained
@@ -21,6 +20,7 @@ from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.open_plans import open_plan_of, symbols_of
 from aoe.compiler.pipeline import require_runnable, variants_of, warn_of_host_steps
+from aoe.compiler.shared_weights import packing_alike, with_spilled_weights
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import InputError, blaming_option, option_error
 from aoe.frontend.gears import blaming_gear, gears_of
@@ -45,7 +45,6 @@ from aoe.support import environment
 from aoe.support.process_log import without_warnings
 
 _UNOPTIMISED_LEVEL = 2
-_WORTH_SPILLING = 2**25
 
 _log = logging.getLogger("aoe")
 
@@ -91,7 +90,9 @@ def compile_model(
             reuses_memory=not options.disable_reuse_memory,
         )
         builds[-1] = replace(builds[-1], source=source)
-    compiled = model_of(_with_spilled_weights(builds) if target.packager.linker else builds)
+    if linker := target.packager.linker:
+        builds = list(with_spilled_weights(packing_alike(builds, linker)))
+    compiled = model_of(builds)
     warn_if_host_dominates(compiled.host_us, compiled.latency_us, timing_label(compiled))
     warn_of_host_steps(builds[-1].plan, target)
     if shortage := compiled.memory_use().shortage(target):
@@ -165,22 +166,6 @@ def build_of(
         return replace(build, library=linker.link(plan, build.schedules))
     opened = open_plan_of(plan, interface, costs, linker)
     return with_open_plan(replace(build, library=linker.link_open(opened)), opened)
-
-
-def _with_spilled_weights(builds: Sequence[Build]) -> Sequence[Build]:
-    """Move large weights to a file, so that their packed copies are the only ones in memory."""
-    large = [w for build in builds for w in build.weights.values() if w.nbytes >= LARGE_BYTES]
-    if sum(weight.nbytes for weight in large) < _WORTH_SPILLING:
-        return builds
-    moved, results = spilled(large), []
-    for build in builds:
-        weights = {t: moved.get(id(weight), weight) for t, weight in build.weights.items()}
-        constants = {t: constant_of(build.plan.tensors[t], w) for t, w in weights.items()}
-        opened = build.opened
-        opened = opened and replace(opened, plan=replace(opened.plan, constants=constants))
-        plan = replace(build.plan, constants=constants)
-        results.append(replace(build, plan=plan, weights=weights, opened=opened))
-    return results
 
 
 class WeightPool:

@@ -27,7 +27,7 @@ from aoe.kernels.runner import TimeSource
 from aoe.runtime.drift import DriftCheck
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.interpreter import Interpreter
-from aoe.runtime.native import NativeExecutor, require_compatible
+from aoe.runtime.native import LoadedWeights, NativeExecutor, require_compatible
 from aoe.support import environment
 
 
@@ -57,11 +57,17 @@ class CompiledModel:
         self.drift_check = DriftCheck()
         """Internal: what checks the rounding of each gear's first run."""
         self._has_warned = False
+        self._loaded = LoadedWeights()
 
     @cached_property
     def gears(self) -> list[CompiledModel]:
         """A model for each gear, the largest last. A model without gears lists only itself."""
-        return [self] if len(self.builds) == 1 else list(map(CompiledModel, self.builds))
+        if len(self.builds) == 1:
+            return [self]
+        gears = list(map(CompiledModel, self.builds))
+        for gear in gears:
+            gear._loaded = self._loaded
+        return gears
 
     @property
     def gear(self) -> str | None:
@@ -195,18 +201,18 @@ class CompiledModel:
     @cached_property
     def executor(self) -> Interpreter | NativeExecutor:
         """Internal: what runs this gear."""
-        return executor_of(self.build)
+        return executor_of(self.build, self._loaded)
 
     def _described(self, tensors: Mapping[str, int]) -> dict[str, TensorInfo]:
         types = {name: self.build.plan.tensors[tensor].type for name, tensor in tensors.items()}
         return {name: TensorInfo(type.shape, type.dtype) for name, type in types.items()}
 
 
-def executor_of(build: Build) -> Interpreter | NativeExecutor:
+def executor_of(build: Build, loaded: LoadedWeights | None = None) -> Interpreter | NativeExecutor:
     """Return an executor of the build's library, or an interpreter of its plan if it has none."""
     if build.target.packager.linker is None:
         return Interpreter(build)
-    return NativeExecutor(build)
+    return NativeExecutor(build, loaded=loaded)
 
 
 def read_compiled(path: str | os.PathLike[str]) -> CompiledModel:

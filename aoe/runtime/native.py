@@ -21,6 +21,7 @@ from aoe.kernels.ir.flow import TOP, Flow
 from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.ir.plan import ControlStep, HostStep, Kernel, PlanStep
 from aoe.kernels.ir.sizes import Sizes, nominal
+from aoe.kernels.packager import Engine
 from aoe.options.targets import as_target_errors
 from aoe.passes.growing_caches import SPARE_IN_INPUTS, SPARE_IN_OUTPUTS
 from aoe.runtime.frames import COSTLY_COPY, Frame, OpenFrame, addresses_of_weights
@@ -43,6 +44,19 @@ class _Segment(NamedTuple):
     step: PlanStep | None
 
 
+class LoadedWeights:
+    """What the gears of one model share, once they have run."""
+
+    def __init__(self) -> None:
+        self.engines: list[Engine] = []
+        self._copies: dict[int, tuple[Array, Array]] = {}
+
+    def in_memory(self, weight: Array) -> Array:
+        if id(weight) not in self._copies:
+            self._copies[id(weight)] = weight, in_memory(weight)
+        return self._copies[id(weight)][1]
+
+
 def require_compatible(build: Build, name: str = "The model") -> None:
     """Raise `InputError` if the model holds machine code that cannot run here."""
     if (linker := build.target.packager.linker) and (reason := linker.incompatibility()):
@@ -61,8 +75,14 @@ class NativeExecutor:
     """Runs a build's library. Any number of threads may call it at once."""
 
     def __init__(
-        self, build: Build, threads: int | None = None, cores: Sequence[int] | None = None
+        self,
+        build: Build,
+        threads: int | None = None,
+        cores: Sequence[int] | None = None,
+        loaded: LoadedWeights | None = None,
     ) -> None:
+        """Load the library. Gears that are given one `loaded` share their weights."""
+        loaded = loaded or LoadedWeights()
         require_compatible(build)
         linker = build.target.packager.linker
         assert linker is not None
@@ -78,8 +98,10 @@ class NativeExecutor:
                     self.threads,
                     cores,
                     lambda tensor: release(weights[tensor]),
+                    tuple(loaded.engines),
                 )
-            self._weights = self._weights_to_read()
+            loaded.engines.append(self._engine)
+            self._weights = self._weights_to_read(loaded)
             self._frames = [self._new_frame()]
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None
@@ -306,14 +328,16 @@ class NativeExecutor:
     def _arena(self) -> Arena:
         return plan_arena(self._plan)
 
-    def _weights_to_read(self) -> dict[int, Array]:
+    def _weights_to_read(self, loaded: LoadedWeights) -> dict[int, Array]:
         """Return the weights that a run reads, each in memory. The packed ones stay in any file."""
         plan, buffers = self._plan, self._buffers
         others = (step for step in plan.steps if isinstance(step, HostStep | ControlStep))
         read = [*plan.outputs.values(), *(tensor for step in others for tensor in step.inputs)]
         unread = set(self._engine.only_packed).difference(buffers[tensor] for tensor in read)
         return {
-            t: in_memory(weight) for t, weight in self._build.weights.items() if t not in unread
+            t: loaded.in_memory(weight)
+            for t, weight in self._build.weights.items()
+            if t not in unread
         }
 
     @cached_property

@@ -55,10 +55,12 @@ class Engine:
         cores: Sequence[int] | None = None,
         program: int | None = None,
         on_packed: Callable[[int], None] | None = None,
+        others: Sequence[Engine] = (),
     ) -> None:
         """Pack the weights, whose addresses must be in `addresses`, and start the threads.
 
         `program` is the address of the program's tables. By default they are the library's own.
+        It shares the weights that `others` have packed alike, and so keeps those alive.
         """
         symbols = library.symbols
         symbols.aoe_start.restype, symbols.aoe_execute.restype = c_void_p, c_long
@@ -68,7 +70,15 @@ class Engine:
         pinned = (ctypes.c_int * threads)(*cores) if cores else None
         tell = on_packed and ctypes.CFUNCTYPE(None, c_long)(on_packed)
         program = program or library.address("aoe_program")
-        self.handle = symbols.aoe_start(program, addresses.ctypes.data, threads, pinned, tell)
+        arguments = program, addresses.ctypes.data, threads, pinned, tell
+        self._others = tuple(others)
+        if others and hasattr(symbols, "aoe_start_beside"):  # The first release's have none.
+            start = symbols.aoe_start_beside
+            start.restype, start.argtypes = c_void_p, [*symbols.aoe_start.argtypes, c_void_p]
+            handles = (c_void_p * (len(others) + 1))(*(other.handle for other in others))
+            self.handle: int = start(*arguments, handles)
+        else:
+            self.handle = symbols.aoe_start(*arguments)
         if not self.handle:
             raise MemoryError
         self._symbols, self._execute = symbols, symbols.aoe_execute

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,12 @@ from aoe.kernels.cpu.codegen import CodeGenerator
 from aoe.kernels.cpu.engine import Engine, Library, addresses_of
 from aoe.kernels.cpu.machine import can_run, is_linux
 from aoe.kernels.cpu.open_space import OpenSpace
+from aoe.kernels.cpu.space import CpuSpace, ways_of
 from aoe.kernels.cpu.standalone import standalone
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.formats import Array, aligned_array
 from aoe.kernels.ir.plan import Plan
+from aoe.kernels.ir.primitives import MatMul
 from aoe.kernels.ir.sizes import Sizes
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.packager import (
@@ -27,6 +30,8 @@ from aoe.kernels.packager import (
     Standalone,
 )
 from aoe.kernels.space import Schedule
+
+_LOSS_WORTH_SHARING = 1.15
 
 
 class CpuPackager(Packager):
@@ -55,9 +60,10 @@ class CpuPackager(Packager):
         return "\n".join([f"// {knobs}", *(code.source for code in codes)])
 
     def workspace_bytes(self, plan: Plan, schedules: Schedules) -> int:
-        """Return the scratch memory that a plan needs, plus the packed copies of its weights."""
+        """Return the scratch memory that a plan needs, and what packing adds to its weights."""
         program = self._codegen.plan_program(plan, schedules)
-        return program.working_bytes + program.sizes.packed_bytes
+        replaced = sum(plan.tensors[tensor].nbytes for tensor in program.only_packed)
+        return program.working_bytes + max(program.sizes.packed_bytes - replaced, 0)
 
 
 class CpuLinker(Linker):
@@ -76,6 +82,23 @@ class CpuLinker(Linker):
             return list(space.buckets(banked))
         [(point, record)] = banked
         return [Bucket(point, record or space.default(), record is not None)]
+
+    def packing_like(self, workload: Workload, others: Mapping[Workload, Schedule]) -> Schedule:
+        space, machine = self._codegen.space(workload), self._codegen.machine
+        theirs = (self._codegen.space(other).stages(schedule) for other, schedule in others.items())
+        layouts = {stage.layout for stages in theirs for stage, _ in stages if stage.packing}
+        ways = [
+            (
+                link,
+                [stage for stage in stages if stage.packing and stage.layout in layouts] or stages,
+            )
+            for link, stages in ways_of(workload, machine)
+        ]
+        alike = CpuSpace(workload, machine, ways).default()
+        # A matmul's layouts differ only in the width of their panels, which matters little.
+        is_matmul = isinstance(workload.head.primitive, MatMul)
+        loss = space.estimate_us(alike) / space.estimate_us(space.default())
+        return alike if is_matmul or loss <= _LOSS_WORTH_SHARING else space.default()
 
     def link_open(self, opened: OpenPlan) -> bytes:
         return self._codegen.library(self._codegen.open_program(opened))
@@ -97,8 +120,11 @@ class CpuLinker(Linker):
         threads: int,
         cores: Sequence[int] | None,
         on_packed: Callable[[int], None],
+        others: Sequence[Any],
     ) -> Engine:
-        return Engine(Library(library), addresses, threads, cores, on_packed=on_packed)
+        return Engine(
+            Library(library), addresses, threads, cores, on_packed=on_packed, others=others
+        )
 
     def export(
         self,

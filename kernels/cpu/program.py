@@ -35,7 +35,7 @@ class StageRow(NamedTuple):
     operand_count: int
     """The operands are the inputs, the result, and then the stage's open sizes."""
     packed_operand: int
-    packed_at: int
+    packing: int
     rows: int
     row_unit: int
     columns: int
@@ -73,11 +73,12 @@ class KernelRow(NamedTuple):
 
 
 class PackingRow(NamedTuple):
-    """One weight that is packed when the model is loaded, and its offset in the packed memory."""
+    """One weight that is packed when the model is loaded."""
 
     code: int
     tensor: int
-    packed_at: int
+    layout: int
+    nbytes: int
 
 
 class Sizes(NamedTuple):
@@ -112,13 +113,19 @@ class Program:
         self.point_values: list[int] = []
         """Those values at the point of its space, if it is of one open kernel."""
         self._numbers: dict[str, int] = {}
-        self._packed_at: dict[object, int] = {}
+        self._packing_of: dict[tuple[int, int], int] = {}
         self._read: set[int] = set()
-        self._packed_bytes = self._scratch_bytes = self._workspace_bytes = 0
+        self._scratch_bytes = self._workspace_bytes = 0
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(len(self.packings), self._packed_bytes, self._values_tensor)
+        packed_bytes = sum(row.nbytes for row in self.packings)
+        return Sizes(len(self.packings), packed_bytes, self._values_tensor)
+
+    @property
+    def only_packed(self) -> list[int]:
+        """The weights that no kernel reads once they are packed."""
+        return sorted({row.tensor for row in self.packings} - self._read)
 
     @property
     def working_bytes(self) -> int:
@@ -182,11 +189,12 @@ class Program:
         packed = -1, 0
         if stage.packed_operand is not None:
             tensor = operands[stage.packed_operand]
-            if (key := (stage.workload, stage.packing, tensor)) not in self._packed_at:
-                self._packed_at[key] = self._packed_bytes
-                self.packings.append(PackingRow(code, tensor, self._packed_bytes))
-                self._packed_bytes += _aligned(stage.packed_bytes)
-            packed = stage.packed_operand, self._packed_at[key]
+            number = self._packing_of.setdefault((tensor, stage.layout), len(self.packings))
+            if number == len(self.packings):
+                self.packings.append(
+                    PackingRow(code, tensor, stage.layout, _aligned(stage.packed_bytes))
+                )
+            packed = stage.packed_operand, number
         self._read.update(tensor for at, tensor in enumerate(operands) if at != packed[0])
         first = len(self.operands)
         self.operands += [*operands, *map(self.cell, stage.sizes)]
@@ -206,7 +214,6 @@ class Program:
             f"Compute {c.symbol}; Pack {c.symbol}_pack;" if c.packs else f"Compute {c.symbol};"
             for c in self.codes
         ]
-        only_packed = sorted({row.tensor for row in self.packings} - self._read)
         return engine_source() + render_template(
             "program.c",
             declarations=text_of(declarations, 0),
@@ -216,7 +223,7 @@ class Program:
             packings=table_rows(self.packings),
             operands=", ".join(map(_in_c, self.operands or [0])),
             sizes=", ".join(map(str, self.sizes)),
-            only_packed=", ".join(map(str, [len(only_packed), *only_packed])),
+            only_packed=", ".join(map(str, [len(self.only_packed), *self.only_packed])),
         )
 
 

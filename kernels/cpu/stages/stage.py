@@ -93,6 +93,16 @@ class Stage(ABC):
         return None if self.packed_operand is None else type(self)
 
     @cached_property
+    def layout(self) -> int:
+        """A number that is equal for stages of any workloads, if they pack one weight alike."""
+        assert self.packed_operand is not None
+        workload, head = self.workload, self.workload.head
+        operands = [(workload.inputs[v].dtype, workload.inputs[v].format) for v in head.arguments]
+        weight = workload.shapes[self.packed_operand], self.packed_bytes
+        facts = type(self).__name__, self.packing, head.primitive, head.dtype, operands, weight
+        return int(digest(repr(facts)), 16) % 2**61
+
+    @cached_property
     def source(self) -> str:
         names = f"#define STAGE {self.symbol}\n#define PACK {self.symbol}_pack\n\n"
         return names + self._template[0]

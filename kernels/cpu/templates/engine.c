@@ -1,6 +1,6 @@
 
 // Runs a program: a table of kernels, each of one or more stages. `program.py` explains the fields.
-// Compiled models hold this code, so Python must always be able to call the three `aoe_` functions.
+// Compiled models hold this code, so Python must always be able to call its `aoe_` functions.
 
 #ifndef ENGINE_API
 #define ENGINE_API __attribute__((visibility("default")))
@@ -37,10 +37,14 @@ typedef struct Desk {
   Room workspace, scratch[];  // There is scratch for each member of the pool.
 } Desk;
 
+// Where a packing's weights come from, and where they are: in its own engine, or in another.
+typedef struct { const void *source; char *at; int is_own; } Packed;
+
 typedef struct {
   Pool pool;
   const Program *program;
   char *packed;
+  Packed *packings;
   Desk *free_desks;
   pthread_mutex_t lock;
 } Engine;
@@ -77,7 +81,7 @@ static int compute(const Call *call, const Stage *stage, void *before, void *aft
   void *addresses[stage->operand_count];
   for (long i = 0; i < stage->operand_count; i++) {
     const long tensor = program->operands[stage->first_operand + i];
-    addresses[i] = i == stage->packed_operand      ? call->engine->packed + stage->packed_at
+    addresses[i] = i == stage->packed_operand      ? call->engine->packings[stage->packing].at
                    : tensor == FROM_STAGE_BEFORE ? before
                    : tensor == FOR_STAGE_AFTER   ? after
                    : tensor >= OPEN              ? (void *)call->values[tensor - OPEN]
@@ -187,31 +191,57 @@ static void return_desk(Engine *engine, Desk *desk) {
 
 typedef struct {
   const Engine *engine;
-  void *const *tensors;
   void (*on_packed)(long tensor);
 } Loading;
 
 static int pack_weight(const void *context, long task, long member) {
   const Loading *loading = context;
   const Program *program = loading->engine->program;
-  const Packing *packing = &program->packings[task];
-  program->codes[packing->code].pack(loading->tensors[packing->tensor], loading->engine->packed + packing->packed_at);
-  if (loading->on_packed) loading->on_packed(packing->tensor);
+  const Packed *packed = &loading->engine->packings[task];
+  if (!packed->is_own) return 0;
+  program->codes[program->packings[task].code].pack(packed->source, packed->at);
+  if (loading->on_packed) loading->on_packed(program->packings[task].tensor);
   return 0;
+}
+
+static char *packed_by(Engine *const *others, const void *source, int64_t layout) {
+  for (; others && *others; others++)
+    for (long i = 0; i < (*others)->program->packing_count; i++)
+      if ((*others)->packings[i].source == source && (*others)->program->packings[i].layout == layout)
+        return (*others)->packings[i].at;
+  return NULL;
+}
+
+// As `aoe_start`, but it shares the weights that `others` have packed alike. They must outlive it,
+// and their list ends with null.
+ENGINE_API Engine *aoe_start_beside(const Program *program, void *const *tensors, long threads, const int *cores,
+                                    void (*on_packed)(long tensor), Engine *const *others) {
+  Engine *engine = allocate(sizeof *engine);
+  Packed *packings = allocate(program->packing_count * sizeof(Packed));
+  int64_t bytes = 0;
+  for (long i = 0; packings && i < program->packing_count; i++) {
+    const void *source = tensors[program->packings[i].tensor];
+    char *shared = packed_by(others, source, program->packings[i].layout);
+    packings[i] = (Packed){source, shared, !shared};
+    bytes += shared ? 0 : program->packings[i].nbytes;
+  }
+  char *packed = allocate(bytes);
+  if (!engine || !packings || !packed) return free(engine), free(packings), free(packed), NULL;
+  *engine = (Engine){.program = program, .packed = packed, .packings = packings, .lock = PTHREAD_MUTEX_INITIALIZER};
+  for (long i = 0; i < program->packing_count; i++)
+    if (packings[i].is_own) packings[i].at = packed, packed += program->packings[i].nbytes;
+
+  open_pool(&engine->pool, threads, cores);
+  Pool *pool = enter(&engine->pool);
+  run_job(pool, (Job){pack_weight, &(Loading){engine, on_packed}, program->packing_count});
+  leave(pool);
+  return engine;
 }
 
 // Packs the weights, and starts the threads. `on_packed` may be null; so is the result, without memory.
 ENGINE_API Engine *aoe_start(const Program *program, void *const *tensors, long threads, const int *cores,
                              void (*on_packed)(long tensor)) {
-  Engine *engine = allocate(sizeof *engine);
-  char *packed = allocate(program->packed_bytes);
-  if (!engine || !packed) return free(engine), free(packed), NULL;
-  *engine = (Engine){.program = program, .packed = packed, .lock = PTHREAD_MUTEX_INITIALIZER};
-  open_pool(&engine->pool, threads, cores);
-  Pool *pool = enter(&engine->pool);
-  run_job(pool, (Job){pack_weight, &(Loading){engine, tensors, on_packed}, program->packing_count});
-  leave(pool);
-  return engine;
+  return aoe_start_beside(program, tensors, threads, cores, on_packed, NULL);
 }
 
 // Runs some kernels, and adds each one's microseconds to `us`, if that is not null.
@@ -234,5 +264,5 @@ ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, lo
 ENGINE_API void aoe_stop(Engine *engine) {
   close_pool(&engine->pool);
   for (Desk *desk; (desk = engine->free_desks); free_desk(engine, desk)) engine->free_desks = desk->next;
-  free(engine->packed), free(engine);
+  free(engine->packed), free(engine->packings), free(engine);
 }

@@ -220,9 +220,9 @@ typedef int Compute(void *const *addresses, const int64_t *blocks, char *scratch
                     long last_row, long first_column, long last_column);
 typedef void Pack(const void *weights, void *packed);
 typedef struct { Compute *compute; Pack *pack; } Code;
-typedef struct { int64_t code, first_operand, operand_count, packed_operand, packed_at, rows, row_unit, columns, column_unit, row_parts, column_parts, block_tiles, block_panels, block_words, prefetch, scratch_bytes, workspace_bytes, strip, source_at, result_at, lines, all_lines, line_bytes, stride, before, reach; } Stage;
+typedef struct { int64_t code, first_operand, operand_count, packed_operand, packing, rows, row_unit, columns, column_unit, row_parts, column_parts, block_tiles, block_panels, block_words, prefetch, scratch_bytes, workspace_bytes, strip, source_at, result_at, lines, all_lines, line_bytes, stride, before, reach; } Stage;
 typedef struct { int64_t first_stage, stage_count, parts, bucket; } Kernel;
-typedef struct { int64_t code, tensor, packed_at; } Packing;
+typedef struct { int64_t code, tensor, layout, nbytes; } Packing;
 typedef struct {
   const Code *codes;
   const Stage *stages;
@@ -236,10 +236,12 @@ typedef struct Desk {
   struct Desk *next;
   Room workspace, scratch[];
 } Desk;
+typedef struct { const void *source; char *at; int is_own; } Packed;
 typedef struct {
   Pool pool;
   const Program *program;
   char *packed;
+  Packed *packings;
   Desk *free_desks;
   pthread_mutex_t lock;
 } Engine;
@@ -269,7 +271,7 @@ static int compute(const Call *call, const Stage *stage, void *before, void *aft
   void *addresses[stage->operand_count];
   for (long i = 0; i < stage->operand_count; i++) {
     const long tensor = program->operands[stage->first_operand + i];
-    addresses[i] = i == stage->packed_operand      ? call->engine->packed + stage->packed_at
+    addresses[i] = i == stage->packed_operand      ? call->engine->packings[stage->packing].at
                    : tensor == FROM_STAGE_BEFORE ? before
                    : tensor == FOR_STAGE_AFTER   ? after
                    : tensor >= OPEN              ? (void *)call->values[tensor - OPEN]
@@ -363,28 +365,49 @@ static void return_desk(Engine *engine, Desk *desk) {
 }
 typedef struct {
   const Engine *engine;
-  void *const *tensors;
   void (*on_packed)(long tensor);
 } Loading;
 static int pack_weight(const void *context, long task, long member) {
   const Loading *loading = context;
   const Program *program = loading->engine->program;
-  const Packing *packing = &program->packings[task];
-  program->codes[packing->code].pack(loading->tensors[packing->tensor], loading->engine->packed + packing->packed_at);
-  if (loading->on_packed) loading->on_packed(packing->tensor);
+  const Packed *packed = &loading->engine->packings[task];
+  if (!packed->is_own) return 0;
+  program->codes[program->packings[task].code].pack(packed->source, packed->at);
+  if (loading->on_packed) loading->on_packed(program->packings[task].tensor);
   return 0;
+}
+static char *packed_by(Engine *const *others, const void *source, int64_t layout) {
+  for (; others && *others; others++)
+    for (long i = 0; i < (*others)->program->packing_count; i++)
+      if ((*others)->packings[i].source == source && (*others)->program->packings[i].layout == layout)
+        return (*others)->packings[i].at;
+  return NULL;
+}
+ENGINE_API Engine *aoe_start_beside(const Program *program, void *const *tensors, long threads, const int *cores,
+                                    void (*on_packed)(long tensor), Engine *const *others) {
+  Engine *engine = allocate(sizeof *engine);
+  Packed *packings = allocate(program->packing_count * sizeof(Packed));
+  int64_t bytes = 0;
+  for (long i = 0; packings && i < program->packing_count; i++) {
+    const void *source = tensors[program->packings[i].tensor];
+    char *shared = packed_by(others, source, program->packings[i].layout);
+    packings[i] = (Packed){source, shared, !shared};
+    bytes += shared ? 0 : program->packings[i].nbytes;
+  }
+  char *packed = allocate(bytes);
+  if (!engine || !packings || !packed) return free(engine), free(packings), free(packed), NULL;
+  *engine = (Engine){.program = program, .packed = packed, .packings = packings, .lock = PTHREAD_MUTEX_INITIALIZER};
+  for (long i = 0; i < program->packing_count; i++)
+    if (packings[i].is_own) packings[i].at = packed, packed += program->packings[i].nbytes;
+  open_pool(&engine->pool, threads, cores);
+  Pool *pool = enter(&engine->pool);
+  run_job(pool, (Job){pack_weight, &(Loading){engine, on_packed}, program->packing_count});
+  leave(pool);
+  return engine;
 }
 ENGINE_API Engine *aoe_start(const Program *program, void *const *tensors, long threads, const int *cores,
                              void (*on_packed)(long tensor)) {
-  Engine *engine = allocate(sizeof *engine);
-  char *packed = allocate(program->packed_bytes);
-  if (!engine || !packed) return free(engine), free(packed), NULL;
-  *engine = (Engine){.program = program, .packed = packed, .lock = PTHREAD_MUTEX_INITIALIZER};
-  open_pool(&engine->pool, threads, cores);
-  Pool *pool = enter(&engine->pool);
-  run_job(pool, (Job){pack_weight, &(Loading){engine, tensors, on_packed}, program->packing_count});
-  leave(pool);
-  return engine;
+  return aoe_start_beside(program, tensors, threads, cores, on_packed, NULL);
 }
 ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, long last, double *us) {
   Desk *desk = take_desk(engine);
@@ -403,5 +426,5 @@ ENGINE_API long aoe_execute(Engine *engine, void *const *tensors, long first, lo
 ENGINE_API void aoe_stop(Engine *engine) {
   close_pool(&engine->pool);
   for (Desk *desk; (desk = engine->free_desks); free_desk(engine, desk)) engine->free_desks = desk->next;
-  free(engine->packed), free(engine);
+  free(engine->packed), free(engine->packings), free(engine);
 }

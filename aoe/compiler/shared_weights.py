@@ -1,0 +1,61 @@
+"""Keeps one copy of a linked model's weights in memory: the packed one, which its gears share."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aoe.artifact.compiled_file import Build, KernelChoice, constant_of
+from aoe.artifact.mapped_arrays import LARGE_BYTES, spilled
+from aoe.kernels.ir.workload import Workload
+from aoe.kernels.packager import Linker
+from aoe.kernels.runner import cost_us
+from aoe.kernels.space import Schedule
+
+_WORTH_SPILLING = 2**25
+
+
+def packing_alike(builds: Sequence[Build], linker: Linker) -> list[Build]:
+    """Let the smaller gears pack their weights as the largest does, but for tuned kernels."""
+    *smaller, largest = builds
+    readers: dict[int, dict[Workload, Schedule]] = defaultdict(dict)
+    for kernel in largest.plan.kernels if smaller else ():
+        for tensor in largest.weights.keys() & kernel.inputs:
+            schedule = largest.choices[kernel.workload.key].schedule
+            readers[id(largest.weights[tensor])][kernel.workload] = schedule
+
+    def following(build: Build) -> Build:
+        choices = dict(build.choices)
+        for key, kernel in build.plan.distinct_kernels.items():
+            weights = (build.weights[tensor] for tensor in kernel.inputs if tensor in build.weights)
+            leaders = {w: s for weight in weights for w, s in readers[id(weight)].items()}
+            if (own := choices[key]).miss is None or not leaders:
+                continue
+            schedule = linker.packing_like(kernel.workload, leaders)
+            if schedule != own.schedule:
+                runner = build.target.runner
+                us = own.us if build.is_estimated else cost_us(runner, kernel.workload, schedule)
+                choices[key] = KernelChoice(schedule, us, own.miss)
+        if choices == build.choices:
+            return build
+        build = replace(build, choices=choices)
+        return replace(build, library=linker.link(build.plan, build.schedules))
+
+    return [*(build if build.opened else following(build) for build in smaller), largest]
+
+
+def with_spilled_weights(builds: Sequence[Build]) -> Sequence[Build]:
+    """Move large weights to a file, from which they are read only to be packed or saved."""
+    large = [w for build in builds for w in build.weights.values() if w.nbytes >= LARGE_BYTES]
+    if sum(weight.nbytes for weight in large) < _WORTH_SPILLING:
+        return builds
+    moved, results = spilled(large), []
+    for build in builds:
+        weights = {t: moved.get(id(weight), weight) for t, weight in build.weights.items()}
+        constants = {t: constant_of(build.plan.tensors[t], w) for t, w in weights.items()}
+        opened = build.opened
+        opened = opened and replace(opened, plan=replace(opened.plan, constants=constants))
+        plan = replace(build.plan, constants=constants)
+        results.append(replace(build, plan=plan, weights=weights, opened=opened))
+    return results
