@@ -38,6 +38,8 @@ from aoe.kernels.ir.plan import (
     PlanTensor,
     View,
 )
+from aoe.kernels.ir.points import at_point
+from aoe.kernels.ir.sizes import Sizes
 from aoe.kernels.ir.sizing import Sizing, at_nominal
 from aoe.kernels.ir.stored_names import stored_name, to_stored
 from aoe.kernels.ir.strips import Strip
@@ -85,6 +87,8 @@ class Build:
     """What other shapes are planned from. A file then has the weights only there."""
     opened: OpenPlan | None = None
     """The plan that runs, if its shapes are open. `plan` is then that at the top of each range."""
+    sizes: Sizes | None = None
+    """The open sizes that `plan` is for, if they are not the top."""
     is_estimated: bool = False
     """Whether the kernels that the bank lacked were only estimated, and not timed."""
 
@@ -93,17 +97,33 @@ class Build:
         return self.opened.plan if self.opened else self.plan
 
     @property
+    def workloads(self) -> dict[str, Workload]:
+        """What each kernel of `plan` runs, by its key: an open workload, if the shapes are open."""
+        pairs = zip(self.plan.kernels, self.running_plan.kernels, strict=True)
+        running = {fixed.workload.key: kernel.workload for fixed, kernel in pairs}
+        return (
+            {key: at_point(each, self.sizes) for key, each in running.items()}
+            if self.sizes
+            else running
+        )
+
+    @property
     def schedules(self) -> dict[str, Schedule]:
         """The schedule of each kernel of the running plan, at the top."""
         return {key: self.choices[key].schedule for key in self.running_plan.distinct_kernels}
 
 
-def with_open_plan(build: Build, opened: OpenPlan) -> Build:
-    """Return a build that runs an open plan, and describes its top. It has that plan's choices."""
-    top = at_nominal(opened.plan)
+def with_open_plan(build: Build, opened: OpenPlan, sizes: Sizes | None = None) -> Build:
+    """Return a build that runs an open plan, and has that plan's choices.
+
+    It describes the top, but for any `sizes`. Its kernels' times are those of the top all the same.
+    """
+    top = at_nominal(at_point(opened.plan, sizes) if sizes else opened.plan)
     pairs = zip(top.kernels, opened.plan.kernels, strict=True)
     choices = {fixed.workload.key: build.choices[kernel.workload.key] for fixed, kernel in pairs}
-    return replace(build, plan=top, choices={**choices, **build.choices}, opened=opened)
+    return replace(
+        build, plan=top, choices={**choices, **build.choices}, opened=opened, sizes=sizes
+    )
 
 
 def time_of(build: Build) -> PlanTime:

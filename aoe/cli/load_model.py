@@ -17,6 +17,7 @@ from aoe.options import SEARCH_OPTIONS, TuningOption
 from aoe.options.rules import SOURCE_OPTIONS
 from aoe.precision.tuner import compile_checked
 from aoe.runtime.model import CompiledModel
+from aoe.runtime.open_sizes import describing
 from aoe.runtime.profile.layers import retimed
 from aoe.runtime.seeded_inputs import seeded_run
 from aoe.runtime.tensor_files import read_inputs
@@ -64,4 +65,4 @@ def inputs_for(model: CompiledModel, paths: Sequence[Path]) -> tuple[Build, Mapp
         build = model.build
         return build, seeded_run(build, 0, None) if build.target.packager.linker else {}
     gear, inputs = model.gear_for(read_inputs(paths, model))
-    return gear.build, inputs
+    return describing(gear.build, inputs), inputs

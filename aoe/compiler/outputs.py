@@ -81,8 +81,8 @@ def _write_kernels(build: Build, level: int, folder: Path) -> None:
     """Write each kernel's description and listing, for `op_debug_level`."""
     make_folder(folder)
     target = build.target
-    for key, kernel in build.plan.distinct_kernels.items():
-        choice, workload = build.choices[key], kernel.workload
+    for key, workload in build.workloads.items():
+        choice = build.choices[key]
         about: dict[str, Any] = {
             "kernel": workload.describe(),
             "target": target.name,

@@ -139,7 +139,7 @@ class NativeExecutor:
         for name in into.keys() - direct:
             _require_shape(f"The array for output '{name}'", into[name], outputs[name].shape)
             into[name][...] = outputs[name]
-        return outputs | into
+        return {**outputs, **into}
 
     def timed(self, inputs: Mapping[str, Any], loops: int) -> PlanTime:
         """Return each step's mean time over `loops` runs, after one run to warm up."""
@@ -228,10 +228,10 @@ class NativeExecutor:
                 if position in self._direct and position in steering.entered:
                     self._allocate(self._direct[position], frame, own)
                 if observe and after == position and position in self._flow.closed:
-                    self._run_in_python(step, frame, own, observe)
+                    self._run_in_python(position, frame, own, observe)
             elif step is not None:
                 started = time.perf_counter()
-                self._run_in_python(step, frame, own, observe)
+                self._run_in_python(position, frame, own, observe)
                 if host_us is not None:
                     elapsed_us = (time.perf_counter() - started) * 1e6
                     host_us[id(step)] = host_us.get(id(step), 0) + elapsed_us
@@ -282,8 +282,9 @@ class NativeExecutor:
             )
 
     def _run_in_python(
-        self, step: PlanStep, frame: Frame, own: dict[int, Any], observe: Observer | None
+        self, position: int, frame: Frame, own: dict[int, Any], observe: Observer | None
     ) -> None:
+        step, described = self._plan.steps[position], self._build.plan.steps[position]
         if isinstance(step, HostStep):
             runner = self._host[id(step)]
             results = runner.run([self._value(frame, own, tensor) for tensor in runner.operands])
@@ -292,7 +293,7 @@ class NativeExecutor:
         else:
             results = [self._value(frame, own, tensor) for tensor in step.outputs]
         for tensor, result in zip(step.outputs, results, strict=True):
-            value = observe(step, tensor, result) if observe else result
+            value = observe(described, tensor, result) if observe else result
             if not self._plan.tensors[tensor].is_array:
                 own[tensor] = value
             elif isinstance(step, HostStep):

@@ -7,12 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from aoe.artifact.compiled_file import Build, with_open_plan
 from aoe.artifact.interface import Interface
 from aoe.errors import InputError
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.plan import HostStep
 from aoe.kernels.ir.sizes import Sizes, symbols_in
 from aoe.kernels.packager import OpenPlan
+
+
+def describing(build: Build, inputs: Mapping[str, Any]) -> Build:
+    """Return the build with the shapes of a run on these accepted inputs as its `plan`'s."""
+    if (opened := build.opened) is None:
+        return build
+    accepted = {tensor: inputs[name] for name, tensor in opened.plan.inputs.items()}
+    return with_open_plan(build, opened, SizeFinder(opened, build.interface).of_inputs(accepted))
 
 
 class SizeFinder:

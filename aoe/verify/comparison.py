@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -69,8 +70,13 @@ class Comparison:
                 stored = self.host.with_same_selection(step, number, {**inputs, **expected}, stored)
             if tensor.name not in expected or isinstance(step, Part):
                 return stored
-            values = tensor.type.layout.unpack(stored) if tensor.is_array else stored
             wanted = expected[tensor.name]
+            if self._build.opened and tensor.is_array:  # The plan has the shapes of the top.
+                shape = np.shape(stored)
+                if tensor.type.format != "ND":
+                    shape = tuple(shape[axis] for axis in np.argsort(tensor.type.layout.order))
+                tensor = replace(tensor, type=replace(tensor.type, shape=shape))
+            values = tensor.type.layout.unpack(stored) if tensor.is_array else stored
             if tensor.strip is not None:
                 wanted = wanted[slices_of(tensor.strip.box(wanted.shape))]
             is_quantized = (

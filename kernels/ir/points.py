@@ -13,7 +13,7 @@ from typing import NamedTuple
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.primitives import MatMul, Slice
 from aoe.kernels.ir.sizes import Sizes, Symbol, evaluate, substituted
-from aoe.kernels.ir.sizing import at_sizes, with_each_size
+from aoe.kernels.ir.sizing import Holder, at_sizes, with_each_size
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 
 TUNED_POINTS = 3
@@ -64,13 +64,13 @@ def points_of(workload: Workload, samples: Sequence[Sizes] = ()) -> list[Sizes]:
     return list(found.values())
 
 
-def at_point(workload: Workload, point: Sizes) -> Workload:
-    """Return the workload, still open, with this point as its nominal sizes."""
+def at_point(holder: Holder, point: Sizes) -> Holder:
+    """Return a workload or a plan, still open, with this point as its nominal sizes."""
 
     def moved(symbol: Symbol) -> int:
-        return replace(symbol, nominal=point[symbol.name]).size
+        return replace(symbol, nominal=point.get(symbol.name, symbol.nominal)).size
 
-    return with_each_size(workload, lambda size: substituted(size, moved))
+    return with_each_size(holder, lambda size: substituted(size, moved))
 
 
 def is_filled(workload: Workload, point: Sizes) -> bool:

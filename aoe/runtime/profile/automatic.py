@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from aoe.artifact.compiled_file import Build
+from aoe.runtime.open_sizes import describing
 from aoe.runtime.profile.layers import profile_of, retimed
 from aoe.runtime.profile.tables import profile_csv, profile_json
 from aoe.runtime.profile.trace import write_trace
@@ -23,7 +24,7 @@ def write_profile_folder(build: Build, inputs: Mapping[str, Any]) -> Path:
     if build.target.packager.linker:
         from aoe.runtime.profile.stopwatch import on_this_machine, time_steps
 
-        build = on_this_machine(build)
+        build = on_this_machine(describing(build, inputs))
         time = time_steps(build, inputs, loops=1)
     name = f"PROF_{datetime.now().astimezone():%Y%m%d%H%M%S%f}_{os.getpid()}"
     folder, build = environment.results_folder() / name, retimed(build)

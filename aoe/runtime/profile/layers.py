@@ -122,8 +122,8 @@ def profile_of(build: Build, time: PlanTime | None = None) -> Profile:
     """Profile a build, by default with the times that it was compiled with."""
     plan, target, time = build.plan, build.target, time or time_of(build)
     usages = {
-        key: target.runner.usage(kernel.workload, build.choices[key].schedule)
-        for key, kernel in plan.distinct_kernels.items()
+        key: target.runner.usage(workload, build.choices[key].schedule)
+        for key, workload in build.workloads.items()
     }
     buffers = plan.buffers()
 

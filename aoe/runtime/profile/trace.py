@@ -47,12 +47,11 @@ def _events(build: Build, time: PlanTime) -> Iterator[_Event]:
 
 def _spans(build: Build) -> dict[str, list[Span]]:
     """Return each workload's spans, in the most detail that the whole model has room for."""
-    kernels = build.plan.distinct_kernels
     runs = Counter(kernel.workload.key for kernel in build.plan.kernels)
 
     usage = build.target.runner.usage
     spans_of = {
-        key: usage(k.workload, build.choices[key].schedule).spans for key, k in kernels.items()
+        key: usage(w, build.choices[key].schedule).spans for key, w in build.workloads.items()
     }
 
     for limit in _LOOP_LIMITS:
@@ -63,7 +62,7 @@ def _spans(build: Build) -> dict[str, list[Span]]:
                 break
         else:
             return spans
-    return {key: list(spans_of[key](_BRIEFEST)) for key in kernels}
+    return {key: list(spans_of[key](_BRIEFEST)) for key in spans_of}
 
 
 class _Rows:
