@@ -66,7 +66,7 @@ def help_for(field: FieldInfo) -> str:
 
     What happens without a value is for the description to say.
     """
-    text = str(field.description).removesuffix(".")
+    text = str(field.description).removesuffix(".").replace("%", "%%")  # For argparse.
     default = None if field.default_factory else field.default
     if isinstance(default, bool):
         default = "on" if default else "off"

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -62,6 +63,13 @@ def _from_text(parse: Callable[[str], Any]) -> BeforeValidator:
 
 def _one_of(kind: Any, aliases: dict[str, str] | None = None, code: str = "E10001") -> Any:
     return _from_text(lambda word: syntax.choice(word, get_args(kind), aliases, code))
+
+
+def _below_the_whole(share: float) -> float:
+    if share >= 1:
+        cause = f"{share:g} allows an error as large as the output"
+        raise Fault("E10013", f"{cause}; give a share below 1, such as 0.02 or 2%")
+    return share
 
 
 def _as_path(value: Any) -> Any:
@@ -226,12 +234,13 @@ class OptionFields(BaseModel):
         'file, a folder, or a .npy or .bin file for each input, as in `"ids.npy;mask.npy"`. They '
         "also fill in the sizes that `input_shape` leaves out. Default: nothing is checked.",
     )
-    tolerance: float = Field(
+    tolerance: Annotated[float, _from_text(syntax.share), AfterValidator(_below_the_whole)] = Field(
         default=0.01,
         gt=0,
         allow_inf_nan=False,
         description="The largest error allowed on `sample_input`, as a share of the largest "
-        "output. The nodes kept in float32 to reach it are written to `OUTPUT.keep_dtype.cfg`.",
+        "output, such as 0.02 or 2%. The nodes kept in float32 to reach it are written to "
+        "`OUTPUT.keep_dtype.cfg`.",
     )
     customize_dtypes: _File = Field(
         default=None,

@@ -120,6 +120,15 @@ def numbers(text: str, separators: str = ",") -> tuple[int, ...]:
     return tuple(map(int, words))
 
 
+def share(text: str) -> float:
+    """Parse `0.02` or `2%`."""
+    number = text.strip().removesuffix("%")
+    try:
+        return float(number) / (100 if "%" in text else 1)
+    except ValueError:
+        raise Fault("E10014", f"'{text[:80]}' is not a share; write it like 0.02 or 2%") from None
+
+
 def output_types(text: str) -> dict[str, str]:
     """Parse `output_type` into a dtype for each output. The key "" stands for all outputs."""
     types = {}

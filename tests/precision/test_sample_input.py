@@ -99,6 +99,17 @@ def test_a_tolerance_out_of_reach_gives_the_best_found_and_a_warning(cli, files,
     assert result.stderr.count("not within the tolerance") == 1
 
 
+def test_a_tolerance_may_be_written_as_it_is_printed(cli, files, tmp_path):
+    assert "(within 2%)" in cli("compile", *files, "--tolerance=2%", "-o", tmp_path / "a").stdout
+
+
+@pytest.mark.parametrize("tolerance", ["1", "5", "100%", "2%%", "low"])
+def test_a_tolerance_that_is_no_share_is_refused(cli, files, tmp_path, tolerance):
+    result = cli("compile", *files, "--tolerance", tolerance, "-o", tmp_path / "a")
+    assert result.status == 2
+    assert "0.02 or 2%" in result.stderr
+
+
 def test_a_spread_beyond_the_tolerance_is_not_chased(monkeypatch, caplog):
     monkeypatch.setattr(tuner.Checker, "spread", 0.05)
     compiled = aoe.compile(overflowing(), sample_input=rows_of(), tolerance=1e-5)
