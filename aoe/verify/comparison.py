@@ -83,9 +83,12 @@ class Comparison:
                 self._quantizes and isinstance(step, Kernel) and tensor.type.dtype in BYTES
             )
             agreement = (compare_steps if is_quantized else self._agreement)(values, wanted)
-            layers.append(Layer(step.name, step.type, tensor.name, agreement, interface.gear))
-            self.has_numbers |= not isinstance(step, HostStep) and agreement.scale_error is not None
-            if not isinstance(step, HostStep) and tensor.type.dtype == "float16":
+            on_host = isinstance(step, HostStep)
+            layers.append(
+                Layer(step.name, step.type, tensor.name, agreement, interface.gear, on_host)
+            )
+            self.has_numbers |= not on_host and agreement.scale_error is not None
+            if not on_host and tensor.type.dtype == "float16":
                 self._note_peak(step, wanted)
             if is_quantized and agreement.steps:
                 # One step's difference grows into many, so each layer starts from the reference's.

@@ -26,6 +26,19 @@ class Layer:
     tensor: str
     agreement: Agreement
     gear: str | None = None
+    is_on_host: bool = False
+
+    @property
+    def failure(self) -> str:
+        gear = f" of gear {self.gear}" if self.gear else ""
+        where = f"from the source model, in tensor '{self.tensor}'{gear}: {self.agreement.fault}."
+        if not self.is_on_host:
+            return f"Node '{self.name}' ({self.type}) is the first to differ {where}"
+        return (
+            f"The host's region that starts at node '{self.name}' ({self.type}) is the first to "
+            f"differ {where} The host is ONNX Runtime too, so the region probably magnifies small "
+            "errors in its inputs."
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,13 +71,7 @@ class Verification:
     @property
     def failure(self) -> str | None:
         """A message about the first thing that is wrong, or None."""
-        faults = (
-            f"Node '{layer.name}' ({layer.type}) is the first to differ from the source model, "
-            f"in tensor '{layer.tensor}'{f' of gear {layer.gear}' if layer.gear else ''}: "
-            f"{layer.agreement.fault}."
-            for layer in self.layers
-            if layer.agreement.fault
-        )
+        faults = (layer.failure for layer in self.layers if layer.agreement.fault)
         return next(iter(self.schedule_faults), None) or next(faults, self.unchecked)
 
     @property

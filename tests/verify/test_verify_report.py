@@ -71,6 +71,16 @@ def test_the_peak_leaves_masks_out_and_an_overflow_fails_end_to_end(verify):
     assert "100.000%" in failed.stdout.splitlines()[0]
 
 
+def test_a_region_that_magnifies_its_inputs_errors_is_not_blamed_on_its_first_node(verify):
+    b = ModelBuilder()
+    x = b.node("Tanh", b.input("x", [8, 16]))
+    rest = b.node("Mod", x, b.constant(1e-4, "float32"), fmod=1, name="rest")
+    failed = verify(b.model(rest))
+    assert failed.status == 1
+    assert "region that starts at node 'rest'" in failed.stderr
+    assert "magnifies small errors" in failed.stderr
+
+
 def test_host_nodes_are_said_to_be_unchecked(verify):
     b = ModelBuilder()
     model = b.model(b.node("Tanh", b.node("Det", b.input("x", [6, 3, 3]), name="det")))
