@@ -197,11 +197,12 @@ class TestHost:
 
     def test_subgraphs_capture_outer_tensors(self):
         model = parse("""g (float[3] x) => (float[3] y) <float zero = {0}, float[3] w = {1, 2, 3}> {
-            e = Exp(x)  top = ReduceMax<keepdims = 0>(x)  test = Greater(top, zero)
+            e = Exp(x)  top = ReduceMax(e)  above = Greater(top, zero)
+            test = Compress(above, above)
             picked = If(test) <then_branch = a () => (float[3] p) { p = Mul(e, w) },
                                else_branch = b () => (float[3] q) { q = Sub(e, x) }>
             y = Relu(picked) }""")
-        assert_matches(model, ["If"])
+        assert_matches(model, ["Compress", "If"])
 
     def test_sequences(self):
         model = parse("""g (float[2, 3] x) => (float[4, 3] y) {
