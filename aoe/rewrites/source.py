@@ -144,7 +144,7 @@ def _has_map(type_: onnx.TypeProto) -> bool:
     kind = type_.WhichOneof("value")
     if kind in ("sequence_type", "optional_type"):
         return _has_map(getattr(type_, kind).elem_type)
-    return type_.HasField("map_type")
+    return bool(kind == "map_type")
 
 
 def _check_definitions(graph: onnx.GraphProto) -> None:
