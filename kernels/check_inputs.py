@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from aoe.kernels.ir.formats import Array, Shape, Tensor, is_float
-from aoe.kernels.ir.primitives import Gather, Map
+from aoe.kernels.ir.primitives import BlockMatMul, Gather, Map
 from aoe.kernels.ir.quantized import BYTES, QUANTIZE, is_quantized, multiplies_bytes, rescales
 from aoe.kernels.ir.workload import Step, Workload
 
@@ -33,6 +33,8 @@ def seeded_operand(workload: Workload, operand: int) -> Tensor:
     pool = np.roll(_random_integers(), 1009 * operand)
     if isinstance(reader.primitive, Gather) and reader.arguments[1] == operand:
         pool = pool % workload.shapes[reader.arguments[0]][reader.primitive.axis]
+    elif isinstance(reader.primitive, BlockMatMul) and reader.arguments[1] == operand:
+        pool = pool * 5  # Every code of a word then varies.
     elif is_float(layout.dtype):
         pool = (pool % 17 - 8) / 16 * factor
     else:

@@ -82,7 +82,8 @@ def _must_stay(step: Node, sensitive: Container[Value]) -> bool:
 
 
 def _has_float_weights(layer: Node) -> bool:
-    return layer.inputs[1].is_constant and is_float(layer.inputs[1].dtype)
+    weights = layer.inputs[1]
+    return weights.is_constant and is_float(weights.dtype) and not weights.blocks
 
 
 def _affine_chain(

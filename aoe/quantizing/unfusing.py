@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from aoe.frontend.importer.operators.contrib.fused import ACTIVATIONS
-from aoe.frontend.importer.operators.contrib.quantization import block_weights
+from aoe.kernels.ir.block_weights import block_weights
 from aoe.rewrites.nodes import ABSENT
 from aoe.rewrites.rule import Net, Node, Tensor, rule
 
@@ -47,7 +47,7 @@ def unfuse_matmul(net: Net, node: Node) -> Tensor | None:
 
 @rule("com.microsoft.MatMulNBits")
 def unpack_weights(net: Net, node: Node) -> Tensor | None:
-    """Make a MatMul by the dequantized weight, which is what a compile would run."""
+    """Make a MatMul by the dequantized weight."""
     x, packed, scales, zeros, group_indices, bias = _inputs(node, 6)
     is_known = all(each.is_constant for each in _given([packed, scales, zeros]))
     if not is_known or group_indices is not ABSENT or node.get("weight_prepacked"):

@@ -10,6 +10,7 @@ import numpy as np
 
 from aoe.kernels import tables
 from aoe.kernels.cpu.machine import MAX_THREADS, Machine
+from aoe.kernels.cpu.stages.block_gemm import block_gemm_stages
 from aoe.kernels.cpu.stages.gemm import gemm_stages
 from aoe.kernels.cpu.stages.loop_nest import LoopNest
 from aoe.kernels.cpu.stages.row_product import row_product_stages
@@ -18,7 +19,7 @@ from aoe.kernels.cpu.stages.window import window_stages
 from aoe.kernels.cpu.stages.winograd import winograd_stages
 from aoe.kernels.errors import IllegalScheduleError
 from aoe.kernels.ir.counting import Quantity, ceil_div, minimum, where
-from aoe.kernels.ir.primitives import Conv, MatMul
+from aoe.kernels.ir.primitives import BlockMatMul, Conv, MatMul
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import ESTIMATE, Schedule, Table
 
@@ -37,6 +38,8 @@ _BEST_ROWS = 4
 
 def stages_of(workload: Workload, machine: Machine) -> list[Stage]:
     """Return a stage for each method that suits a workload, and each of its register tiles."""
+    if isinstance(workload.head.primitive, BlockMatMul):
+        return list(block_gemm_stages(workload, machine))
     stages: list[Stage] = list(window_stages(workload, machine))
     if not stages and isinstance(workload.head.primitive, Conv | MatMul):
         methods = gemm_stages, winograd_stages, row_product_stages

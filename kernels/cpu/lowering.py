@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from aoe.kernels.cpu.formats import format_choices
-from aoe.kernels.cpu.fusion import fuses
+from aoe.kernels.cpu.fusion import fuses, links_of
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.rewrites import prepare
 from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
+from aoe.kernels.cpu.stages.pairs import PAIRED_SHARE, suits_pairs
 from aoe.kernels.cpu.stages.winograd import LARGEST_SAVING, suits_winograd
 from aoe.kernels.ir.graph import Graph, Node
 from aoe.kernels.ir.workload import Place, Workload
@@ -37,9 +38,12 @@ class CpuLowering(Lowering):
         return "cached weight" if 4 * all_weight_bytes <= self._machine.l3_bytes else "weight"
 
     def least_multiply_adds(self, workload: Workload) -> int:
-        if suits_winograd(workload):
-            return int(workload.multiply_adds / LARGEST_SAVING)
         if not workload.multiply_adds:
             return 0
+        links = links_of(workload) or ()
+        has_pairs = any(suits_pairs(link.workload, self._machine) for link in links)
+        work = workload.multiply_adds * (PAIRED_SHARE if has_pairs else 1)
+        if suits_winograd(workload):
+            return int(work / LARGEST_SAVING)
         arithmetic = arithmetic_of(workload, self._machine.instructions)
-        return workload.multiply_adds // arithmetic.per_word
+        return int(work) // arithmetic.per_word

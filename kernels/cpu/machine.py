@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import re
 import sys
 from contextlib import suppress
 from dataclasses import dataclass
@@ -41,6 +42,12 @@ class Machine:
     def is_here(self) -> bool:
         """Whether its kernels can be measured on this machine."""
         return self.processor == processor_name() and can_run(self.instructions)
+
+    @property
+    def amd_family(self) -> int:
+        """The family of an AMD processor, such as 26 for Zen 5, and 0 for any other."""
+        found = re.fullmatch(r"AMD .* (\d+)/\d+", self.processor)
+        return int(found[1]) if found else 0
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from math import prod
 
+from aoe.kernels.cpu.block_weights import keep_block_weights
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.upsampling import split_phases
 from aoe.kernels.ir.graph import Graph, Node, Value
@@ -14,8 +15,11 @@ from aoe.kernels.ir.primitives import (
     Bfloat16Conv,
     Bfloat16MatMul,
     Conv,
+    ExactConv,
+    ExactMatMul,
     Map,
     MatMul,
+    Primitive,
     Reshape,
     SevenBitMatMul,
     Slice,
@@ -29,13 +33,14 @@ _SEVEN_BITS = 64
 
 def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node], bool]) -> Graph:
     """Apply the rewrites. Matmuls and convolutions that need not be exact use bfloat16."""
-    graph = _mark_exact_divisions(split_phases(graph))
+    graph = split_phases(graph)
     producers = {node.output: node for node in graph.nodes if node.outputs}
     graph = graph.rewritten(
         lambda new, node: (
             _expand_small_power(new, node) or _merge_shared_heads(new, node, producers)
         )
     )
+    graph = keep_block_weights(graph)
     if instructions.favours_seven_bits:
         graph = graph.rewritten(_mark_seven_bit_weights)
     rounding = {
@@ -46,22 +51,35 @@ def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node
             "With %s there is no instruction for bfloat16, so multiplications stay in float32.",
             instructions.name,
         )
-        return graph
-    return graph.rewritten(
-        lambda new, node: _use_bfloat16(new, node) if node.origins in rounding else None
-    )
+    elif rounding:
+        graph = graph.rewritten(
+            lambda new, node: _use_bfloat16(new, node) if node.origins in rounding else None
+        )
+    return _mark_exact_steps(graph)
 
 
-def _mark_exact_divisions(graph: Graph) -> Graph:
-    """Keep reciprocals out of the quotients that are later rounded: x * (1 / x) can be below 1."""
+def _mark_exact_steps(graph: Graph) -> Graph:
+    """Keep shortcuts out of the results that are later rounded.
+
+    x * (1 / x) can be below 1, and Winograd's methods can miss a sum of whole numbers.
+    """
     sensitive = values_before_rounding(graph)
 
     def mark(new: Graph, node: Node) -> Value | None:
-        if node.operation != Map("div") or node.output not in sensitive:
+        if sensitive.isdisjoint(node.outputs) or not (exact := _exact_form(node)):
             return None
-        return new.add(Map("exact_div"), node.inputs, node.output.dtype)
+        return new.add(exact, node.inputs, node.output.dtype)
 
     return graph.rewritten(mark)
+
+
+def _exact_form(node: Node) -> Primitive | None:
+    if type(operation := node.operation) is Conv and node.inputs[1].is_constant:
+        is_depthwise = node.inputs[1].shape[1] == 1 < node.inputs[0].shape[1]
+        return None if is_depthwise else ExactConv(operation.slides, operation.group_outputs)
+    if type(operation) is MatMul and node.inputs[1].is_constant:
+        return ExactMatMul(operation.transpose_a, operation.transpose_b)
+    return Map("exact_div") if operation == Map("div") else None
 
 
 def _expand_small_power(graph: Graph, node: Node) -> Value | None:
@@ -124,7 +142,7 @@ def _can_use_bfloat16(node: Node) -> bool:
     A depthwise convolution cannot, as it has no two channels to sum at once.
     """
     is_depthwise = isinstance(node.operation, Conv) and node.inputs[1].shape[1] == 1
-    is_gemm = isinstance(node.operation, Conv | MatMul) and not is_depthwise
+    is_gemm = type(node.operation) in (Conv, MatMul) and not is_depthwise
     return is_gemm and node.output.dtype in ("float16", "float32")
 
 

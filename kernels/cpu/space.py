@@ -26,6 +26,7 @@ from aoe.kernels.cpu.stages.stage import (
     CYCLES_PER_US,
     DRAM_BYTES_PER_CYCLE,
     L3_BYTES_PER_CYCLE,
+    LATER_KNOBS,
     Stage,
 )
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError
@@ -112,7 +113,7 @@ class CpuSpace:
         return min(self._with_each_strip(best), key=self._cycles) if self.is_chain else best
 
     def check(self, schedule: Schedule) -> None:
-        if odd := set(schedule).symmetric_difference(
+        if odd := set(self._completed(schedule)).symmetric_difference(
             name for level in self.levels for name in level
         ):
             raise IllegalScheduleError(f"its knobs are another kernel's: see {min(odd)}")
@@ -126,6 +127,7 @@ class CpuSpace:
         return tables.select(parents, slice(0)) if level else self.neighbours(self.default())
 
     def neighbours(self, schedule: Schedule) -> Table:
+        schedule = self._completed(schedule)
         own, found = self._knobs_by_stage(schedule), [schedule]
         for number, candidates in enumerate(self._candidates):
             others = candidates.shortlist
@@ -146,7 +148,7 @@ class CpuSpace:
     def adapted(self, schedule: Schedule) -> Table:
         with suppress(IllegalScheduleError):
             self.check(schedule)
-            return self._estimated([schedule])
+            return self._estimated([self._completed(schedule)])
         return tables.select(self._estimated([self.default()]), slice(0))
 
     def estimate(self, table: Table) -> Column:
@@ -196,7 +198,12 @@ class CpuSpace:
         spilled = sum(count * link.line_bytes for count, link in windows) / machine.l2_bytes
         return float(cycles + through_l3 * min(spilled, 1) ** 2)
 
+    def _completed(self, schedule: Schedule) -> Schedule:
+        later = {prefix + name: 0 for prefix in self._prefixes for name in LATER_KNOBS}
+        return {**later, **schedule}
+
     def _knobs_by_stage(self, schedule: Schedule) -> list[Schedule]:
+        schedule = self._completed(schedule)
         return [
             {name: schedule[prefix + name] for name in STAGE_KNOBS} for prefix in self._prefixes
         ]

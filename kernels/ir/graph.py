@@ -50,6 +50,8 @@ class Value:
     """The model's tensor that this value equals, if any."""
     load: Callable[[], Any] | None = None
     """Returns a constant's elements. Weights are never read until a model is built."""
+    blocks: Blocks | None = None
+    """What a constant matrix is dequantized from, for a target that can multiply by that."""
 
     @property
     def rank(self) -> int:
@@ -71,6 +73,16 @@ class Value:
         if self.size <= _KEPT_ELEMENTS:
             self.load = lambda: array
         return array
+
+
+@dataclass(frozen=True, slots=True)
+class Blocks:
+    """The constant operands of a MatMulNBits."""
+
+    codes: Value
+    scales: Value
+    zeros: Value | None
+    bits: int
 
 
 def constant(values: Any, dtype: str | None = None) -> Value:

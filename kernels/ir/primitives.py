@@ -17,6 +17,7 @@ import numpy as np
 
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir import elementwise
+from aoe.kernels.ir.block_weights import block_weights
 from aoe.kernels.ir.counting import ceil_div, round_up
 from aoe.kernels.ir.formats import (
     BFLOAT16,
@@ -292,6 +293,63 @@ class SevenBitMatMul(MatMul):
 
 
 @dataclass(frozen=True, slots=True)
+class ExactConv(Conv):
+    """A convolution whose result is rounded later, so sums of whole numbers must stay whole."""
+
+
+@dataclass(frozen=True, slots=True)
+class ExactMatMul(MatMul):
+    """A matmul whose result is rounded later."""
+
+
+BLOCK_COLUMNS = 16
+
+
+@dataclass(frozen=True, slots=True)
+class BlockMatMul(MatMul):
+    """A matmul by weights of a few bits, each block of which has a scale and a zero point.
+
+    After A come the codes, [groups, blocks, words, 16] of uint32, with 16 columns to a group and
+    a word's first code in its lowest bits. The scales and any zero points are [groups, blocks, 16].
+    """
+
+    bits: int = 4
+    columns: int = BLOCK_COLUMNS
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        a, (groups, blocks, words, width), *parameters = shapes
+        if (
+            self.bits not in (2, 4, 8)
+            or self.transpose_b
+            or (groups, width) != (ceil_div(self.columns, BLOCK_COLUMNS), BLOCK_COLUMNS)
+            or words * 32 // self.bits % BLOCK_COLUMNS
+            or blocks != ceil_div(self.depth(shapes), words * 32 // self.bits)
+            or parameters not in ([(groups, blocks, width)] * count for count in (1, 2))
+        ):
+            raise ShapeError(f"blocks {list(shapes[1])} do not suit a matrix {list(a)}")
+        return (*a[:-2], a[-1 if self.transpose_a else -2], self.columns)
+
+    def evaluate(self, arrays: Sequence[Array], dtype: str) -> Array:
+        a, codes, scales, *zeros = arrays
+        packed = np.ascontiguousarray(np.moveaxis(codes, -1, 1)).view("uint8")
+        scale, *zero = (np.moveaxis(x, -1, 1).astype("float32") for x in (scales, *zeros))
+        packed, depth = packed.reshape(-1, *packed.shape[2:]), self.depth([a.shape])
+        weights = block_weights(packed, scale, zero[0] if zero else None, self.bits, depth)
+        return MatMul.evaluate(self, [a, weights[:, : self.columns]], dtype)
+
+    def widen(self, box: Box, shape: Shape) -> Box:
+        start, stop = box[-1]
+        return (*box[:-1], (start - start % BLOCK_COLUMNS, stop))
+
+    def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:
+        depth, (start, stop) = (0, self.depth(shapes)), box[-1]
+        a = (depth, box[-2]) if self.transpose_a else (box[-2], depth)
+        groups = (start // BLOCK_COLUMNS, ceil_div(stop, BLOCK_COLUMNS))
+        weights = [(groups, *whole(shape[1:])) for shape in shapes[1:]]
+        return replace(self, columns=stop - start), [box[:-2] + a, *weights]
+
+
+@dataclass(frozen=True, slots=True)
 class Map(Primitive):
     """Applies one of `elementwise.FUNCTIONS`, with broadcasting."""
 
@@ -519,6 +577,7 @@ PRIMITIVES: dict[str, type[Primitive]] = {
     for kind in (
         *(Conv, MatMul, Bfloat16Conv, Bfloat16MatMul, Map, Reduce, Window, Gather),
         *(Reshape, Transpose, Slice, Pad, Concat, SevenBitMatMul, Iota),
+        *(BlockMatMul, ExactConv, ExactMatMul),
     )
 }
 """The built-in primitives, by their stored names."""

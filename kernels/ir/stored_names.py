@@ -18,8 +18,11 @@ CLASSES = {
     # Primitives
     "Bfloat16Conv": "Bfloat16Conv",
     "Bfloat16MatMul": "Bfloat16MatMul",
+    "BlockMatMul": "BlockMatMul",
     "Concat": "Concat",
     "Conv": "Conv",
+    "ExactConv": "ExactConv",
+    "ExactMatMul": "ExactMatMul",
     "Gather": "Gather",
     "Handwritten": "Handwritten",
     "Iota": "Iota",
@@ -52,8 +55,11 @@ FIELDS = {
     # Primitives
     "Bfloat16Conv": _CONV,
     "Bfloat16MatMul": _MATMUL,
+    "BlockMatMul": _MATMUL | {"bits": "bits", "columns": "columns"},
     "Concat": {"axis": "axis"},
     "Conv": _CONV,
+    "ExactConv": _CONV,
+    "ExactMatMul": _MATMUL,
     "Gather": {"axis": "axis"},
     "Handwritten": {"function": "function", "script": "script"},
     "Iota": {"start": "start", "count": "count"},

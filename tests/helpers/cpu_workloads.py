@@ -9,9 +9,11 @@ from workloads import in_bytes
 
 from aoe.kernels.cpu.candidates import STAGE_KNOBS, stages_of
 from aoe.kernels.cpu.fusion import links_of
+from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.primitives import (
     Bfloat16Conv,
     Bfloat16MatMul,
+    BlockMatMul,
     Concat,
     Conv,
     Gather,
@@ -143,6 +145,31 @@ class Cases(random.Random):
 
     def few_rows(self):
         return self.matmul(rows=[1, 1, 2, 3], place="weight")
+
+    def pairs(self):
+        """Return a product by one matrix of weights, deep enough for Winograd's inner product."""
+        draft, depth = Draft(), self.choice([24, 29, 32, 53, 80, 211, 304])
+        if self.random() < 0.5:
+            a = draft.input((self.choice(SIZES[3:]), depth))
+            b = draft.input((depth, self.choice([*SIZES, 200])), place="weight")
+            return self.finished(draft, draft.step(MatMul(), a, b))
+        space = [self.randint(7, 13) for _ in range(2)]
+        x = draft.input((self.choice(FEW), min(depth, 80), *space), "NHWC")
+        slides = self.choice([[self.slide(n) for n in space], [Slide(1, 2)] * 2])
+        return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides))
+
+    def block_weights(self):
+        draft, bits = Draft(self.choice(["float32"] * 3 + ["float16"])), self.choice([2, 4, 4, 8])
+        m, k, n = (self.choice(sizes) for sizes in ([1, 2, 3, 7, 31], [*SIZES, 300], [*SIZES, 200]))
+        block = self.choice([16, 32, 128])
+        blocks = (ceil_div(n, 16), ceil_div(k, block))
+        weights = [((*blocks, block * bits // 32, 16), "uint32"), ((*blocks, 16), "float32")]
+        weights += [((*blocks, 16), self.choice(["uint8", "float32"]))] * self.randint(0, 1)
+        a = draft.input((self.choice(FEW), m, k))
+        operands = [draft.input(shape, place="weight", dtype=dtype) for shape, dtype in weights]
+        return self.finished(
+            draft, draft.step(BlockMatMul(bits=bits, columns=n), a, *operands), True
+        )
 
     def few_queries(self):
         """Return a matmul of few rows by a computed B, whose rows or columns are dense."""
@@ -311,14 +338,16 @@ class Cases(random.Random):
 FLOAT_KINDS = [
     *("convolution", "winograd", "depthwise", "matmul", "few_rows"),
     *("inverted_residual", "attention", "reduction", "pool", "move"),
-    *("few_queries", "transposition"),
+    *("few_queries", "transposition", "pairs", "block_weights"),
 ]
 
 
 def case_of(kind, seed, machine):
     cases = Cases(f"{kind} {seed}")
     workload = getattr(cases, kind)()
-    method = {"winograd": "winograd", "few_rows": "streams", "few_queries": "streams"}.get(kind)
+    method = {"winograd": "winograd", "few_rows": "streams", "few_queries": "streams"}.get(
+        kind, kind
+    )
     return workload, cases.schedule(workload, machine, method)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from math import lcm, prod
 
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import (
@@ -20,6 +20,13 @@ from aoe.kernels.cpu.source import (
 from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
 from aoe.kernels.cpu.stages.epilogue import epilogue
 from aoe.kernels.cpu.stages.matrices import DepthAxis, Matrices
+from aoe.kernels.cpu.stages.pairs import (
+    PAIRED_SHARE,
+    PAIRED_WORDS,
+    balancing_cycles,
+    paired_tiles,
+    suits_pairs,
+)
 from aoe.kernels.cpu.stages.stage import (
     CACHE_LINE,
     DRAM_BYTES_PER_CYCLE,
@@ -36,6 +43,7 @@ from aoe.kernels.space import Schedule
 _PAGE = 4096
 _STREAMS = (2, 3, 4, 6, 8, 12)
 _MAX_UNROLLED_RUNS = 32
+_LINE_START_BYTES = 2500
 _EXPOSED = 0.25
 """The share of a transfer between caches that the multiplications do not hide."""
 
@@ -43,8 +51,8 @@ _EXPOSED = 0.25
 def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
     """Yield the alternative GEMMs of a workload.
 
-    There is one for each register tile and way of reading the operands, and then the streaming
-    ones.
+    There is one for each register tile and way of reading the operands, then those that multiply
+    pairs, and then the streaming ones.
     """
     matrices, arithmetic = Matrices(workload), arithmetic_of(workload, machine.instructions)
     stride, per_word = matrices.a_row_stride, arithmetic.per_word
@@ -63,6 +71,10 @@ def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
                     tile_vectors=vectors,
                     gathers=gathers,
                 )
+    for rows, vectors in paired_tiles(machine) if suits_pairs(workload, machine) else ():
+        if suits_rows((rows, vectors), matrices.batch_rows, machine.instructions):
+            knobs = {"tile_rows": rows, "tile_vectors": vectors}
+            yield Gemm(workload, machine, matrices, gathers=1, pairs=1, **knobs)
     has_weights = workload.inputs[matrices.b].place in WEIGHT_PLACES
     if has_weights and matrices.batches == 1 and not is_open(matrices.rows):
         vectors = CACHE_LINE // machine.instructions.vector_bytes
@@ -86,20 +98,22 @@ class Gemm(TiledStage):
             self.a_stride = self.padded_stride(slack=self._widened_run * self.word_bytes)
         else:
             self.a_stride = stride // per_word
-        self._panel_bytes = (
-            (self.words + bool(self.arithmetic.a_shift)) * self.column_unit * self.word_bytes
-        )
+        start_words = 2 if self.pairs else bool(self.arithmetic.a_shift)
+        self._panel_bytes = (start_words + self.words) * self.column_unit * self.word_bytes
         if workload.inputs[matrices.b].place in WEIGHT_PLACES:
             self.packed_operand = matrices.b
             self.packed_bytes = matrices.batches * self.panels * self._panel_bytes
+            self.packed_bytes += self.balance_bytes
 
     @property
     def multiply_adds(self) -> float:
-        return self.workload.multiply_adds * self.arithmetic.instructions / self.arithmetic.per_word
+        share = self.arithmetic.instructions / self.arithmetic.per_word
+        return self.workload.multiply_adds * (PAIRED_SHARE if self.pairs else share)
 
     def block_options(self) -> dict[str, Sequence[int]]:
+        unit = lcm(16, PAIRED_WORDS) if self.pairs else 16
         even = (
-            round_up(ceil_div(self.words, ceil_div(self.words, n)), 16)
+            round_up(ceil_div(self.words, ceil_div(self.words, n)), unit)
             for n in (128, 256, 512, 1024)
         )
         return {
@@ -107,7 +121,7 @@ class Gemm(TiledStage):
                 ceil_div(self.batch_rows, self.row_unit), 1, 2, 4, 8, 16, 36, 64
             ),
             "block_panels": self.options_up_to(self.panels, 1, 4, 8, 16, 64, 256),
-            "block_words": self.options_up_to(self.words, *even, 4096),
+            "block_words": self.options_up_to(self.words, *even, round_up(4096, unit)),
             "prefetch": (0, 1),
         }
 
@@ -144,6 +158,8 @@ class Gemm(TiledStage):
         sums_bytes = sums_block * row_blocks * column_blocks
 
         from_l2 = (self._panel_bytes / passes > l1) * b_bytes * rows / self.row_unit
+        if self.pairs:  # Its tiles hide a stream of B, but each waits for its first words of A.
+            from_l2 = (a_block > l1) * rows * panels * passes * _LINE_START_BYTES
         from_l2 = from_l2 + (a_block > l1) * rows * line_bytes * panels * 0.3
         from_l2 = from_l2 + b_bytes * row_blocks * (b_block > l1) + 2 * sums_bytes * (passes - 1)
         from_l3 = (a_block > l2) * rows * line_bytes * panels + rows * line_bytes * column_blocks
@@ -156,18 +172,20 @@ class Gemm(TiledStage):
         run = self.matrices.depth_axes[-1]
         run_cycles = 2 + (run.extent / self.lanes * 1.5 if run.a_stride == 1 else run.extent)
         gatherings = 1 + (row_blocks > 1) * (column_blocks - 1)
-        gathering = (
-            self._gathers * rows * gatherings * self.matrices.depth / run.extent * run_cycles
-        )
-        packing = 0 if self.packed_bytes else b_bytes / self.word_bytes / 2
+        copying = 0 if self._balances_in_passing else self.matrices.depth / run.extent * run_cycles
+        balancing = self.pairs * balancing_cycles(self.words, self.lanes)
+        gathering = self._gathers * rows * gatherings * (copying + balancing)
+        packing = panels * self._packing_cycles
         return exposed + gathering + packing + 30 * row_blocks * panels * passes
+
+    @property
+    def _packing_cycles(self) -> float:
+        """The estimated cycles to pack a panel while the stage runs."""
+        return 0 if self.packed_bytes else self._panel_bytes / self.word_bytes / 2
 
     def template(self) -> str:
         matrices, arithmetic, workload = self.matrices, self.arithmetic, self.workload
-        is_float32 = workload.dtypes[matrices.b] == arithmetic.b_dtype == "float32"
-        turns_b = is_float32 and matrices.has_dense_columns
-        operands = render_template("transpose.h") if turns_b else ""
-        operands += render_template(
+        operands = render_template(
             "matrices.h",
             batches=matrices.batches,
             batch_rows=self.batch_rows,
@@ -179,21 +197,49 @@ class Gemm(TiledStage):
             a_shift=arithmetic.a_shift,
             a_type=C_TYPES[arithmetic.a_dtype],
             gather_row=text_of(self._gather_statements() if self._gathers else ()),
+        )
+        finishing = epilogue(
+            workload, matrices.row_axes, matrices.column_axis, arithmetic.sum_dtype
+        )
+        parts = finishing, self.microkernel(), operands, self._panels(), self._loops()
+        return stage_source(workload, *parts)
+
+    def _panels(self) -> str:
+        """Return the C that packs B."""
+        matrices, arithmetic = self.matrices, self.arithmetic
+        stored = self.workload.dtypes[matrices.b]
+        turns_b = stored == arithmetic.b_dtype == "float32" and matrices.has_dense_columns
+        return (render_template("transpose.h") if turns_b else "") + render_template(
+            "panels.h",
+            pairs=self.pairs,
+            b_is_packed=self.packed_operand is not None,
             b_type=C_TYPES[arithmetic.b_dtype],
-            b_source_type=C_TYPES[workload.dtypes[matrices.b]],
+            b_source_type=C_TYPES[stored],
             turns_b=turns_b,
             b_batch=matrices.b_batch,
             b_column_stride=matrices.b_column_stride,
             b_element=arithmetic.as_b(f"b[{matrices.b_element}]"),
         )
-        finishing = epilogue(
-            workload, matrices.row_axes, matrices.column_axis, arithmetic.sum_dtype
-        )
-        return stage_source(workload, finishing, self.microkernel(), operands, self._loops())
 
-    def _loops(self) -> str:
-        a_row = f"o->x{self.matrices.a} + {self.matrices.a_row}"
-        return render_template("gemm.c", a_row=a_row, b=f"o->x{self.matrices.b}")
+    def _loops(self, function: str = "int STAGE") -> str:
+        return render_template(
+            "gemm.c",
+            function=function,
+            pairs=self.pairs,
+            balances_in_passing=self._balances_in_passing,
+            a_row=f"o->x{self.matrices.a} + {self.matrices.a_row}",
+            b=f"o->x{self.matrices.b}",
+        )
+
+    @property
+    def _balances_in_passing(self) -> bool:
+        """Whether rows of A are scaled for pairs as they are copied, and not afterwards."""
+        matrices = self.matrices
+        return bool(self.pairs) and (
+            self.workload.dtypes[matrices.a] == "float32"
+            and matrices.has_dense_rows
+            and matrices.depth % self.lanes == 0
+        )
 
     @property
     def _widened_run(self) -> int:
@@ -281,7 +327,10 @@ class StreamingGemm(Gemm):
         rate = DRAM_BYTES_PER_CYCLE * streams**0.2 if self.cold_bytes else L3_BYTES_PER_CYCLE
         return maximum(panels * self._panel_bytes / rate - cycles, 0)
 
-    def _loops(self) -> str:
+    def _loops(self, function: str = "int STAGE") -> str:
         return render_template(
-            "streams.c", streams=self.knobs["streams"], b=f"o->x{self.matrices.b}"
+            "streams.c",
+            function=function,
+            streams=self.knobs["streams"],
+            b=f"o->x{self.matrices.b}",
         )

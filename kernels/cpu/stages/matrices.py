@@ -10,7 +10,7 @@ from aoe.kernels.cpu.source import Run, coordinates, linear, merge_runs, offset,
 from aoe.kernels.cpu.stages.epilogue import RowAxis
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.counting import ceil_div
-from aoe.kernels.ir.primitives import Conv, MatMul
+from aoe.kernels.ir.primitives import BlockMatMul, Conv, MatMul
 from aoe.kernels.ir.workload import Workload
 
 
@@ -58,7 +58,8 @@ class Matrices:
 
     def _describe_matmul(self, workload: Workload, matmul: MatMul) -> None:
         *a_batch, a_row, a_depth = strides_of(workload.inputs[self.a])
-        *b_batch, b_depth, b_column = strides_of(workload.inputs[self.b])
+        has_strides = not isinstance(matmul, BlockMatMul)
+        *b_batch, b_depth, b_column = strides_of(workload.inputs[self.b]) if has_strides else (0, 0)
         a_row, a_depth = (a_depth, a_row) if matmul.transpose_a else (a_row, a_depth)
         b_depth, b_column = (b_column, b_depth) if matmul.transpose_b else (b_depth, b_column)
         *extents, self.columns = workload.output.shape
@@ -120,12 +121,17 @@ class Matrices:
         return [run.stride for run in depth] == [1]
 
     @property
+    def has_dense_rows(self) -> bool:
+        """Whether each row of A lies in one piece, with no padding."""
+        depth = merge_runs(Run(axis.extent, axis.a_stride) for axis in self.depth_axes)
+        is_padded = any(axis.start for axis in self.depth_axes)
+        return [run.stride for run in depth] in ([], [1]) and not is_padded
+
+    @property
     def a_row_stride(self) -> int | None:
         """The distance between rows of A, or None unless each batch is a matrix with dense rows."""
-        depth = merge_runs(Run(axis.extent, axis.a_stride) for axis in self.depth_axes)
         rows = merge_runs(self.a_rows[len(self.b_batches) :])
-        is_dense = [run.stride for run in depth] in ([], [1]) and len(rows) <= 1
-        if not is_dense or any(axis.start for axis in self.depth_axes):
+        if not self.has_dense_rows or len(rows) > 1:
             return None
         return rows[0].stride if rows else 0
 

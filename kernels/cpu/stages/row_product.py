@@ -61,6 +61,7 @@ class RowProduct(Stage):
         matrices, [depth] = self._matrices, self._matrices.depth_axes
         loops = render_template(
             "row_product.c",
+            lane_sum=render_template("lane_sum.h"),
             batch_rows=matrices.batch_rows,
             depth=depth.extent,
             a_step=depth.a_stride,

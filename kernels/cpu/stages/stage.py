@@ -23,8 +23,10 @@ from aoe.kernels.ir.workload import Workload, digest
 from aoe.kernels.space import Schedule
 
 BLOCK_KNOBS = ("block_tiles", "block_panels", "block_words", "prefetch")
-CODE_KNOBS = ("winograd", "streams", "gathers", "tile_rows", "tile_vectors")
-METHOD_KNOBS = CODE_KNOBS[:3]
+CODE_KNOBS = ("winograd", "streams", "gathers", "pairs", "tile_rows", "tile_vectors")
+METHOD_KNOBS = CODE_KNOBS[:-2]
+LATER_KNOBS = ("pairs",)
+"""The schedules of earlier releases lack these, which then are 0."""
 CACHE_LINE = 64
 
 # Estimates only rank schedules, so one set of rates serves all processors.

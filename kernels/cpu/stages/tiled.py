@@ -11,6 +11,7 @@ from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import ample, register_type, render_template
 from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
 from aoe.kernels.cpu.stages.matrices import Matrices, matrices_of
+from aoe.kernels.cpu.stages.pairs import PAIRED_WORDS, paired_step_cycles
 from aoe.kernels.cpu.stages.stage import CACHE_LINE, DRAM_BYTES_PER_CYCLE, Knobs, Stage
 from aoe.kernels.ir.counting import Quantity, ceil_div, floor_div, maximum, minimum, round_up, where
 from aoe.kernels.ir.sizes import bounds, is_open
@@ -59,6 +60,7 @@ class TiledStage(Stage):
         super().__init__(workload, machine, **knobs)
         self.matrices, self.arithmetic = matrices, arithmetic_of(workload, machine.instructions)
         self.row_unit, self.vectors = knobs["tile_rows"], knobs["tile_vectors"]
+        self.pairs = self.knobs["pairs"]
         self.word_bytes = self.arithmetic.word_bytes
         self.column_unit = self.vectors * machine.instructions.vector_bytes // self.word_bytes
         self.columns = matrices.columns
@@ -92,14 +94,25 @@ class TiledStage(Stage):
 
     def padded_stride(self, slack: int = 0) -> int:
         """Return a row stride of an odd number of cache lines, so that rows use different sets."""
+        slack = max(slack, 2 * self.pairs * self.word_bytes)
         lines = ceil_div(self.words * self.word_bytes + slack, CACHE_LINE)
         return (lines // 2 * 2 + 1) * (CACHE_LINE // self.word_bytes)
 
+    @property
+    def balance_bytes(self) -> int:
+        """The bytes of the `Balance` that follows a packed matrix."""
+        return 2 * round_up(self.words * self.word_bytes, CACHE_LINE) if self.pairs else 0
+
     def microkernel(self) -> str:
         """Return the C of the microkernel, which multiplies one register tile."""
-        lines = _UNROLL * self.column_unit * self.word_bytes / CACHE_LINE
+        unroll = PAIRED_WORDS if self.pairs else _UNROLL
+        lines = unroll * self.column_unit * self.word_bytes / CACHE_LINE
+        paired = ("pairs.h", "lane_sum.h", "balance.h") if self.pairs else ()
         return render_template(
             "multiply.h",
+            pairs=self.pairs,
+            paired="".join(map(render_template, paired)),
+            unroll=unroll,
             tile_rows=self.row_unit,
             tile_vectors=self.vectors,
             lanes=self.column_unit // self.vectors,
@@ -137,13 +150,16 @@ class TiledStage(Stage):
         counts = {self.short_rows: ceil_div(single, self.short_rows)}
         counts[unit - 1] = counts.get(unit - 1, 0) + short
         counts[unit] = counts.get(unit, 0) + full + whole_blocks * block / unit
+        storing = self.vectors * (1 + self.pairs / 2)
         return sum(
-            count * (words * self._step_cycles(size) + size * self.vectors + _TILE_OVERHEAD)
+            count * (words * self._step_cycles(size) + size * storing + _TILE_OVERHEAD)
             for size, count in counts.items()
         )
 
     def _step_cycles(self, rows: int) -> float:
         """Estimate the cycles that a tile of so many rows takes for one word of depth."""
+        if self.pairs:
+            return paired_step_cycles(rows, self.vectors, self.machine)
         sums, loads = rows * self.vectors * self.arithmetic.instructions, rows + self.vectors
         # Products of integers in several instructions compete with the broadcasts for the units.
         is_emulated = self.arithmetic.instructions > 1 and self.arithmetic.per_word > 1

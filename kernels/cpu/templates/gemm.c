@@ -1,4 +1,14 @@
 
+INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
+  for (long row = first; row < first + count; row++, line += A_STRIDE) {
+    if (!$balances_in_passing) gather_row(o, row, (void *)line);
+#if $pairs
+    const Word *source = $balances_in_passing ? (const Word *)($a_row) : line;
+    balance_line(source, line, (const Balance *)((const Word *)$b + PANELS * PANEL_WORDS));
+#endif
+  }
+}
+
 // Rows of A times the panels from `b` on. Between blocks of depth, the sums wait in `partial`.
 INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
                            const Word *b, long first, long last, Sum *partial) {
@@ -19,8 +29,8 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
         for (long r = 0; is_last && blocks->prefetch && r < count; r++)
           UNROLLED for (long j = 0; j < PANEL; j += CACHE_LINE / sizeof(Sum))
             touch(o, row + done + r, column + j);
-        Partial from = word ? (Partial){waiting, PANEL} : (Partial){A_SHIFT ? (Sum *)panel : 0, 0};
-        Partial to = {is_last ? sums : waiting, PANEL};
+        Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
+        Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
         multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
@@ -28,7 +38,7 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
   }
 }
 
-int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long first_row, long last_row,
+$function(void *const *addresses, const Blocks *blocks, Word *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;
   Word *lines = scratch, *panels = lines + GATHERS_A * blocks->tiles * TILE_ROWS * A_STRIDE;
@@ -50,8 +60,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       for (long row = start; row < stop; row += block_rows) {
         const long rows = least(block_rows, stop - row);
         const int is_gathered = first > first_column && rows == stop - start;
-        for (long r = 0; GATHERS_A && !is_gathered && r < rows; r++)
-          gather_row(o, row + r, (void *)(lines + r * A_STRIDE));
+        if (GATHERS_A && !is_gathered) gather_rows(o, row, rows, lines);
         const Word *a = GATHERS_A ? lines : (const Word *)($a_row);
         multiply_block(o, blocks, a, row, rows, b, first, last, partial);
       }

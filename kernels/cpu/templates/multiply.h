@@ -10,7 +10,8 @@ enum {
   LANES = $lanes,
   PANEL = VECTORS * LANES,
   SHORT_ROWS = $short_rows,  // There is code for tiles of up to so many rows, beside the two largest.
-  UNROLL = 4,
+  PAIRS = $pairs,
+  UNROLL = $unroll,
   PREFETCHES = $prefetches,  // In each unrolled step.
   CACHE_LINE = 64,
 };
@@ -28,8 +29,9 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   return sums;
 }
 
-// Where the sums of a tile start or end. Without an address, they start at zero.
-typedef struct { Sum *at; long stride; } Partial;
+// Where the sums of a tile start or end. Without an address, they start at zero. With the scales of
+// their columns, they are sums of pairs that have reached the end of their lines.
+typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
 
 // Walks through the next panel of B while this one is multiplied, a step for each prefetch.
 typedef struct { const char *at; long step; } Ahead;
@@ -47,7 +49,7 @@ INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], 
     UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
   }
 }
-
+$paired
 INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, const Word *b, long words,
                           Partial from, Partial to, Ahead *ahead) {
   Sums sums[TILE_ROWS][VECTORS];
@@ -59,11 +61,19 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+#if $pairs
+    accumulate_six(o, rows, sums, a, b);
+#else
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
+#endif
   }
   for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
 
+  if (PAIRS && to.scales)
+    UNROLLED for (int r = 0; r < rows; r++)
+      UNROLLED for (int v = 0; v < VECTORS; v++)
+        sums[r][v] = (sums[r][v] * (Sum)a[r * A_STRIDE] + (Sum)a[r * A_STRIDE + 1]) * ((const Sums *)to.scales)[v];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
 }

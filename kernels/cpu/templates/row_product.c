@@ -16,16 +16,7 @@ enum {
 #define B_COLUMN_STRIDE ($b_column_stride)
 
 typedef float Sums __attribute__((vector_size(LANES * sizeof(float)), aligned(1)));
-typedef float Quad __attribute__((vector_size(16)));
-
-INLINE float sum_of_lanes(Sums sums) {
-  const union { Sums whole; Quad quads[LANES / 4]; } parts = {sums};
-  Quad total = parts.quads[0];
-  UNROLLED for (int i = 1; i < LANES / 4; i++) total += parts.quads[i];
-  total += __builtin_shufflevector(total, total, 2, 3, 0, 1);
-  return total[0] + total[1];
-}
-
+$lane_sum
 // Where B's rows are dense, each is scaled and added to the sums.
 INLINE void add_rows(const Operands *o, const float *a, const float *b, long count, float *restrict results) {
   if (count == PANEL) {

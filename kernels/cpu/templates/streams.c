@@ -4,7 +4,7 @@
 
 enum { STREAMS = $streams };
 
-int STAGE(void *const *addresses, const Blocks *blocks, Word *lines, long first_row, long last_row,
+$function(void *const *addresses, const Blocks *blocks, Word *lines, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;
   const long first = first_column / PANEL, last = ceil_div(last_column, PANEL);

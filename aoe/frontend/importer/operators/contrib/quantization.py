@@ -6,8 +6,6 @@ int8 passes turn into arithmetic on bytes.
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from aoe.frontend.importer.operators.activations import leaky_relu
 from aoe.frontend.importer.operators.contrib.checks import (
     Bytes,
@@ -28,8 +26,10 @@ from aoe.frontend.importer.operators.quantization import (
 from aoe.frontend.importer.operators.reductions import global_average_pool
 from aoe.frontend.importer.operators.windows import average_pool
 from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.ir.block_weights import block_weights
 from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.graph import Blocks
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.quantized import BYTES
 
@@ -257,7 +257,7 @@ def matmul_of_packed_weights(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Expr:
-    """Multiply by weights of a few bits, which are dequantized when the model is built."""
+    """Multiply by weights of a few bits, which a target may keep, or have dequantized."""
     if bits not in (2, 4, 8) or group_indices or weight_prepacked or packed.dtype != "uint8":
         raise UnsupportedError("only plain blocks of 2, 4 or 8 bits are supported")
     if not all(x.value.is_constant and x.value.size for x in (packed, scales, zeros) if x):
@@ -277,23 +277,6 @@ def matmul_of_packed_weights(
         zero_points = zeros.value.elements() if zeros else None
         return block_weights(packed.value.elements(), scales.value.elements(), zero_points, bits, K)
 
-    return plus(matmul(a, a.deferred((K, N), weights)), bias)
-
-
-def block_weights(
-    packed: Array, scales: Array, zeros: Array | None, bits: int, depth: int
-) -> Array:
-    """Dequantize the weights of a MatMulNBits, as a float32 matrix of `depth` rows."""
-    columns, blocks, _ = packed.shape
-    zero = np.full((1, 1), 2.0 ** (bits - 1)) if zeros is None else zeros.reshape(columns, -1)
-    if zero.dtype == np.uint8:
-        zero = _unpacked(zero, bits)[:, :blocks]
-    centred = _unpacked(packed, bits) - zero.astype("float32")[..., None]
-    centred *= scales.reshape(columns, blocks, 1)
-    return np.ascontiguousarray(centred.reshape(columns, -1)[:, :depth].T)
-
-
-def _unpacked(packed: Array, bits: int) -> Array:
-    """Split each byte of the last axis into its numbers, the lowest bits first."""
-    numbers = (packed[..., None] >> np.arange(0, 8, bits, dtype="uint8")) & (2**bits - 1)
-    return np.asarray(numbers.reshape(*packed.shape[:-1], -1))
+    matrix = a.deferred((*[1] * (a.rank - 2), K, N), weights)
+    matrix.value.blocks = Blocks(packed.value, scales.value, zeros.value if zeros else None, bits)
+    return plus(matmul(a, matrix), bias)

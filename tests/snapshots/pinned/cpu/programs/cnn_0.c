@@ -1,5 +1,5 @@
-#define STAGE stage_703f838ef2ab8752353ff627
-#define PACK stage_703f838ef2ab8752353ff627_pack
+#define STAGE stage_1b70ace3ff40a1149bbf7b0b
+#define PACK stage_1b70ace3ff40a1149bbf7b0b_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -25,6 +25,7 @@ enum {
   LANES = 8,
   PANEL = VECTORS * LANES,
   SHORT_ROWS = 1,
+  PAIRS = 0,
   UNROLL = 4,
   PREFETCHES = 1,
   CACHE_LINE = 64,
@@ -39,7 +40,7 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
   return sums;
 }
-typedef struct { Sum *at; long stride; } Partial;
+typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
 typedef struct { const char *at; long step; } Ahead;
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
@@ -63,10 +64,18 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+#if 0
+    accumulate_six(o, rows, sums, a, b);
+#else
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
+#endif
   }
   for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
+  if (PAIRS && to.scales)
+    UNROLLED for (int r = 0; r < rows; r++)
+      UNROLLED for (int v = 0; v < VECTORS; v++)
+        sums[r][v] = (sums[r][v] * (Sum)a[r * A_STRIDE] + (Sum)a[r * A_STRIDE + 1]) * ((const Sums *)to.scales)[v];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
 }
@@ -94,37 +103,12 @@ INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
 }
-typedef uint32_t Element __attribute__((aligned(1)));
-typedef uint32_t Four __attribute__((vector_size(16), aligned(1)));
-INLINE void transpose_four(Element *to, long to_stride, const Element *from, long from_stride) {
-  Four given[4], pairs[4];
-  UNROLLED for (int i = 0; i < 4; i++) given[i] = *(const Four *)(from + i * from_stride);
-  UNROLLED for (int i = 0; i < 2; i++) {
-    pairs[i] = __builtin_shufflevector(given[i], given[i + 2], 0, 4, 1, 5);
-    pairs[i + 2] = __builtin_shufflevector(given[i], given[i + 2], 2, 6, 3, 7);
-  }
-  UNROLLED for (int i = 0; i < 4; i += 2) {
-    *(Four *)(to + i * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 4, 1, 5);
-    *(Four *)(to + (i + 1) * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 6, 3, 7);
-  }
-}
-INLINE void transpose(void *restrict target, long to_stride, const void *restrict source, long from_stride,
-                      long lines, long length) {
-  Element *to = target;
-  const Element *from = source;
-  const long whole_lines = lines & ~3L, whole_length = length & ~3L;
-  for (long i = 0; i < whole_lines; i += 4)
-    for (long j = 0; j < whole_length; j += 4)
-      transpose_four(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
-  for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
-    for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
-}
 enum {
   PER_WORD = 1,
   GATHERS_A = 1,
   B_IS_PACKED = 1,
   A_SHIFT = 0,
-  START_WORDS = A_SHIFT ? PANEL : 0,
+  START_WORDS = (PAIRS ? 2 : A_SHIFT ? 1 : 0) * PANEL,
 };
 #define BATCHES (1)
 #define BATCH_ROWS (256)
@@ -156,6 +140,39 @@ INLINE void gather_row(const Operands *o, long row, float *restrict line) {
     }
   }
 }
+INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
+  for (long r = 0; r < rows; r++, sums += PANEL)
+    if (COLUMNS % PANEL == 0 || column + PANEL <= COLUMNS) {
+      VECTORISED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
+    } else {
+      VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, row + r, column + j, sums[j]);
+    }
+}
+typedef uint32_t Element __attribute__((aligned(1)));
+typedef uint32_t Four __attribute__((vector_size(16), aligned(1)));
+INLINE void transpose_four(Element *to, long to_stride, const Element *from, long from_stride) {
+  Four given[4], pairs[4];
+  UNROLLED for (int i = 0; i < 4; i++) given[i] = *(const Four *)(from + i * from_stride);
+  UNROLLED for (int i = 0; i < 2; i++) {
+    pairs[i] = __builtin_shufflevector(given[i], given[i + 2], 0, 4, 1, 5);
+    pairs[i + 2] = __builtin_shufflevector(given[i], given[i + 2], 2, 6, 3, 7);
+  }
+  UNROLLED for (int i = 0; i < 4; i += 2) {
+    *(Four *)(to + i * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 0, 4, 1, 5);
+    *(Four *)(to + (i + 1) * to_stride) = __builtin_shufflevector(pairs[i], pairs[i + 1], 2, 6, 3, 7);
+  }
+}
+INLINE void transpose(void *restrict target, long to_stride, const void *restrict source, long from_stride,
+                      long lines, long length) {
+  Element *to = target;
+  const Element *from = source;
+  const long whole_lines = lines & ~3L, whole_length = length & ~3L;
+  for (long i = 0; i < whole_lines; i += 4)
+    for (long j = 0; j < whole_length; j += 4)
+      transpose_four(to + j * to_stride + i, to_stride, from + i * from_stride + j, from_stride);
+  for (long i = whole_length < length ? 0 : whole_lines; i < lines; i++)
+    for (long j = i < whole_lines ? whole_length : 0; j < length; j++) to[j * to_stride + i] = from[i * from_stride + j];
+}
 INLINE void pack_panel(const Operands *o, const float *restrict b, long batch, long first, Word *panel) {
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
@@ -178,15 +195,19 @@ void PACK(const void *weights, Word *packed) {
   for (long batch = 0; batch < BATCHES; batch++)
     for (long column = 0; column < COLUMNS; column += PANEL, packed += PANEL_WORDS)
       pack_panel(0, weights, batch, column, packed);
+#if 0
+  balance_weights(packed - PANELS * PANEL_WORDS, PANELS, (Balance *)packed);
+#endif
 }
 #endif
-INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
-  for (long r = 0; r < rows; r++, sums += PANEL)
-    if (COLUMNS % PANEL == 0 || column + PANEL <= COLUMNS) {
-      VECTORISED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    } else {
-      VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    }
+INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
+  for (long row = first; row < first + count; row++, line += A_STRIDE) {
+    if (!0) gather_row(o, row, (void *)line);
+#if 0
+    const Word *source = 0 ? (const Word *)(o->x0 + row - 17) : line;
+    balance_line(source, line, (const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS));
+#endif
+  }
 }
 INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
                            const Word *b, long first, long last, Sum *partial) {
@@ -207,8 +228,8 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
         for (long r = 0; is_last && blocks->prefetch && r < count; r++)
           UNROLLED for (long j = 0; j < PANEL; j += CACHE_LINE / sizeof(Sum))
             touch(o, row + done + r, column + j);
-        Partial from = word ? (Partial){waiting, PANEL} : (Partial){A_SHIFT ? (Sum *)panel : 0, 0};
-        Partial to = {is_last ? sums : waiting, PANEL};
+        Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
+        Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
         multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
@@ -235,8 +256,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       for (long row = start; row < stop; row += block_rows) {
         const long rows = least(block_rows, stop - row);
         const int is_gathered = first > first_column && rows == stop - start;
-        for (long r = 0; GATHERS_A && !is_gathered && r < rows; r++)
-          gather_row(o, row + r, (void *)(lines + r * A_STRIDE));
+        if (GATHERS_A && !is_gathered) gather_rows(o, row, rows, lines);
         const Word *a = GATHERS_A ? lines : (const Word *)(o->x0 + row - 17);
         multiply_block(o, blocks, a, row, rows, b, first, last, partial);
       }

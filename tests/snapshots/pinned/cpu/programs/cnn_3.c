@@ -1,5 +1,5 @@
-#define STAGE stage_280988658beca6ee3727fefc
-#define PACK stage_280988658beca6ee3727fefc_pack
+#define STAGE stage_4b935baee49136ab9c583faf
+#define PACK stage_4b935baee49136ab9c583faf_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -29,6 +29,7 @@ enum {
   LANES = 8,
   PANEL = VECTORS * LANES,
   SHORT_ROWS = 1,
+  PAIRS = 0,
   UNROLL = 4,
   PREFETCHES = 1,
   CACHE_LINE = 64,
@@ -43,7 +44,7 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
   return sums;
 }
-typedef struct { Sum *at; long stride; } Partial;
+typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
 typedef struct { const char *at; long step; } Ahead;
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
@@ -67,10 +68,18 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+#if 0
+    accumulate_six(o, rows, sums, a, b);
+#else
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
+#endif
   }
   for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
+  if (PAIRS && to.scales)
+    UNROLLED for (int r = 0; r < rows; r++)
+      UNROLLED for (int v = 0; v < VECTORS; v++)
+        sums[r][v] = (sums[r][v] * (Sum)a[r * A_STRIDE] + (Sum)a[r * A_STRIDE + 1]) * ((const Sums *)to.scales)[v];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
 }

@@ -1,5 +1,5 @@
-#define STAGE stage_7422da6a89b68714a41439a5
-#define PACK stage_7422da6a89b68714a41439a5_pack
+#define STAGE stage_5094d94fe10568912d1531a2
+#define PACK stage_5094d94fe10568912d1531a2_pack
 typedef struct {
   const int8_t *x0;
   const int8_t *x1;
@@ -29,6 +29,7 @@ enum {
   LANES = 16,
   PANEL = VECTORS * LANES,
   SHORT_ROWS = 1,
+  PAIRS = 0,
   UNROLL = 4,
   PREFETCHES = 3,
   CACHE_LINE = 64,
@@ -43,7 +44,7 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
 }
-typedef struct { Sum *at; long stride; } Partial;
+typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
 typedef struct { const char *at; long step; } Ahead;
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
@@ -67,10 +68,18 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+#if 0
+    accumulate_six(o, rows, sums, a, b);
+#else
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
+#endif
   }
   for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
   ahead->at = next;
+  if (PAIRS && to.scales)
+    UNROLLED for (int r = 0; r < rows; r++)
+      UNROLLED for (int v = 0; v < VECTORS; v++)
+        sums[r][v] = (sums[r][v] * (Sum)a[r * A_STRIDE] + (Sum)a[r * A_STRIDE + 1]) * ((const Sums *)to.scales)[v];
   UNROLLED for (int r = 0; r < rows; r++)
     UNROLLED for (int v = 0; v < VECTORS; v++) *(Sums *)(to.at + r * to.stride + v * LANES) = sums[r][v];
 }
@@ -103,7 +112,7 @@ enum {
   GATHERS_A = 1,
   B_IS_PACKED = 1,
   A_SHIFT = 128,
-  START_WORDS = A_SHIFT ? PANEL : 0,
+  START_WORDS = (PAIRS ? 2 : A_SHIFT ? 1 : 0) * PANEL,
 };
 #define BATCHES (1)
 #define BATCH_ROWS (196)
@@ -135,6 +144,14 @@ INLINE void gather_row(const Operands *o, long row, uint8_t *restrict line) {
     }
   }
 }
+INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
+  for (long r = 0; r < rows; r++, sums += PANEL)
+    if (COLUMNS % PANEL == 0 || column + PANEL <= COLUMNS) {
+      VECTORISED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
+    } else {
+      VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, row + r, column + j, sums[j]);
+    }
+}
 INLINE void pack_panel(const Operands *o, const int8_t *restrict b, long batch, long first, Word *panel) {
   const long count = least(PANEL, COLUMNS - first);
   if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
@@ -157,15 +174,19 @@ void PACK(const void *weights, Word *packed) {
   for (long batch = 0; batch < BATCHES; batch++)
     for (long column = 0; column < COLUMNS; column += PANEL, packed += PANEL_WORDS)
       pack_panel(0, weights, batch, column, packed);
+#if 0
+  balance_weights(packed - PANELS * PANEL_WORDS, PANELS, (Balance *)packed);
+#endif
 }
 #endif
-INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
-  for (long r = 0; r < rows; r++, sums += PANEL)
-    if (COLUMNS % PANEL == 0 || column + PANEL <= COLUMNS) {
-      VECTORISED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    } else {
-      VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    }
+INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
+  for (long row = first; row < first + count; row++, line += A_STRIDE) {
+    if (!0) gather_row(o, row, (void *)line);
+#if 0
+    const Word *source = 0 ? (const Word *)(o->x0 + row * 32 - 480) : line;
+    balance_line(source, line, (const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS));
+#endif
+  }
 }
 INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
                            const Word *b, long first, long last, Sum *partial) {
@@ -186,8 +207,8 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
         for (long r = 0; is_last && blocks->prefetch && r < count; r++)
           UNROLLED for (long j = 0; j < PANEL; j += CACHE_LINE / sizeof(Sum))
             touch(o, row + done + r, column + j);
-        Partial from = word ? (Partial){waiting, PANEL} : (Partial){A_SHIFT ? (Sum *)panel : 0, 0};
-        Partial to = {is_last ? sums : waiting, PANEL};
+        Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
+        Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
         multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
@@ -214,8 +235,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       for (long row = start; row < stop; row += block_rows) {
         const long rows = least(block_rows, stop - row);
         const int is_gathered = first > first_column && rows == stop - start;
-        for (long r = 0; GATHERS_A && !is_gathered && r < rows; r++)
-          gather_row(o, row + r, (void *)(lines + r * A_STRIDE));
+        if (GATHERS_A && !is_gathered) gather_rows(o, row, rows, lines);
         const Word *a = GATHERS_A ? lines : (const Word *)(o->x0 + row * 32 - 480);
         multiply_block(o, blocks, a, row, rows, b, first, last, partial);
       }
