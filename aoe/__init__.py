@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from aoe.job.report import TuningReport
     from aoe.options import TuningOption
     from aoe.runtime.model import CompiledModel
+    from aoe.session.session import InferenceSession
 
 __all__ = [
     "AoeError",
     "BankError",
     "Client",
+    "InferenceSession",
     "InputError",
     "ServiceError",
     "TuningError",
@@ -34,6 +36,12 @@ __all__ = [
     "load",
     "tune",
 ]
+
+_LAZY_CLASSES = {
+    "Client": "aoe.client",
+    "InferenceSession": "aoe.session.session",
+    "TuningOption": "aoe.options",
+}
 
 
 @overload
@@ -110,6 +118,6 @@ if not TYPE_CHECKING:  # Type checkers would take it to mean that every name exi
 
         if name in ("backend", "dsl"):
             return import_module(f"aoe.{name}")
-        if module := {"Client": "aoe.client", "TuningOption": "aoe.options"}.get(name):
+        if module := _LAZY_CLASSES.get(name):
             return getattr(import_module(module), name)
         raise AttributeError(f"module 'aoe' has no attribute '{name}'")

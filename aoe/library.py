@@ -45,14 +45,16 @@ def compile(
     require_one_source(model, options := with_bypass_applied(options))
     with process_log(options.log):
         if model is not None:
-            return _compile_one(model, options)
+            return compile_one(model, options)
         sources = ModelCollection(options)
-        compiled = {name: _compile_one(*sources.read(name)) for name in sources.names}
+        compiled = {name: compile_one(*sources.read(name)) for name in sources.names}
         sources.warn_of_unused_shapes()
         return compiled
 
 
-def _compile_one(model: ModelSource, options: TuningOption) -> CompiledModel:
+def compile_one(
+    model: ModelSource, options: TuningOption, *, measures: bool = True
+) -> CompiledModel:
     """Compile a model and write its outputs, after tuning it if `AOE_MODE` asks for that."""
     file = read_source(model, options)
     if job_type := environment.tuning_mode():
@@ -62,6 +64,6 @@ def _compile_one(model: ModelSource, options: TuningOption) -> CompiledModel:
             exclude_unset=True,
         )
         tune_model(file, merged(None, plain | {"job_type": job_type}))
-    compiled = compile_checked(file, options)
+    compiled = compile_checked(file, options, measures=measures)
     write_outputs(compiled, options, file.name)
     return compiled

@@ -91,3 +91,5 @@ class Kind:
     """The 16-bit type that `precision_mode` can ask for."""
     has_libraries: bool = False
     """Whether its packager has a linker, so that a compile can write a shared library."""
+    identify: Callable[[Environment], Any] = lambda environment: None
+    """Returns, quickly, JSON data that changes with whatever of this machine a compile uses."""

@@ -12,10 +12,8 @@ import sqlalchemy as sa
 
 from aoe.knowledge_bank import schema
 from aoe.knowledge_bank.errors import StorageError
+from aoe.knowledge_bank.location import LOCATION
 from aoe.knowledge_bank.store import Bank
-
-LOCATION = Path("aoe_tune_bank", "bank.sqlite")
-"""The file has a subfolder of its own, since a CANN bank may share the root."""
 
 _LOCK_WAIT_SECONDS = 60
 

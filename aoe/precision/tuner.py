@@ -176,10 +176,12 @@ def compile_checked(
     bank: Bank | None = None,
     graph_bank: Bank | None = None,
     on_progress: Callable[[str], None] = lambda text: None,
+    *,
+    measures: bool = True,
 ) -> CompiledModel:
     """Compile a model as `compile_model` does, and with `sample_input` also as a tuner does."""
     if not options.sample_input:
-        return compile_model(model, options, bank, graph_bank)
+        return compile_model(model, options, bank, graph_bank, measures=measures)
     return PrecisionTuner(read_source(model, options), options, on_progress).compile(
         bank, graph_bank
     )

@@ -24,7 +24,7 @@ def gear_and_inputs(
     if aipp is not None and not is_dynamic:
         raise InputError("The model has no dynamic AIPP, so it takes no settings. Drop them.")
     if fixed := builds[-1].recipe.fixed_inputs:
-        inputs = _without_fixed(inputs, fixed)
+        inputs = without_fixed(inputs, fixed)
     blocks, fitting, mismatches = [] if aipp is None else settings_from(aipp), [], []
     for number, build in enumerate(builds):
         try:
@@ -64,7 +64,7 @@ def open_shapes_in(build: Build, inputs: Mapping[str, Any]) -> dict[str, Shape] 
         return None
 
 
-def _without_fixed(inputs: Mapping[str, Any], fixed: Mapping[str, Sequence[float]]) -> Any:
+def without_fixed(inputs: Mapping[str, Any], fixed: Mapping[str, Sequence[float]]) -> Any:
     """Drop the inputs that were made constants, which must have the values of those."""
     if not isinstance(inputs, Mapping):
         return inputs

@@ -34,6 +34,17 @@ def compile_cache_limits() -> tuple[int | None, float]:
     return limit, (50 if percent is None else percent) / 100
 
 
+def session_cache_folder() -> Path:
+    """Return the folder for the compiled models of sessions, which lies beside the kernels'."""
+    return compile_cache_folder().with_name("aoe_sessions")
+
+
+def session_cache_limit() -> int | None:
+    """Return that folder's size limit in bytes, or None."""
+    megabytes = _number("AOE_SESSION_CACHE_SIZE", -1, 2**31 - 1)
+    return None if megabytes == -1 else (10_000 if megabytes is None else megabytes) << 20
+
+
 def c_compiler() -> tuple[str, ...]:
     """Return the words of the command in `CC`, or () if it is not set."""
     try:

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import logging
+import os
+import shutil
 from typing import TYPE_CHECKING, Any
 
+from aoe.kernels.errors import ChipError, ToolError
 from aoe.kernels.target import Environment, Kind, Target
 
 if TYPE_CHECKING:
@@ -30,8 +33,23 @@ def _restore(description: dict[str, Any], environment: Environment) -> Target:
     return cpu_target(Machine.from_json(description), _build_env(environment), compiler)
 
 
+def _identify(environment: Environment) -> Any:
+    from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
+    from aoe.kernels.cpu.machine import find_machine
+    from aoe.kernels.cpu.toolchain import find_toolchain
+
+    try:
+        machine = find_machine(instructions=environment.cpu_instructions(list(INSTRUCTION_SETS)))
+        command = find_toolchain(machine.instructions, _build_env(environment)).command
+        # Asking the compiler for its version would take longer than opening a small model.
+        status = os.stat(shutil.which(command[0]) or command[0])
+    except (ChipError, ToolError, OSError) as error:
+        return str(error)
+    return [machine.to_json(), command, status.st_size, status.st_mtime_ns]
+
+
 def _build_env(environment: Environment) -> BuildEnv:
-    from aoe.kernels.cpu.cache import CompileCache
+    from aoe.kernels.cache import CompileCache
     from aoe.kernels.cpu.toolchain import BuildEnv
 
     cache = CompileCache(environment.compile_cache_folder(), *environment.compile_cache_limits())
@@ -46,4 +64,5 @@ CPU = Kind(
     timing="measured",
     half_type="bfloat16",
     has_libraries=True,
+    identify=_identify,
 )

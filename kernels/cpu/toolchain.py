@@ -13,8 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from aoe.kernels.cache import CompileCache
 from aoe.kernels.cores import available_cores
-from aoe.kernels.cpu.cache import CompileCache
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.machine import this_architecture
 from aoe.kernels.errors import ToolError

@@ -12,9 +12,9 @@ from processes import start
 
 import aoe
 from aoe.kernels import quiet
+from aoe.kernels.cache import CompileCache
 from aoe.kernels.check_inputs import seeded_operand
 from aoe.kernels.cpu import trial
-from aoe.kernels.cpu.cache import CompileCache
 from aoe.kernels.cpu.stopwatch import Stopwatch
 from aoe.kernels.errors import ProgramError
 from aoe.kernels.ir.primitives import MatMul

@@ -66,10 +66,33 @@ def load_session(
     With `spin`, they wait busily for the next node, though never past the end of a run.
     """
     options = _options(optimize=optimize, threads=threads, spin=spin)
+    return _run_of(_new_session(model, _with_folder(options, folder)))
+
+
+def described_session(model: bytes | Path, folder: Path | None) -> Any:
+    """Load a model with the least work that lets ONNX Runtime describe it."""
+    options = _with_folder(_options(), folder)
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    return _new_session(model, options)
+
+
+def plain_session(
+    model: bytes | Path, folder: Path | None, options: Any, threads: int | None
+) -> Any:
+    """Load a model as a user would: with their `options`, or else with the defaults."""
+    import onnxruntime
+
+    if options is None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or 0
+    return _new_session(model, _with_folder(options, folder))
+
+
+def _with_folder(options: Any, folder: Path | None) -> Any:
     if folder is not None:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, str(folder.absolute()))
-    return _run_of(_new_session(model, options))
+    return options
 
 
 @contextmanager
@@ -140,11 +163,12 @@ def _options(*, optimize: bool = False, threads: int = 1, spin: bool = False) ->
 
 
 def _new_session(model: bytes | Path, options: Any) -> Any:
-    import onnxruntime
+    # Users put aoe's session in the place of `onnxruntime.InferenceSession`.
+    from onnxruntime.capi.onnxruntime_inference_collection import InferenceSession
 
     try:
         # With its fallback on, it prints some errors to stdout and then tries again.
-        return onnxruntime.InferenceSession(
+        return InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
     except Exception as error:  # noqa: BLE001 (its errors share no base class)

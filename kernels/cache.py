@@ -48,15 +48,15 @@ class CompileCache:
             with NamedTemporaryFile(dir=self.folder, delete=False) as file:
                 file.write(_checksum(contents) + contents)
             os.replace(file.name, path)
-            self._trim(len(contents) + _CHECKSUM_BYTES)
+            self.note_added(path)
         return contents
 
-    def _trim(self, added: int) -> None:
-        """Delete the least recently used files, if the folder is now over its limit."""
+    def note_added(self, added: Path) -> None:
+        """Count a new file, and if the folder is now over its limit, delete the longest unused."""
         if self.max_bytes is None:
             return
         with _counting:
-            size = _sizes.get(self.folder, self.max_bytes) + added
+            size = _sizes.get(self.folder, self.max_bytes) + added.stat().st_size
             if size > self.max_bytes:
                 files = self._oldest_first()
                 size = sum(nbytes for _, nbytes, _ in files)
@@ -64,8 +64,9 @@ class CompileCache:
                 for _, nbytes, path in files:
                     if size <= limit:
                         break
-                    path.unlink(missing_ok=True)
-                    size -= nbytes
+                    if path != added:
+                        path.unlink(missing_ok=True)
+                        size -= nbytes
             _sizes[self.folder] = size
 
     def _oldest_first(self) -> list[tuple[int, int, Path]]:
@@ -73,7 +74,7 @@ class CompileCache:
         for path in self.folder.iterdir():
             with suppress(FileNotFoundError):
                 status = path.stat()
-                files.append((status.st_mtime_ns, status.st_size, path))
+                files.append((max(status.st_atime_ns, status.st_mtime_ns), status.st_size, path))
         return sorted(files)
 
 

@@ -1,0 +1,1 @@
+"""`aoe.InferenceSession`, which stands in for ONNX Runtime's on this machine's processor."""

@@ -1,0 +1,248 @@
+"""ONNX Runtime's `InferenceSession`, on compiled kernels."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from aoe.errors import AoeError, BankError, InputError
+from aoe.options import TuningOption, changed
+from aoe.runtime.inputs import without_fixed
+from aoe.runtime.model import CompiledModel
+from aoe.session import feeds, settings
+from aoe.session.compiling import Compilation
+from aoe.session.description import Description, ModelMetadata, NodeArg, tensor_type
+
+_CONVERSIONS = ("input_format", "input_fp16_nodes", "insert_op_conf", "output_type")
+"""The options that change a model's inputs or outputs in ways that only its kernels do."""
+
+
+class InferenceSession:
+    """Runs an ONNX model on this machine's processor, at any shape that the model allows.
+
+    It takes the arguments of `onnxruntime.InferenceSession`, and any option of `aoe.compile`.
+    Any number of threads may call `run` at once.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Any,
+        sess_options: Any = None,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        *,
+        options: TuningOption | None = None,
+        **fields: Any,
+    ) -> None:
+        self._model, self._sess_options = settings.model_from(path_or_bytes), sess_options
+        self._model_path = str(self._model) if isinstance(self._model, Path) else None
+        """ONNX Runtime's name, which optimum reads."""
+        self._options = settings.options_from(sess_options, options, fields)
+        self.set_providers(providers, provider_options)
+        self._lock = threading.RLock()
+        self._host: Any = None
+        self._awaits_example = False
+        self.compiled: CompiledModel | None = None
+        """The compiled model, or None if ONNX Runtime runs all of it."""
+        self._description = self._open()
+        self._inputs = {each.name: each for each in self._description.inputs}
+        self._output_names = [each.name for each in self._description.outputs]
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
+        """Return the named outputs, or with no names all of them, for the inputs by name."""
+        if getattr(run_options, "terminate", False):
+            raise AoeError("The run was not started, as run_options.terminate is set.")
+        inputs = feeds.as_arrays(input_feed, self._inputs)
+        outputs = self._run(inputs)
+        try:
+            return [outputs[name] for name in output_names or self._output_names]
+        except KeyError as error:
+            names = ", ".join(map(repr, self._output_names))
+            raise InputError(
+                f"The model has no output {error}. Its outputs are: {names}."
+            ) from None
+
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Mapping[str, Any],
+        run_options: Any = None,
+    ) -> list[Any]:
+        """Run as `run` does, and return each output as an `OrtValue`."""
+        from onnxruntime import OrtValue
+
+        outputs = self.run(output_names, input_dict_ort_values, run_options)
+        return list(map(OrtValue.ortvalue_from_numpy, outputs))
+
+    def get_inputs(self) -> list[NodeArg]:
+        """Return the name, type and shape of each input that a run must be given."""
+        return deepcopy(self._description.inputs)
+
+    def get_outputs(self) -> list[NodeArg]:
+        """Return the name, type and shape of each output."""
+        return deepcopy(self._description.outputs)
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """Return the initializers that a run may be given too."""
+        return deepcopy(self._description.overridable)
+
+    def get_modelmeta(self) -> ModelMetadata:
+        """Return what the model's file says of it."""
+        return self._description.metadata
+
+    def get_providers(self) -> list[str]:
+        """Return ONNX Runtime's name for the processor."""
+        return [settings.PROVIDER]
+
+    def get_provider_options(self) -> dict[str, dict[str, str]]:
+        """Return the processor's options, of which there are none."""
+        return {settings.PROVIDER: {}}
+
+    def set_providers(
+        self,
+        providers: Sequence[Any] | None = None,
+        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+    ) -> None:
+        """Warn of each provider but the processor's, which is the only one."""
+        settings.check_providers(providers)
+
+    def get_session_options(self) -> Any:
+        """Return the `sess_options` that were given, or else ONNX Runtime's defaults."""
+        import onnxruntime
+
+        return self._sess_options or onnxruntime.SessionOptions()
+
+    def _open(self) -> Description:
+        try:
+            self._compilation = Compilation(self._model, self._options)
+        except InputError as error:
+            from aoe.session.source import describe_session
+
+            self._leave_to_host(error)
+            return describe_session(self._host)
+        description = self._compilation.description
+        if self._compilation.lacks_ranks():
+            self._awaits_example = True
+            return description
+        try:
+            self.compiled = self._compilation.compiled()
+        except InputError as error:
+            # The sizes were guessed, and the first run's may suit the model where these do not.
+            self._awaits_example = self._compilation.guesses_sizes() and not self._is_users(error)
+            if not self._awaits_example:
+                self._leave_to_host(error)
+        except AoeError as error:
+            self._leave_to_host(error)
+        return _as_converted(description, self.compiled) if self.compiled else description
+
+    def _run(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
+        if self._awaits_example:
+            self._compile_for(inputs)
+        if self.compiled is None:
+            return self._run_on_host(inputs)
+        try:
+            return self.compiled.run(inputs)
+        except InputError as error:
+            if self._has_conversions():
+                raise
+            self._check(inputs)
+            refusal = error
+        # Only the compiled model objects: to tied sizes that differ, or to another initializer.
+        if not (was_loaded := self._host is not None) and not self._compilation.is_current():
+            raise refusal
+        try:
+            outputs = self._run_on_host(inputs)
+        except InputError:
+            self._host = self._host if was_loaded else None
+            raise refusal from None
+        if not was_loaded:
+            settings.warn_once(
+                f"ONNX Runtime runs inputs that the compiled model refuses: {refusal}"
+            )
+        return outputs
+
+    def _check(self, inputs: Mapping[str, Any]) -> None:
+        """Raise `InputError` for inputs that the source model or the options do not allow."""
+        inputs = without_fixed(inputs, self._options.fixed_input)
+        feeds.check(inputs, self._description)
+        feeds.check_ranges(inputs, self._options.input_shape)
+
+    def _compile_for(self, inputs: dict[str, Any]) -> None:
+        self._check(inputs)
+        with self._lock:
+            if not self._awaits_example:
+                return
+            try:
+                self.compiled = self._compilation.compiled(
+                    {name: inputs[name] for name in self._inputs if name in inputs}
+                )
+            except AoeError as error:
+                self._leave_to_host(error)
+            self._awaits_example = False
+
+    def _leave_to_host(self, error: AoeError) -> None:
+        """Load the model in ONNX Runtime in place of a compile that failed, or else raise that."""
+        if self._is_users(error) or self._has_conversions():
+            raise error
+        try:
+            self._host_session()
+        except InputError:
+            raise error from None
+        settings.warn_once(f"ONNX Runtime runs the model, as it cannot be compiled: {error}")
+
+    def _is_users(self, error: AoeError) -> bool:
+        """Return whether the fault is in an option or a setting that the user gave."""
+        given = changed(self._options).keys() - {"soc_version"}
+        is_option = isinstance(error, InputError) and error.field in given
+        return is_option or isinstance(error, BankError) or error.code == "EC0012"
+
+    def _has_conversions(self) -> bool:
+        return any(getattr(self._options, name) for name in _CONVERSIONS)
+
+    def _host_session(self) -> Any:
+        from aoe.session.source import host_session
+
+        with self._lock:
+            if (host := self._host) is None:
+                host = self._host = host_session(self._model, self._options, self._sess_options)
+            return host
+
+    def _run_on_host(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        from aoe.frontend.host.session import SessionError
+
+        self._check(inputs)
+        host, own = self._host_session(), without_fixed(inputs, self._options.fixed_input)
+        try:
+            return dict(zip(self._output_names, host.run(self._output_names, own), strict=True))
+        except Exception as error:  # noqa: BLE001 (ONNX Runtime's errors share no base class)
+            cause = SessionError("run", error).cause
+            raise InputError(f"The run failed: {cause}. Check the inputs.") from None
+
+
+def _as_converted(description: Description, model: CompiledModel) -> Description:
+    """Return the description with the types and the orders of axes that the options ask for."""
+    interface = model.build.interface
+
+    def given(each: NodeArg) -> NodeArg:
+        if (inlet := interface.inlets.get(each.name)) is None:
+            return each
+        shape, dtype = model.inputs[each.name]
+        is_kept = inlet.aipp is None and len(each.shape) == len(shape)
+        axes = inlet.in_given_order(each.shape) if is_kept else shape
+        return NodeArg(each.name, tensor_type(dtype), list(axes))
+
+    def taken(each: NodeArg) -> NodeArg:
+        dtype = interface.output_dtypes.get(each.name)
+        return replace(each, type=tensor_type(dtype)) if dtype else each
+
+    inputs, outputs = map(given, description.inputs), map(taken, description.outputs)
+    return replace(description, inputs=list(inputs), outputs=list(outputs))
