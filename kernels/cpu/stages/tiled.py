@@ -22,8 +22,7 @@ _UNROLL = 4
 _LATENCY = 5
 _MAX_ROWS, _MAX_VECTORS = 14, 8
 _TILE_OVERHEAD = 25
-_SHORT_ROWS = 4
-_MOST_OPEN_ROWS = 8
+_LEAST_OPEN_ROWS, _MOST_OPEN_ROWS = 4, 8
 
 
 def tile_shapes(instructions: InstructionSet, spare: int) -> Iterator[tuple[int, int]]:
@@ -41,10 +40,10 @@ def suits_rows(tile: tuple[int, int], rows: int, instructions: InstructionSet) -
     shorter tiles as well.
     """
     least, most = bounds(rows)
-    if least == most or most < _SHORT_ROWS:
+    if least == most or most < _LEAST_OPEN_ROWS:
         return tile[0] <= most
     is_full = tile[0] == min(_MOST_OPEN_ROWS, most) or 2 * prod(tile) > instructions.registers
-    return is_full and _SHORT_ROWS <= tile[0] <= min(_MOST_OPEN_ROWS, most)
+    return is_full and _LEAST_OPEN_ROWS <= tile[0] <= min(_MOST_OPEN_ROWS, most)
 
 
 class TiledStage(Stage):
@@ -74,7 +73,7 @@ class TiledStage(Stage):
     @cached_property
     def short_rows(self) -> int:
         """There is code for tiles of up to so many rows, beside the two largest."""
-        return max(min(self.row_unit - 2, _SHORT_ROWS), 1) if is_open(self.batch_rows) else 1
+        return max(min(self.row_unit, _MOST_OPEN_ROWS) - 2, 1) if is_open(self.batch_rows) else 1
 
     def with_headroom(self, knobs: Schedule, fixed: Stage) -> Schedule:
         """Double each block that holds all of an open extent, so a little more needs no second."""

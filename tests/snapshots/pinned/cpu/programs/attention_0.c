@@ -1,5 +1,5 @@
-#define STAGE stage_c095420e7fc40194732d8c82
-#define PACK stage_c095420e7fc40194732d8c82_pack
+#define STAGE stage_7a22e8ff32c67e0882259010
+#define PACK stage_7a22e8ff32c67e0882259010_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -37,10 +37,12 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   return sums;
 }
 typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
-typedef struct { const char *at; long step; } Ahead;
+typedef struct { const char *at; long step; int is_hurried; } Ahead;
+enum { STEP_LINES = (UNROLL * PANEL * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
-  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
-  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
+  const int is_hurried = SHORT_ROWS > 1 && is_wanted && tiles * PREFETCHES < STEP_LINES;
+  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * (is_hurried ? STEP_LINES : PREFETCHES));
+  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0, is_hurried};
 }
 INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
@@ -60,6 +62,8 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+    if (SHORT_ROWS > 1 && ahead->is_hurried)
+      UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
 #if 0
     accumulate_six(o, rows, sums, a, b);
 #else
@@ -85,6 +89,10 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
     multiply_rows(o, TILE_ROWS, a, b, words, from, to, ahead);
   else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
     multiply_rows(o, TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 5 && rows == 6)
+    multiply_rows(o, 6, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 4 && rows == 5)
+    multiply_rows(o, 5, a, b, words, from, to, ahead);
   else if (SHORT_ROWS > 3 && rows == 4)
     multiply_rows(o, 4, a, b, words, from, to, ahead);
   else if (SHORT_ROWS > 2 && rows == 3)
@@ -280,8 +288,8 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
   }
   return is_faulty;
 }
-#define STAGE stage_8d571f9630f34a07f6073a0e
-#define PACK stage_8d571f9630f34a07f6073a0e_pack
+#define STAGE stage_03236dd9d1b1c31b29e01c6a
+#define PACK stage_03236dd9d1b1c31b29e01c6a_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -319,10 +327,12 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   return sums;
 }
 typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
-typedef struct { const char *at; long step; } Ahead;
+typedef struct { const char *at; long step; int is_hurried; } Ahead;
+enum { STEP_LINES = (UNROLL * PANEL * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
-  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
-  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
+  const int is_hurried = SHORT_ROWS > 1 && is_wanted && tiles * PREFETCHES < STEP_LINES;
+  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * (is_hurried ? STEP_LINES : PREFETCHES));
+  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0, is_hurried};
 }
 INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
@@ -342,6 +352,8 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+    if (SHORT_ROWS > 1 && ahead->is_hurried)
+      UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
 #if 0
     accumulate_six(o, rows, sums, a, b);
 #else
@@ -367,6 +379,10 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
     multiply_rows(o, TILE_ROWS, a, b, words, from, to, ahead);
   else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
     multiply_rows(o, TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 5 && rows == 6)
+    multiply_rows(o, 6, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 4 && rows == 5)
+    multiply_rows(o, 5, a, b, words, from, to, ahead);
   else if (SHORT_ROWS > 3 && rows == 4)
     multiply_rows(o, 4, a, b, words, from, to, ahead);
   else if (SHORT_ROWS > 2 && rows == 3)

@@ -1,5 +1,5 @@
-#define STAGE stage_320d766e51e96c8c789e27c4
-#define PACK stage_320d766e51e96c8c789e27c4_pack
+#define STAGE stage_33a02c589ccf549ba53552cb
+#define PACK stage_33a02c589ccf549ba53552cb_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -40,10 +40,12 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   return sums;
 }
 typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
-typedef struct { const char *at; long step; } Ahead;
+typedef struct { const char *at; long step; int is_hurried; } Ahead;
+enum { STEP_LINES = (UNROLL * PANEL * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
-  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * PREFETCHES);
-  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0};
+  const int is_hurried = SHORT_ROWS > 1 && is_wanted && tiles * PREFETCHES < STEP_LINES;
+  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * (is_hurried ? STEP_LINES : PREFETCHES));
+  return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0, is_hurried};
 }
 INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
@@ -63,6 +65,8 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
   const long step = ahead->step;
   for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+    if (SHORT_ROWS > 1 && ahead->is_hurried)
+      UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
 #if 0
     accumulate_six(o, rows, sums, a, b);
 #else
@@ -88,6 +92,10 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
     multiply_rows(o, TILE_ROWS, a, b, words, from, to, ahead);
   else if (TILE_ROWS > 2 && rows == TILE_ROWS - 1)
     multiply_rows(o, TILE_ROWS - 1, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 5 && rows == 6)
+    multiply_rows(o, 6, a, b, words, from, to, ahead);
+  else if (SHORT_ROWS > 4 && rows == 5)
+    multiply_rows(o, 5, a, b, words, from, to, ahead);
   else if (SHORT_ROWS > 3 && rows == 4)
     multiply_rows(o, 4, a, b, words, from, to, ahead);
   else if (SHORT_ROWS > 2 && rows == 3)
