@@ -32,6 +32,7 @@ class DriftCheck:
 
     def __init__(self) -> None:
         self._settled: set[str | None] = set()
+        self._warmed_up: set[str | None] = set()
 
     def skip(self, *gears: str | None) -> None:
         """Leave these gears unchecked from now on. A model without gears has only None."""
@@ -41,9 +42,12 @@ class DriftCheck:
         self, build: Build, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
     ) -> str | None:
         """Return a message that names the output, its error and the fix, if it drifts too far."""
-        if build.interface.gear in self._settled or _is_warm_up(build, inputs):
+        if (gear := build.interface.gear) in self._settled:
             return None
-        self.skip(build.interface.gear)
+        checked = self._warmed_up if _is_warm_up(build, inputs) else self._settled
+        if gear in checked:
+            return None
+        checked.add(gear)
         if not _rounds(build):
             return None
         try:
@@ -93,6 +97,6 @@ def _rounds(build: Build) -> bool:
 
 
 def _is_warm_up(build: Build, inputs: Mapping[str, Any]) -> bool:
-    """Return whether the inputs are all zeros, which say nothing about real ones."""
+    """Return whether the inputs are all zeros, which say little about real ones."""
     given = [x for name, x in inputs.items() if not build.interface.is_parameter(name)]
     return bool(given) and all(isinstance(x, np.ndarray) and not x.any() for x in given)

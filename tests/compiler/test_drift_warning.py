@@ -14,10 +14,10 @@ from aoe.runtime.unrounded import UnroundedInterpreter
 INPUTS = rows_of(64)
 
 
-def cancelling(offset, ending=lambda b, x: x, rows=64):
+def cancelling(offset, ending=lambda b, x: x, rows=64, beginning=lambda b, x: x):
     """Adding a large number and taking it away again loses the low digits."""
     b = ModelBuilder()
-    x = b.node("MatMul", b.input("x", [rows, 32]), b.weight(32, 32, scale=0.2))
+    x = b.node("MatMul", beginning(b, b.input("x", [rows, 32])), b.weight(32, 32, scale=0.2))
     amount = b.constant(offset + np.arange(32), "float32")
     x = b.node("Sub", b.node("Abs", b.node("Add", x, amount)), amount)
     return b.model(ending(b, b.node("MatMul", x, b.weight(32, 16, scale=0.2))))
@@ -86,11 +86,19 @@ def test_a_cured_model_does_not_warn_once_it_is_loaded(caplog, tmp_path):
     assert not caplog.messages
 
 
-def test_a_warm_up_on_zeros_leaves_the_check_to_the_next_run(caplog, second_runs):
+def test_a_warm_up_on_zeros_does_not_stand_for_real_inputs(caplog, second_runs):
     model = compiled(cancelling(1000), caplog)
-    model.run({"x": np.zeros_like(INPUTS["x"])})
-    assert not second_runs
+    for _ in range(2):
+        model.run({"x": np.zeros_like(INPUTS["x"])})
+    assert (caplog.messages, len(second_runs)) == ([], 1)
     model.run(INPUTS)
+    assert len(caplog.messages) == 1
+
+
+def test_zeros_are_checked_too(caplog):
+    model = cancelling(1000, beginning=lambda b, x: b.node("Sigmoid", x))
+    zeros = {"x": np.zeros_like(INPUTS["x"])}
+    assert error_of(compiled(model, caplog), model, zeros) > 0.02
     assert len(caplog.messages) == 1
 
 

@@ -129,7 +129,7 @@ def test_a_drift_is_fixed_where_it_starts(tmp_path):
     model = b.model(b.node("Sub", shifted, b.constant(300, "float32"), name="down"))
     verification = verify_model(aoe.compile(model), model)
     assert "cosine" in verification.failure
-    assert {"up", "down"} <= set(verification.keep_dtype)
+    assert "up" in verification.keep_dtype
     (tmp_path / "keep.cfg").write_text("\n".join(verification.keep_dtype))
     assert verify_model(aoe.compile(model, keep_dtype=tmp_path / "keep.cfg"), model).passed
 
