@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from aoe.kernels.errors import UnsupportedError
+from aoe.kernels.errors import OpenSizeError, ShapeError, UnsupportedError
 from aoe.kernels.ir.formats import BFLOAT16, Array, Shape
 from aoe.kernels.ir.host_cost import HostCost
+from aoe.kernels.ir.sizes import is_open
 
 if TYPE_CHECKING:
     from aoe.kernels.ir.primitives import Primitive
@@ -52,6 +53,8 @@ class Value:
     """Returns a constant's elements. Weights are never read until a model is built."""
     blocks: Blocks | None = None
     """What a constant matrix is dequantized from, for a target that can multiply by that."""
+    sizes: Array | None = None
+    """The elements as objects, if they follow from shapes and some of them are open."""
 
     @property
     def rank(self) -> int:
@@ -157,9 +160,9 @@ class Graph:
         result = Value(primitive.result_shape([value.shape for value in inputs]), dtype)
         if any(value.dtype not in self.dtypes for value in (*inputs, result)):
             raise UnsupportedError("only the host has this element type")
-        if result.size and any(value.size == 0 for value in inputs):
+        if result.size != 0 and any(value.size == 0 for value in inputs):
             raise UnsupportedError("a tensor has no elements")
-        if all(value.is_constant for value in inputs):
+        if all(value.is_constant for value in inputs) and not primitive.is_open:
             result.load = lambda: primitive.evaluate([v.elements() for v in inputs], dtype)
             if max(value.size for value in (*inputs, result)) <= 8:
                 _fold_now(result)
@@ -168,6 +171,20 @@ class Graph:
         else:
             self.nodes.append(Node(primitive, inputs, [result], self.origins))
         return result
+
+    def of_sizes(self, sizes: Array, dtype: str) -> Value:
+        """Return a tensor of these whole numbers. Only an `OpenGraph` takes open ones."""
+        return constant(sizes, dtype)
+
+    def assume_equal(self, a: int, b: int) -> None:
+        """Raise `ShapeError` if two sizes differ. An `OpenGraph` may leave that to each run."""
+        if a != b:
+            raise (OpenSizeError if is_open(a, b) else ShapeError)(f"sizes {a} and {b} differ")
+
+    def assume_at_most(self, a: int, b: int) -> None:
+        """Raise `ShapeError` if `a` exceeds `b`. An `OpenGraph` may leave that to each run."""
+        if a > b:
+            raise ShapeError(f"size {a} exceeds {b}")
 
     def readers(self) -> dict[Value, list[Node]]:
         """Return the nodes that read each value."""

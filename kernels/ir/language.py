@@ -7,22 +7,38 @@ def softmax(x: Expr, axis: int) -> Expr:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.errors import OpenSizeError, ShapeError, UnsupportedError
 from aoe.kernels.ir import primitives
-from aoe.kernels.ir.elementwise import FUNCTIONS
+from aoe.kernels.ir.elementwise import FUNCTIONS, neutral_element
 from aoe.kernels.ir.formats import HALF_TYPES, Shape, is_float
 from aoe.kernels.ir.graph import Graph, Value, constant
 from aoe.kernels.ir.primitives import Primitive, Slide
+from aoe.kernels.ir.sizes import is_open, largest, surely_less
 
 Operand: TypeAlias = "Expr | float"
+
+
+class Span(NamedTuple):
+    """Positions along an axis, as a `range` has them, but the first and the count may be open."""
+
+    start: int
+    length: int
+    step: int = 1
+
+    @classmethod
+    def of(cls, positions: range | Span) -> Span:
+        """Return the form in which equal positions are equal."""
+        if isinstance(positions, range):
+            positions = cls(positions.start, len(positions), positions.step)
+        return positions._replace(step=1) if positions.length in (0, 1) else positions
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +61,13 @@ class Expr:
         return self.value.dtype
 
     def constant(self, values: Any, dtype: str | None = None) -> Expr:
-        """Return a constant in the same graph, of this value's type unless told otherwise."""
+        """Return a constant in the same graph, of this value's type unless told otherwise.
+
+        An open size, or a tuple with some, gives a tensor that each run computes.
+        """
+        if is_open(*values) if isinstance(values, tuple) else is_open(values):
+            sizes = np.array(values, object)
+            return Expr(self.graph, self.graph.of_sizes(sizes, dtype or self.dtype))
         return Expr(self.graph, constant(values, dtype or self.dtype))
 
     def deferred(self, shape: Shape, compute: Callable[[], Any], dtype: str | None = None) -> Expr:
@@ -53,6 +75,8 @@ class Expr:
         dtype = dtype or self.dtype
         if dtype not in self.graph.dtypes:
             raise UnsupportedError("only the host has this element type")
+        if is_open(*shape):
+            raise OpenSizeError(f"it needs a table of the open shape {list(shape)}")
         return Expr(self.graph, Value(shape, dtype, load=lambda: np.asarray(compute(), dtype)))
 
     def materialized(self) -> Expr:
@@ -66,8 +90,13 @@ class Expr:
     def positions(self, axis: int, dtype: str = "int64") -> Expr:
         """Return 0, 1, 2 and so on along one axis, shaped to broadcast with this value."""
         axis = self.axis(axis)
-        extent = self.shape[axis]
-        return self.deferred((extent,), lambda: np.arange(extent), dtype).along(axis, self.rank)
+        return self.counting(self.shape[axis], dtype).along(axis, self.rank)
+
+    def counting(self, count: int, dtype: str = "int64", start: int = 0) -> Expr:
+        """Return the vector of `count` whole numbers from `start` on. Either may be open."""
+        if not is_open(start, count):
+            return self.deferred((count,), lambda: np.arange(start, start + count), dtype)
+        return Expr(self.graph, self.graph.add(primitives.Iota(start, count), [], "int64")).cast(dtype)
 
     def axis(self, axis: int) -> int:
         """Return an axis counted from the front. Raises `ShapeError` if there is no such axis."""
@@ -114,16 +143,33 @@ class Expr:
 
     def mean(self, axes: Iterable[int]) -> Expr:
         total = self.reduce("sum", axes)
-        return total if total is self else total / (self.value.size // max(total.value.size, 1))
+        count = prod(n for n, kept in zip(self.shape, total.shape, strict=True) if n != kept)
+        return total if total is self else total / count
 
     def window(self, reducer: str, slides: Sequence[Slide]) -> Expr:
-        return self._apply(primitives.Window(reducer, tuple(slides)))
+        x, slides = self._with_open_pads(slides, neutral_element(reducer, self.dtype))
+        return x._apply(primitives.Window(reducer, tuple(slides)))
 
     def conv(self, weights: Expr, slides: Sequence[Slide], groups: int = 1) -> Expr:
         self._require_float()
         if groups < 1 or weights.rank < 3 or weights.shape[0] % groups:
             raise ShapeError(f"weights {list(weights.shape)} cannot form {groups} group(s)")
-        return self._apply(primitives.Conv(tuple(slides), weights.shape[0] // groups), weights)
+        if is_open(*weights.shape):
+            raise OpenSizeError("its weights have an open shape")
+        x, slides = self._with_open_pads(slides, 0)
+        if x.rank > 1 and is_open(x.shape[1]):
+            self.graph.assume_equal(x.shape[1], channels := weights.shape[1] * groups)
+            x = x.reshape([x.shape[0], channels, *x.shape[2:]])
+        return x._apply(primitives.Conv(tuple(slides), weights.shape[0] // groups), weights)
+
+    def _with_open_pads(self, slides: Sequence[Slide], fill: float) -> tuple[Expr, Sequence[Slide]]:
+        """Do the padding of windows beforehand, if its amounts are open."""
+        before, after = ([0] * (self.rank - len(slides)) for _ in range(2))
+        before += [slide.before for slide in slides]
+        after += [slide.after for slide in slides]
+        if not is_open(*before, *after):
+            return self, slides
+        return self.pad(before, after, fill), [replace(s, before=0, after=0) for s in slides]
 
     def matmul(self, other: Expr, *, transpose_a: bool = False, transpose_b: bool = False) -> Expr:
         self._require_float()
@@ -139,8 +185,10 @@ class Expr:
     def reshape(self, shape: Iterable[int]) -> Expr:
         """Return this value in another shape. One size may be -1, for whatever is left."""
         sizes = list(shape)
-        if sizes.count(-1) == 1 and (known := -prod(sizes)) > 0 and self.value.size % known == 0:
-            sizes[sizes.index(-1)] = self.value.size // known
+        if sizes.count(-1) == 1 and not surely_less(known := -prod(sizes), 1):
+            left = self.value.size // known
+            if is_open(self.value.size, known) or left * known == self.value.size:
+                sizes[sizes.index(-1)] = left
         return self if tuple(sizes) == self.shape else self._apply(primitives.Reshape(tuple(sizes)))
 
     def with_rank(self, rank: int) -> Expr:
@@ -157,15 +205,17 @@ class Expr:
         moved = [axis for axis in primitive.permutation if self.shape[axis] != 1]
         return self.reshape(shape) if moved == sorted(moved) else self._apply(primitive)
 
-    def slice(self, ranges: dict[int, range]) -> Expr:
+    def slice(self, ranges: Mapping[int, range | Span]) -> Expr:
         """Return the given positions of some axes, and all of the others."""
-        full = [range(size) for size in self.shape]
-        picked = [ranges.get(axis, everything) for axis, everything in enumerate(full)]
-        if picked == full:
+        full = [Span(0, size) for size in self.shape]
+        picked = [Span.of(ranges.get(axis, everything)) for axis, everything in enumerate(full)]
+        if all(a == b or a.length == b.length == 0 for a, b in zip(picked, full, strict=True)):
             return self
-        starts = tuple(r.start for r in picked)
-        steps = tuple(r.step if len(r) > 1 else 1 for r in picked)
-        return self._apply(primitives.Slice(starts, steps, tuple(map(len, picked))))
+        for axis, positions in ranges.items():
+            if isinstance(positions, range) and positions and is_open(self.shape[axis]):
+                self.graph.assume_at_most(max(positions[0], positions[-1]) + 1, self.shape[axis])
+        starts, shape, steps = zip(*picked, strict=True)
+        return self._apply(primitives.Slice(starts, steps, shape))
 
     def unstack(self, axis: int) -> list[Expr]:
         """Return one value for each position of `axis`, without that axis."""
@@ -174,8 +224,13 @@ class Expr:
         return [self.slice({axis: range(i, i + 1)}).reshape(rest) for i in range(self.shape[axis])]
 
     def broadcast(self, shape: Sequence[int]) -> Expr:
-        result = primitives.broadcast_shapes([self.shape, tuple(shape)])
-        source = self.with_rank(len(result))
+        source = self.with_rank(len(shape))
+        wanted = [1] * (source.rank - len(shape)) + list(shape)
+        for axis, (own, size) in enumerate(zip(source.shape, wanted, strict=True)):
+            if is_open(own, size) and 1 not in (own, size):
+                self.graph.assume_equal(own, size)
+                wanted[axis] = own
+        result = primitives.broadcast_shapes([source.shape, tuple(wanted)])
         if source.shape == result:
             return source
         steps = tuple(int(old == new) for old, new in zip(source.shape, result, strict=True))
@@ -187,17 +242,17 @@ class Expr:
             raise ShapeError(
                 f"the pads do not have two numbers for each axis of {list(self.shape)}"
             )
-        low, high = (tuple(max(amount, 0) for amount in side) for side in (before, after))
+        low, high = (tuple(largest(amount, 0) for amount in side) for side in (before, after))
         fill = float(value)
         if fill != value and not is_float(self.dtype):
             fill = int(value)  # No float holds this 64-bit integer.
-        padded = self._apply(primitives.Pad(low, high, fill)) if any(low + high) else self
-        sides = enumerate(zip(before, after, padded.shape, strict=True))
-        return padded.slice({i: range(max(-b, 0), n + min(a, 0)) for i, (b, a, n) in sides})
+        padded = self._apply(primitives.Pad(low, high, fill)) if {*low, *high} - {0} else self
+        sides = enumerate(zip(before, after, self.shape, strict=True))
+        return padded.slice({i: Span(largest(-b, 0), largest(b + n + a, 0)) for i, (b, a, n) in sides})
 
     def concat(self, others: Sequence[Expr], axis: int) -> Expr:
         axis = self.axis(axis)
-        first, *rest = [part for part in (self, *others) if part.value.size] or [self]
+        first, *rest = [part for part in (self, *others) if part.value.size != 0] or [self]
         return first._apply(primitives.Concat(axis), *rest) if rest else first
 
     def _apply(self, primitive: Primitive, *others: Expr) -> Expr:

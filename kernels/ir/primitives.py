@@ -29,7 +29,7 @@ from aoe.kernels.ir.formats import (
     slices_of,
     whole,
 )
-from aoe.kernels.ir.sizes import surely_less
+from aoe.kernels.ir.sizes import is_open, may_be_equal, surely_less
 from aoe.kernels.ir.stored_names import stored_name
 
 
@@ -47,6 +47,11 @@ class Primitive(ABC):
     @abstractmethod
     def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:
         """Return the primitive that computes just `box` of the result, and the boxes it reads."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it holds an open size, and so has no constant result."""
+        return False
 
     def widen(self, box: Box, shape: Shape) -> Box:
         """Return the smallest box around `box` that `restrict` accepts."""
@@ -449,6 +454,10 @@ class Iota(Primitive):
     start: int
     count: int
 
+    @property
+    def is_open(self) -> bool:
+        return is_open(self.start, self.count)
+
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return (self.count,)
 
@@ -469,8 +478,13 @@ class Reshape(Move):
 
     shape: Shape
 
+    @property
+    def is_open(self) -> bool:
+        return is_open(*self.shape)
+
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
-        if prod(shapes[0]) != prod(self.shape) or any(surely_less(n, 0) for n in self.shape):
+        # Open counts of different forms are equal by one of the model's conditions.
+        if not may_be_equal(prod(shapes[0]), prod(self.shape)) or any(surely_less(n, 0) for n in self.shape):
             raise ShapeError(f"{list(shapes[0])} cannot be reshaped to {list(self.shape)}")
         return self.shape
 
@@ -508,6 +522,10 @@ class Slice(Move):
     steps: tuple[int, ...]
     shape: Shape
 
+    @property
+    def is_open(self) -> bool:
+        return is_open(*self.starts, *self.shape)
+
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return self.shape
 
@@ -532,6 +550,10 @@ class Pad(Move):
     before: tuple[int, ...]
     after: tuple[int, ...]
     value: float = 0.0
+
+    @property
+    def is_open(self) -> bool:
+        return is_open(*self.before, *self.after)
 
     @property
     def slides(self) -> tuple[Slide, ...]:

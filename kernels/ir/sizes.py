@@ -196,6 +196,11 @@ def surely_less(a: int, b: int) -> bool:
     return bounds(b - a)[0] > 0
 
 
+def may_be_equal(a: int, b: int) -> bool:
+    low, high = bounds(a - b)
+    return low <= 0 <= high
+
+
 def largest(a: int, b: int) -> int:
     """Return `max(a, b)`, which may be open."""
     return _extreme(a, b, is_max=True)

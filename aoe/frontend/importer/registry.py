@@ -1,7 +1,8 @@
 """Holds the table of lowerings, and passes a node's inputs and attributes to one.
 
 A lowering takes the node's inputs by position and its attributes by name. What ONNX moved from an
-attribute to an input is one parameter, read with `integers` or `numbers`. A lowering may also ask
+attribute to an input is one parameter, read with `integers` or `numbers`, or with `extents` if it
+may hold open sizes. A lowering may also ask
 for `graph` or `output_count`. It raises `UnsupportedError` to leave the node to the host.
 
 An operator that ONNX does not define is named `domain::type`, or `::type` in the default domain.
@@ -14,9 +15,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Protocol, TypeAlias, TypeVar
 
-from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.errors import OpenSizeError, ShapeError, UnsupportedError
 from aoe.kernels.ir.graph import Graph
 from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.sizes import is_open
 
 Integers: TypeAlias = Expr | Sequence[int]
 Function = TypeVar("Function", bound=Callable[..., Expr | Sequence[Expr]])
@@ -63,10 +65,13 @@ class Lowering:
                 raise UnsupportedError(f"attribute {name} is not supported")
         try:
             results = self.function(*inputs, **keywords)
-        except (ShapeError, ZeroDivisionError):
+        except (ShapeError, ZeroDivisionError) as error:
             # Lowerings need not allow for empty tensors. The host knows if such a node is valid.
             if any(x.value.size == 0 and x.shape != (0,) for x in inputs if x):
                 raise UnsupportedError("a tensor has no elements") from None
+            # Nor need they know that sizes of different forms may be equal.
+            if any(is_open(*x.shape) or x.value.sizes is not None for x in inputs if x):
+                raise OpenSizeError(f"with its sizes open, {error}") from None
             raise
         return [results] if isinstance(results, Expr) else results
 
@@ -97,13 +102,26 @@ def numbers(source: Expr | Sequence[float] | float | None) -> list[Any]:
     """Return an attribute's numbers, or those of an input that must be constant."""
     if not isinstance(source, Expr):
         return [source] if isinstance(source, int | float) else list(source or ())
-    if source.value.size > _LONGEST_LIST:
+    if not is_open(source.value.size) and source.value.size > _LONGEST_LIST:
         raise ShapeError(f"a tensor of shape {list(source.shape)} stands for a short list")
     return list(source.value.elements().ravel().tolist())
 
 
 def integers(source: Integers | None) -> list[int]:
     return [int(number) for number in numbers(source)]
+
+
+def extents(source: Integers | None) -> list[int]:
+    """Return what `integers` does, but these may be open sizes."""
+    if isinstance(source, Expr) and source.value.sizes is not None and "int" in source.dtype:
+        return list(source.value.sizes.flat)
+    return integers(source)
+
+
+def extent(source: Expr) -> Any:
+    """Return what `number` does, but it may be an open size."""
+    is_size = source.value.sizes is not None and source.value.size == 1
+    return extents(source)[0] if is_size else number(source)
 
 
 def number(source: Expr | float) -> Any:

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -12,6 +13,7 @@ from aoe.errors import InputError
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.formats import BFLOAT16, Array, Shape
 from aoe.kernels.ir.graph import DTYPES, OPAQUE, Value
+from aoe.kernels.ir.sizes import bounds, is_open
 
 MAX_ELEMENTS = 2**36
 MAX_RANK = 32
@@ -43,9 +45,9 @@ def static_shape(type_: onnx.TypeProto) -> Shape | None:
 def check_size(value: Value) -> None:
     if value.rank > MAX_RANK:
         raise ShapeError(f"a tensor has {value.rank} dimensions, and the limit is {MAX_RANK}")
-    if min(value.shape, default=0) < 0:
+    if any(bounds(size)[1] < 0 for size in value.shape):
         raise ShapeError(f"shape {list(value.shape)} has a negative size")
-    if max((value.size, *value.shape)) > MAX_ELEMENTS:
+    if max(bounds(size)[0] for size in (value.size, *value.shape)) > MAX_ELEMENTS:
         raise ShapeError(
             f"shape {list(value.shape)} is over the limit of {MAX_ELEMENTS:,} elements"
         )
@@ -57,18 +59,41 @@ class Tensors:
     def __init__(self, folder: Path | None, dtypes: frozenset[str] = DTYPES) -> None:
         self._folder, self._dtypes = folder, dtypes
         self._opaque_types: dict[Value, onnx.TypeProto] = {}
+        self._names: dict[int, str] = {}
+        self._open_sizes: dict[str, int] = {}
+        """The open sizes by the names that they have in types, which ONNX's inference passes on."""
 
     def variable(self, type_: onnx.TypeProto) -> Value:
         """Return a new value of this type.
 
-        It is opaque if its shape is open or its type unsupported.
+        It is opaque if its shape is unknown or its type unsupported.
         """
-        shape, dtype = static_shape(type_), dtype_name(type_.tensor_type.elem_type)
+        shape, dtype = self.shape_in(type_), dtype_name(type_.tensor_type.elem_type)
         if shape is not None and dtype in self._dtypes:
             return Value(shape, dtype)
         value = Value(shape or (), OPAQUE)
         self._opaque_types[value] = type_
         return value
+
+    def shape_in(self, type_: onnx.TypeProto) -> Shape | None:
+        """Return a type's shape if every size is a number or one of our open sizes."""
+        axes = type_.tensor_type.shape.dim
+        sizes = [
+            axis.dim_value if axis.HasField("dim_value") else self._open_sizes.get(axis.dim_param)
+            for axis in axes
+        ]
+        known = tuple(size for size in sizes if size is not None)
+        return known if type_.tensor_type.HasField("shape") and len(known) == len(axes) else None
+
+    def tensor_type(self, element_type: int, shape: Sequence[int | None] | None) -> onnx.TypeProto:
+        """Return ONNX's type for a shape that may have open sizes, and None for unknown ones."""
+        axes = shape and [self._name_of(n) if n is not None and is_open(n) else n for n in shape]
+        return helper.make_tensor_type_proto(element_type, axes)
+
+    def _name_of(self, size: int) -> str:
+        name = self._names.setdefault(size, f"aoe.size{len(self._names)}")
+        self._open_sizes[name] = size
+        return name
 
     def constant(self, tensor: onnx.TensorProto) -> Value:
         """Return a constant whose elements are read only when they are needed."""
@@ -89,7 +114,7 @@ class Tensors:
         if value.dtype == OPAQUE:
             return self._opaque_types[value]
         shape = value.shape if with_shape else None
-        return helper.make_tensor_type_proto(_ELEMENT_TYPES[value.dtype], shape)
+        return self.tensor_type(_ELEMENT_TYPES[value.dtype], shape)
 
 
 def read_tensor(tensor: onnx.TensorProto, folder: Path | None) -> Array:

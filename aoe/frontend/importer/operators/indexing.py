@@ -2,18 +2,20 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from math import prod
 from typing import Literal
 
 import numpy as np
 
-from aoe.frontend.importer.registry import Integers, integers, lowers, number
+from aoe.frontend.importer.registry import Integers, extent, extents, integers, lowers, number
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.formats import Array
-from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.language import Expr, Span
 from aoe.kernels.ir.primitives import check_indices
+from aoe.kernels.ir.size_arithmetic import is_less, selected
+from aoe.kernels.ir.sizes import UNBOUNDED, is_open, largest, may_be_equal, smallest, surely_less
 
 _COPYING_PADS: dict[str, Literal["reflect", "edge", "wrap"]] = {
     "reflect": "reflect",
@@ -30,18 +32,31 @@ def slice_of(
     axes: Integers | None = None,
     steps: Integers | None = None,
 ) -> Expr:
-    firsts, lasts = integers(starts), integers(ends)
+    firsts, lasts = extents(starts), extents(ends)
     chosen = [x.axis(axis) for axis in integers(axes) or range(len(firsts))]
     strides = integers(steps) or [1] * len(firsts)
     if not len(firsts) == len(lasts) == len(set(chosen)) == len(strides) or 0 in strides:
         raise ShapeError("it needs one start, one end and one non-zero step for each axis")
-    # ONNX clamps as Python does, except that a start before the axis still gives its first element.
-    return x.slice(
-        {
-            axis: range(x.shape[axis])[max(first, -x.shape[axis]) : last : stride]
-            for axis, first, last, stride in zip(chosen, firsts, lasts, strides, strict=True)
-        }
-    )
+    cuts = zip(chosen, firsts, lasts, strides, strict=True)
+    return x.slice({axis: _clamped(x.shape[axis], *cut) for axis, *cut in cuts})
+
+
+def _clamped(size: int, first: int, last: int, stride: int) -> range | Span:
+    """Return the positions that a slice keeps of an axis of this size."""
+    if not is_open(size, first, last):
+        # ONNX clamps as Python does, except that a start before the axis gives its first element.
+        return range(size)[max(first, -size) : last : stride]
+
+    def position(index: int, low: int, high: int) -> int:
+        if not is_open(index) and abs(index) >= UNBOUNDED:
+            return high if index > 0 else low
+        return smallest(largest(index + selected(is_less(index, 0), size, 0), low), high)
+
+    if stride > 0:
+        start, stop = position(first, 0, size), position(last, 0, size)
+        return Span(start, ceil_div(largest(stop - start, 0), stride), stride)
+    start, stop = position(first, 0, size - 1), position(last, -1, size - 1)
+    return Span(start, ceil_div(largest(start - stop, 0), -stride), stride)
 
 
 @lowers("Split")
@@ -54,30 +69,39 @@ def split_up(
     num_outputs: int | None = None,
 ) -> list[Expr]:
     axis = x.axis(axis)
-    extent, parts = x.shape[axis], num_outputs or output_count
-    even = ceil_div(extent, parts)
-    sizes = integers(split) or [even] * (parts - 1) + [extent - even * (parts - 1)]
-    if sum(sizes) != extent or min(sizes) < 0 or len(sizes) != output_count:
-        raise ShapeError(f"an axis of {extent} does not split into {output_count} parts of {sizes}")
-    return [x.slice({axis: range(*span)}) for span in pairwise(accumulate(sizes, initial=0))]
+    whole, parts = x.shape[axis], num_outputs or output_count
+    even = ceil_div(whole, parts)
+    sizes = extents(split) or [even] * (parts - 1) + [whole - even * (parts - 1)]
+    has_negative = any(surely_less(size, 0) for size in sizes)
+    if not may_be_equal(sum(sizes), whole) or has_negative or len(sizes) != output_count:
+        raise ShapeError(f"an axis of {whole} does not split into {output_count} parts of {sizes}")
+    x.graph.assume_equal(sum(sizes), whole)
+    for size in sizes:
+        x.graph.assume_at_most(0, size)
+    spans = map(Span, accumulate(sizes, initial=0), sizes)
+    return [x.slice({axis: span}) for span in spans]
 
 
 @lowers("Gather")
 def gather(x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
     axis = x.axis(axis)
-    if indices.value.is_constant and indices.value.size == 1:
+    if (indices.value.is_constant or indices.value.sizes is not None) and indices.value.size == 1:
         with suppress(FileNotFoundError):
-            check_indices(indices.value.elements(), x.shape[axis])
-            index = number(indices) % x.shape[axis]
-            picked = x.slice({axis: range(index, index + 1)})
+            index, size = extent(indices), x.shape[axis]
+            if not is_open(index, size):
+                check_indices(indices.value.elements(), size)
+            index += selected(is_less(index, 0), size, 0)
+            x.graph.assume_at_most(0, index)
+            x.graph.assume_at_most(index + 1, size)
+            picked = x.slice({axis: Span(index, 1)})
             return picked.reshape([*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]])
     return x.gather(indices, axis)
 
 
 def _flat_positions(coordinates: list[Array], shape: tuple[int, ...]) -> Array:
     """Return the flat index of constant coordinates, after checking their bounds."""
-    for indices, extent in zip(coordinates, shape, strict=True):
-        check_indices(indices, extent)
+    for indices, size in zip(coordinates, shape, strict=True):
+        check_indices(indices, size)
     return np.asarray(np.ravel_multi_index(coordinates, shape, mode="wrap"))
 
 
@@ -93,10 +117,10 @@ def _computed_positions(coordinates: Sequence[Expr], shape: tuple[int, ...]) -> 
     """
     flat = coordinates[0].constant(0, "int64")
     end = flat.constant(prod(shape))
-    for axis, (given, extent) in enumerate(zip(coordinates, shape, strict=True)):
+    for axis, (given, size) in enumerate(zip(coordinates, shape, strict=True)):
         index = given.cast("int64")
-        offset = (index + extent).where(index < 0, index) * prod(shape[axis + 1 :])
-        flat = offset.where(index.clip(-extent, extent - 1).map("equal", index), end) + flat
+        offset = (index + size).where(index < 0, index) * prod(shape[axis + 1 :])
+        flat = offset.where(index.clip(-size, size - 1).map("equal", index), end) + flat
     return flat
 
 
@@ -112,7 +136,7 @@ def gather_nd(x: Expr, indices: Expr, *, batch_dims: int = 0) -> Expr:
         return _flat_positions([*batches, *given], x.shape[:depth])
 
     rows = x.reshape([prod(x.shape[:depth]), *x.shape[depth:]])
-    if indices.value.is_constant:
+    if indices.value.is_constant and not is_open(*x.shape[:depth]):
         return rows.gather(indices.deferred(outer, positions, "int64"), 0)
     given = indices.unstack(-1)
     coordinates = [*(given[0].positions(axis) for axis in range(batch_dims)), *given]
@@ -131,7 +155,7 @@ def gather_elements(x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
         return _flat_positions(coordinates, x.shape)
 
     flat = x.reshape([x.value.size])
-    if indices.value.is_constant:
+    if indices.value.is_constant and not is_open(*x.shape):
         return flat.gather(indices.deferred(indices.shape, positions, "int64"), 0)
     places = [indices if each == axis else indices.positions(each) for each in range(x.rank)]
     return flat.gather(_computed_positions(places, x.shape), 0)
@@ -165,7 +189,9 @@ def scatter_nd(x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none"
 @lowers("Trilu")
 def triangle(x: Expr, k: Expr | None = None, *, upper: int = 1) -> Expr:
     rows, columns = x.shape[x.axis(-2) :]
-    if k is not None and not k.value.is_constant:
+    if is_open(rows, columns):
+        k = k or x.constant(0, "int64")
+    if k is not None and (not k.value.is_constant or is_open(rows, columns)):
         offsets, k = x.positions(-1) - x.positions(-2), k.reshape([])
         return x.where(k.map("less_equal", offsets) if upper else offsets.map("less_equal", k), 0)
     diagonal = 0 if k is None else min(max(number(k), -rows), columns)
@@ -186,7 +212,7 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Expr:
-    amounts = integers(pads)
+    amounts = extents(pads)
     chosen = [x.axis(axis) for axis in integers(axes) or range(x.rank)]
     if len(amounts) != 2 * len(chosen):
         raise ShapeError(f"pads {amounts} are not two numbers for each of {len(chosen)} axes")
@@ -194,11 +220,11 @@ def pad(
     for index, axis in enumerate(chosen):
         before[axis], after[axis] = amounts[index], amounts[index + len(chosen)]
     if mode == "constant" and isinstance(value, Expr) and not value.value.is_constant:
-        inside = x.deferred(x.shape, lambda: np.ones(x.shape), "bool").pad(before, after)
+        inside = x.constant(True, "bool").broadcast(x.shape).pad(before, after)
         return x.pad(before, after).where(inside, value.reshape([]))
     if mode == "constant":
         return x.pad(before, after, 0 if value is None else number(value))
-    if mode not in _COPYING_PADS or min(amounts, default=0) < 0:
+    if mode not in _COPYING_PADS or any(amount < 0 for amount in amounts):
         raise UnsupportedError(f"pads {amounts} in mode {mode!r} are not supported")
     for axis in chosen:
         x = _pad_with_copies(x, axis, (before[axis], after[axis]), mode)
@@ -206,12 +232,27 @@ def pad(
 
 
 def _pad_with_copies(x: Expr, axis: int, sides: tuple[int, int], mode: str) -> Expr:
-    if not any(sides):
+    if sides == (0, 0):
         return x
-    extent = x.shape[axis]
+    size = x.shape[axis]
+    if is_open(size, *sides):
+        return x.gather(_copied_positions(x, size, sides, mode), axis)
     sources = x.deferred(
-        (extent + sum(sides),),
-        lambda: np.pad(np.arange(extent), sides, _COPYING_PADS[mode]),
+        (size + sum(sides),),
+        lambda: np.pad(np.arange(size), sides, _COPYING_PADS[mode]),
         "int64",
     )
     return x.gather(sources, axis)
+
+
+def _copied_positions(x: Expr, size: int, sides: tuple[int, int], mode: str) -> Expr:
+    """Compute what `np.pad` gives for the positions of an open axis."""
+    places = x.counting(size + sum(sides), start=-sides[0])
+    x.graph.assume_at_most(2 if mode == "reflect" else 1, size)
+    if mode == "edge":
+        return places.clip(0, size - 1)
+    period = places.constant(size if mode == "wrap" else 2 * size - 2)
+    rest = places - places / period * period
+    if mode == "wrap":
+        return rest  # Gather counts a negative index from the end.
+    return rest.map("abs").map("min", period - rest.map("abs"))

@@ -9,6 +9,7 @@ from aoe.frontend.importer.tensors import dtype_name
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.formats import is_float
 from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.sizes import is_open
 
 
 def _arg_extreme(reducer: str, x: Expr, axis: int, *, last: bool = False) -> Expr:
@@ -20,7 +21,8 @@ def _arg_extreme(reducer: str, x: Expr, axis: int, *, last: bool = False) -> Exp
     hits = x.reduce(reducer, [axis]).map("equal", x)
     if is_float(x.dtype):
         hits = hits.map("or", x.map("equal", x).map("not"))
-    places = x.positions(axis, "int32" if extent < 2**31 else "int64")
+    x.graph.assume_at_most(1, extent)
+    places = x.positions(axis, "int32" if is_open(extent) or extent < 2**31 else "int64")
     return places.where(hits, 0 if last else extent - 1).reduce("max" if last else "min", [axis])
 
 
@@ -66,6 +68,13 @@ def _cumulative(function: str, neutral: int) -> Callable[..., Expr]:
         """Lower a prefix scan. Each round doubles the elements that every position covers."""
         along = x.axis(number(axis))
         extent = x.shape[along]
+        if is_open(extent) and not is_float(x.dtype):
+            # The rounds below cannot be counted, so each position reduces all that it covers.
+            rows = x.reshape([*x.shape[:along], 1, *x.shape[along:]])
+            own, others = (x.counting(extent).along(a, rows.rank) for a in (along, along + 1))
+            low, high = (own, others) if reverse else (others, own)
+            covered = rows.where(low.map("less" if exclusive else "less_equal", high), neutral)
+            return covered.reduce("sum" if function == "add" else "prod", [along + 1]).reshape(x.shape)
 
         def shifted(y: Expr, distance: int) -> Expr:
             ahead = [distance if a == along else 0 for a in range(x.rank)]
@@ -89,6 +98,9 @@ def eye_like(x: Expr, *, k: int = 0, dtype: int | None = None) -> Expr:
     if x.rank != 2:
         raise ShapeError(f"{list(x.shape)} is not a matrix")
     rows, columns = x.shape
+    if is_open(rows, columns):
+        ones = (x.positions(0) + k).map("equal", x.positions(1))
+        return ones.cast(dtype_name(dtype) if dtype else x.dtype)
     return x.deferred(
         x.shape, lambda: np.eye(rows, columns, k), dtype_name(dtype) if dtype else None
     )

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from aoe.frontend.importer.registry import integers, lowers, numbers
-from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.frontend.importer.registry import extents, lowers, numbers
+from aoe.kernels.errors import OpenSizeError, ShapeError, UnsupportedError
 from aoe.kernels.ir.formats import Array, is_float
 from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.size_arithmetic import Ratio, is_less
+from aoe.kernels.ir.sizes import is_open, largest, nominal, surely_less
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,15 +20,13 @@ class _Stretch:
 
     old: int
     new: int
-    scale: float
+    scale: float | None
+    """None if it is the ratio of two open sizes."""
 
 
-_COORDINATES: dict[str, Callable[[Array, _Stretch], Array]] = {
-    "asymmetric": lambda i, s: i / s.scale,
-    "half_pixel": lambda i, s: (i + 0.5) / s.scale - 0.5,
-    "pytorch_half_pixel": lambda i, s: (i + 0.5) / s.scale - 0.5 if s.new > 1 else i,
-    "align_corners": lambda i, s: i * (s.old - 1) / max(s.new - 1, 1),
-}
+_Positions = TypeVar("_Positions", Array, Expr)
+
+_MODES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
 _HALF = np.float64(0.5 + 1e-6)
 """Slightly more than a half, so that an inexact scale does not break a tie."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -50,18 +51,17 @@ def resize(
     antialias: int = 0,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Expr:
-    coordinates = _COORDINATES.get(coordinate_transformation_mode)
-    if coordinates is None or antialias or keep_aspect_ratio_policy != "stretch":
+    if coordinate_transformation_mode not in _MODES or antialias or keep_aspect_ratio_policy != "stretch":
         raise UnsupportedError("its way of sampling is not supported")
     is_nearest = mode == "nearest" and nearest_mode in _ROUNDINGS
     if not is_nearest and not (mode == "linear" and is_float(x.dtype)):
         raise UnsupportedError(f"{mode!r} resizing of {x.dtype} is not supported")
     chosen = [x.axis(axis) for axis in axes or range(x.rank)]
-    stretches = _stretches([x.shape[axis] for axis in chosen], numbers(scales), integers(sizes))
+    stretches = _stretches([x.shape[axis] for axis in chosen], numbers(scales), extents(sizes))
     for axis, stretch in zip(chosen, stretches, strict=True):
         if stretch.scale != 1:
-            rounding = _ROUNDINGS[nearest_mode] if is_nearest else None
-            x = _resize_axis(x, axis, stretch, coordinates, rounding)
+            rounding = nearest_mode if is_nearest else None
+            x = _resize_axis(x, axis, stretch, coordinate_transformation_mode, rounding)
     return x
 
 
@@ -79,30 +79,78 @@ def upsample(x: Expr, scales: Expr | Sequence[float], *, mode: str = "nearest") 
 
 
 def _stretches(olds: list[int], scales: list[float], sizes: list[int]) -> list[_Stretch]:
-    if len(sizes or scales) != len(olds) or min(sizes or scales, default=1) <= 0:
+    has_empty = any(surely_less(n, 1) for n in sizes) if sizes else min(scales, default=1) <= 0
+    if len(sizes or scales) != len(olds) or has_empty:
         raise ShapeError(f"it needs one positive size or scale for each of {len(olds)} axes")
     if sizes:
-        return [_Stretch(old, new, new / old) for old, new in zip(olds, sizes, strict=True)]
-    # In float32, the type of the scales: 10 * 0.7 must give 7.
-    return [_Stretch(n, int(n * np.float32(s)), s) for n, s in zip(olds, scales, strict=True)]
+        return [_Stretch(a, b, _scale_between(a, b)) for a, b in zip(olds, sizes, strict=True)]
+    return [_Stretch(n, _scaled(n, s), s) for n, s in zip(olds, scales, strict=True)]
 
 
-def _resize_axis(
-    x: Expr,
-    axis: int,
-    stretch: _Stretch,
-    coordinates: Callable[[Array, _Stretch], Array],
-    rounding: Callable[[Array], Array] | None,
-) -> Expr:
+def _scale_between(old: int, new: int) -> float | None:
+    if not is_open(old, new):
+        return new / old
+    return nominal(new) / nominal(old) if new * nominal(old) == old * nominal(new) else None
+
+
+def _scaled(old: int, scale: float) -> int:
+    if not is_open(old):
+        return int(old * np.float32(scale))  # In the type of the scales: 10 * 0.7 must give 7.
+    if not (ratio := Ratio(*float(scale).as_integer_ratio())).is_exact:
+        raise OpenSizeError(f"float32 rounds the product of an open size and {scale:g}")
+    return old * ratio.numerator // ratio.denominator
+
+
+def _coordinates(
+    places: _Positions, stretch: _Stretch, scale: _Positions | float, mode: str
+) -> _Positions:
+    """Return where in the input each place of the result lies, in float32 as in ONNX Runtime."""
+    if mode == "asymmetric":
+        return places / scale
+    if mode == "align_corners":
+        return places * (stretch.old - 1) / largest(stretch.new - 1, 1)
+    centred = (places + 0.5) / scale - 0.5
+    return centred * is_less(1, stretch.new) if mode == "pytorch_half_pixel" else centred
+
+
+def _resize_axis(x: Expr, axis: int, stretch: _Stretch, mode: str, rounding: str | None) -> Expr:
+    """Resize by the nearest neighbour under this rounding, or with None linearly."""
+    if is_open(stretch.old, stretch.new) or stretch.scale is None:
+        return _resize_open_axis(x, axis, stretch, mode, rounding)
+    scale = stretch.scale
+
     def sources() -> Array:
-        positions = np.arange(stretch.new, dtype="float32")  # To round as ONNX Runtime does.
-        return coordinates(positions, stretch).clip(0, stretch.old - 1)
+        places = np.arange(stretch.new, dtype="float32")
+        return _coordinates(places, stretch, scale, mode).clip(0, stretch.old - 1)
 
     def neighbours(direction: Callable[[Array], Array]) -> Expr:
         return x.gather(x.deferred((stretch.new,), lambda: direction(sources()), "int64"), axis)
 
     if rounding is not None:
-        return neighbours(rounding)
+        return neighbours(_ROUNDINGS[rounding])
     low, high = neighbours(np.floor), neighbours(np.ceil)
     fraction = x.deferred((stretch.new,), lambda: sources() % 1)
     return low + (high - low) * fraction.along(axis, x.rank)
+
+
+def _resize_open_axis(
+    x: Expr, axis: int, stretch: _Stretch, mode: str, rounding: str | None
+) -> Expr:
+    """Do the same with positions that each run computes."""
+    x.graph.assume_at_most(1, stretch.old)
+    x.graph.assume_at_most(1, stretch.new)
+    places = x.counting(stretch.new, "float32")
+    scale = stretch.scale or places.constant(stretch.new) / stretch.old
+    sources = _coordinates(places, stretch, scale, mode).clip(0, stretch.old - 1)
+
+    def neighbours(positions: Expr, direction: str) -> Expr:
+        return x.gather(positions.map(direction).cast("int64"), axis)
+
+    if rounding == "round_prefer_floor":
+        return neighbours(sources.cast("float64") - float(_HALF), "ceil")
+    if rounding == "round_prefer_ceil":
+        return neighbours(sources.cast("float64") + float(_HALF), "floor")
+    if rounding is not None:
+        return neighbours(sources, rounding)
+    low, high = neighbours(sources, "floor"), neighbours(sources, "ceil")
+    return low + (high - low) * (sources - sources.map("floor")).cast(x.dtype).along(axis, x.rank)

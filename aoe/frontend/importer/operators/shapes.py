@@ -5,10 +5,11 @@ from math import prod
 
 import numpy as np
 
-from aoe.frontend.importer.registry import Integers, integers, lowers
-from aoe.kernels.errors import ShapeError
+from aoe.frontend.importer.registry import Integers, extents, integers, lowers
+from aoe.kernels.errors import OpenSizeError, ShapeError
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import Concat
+from aoe.kernels.ir.sizes import is_open, may_be_equal, surely_less
 
 
 @lowers("Identity")
@@ -18,8 +19,12 @@ def identity(x: Expr) -> Expr:
 
 @lowers("Reshape")
 def reshape(x: Expr, shape: Expr, *, allowzero: int = 0) -> Expr:
-    sizes = integers(shape)
-    return x.reshape(n if n or allowzero else x.shape[x.axis(i)] for i, n in enumerate(sizes))
+    sizes = extents(shape)
+    for axis, size in enumerate(sizes):
+        if is_open(size) and (size,) != x.shape[axis : axis + 1]:
+            # A 0 would mean the input's own size, and a -1 whatever is left.
+            x.graph.assume_at_most(0 if allowzero else 1, size)
+    return x.reshape(n if n != 0 or allowzero else x.shape[x.axis(i)] for i, n in enumerate(sizes))
 
 
 @lowers("Flatten")
@@ -31,7 +36,13 @@ def flatten(x: Expr, *, axis: int = 1) -> Expr:
 @lowers("Squeeze")
 def squeeze(x: Expr, axes: Integers | None = None) -> Expr:
     ones = {axis for axis, size in enumerate(x.shape) if size == 1}
-    dropped = {x.axis(axis) for axis in integers(axes)} or ones
+    dropped = {x.axis(axis) for axis in integers(axes)}
+    unsure = {axis for axis, size in enumerate(x.shape) if is_open(size) and may_be_equal(size, 1)}
+    if unsure and not dropped:
+        raise OpenSizeError("its rank depends on whether an open size is 1")
+    for axis in dropped & unsure:
+        x.graph.assume_equal(x.shape[axis], 1)
+    dropped, ones = dropped or ones, ones | unsure
     if not dropped <= ones:
         raise ShapeError(f"axis {min(dropped - ones)} of {list(x.shape)} does not have size 1")
     return x.reshape(size for axis, size in enumerate(x.shape) if axis not in dropped)
@@ -55,16 +66,20 @@ def transpose(x: Expr, *, perm: Sequence[int] = ()) -> Expr:
 
 @lowers("Expand")
 def expand(x: Expr, shape: Expr) -> Expr:
-    return x.broadcast(integers(shape))
+    sizes = extents(shape)
+    for size in filter(is_open, sizes):
+        x.graph.assume_at_most(0, size)
+    return x.broadcast(sizes)
 
 
 @lowers("Tile")
 def tile(x: Expr, repeats: Expr) -> Expr:
-    counts = integers(repeats)
-    if len(counts) != x.rank or min(counts, default=0) < 0:
+    counts = extents(repeats)
+    if len(counts) != x.rank or any(surely_less(count, 0) for count in counts):
         raise ShapeError(f"repeats {counts} do not suit {list(x.shape)}")
     for axis, count in enumerate(counts):
         if count != 1:
+            x.graph.assume_at_most(0, count)
             outer, (size, *inner) = x.shape[:axis], x.shape[axis:]
             copies = x.reshape([prod(outer), 1, size * prod(inner)]).broadcast([1, count, 1])
             x = copies.reshape([*outer, count * size, *inner])
@@ -76,7 +91,7 @@ def concat(first: Expr, *others: Expr, axis: int) -> Expr:
     if not all(isinstance(part, Expr) for part in (first, *others)):
         raise ShapeError("an operand has no name")
     parts = (first, *others)
-    if any(part.value.size for part in parts):
+    if any(part.value.size != 0 for part in parts):
         return first.concat(others, axis)
     # A vector of no elements stands for nothing at all, as old PyTorch exports have it.
     shapes = [part.shape for part in parts if part.shape != (0,)] or [first.shape]

@@ -14,6 +14,7 @@ from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import Slide
+from aoe.kernels.ir.sizes import is_open, largest, smallest
 
 _AUTO_PADS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -40,7 +41,7 @@ def _slides(
     if not auto_pad.startswith("SAME"):
         return slides
     return [
-        _padded_by(s, max((ceil_div(n, s.stride) - 1) * s.stride + s.reach - n, 0), auto_pad)
+        _padded_by(s, largest((ceil_div(n, s.stride) - 1) * s.stride + s.reach - n, 0), auto_pad)
         for s, n in zip(slides, x.shape[2:], strict=True)
     ]
 
@@ -142,12 +143,16 @@ def _zero_stuffed(x: Expr, axis: int, stride: int) -> Expr:
     """Follow each element along `axis` with `stride - 1` zeros."""
     if stride == 1:
         return x
-    rows = x.reshape([prod(x.shape[: axis + 1]), 1, -1]).pad([0, 0, 0], [0, stride - 1, 0])
-    return rows.reshape([*x.shape[:axis], -1, *x.shape[axis + 1 :]])
+    rows = x.reshape([prod(x.shape[: axis + 1]), 1, prod(x.shape[axis + 1 :])]).pad([0, 0, 0], [0, stride - 1, 0])
+    return rows.reshape([*x.shape[:axis], x.shape[axis] * stride, *x.shape[axis + 1 :]])
 
 
 def _rounded_up(slide: Slide, extent: int) -> Slide:
     """Pad for `ceil_mode`'s last, partial window, unless that would start past the input."""
+    if is_open(extent):
+        # This much gives the same count of windows, whatever the extent.
+        enough = smallest(slide.after + slide.stride - 1, slide.reach - 1)
+        return replace(slide, after=largest(slide.after, enough))
     span = extent + slide.before
     last = ceil_div(span + slide.after - slide.reach, slide.stride) * slide.stride
     if last >= span:
@@ -210,6 +215,8 @@ def average_pool(
 ) -> Expr:
     slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
     sums = _pool(x, "sum", slides, ceil_mode)
+    if is_open(*x.shape[2:]):
+        return _open_average(x, sums, slides, ceil_mode, with_pads=bool(count_include_pad))
     counts = [
         _Counts(slide, extent, positions, bool(count_include_pad))
         for slide, extent, positions in zip(slides, x.shape[2:], sums.shape[2:], strict=True)
@@ -218,6 +225,25 @@ def average_pool(
     return sums * x.deferred(
         shape, lambda: 1 / reduce(np.multiply.outer, map(_Counts.first, counts, shape))
     )
+
+
+def _open_average(
+    x: Expr, sums: Expr, slides: Sequence[Slide], ceil_mode: int, *, with_pads: bool
+) -> Expr:
+    """Divide sums over open axes by their counts, which are the same windows' sums of ones."""
+    area, scale = 1, None
+    for axis, (slide, extent) in enumerate(zip(slides, x.shape[2:], strict=True), 2):
+        whole = _rounded_up(slide, extent) if ceil_mode else slide
+        if with_pads:
+            extent += slide.before + slide.after
+            whole = replace(whole, before=0, after=whole.after - slide.after)
+        if whole.before == whole.after == 0:
+            area *= slide.size
+        else:
+            counts = x.constant([1]).broadcast([extent]).window("sum", [whole]).map("max", 1)
+            share = counts.map("reciprocal").along(axis, x.rank)
+            scale = share if scale is None else scale * share
+    return sums * (1 / area if scale is None else scale * (1 / area))
 
 
 @dataclass(frozen=True, slots=True)

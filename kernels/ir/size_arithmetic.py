@@ -1,0 +1,186 @@
+"""Follows a model's own arithmetic on shapes, whose elements are open sizes.
+
+It is constant folding on arrays of objects. A truth value is a size that is 0 or 1, and a float is
+a `Ratio`, since exporters scale a shape by casting it to floats and back.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from aoe.kernels.errors import UnsupportedError
+from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.graph import Value
+from aoe.kernels.ir.primitives import Gather, Map, Move, Pad, Primitive, Reduce
+from aoe.kernels.ir.sizes import is_open, largest, smallest, surely_less
+
+LONGEST = 64
+"""The most elements that are followed in one tensor."""
+WHOLE_TYPES = ("int64", "int32", "bool")
+_FLOAT_TYPES = ("float32", "float64")
+_FINEST_DENOMINATOR = 256
+"""With this, float32 is exact for sizes up to 65,536."""
+
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    """A float that is a size over a positive number."""
+
+    numerator: int
+    denominator: int = 1
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether a float holds it without rounding, so that further arithmetic can be followed."""
+        return _FINEST_DENOMINATOR % self.denominator == 0
+
+
+def is_less(a: int, b: int) -> int:
+    """Return 1 in the runs where `a < b`, and 0 in the others."""
+    return smallest(largest(b - a, 0), 1)
+
+
+def is_equal(a: int, b: int) -> int:
+    return 1 - smallest(abs(a - b), 1)
+
+
+def selected(truth: int, a: int, b: int) -> int:
+    """Return `a` in the runs where `truth` is 1, and `b` where it is 0."""
+    return b + truth * (a - b)
+
+
+def _truncated(dividend: int, divisor: int) -> int:
+    if divisor <= 0:
+        raise UnsupportedError("only a positive divisor is followed")
+    return largest(dividend, 0) // divisor - largest(-dividend, 0) // divisor
+
+
+def _whole_quotient(dividend: int, divisor: int) -> int:
+    # No valid run divides by 0, so a divisor that may be 0 is as good as a positive one.
+    if is_open(divisor) and divisor >= 0 and dividend >= 0:
+        return dividend // divisor
+    return _truncated(dividend, divisor)
+
+
+def _exact(*ratios: Ratio) -> Sequence[Ratio]:
+    if not all(ratio.is_exact for ratio in ratios):
+        raise UnsupportedError("a float has been rounded")
+    return ratios
+
+
+def _ratio_sum(a: Ratio, b: Ratio) -> Ratio:
+    common = max(ratio.denominator for ratio in _exact(a, b))
+    return Ratio(sum(each.numerator * (common // each.denominator) for each in (a, b)), common)
+
+
+def _ratio_product(a: Ratio, b: Ratio) -> Ratio:
+    _exact(a, b, product := Ratio(a.numerator * b.numerator, a.denominator * b.denominator))
+    return product
+
+
+def _ratio_quotient(a: Ratio, b: Ratio) -> Ratio:
+    if not surely_less(0, _exact(a, b)[1].numerator):
+        raise UnsupportedError("only a positive divisor is followed")
+    return Ratio(a.numerator * b.denominator, a.denominator * int(b.numerator))
+
+
+_ON_WHOLE_NUMBERS: dict[str, Callable[..., int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "div": _whole_quotient,
+    "neg": operator.neg,
+    "abs": abs,
+    "min": smallest,
+    "max": largest,
+    "relu": lambda x: largest(x, 0),
+    "sign": lambda x: largest(smallest(x, 1), -1),
+    "where": selected,
+    "equal": is_equal,
+    "less": is_less,
+    "less_equal": lambda a, b: is_less(a, b + 1),
+    "not": lambda x: 1 - x,
+    "and": smallest,
+    "or": largest,
+}
+_ON_RATIOS: dict[str, Callable[..., Ratio]] = {
+    "add": _ratio_sum,
+    "sub": lambda a, b: _ratio_sum(a, Ratio(-b.numerator, b.denominator)),
+    "mul": _ratio_product,
+    "div": _ratio_quotient,
+    "floor": lambda x: Ratio(x.numerator // x.denominator),
+    "ceil": lambda x: Ratio((x.numerator + x.denominator - 1) // x.denominator),
+}
+_REDUCERS: dict[str, Callable[[int, int], int]] = {
+    "sum": operator.add,
+    "prod": operator.mul,
+    "min": smallest,
+    "max": largest,
+}
+
+
+def result_sizes(primitive: Primitive, inputs: Sequence[Value], dtype: str) -> Array | None:
+    """Return the elements of a result that follows from shapes alone, or else None."""
+    if dtype not in (*WHOLE_TYPES, *_FLOAT_TYPES) or primitive.is_open:
+        return None
+    try:
+        if isinstance(primitive, Gather):
+            return primitive.evaluate([_elements(inputs[0]), inputs[1].elements()], "object")
+        operands = list(map(_elements, inputs))
+        if isinstance(primitive, Move) and not isinstance(primitive, Pad):
+            return np.asarray(primitive.evaluate(operands, "object"), object)
+        if isinstance(primitive, Reduce) and dtype in WHOLE_TYPES:
+            return _reduced(operands[0], primitive)
+        if isinstance(primitive, Map) and (function := _function(primitive, inputs, dtype)):
+            return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+    except (UnsupportedError, FileNotFoundError):
+        pass
+    return None
+
+
+def as_numbers(sizes: Array, dtype: str) -> Array | None:
+    """Return the elements as an ordinary array, or None if one of them is open."""
+    ratios = [each if isinstance(each, Ratio) else Ratio(each) for each in sizes.flat]
+    if is_open(*(ratio.numerator for ratio in ratios)):
+        return None
+    numbers = [r.numerator / r.denominator if r.denominator > 1 else r.numerator for r in ratios]
+    return np.array(numbers).astype(dtype).reshape(sizes.shape)
+
+
+def _elements(value: Value) -> Array:
+    if value.sizes is not None:
+        return value.sizes
+    if not value.is_constant or value.size > LONGEST:
+        raise UnsupportedError("it is data")
+    numbers = value.elements().ravel().tolist()
+    if value.dtype in WHOLE_TYPES:
+        return np.array(list(map(int, numbers)), object).reshape(value.shape)
+    if value.dtype not in _FLOAT_TYPES or not all(map(isfinite, numbers)):
+        raise UnsupportedError("it is no size")
+    ratios = _exact(*(Ratio(*number.as_integer_ratio()) for number in numbers))
+    return np.array(ratios, object).reshape(value.shape)
+
+
+def _function(primitive: Map, inputs: Sequence[Value], dtype: str) -> Callable[..., Any] | None:
+    has_floats = inputs[-1].dtype in _FLOAT_TYPES
+    if primitive.function != "cast":
+        return (_ON_RATIOS if has_floats else _ON_WHOLE_NUMBERS).get(primitive.function)
+    if dtype in _FLOAT_TYPES:
+        return (lambda x: x) if has_floats else Ratio
+    if dtype == "bool":
+        return None if has_floats else lambda x: 1 - is_equal(x, 0)
+    return (lambda x: _truncated(x.numerator, x.denominator)) if has_floats else lambda x: x
+
+
+def _reduced(sizes: Array, primitive: Reduce) -> Array:
+    combine = np.frompyfunc(_REDUCERS[primitive.reducer], 2, 1)
+    for axis in primitive.axes:
+        sizes = reduce(combine, np.split(sizes, sizes.shape[axis], axis))
+    return sizes
