@@ -17,6 +17,7 @@ from aoe.frontend.open_sizes import OpenAxes, OpenSize
 from aoe.kernels.ir.formats import Shape, is_float
 from aoe.kernels.ir.graph import Graph, Node, Origin, Value, constant
 from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.sizes import UNBOUNDED, Symbol
 from aoe.passes.precision import INPUT_FORMAT, OUTPUT_TYPE
 
 Axis = TypeVar("Axis")
@@ -102,6 +103,22 @@ class Interface(BaseModel):
         return given
 
     @property
+    def open_shapes(self) -> dict[str, Shape]:
+        """The shapes of the source model's inputs, with a symbol for each open size."""
+        sizes = {
+            name: Symbol(
+                name, size.low, UNBOUNDED if size.high is None else size.high, size.top
+            ).size
+            for name, size in self.open_sizes.items()
+        }
+        return self.source_shapes | {
+            name: tuple(
+                sizes[a] if a else n for a, n in zip(axes, self.source_shapes[name], strict=True)
+            )
+            for name, axes in self.open_axes.items()
+        }
+
+    @property
     def ranges(self) -> dict[str, list[int | str]]:
         """The shape of each input that has open sizes, as `input_shape` writes it."""
         return {
@@ -170,7 +187,8 @@ class Interface(BaseModel):
             return source
         graph, replaced = Graph(), {}
         for name, value in source.inputs.items():
-            inlet = self.inlets.get(name)
+            if inlet := self.inlets.get(name):
+                inlet = inlet.model_copy(update={"shape": value.shape})  # It may be open.
             graph.inputs |= (own := inlet.inputs(name) if inlet else {name: value})
             if inlet:
                 graph.origins = (Origin(name, "Aipp" if inlet.aipp else INPUT_FORMAT),)

@@ -21,6 +21,7 @@ from aoe.frontend.inspection import without_names
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.graph import Graph, HostNode
 from aoe.kernels.ir.plan import Plan
+from aoe.kernels.ir.sizing import Sizing
 from aoe.kernels.target import Target
 from aoe.options.precision import BFLOAT16_MODES, Level
 from aoe.passes.affine import fold_affine_maps
@@ -51,16 +52,22 @@ def variants_of(
     interface: Interface,
     target: Target,
     dumps: Dumps | None = None,
+    *,
+    keeps_open: bool = False,
 ) -> Variants:
-    """Import, rewrite and fuse one gear of a model, and return its plans. No weight is read."""
+    """Import, rewrite and fuse one gear of a model, and return its plans. No weight is read.
+
+    They are for the top of each range, unless `keeps_open` asks for plans with open sizes.
+    """
     dumps, file = dumps or Dumps.off(), replace(file, dtypes=target.lowering.dtypes)
+    shapes = interface.open_shapes if keeps_open else interface.source_shapes
     with blaming_option("model", "E10041"):
-        source = import_with_rules(file, outline_of(file), interface.source_shapes, recipe.switches)
+        source = import_with_rules(file, outline_of(file), shapes, recipe.switches)
     check_against_graph(source.graph, recipe, interface)
     # A processor is its own host, so either may run a node.
     graph = interface.wrap(source.graph if target.hardware.link else absorb_islands(source))
     dumps.write("Imported", graph)
-    layouts = fuse_graph(graph, target, recipe.keeping(file.exact_nodes), dumps)
+    layouts = fuse_graph(graph, target, recipe.keeping(file.exact_nodes), dumps, source.sizing)
     if file.caches and target.hardware.link:
         layouts = CacheLayouts(layouts, file.caches)
     variants = Variants(layouts, allows_cuts=recipe.allows_cuts and target.lowering.cuts_groups)
@@ -73,7 +80,11 @@ def variants_of(
 
 
 def fuse_graph(
-    graph: Graph, target: Target, recipe: Recipe | None = None, dumps: Dumps | None = None
+    graph: Graph,
+    target: Target,
+    recipe: Recipe | None = None,
+    dumps: Dumps | None = None,
+    sizing: Sizing | None = None,
 ) -> Layouts:
     """Simplify a graph of primitives, choose its element types, and group it into kernels."""
     recipe, dumps = recipe or Recipe(), dumps or Dumps.off()
@@ -95,7 +106,11 @@ def fuse_graph(
     dtypes = ModelDtypes() if lowering.keeps_model_types else Dtypes(graph, levels, half)
     stages = fuse(graph, target, dtypes, recipe.switches)
     return Layouts(
-        graph, stages, target, lowering.small_channel_format if recipe.small_channel else None
+        graph,
+        stages,
+        target,
+        lowering.small_channel_format if recipe.small_channel else None,
+        sizing,
     )
 
 

@@ -77,7 +77,7 @@ def _must_stay(step: Node, sensitive: Container[Value]) -> bool:
 
     A ninth of each weight does not sum to a ninth of the sum, and a Floor would show it.
     """
-    by_scalar = step.operation == Map("mul") and min(value.size for value in step.inputs) == 1
+    by_scalar = step.operation == Map("mul") and any(value.size == 1 for value in step.inputs)
     return step.output in sensitive and (by_scalar or step.operation == Map("div"))
 
 

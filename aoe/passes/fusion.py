@@ -193,6 +193,6 @@ def _group_of(
         assert isinstance(node.operation, Primitive)
         numbers = tuple(number[key] for key in arguments)
         steps.append(Step(node.operation, numbers, dtype, node.revision))
-    values, types = zip(*inputs.values(), strict=True)
+    values, types = zip(*inputs.values(), strict=True) if inputs else ((), ())
     result = TensorType(nodes[-1].output.shape, dtypes.stored(nodes[-1].output))
     return FusedNodes(tuple(nodes), values, Workload(types, tuple(steps), result))

@@ -21,7 +21,9 @@ from aoe.kernels.ir.plan import (
     View,
 )
 from aoe.kernels.ir.primitives import Conv, MatMul
-from aoe.kernels.ir.stored_names import stored_name
+from aoe.kernels.ir.sizes import nominal
+from aoe.kernels.ir.sizing import Sizing
+from aoe.kernels.ir.stored_names import stored_name, to_stored
 from aoe.kernels.ir.workload import TensorType, Workload, digest
 from aoe.kernels.lowering import FormatChoice
 from aoe.kernels.target import Target
@@ -38,9 +40,11 @@ class Layouts:
         stages: Sequence[FusedNodes | Node],
         target: Target,
         preferred: Format | None = None,
+        sizing: Sizing | None = None,
     ) -> None:
         """By default, every kernel that can read its first input as `preferred` does."""
         self.graph, self.stages, self.target, self._preferred = graph, stages, target, preferred
+        self.sizing = sizing or Sizing()
         self.groups = [stage for stage in stages if isinstance(stage, FusedNodes)]
         self.exported = seen_by_the_host(graph)
 
@@ -65,9 +69,8 @@ class Layouts:
             else:
                 builder.add_kernel(stage, next(given))
         outputs = {name: builder.obtain(v, [own_type(v)]) for name, v in graph.outputs.items()}
-        return Plan(
-            tuple(builder.tensors), tuple(builder.steps), inputs, outputs, builder.constants
-        )
+        tensors, steps = tuple(builder.tensors), tuple(builder.steps)
+        return Plan(tensors, steps, inputs, outputs, builder.constants, sizing=self.sizing)
 
     def _default_choices(self, group: FusedNodes) -> list[FormatChoice]:
         wide = self.choices(group) if self._preferred else []
@@ -90,7 +93,7 @@ class Layouts:
 
         def described(values: Iterable[Value]) -> list[object]:
             return [
-                (numbers.setdefault(v, len(numbers)), v.shape, v.dtype, v.is_constant)
+                (numbers.setdefault(v, len(numbers)), to_stored(v.shape), v.dtype, v.is_constant)
                 for v in values
             ]
 
@@ -201,7 +204,7 @@ class PlanBuilder:
         formats = {result.format, "ND"} if result.layout.is_row_major else {result.format}
         if any(readable.isdisjoint(formats) for readable in readers):
             converted.append(result)
-        return sum(type.layout.nbytes for type in converted)
+        return sum(nominal(type.layout.nbytes) for type in converted)
 
     def _result_type(self, group: FusedNodes, format: Format) -> TensorType:
         if format == "ND" and group.output in self._exported and group.output.dtype == "float32":

@@ -4,6 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from aoe.kernels.ir.plan import Kernel, Plan, PlanStep
+from aoe.kernels.ir.sizes import nominal
 from aoe.kernels.ir.workload import placed
 
 
@@ -38,7 +39,7 @@ def _cached_buffers(plan: Plan, buffers: list[int], cache_bytes: int) -> set[int
     freed_after: dict[int, int] = defaultdict(int)
     for time, kernel in enumerate(kernels):
         [output] = kernel.outputs
-        size = plan.tensors[output].nbytes
+        size = nominal(plan.tensors[output].nbytes)
         if buffers[output] not in in_dram and size <= room:
             cached.add(output)
             room -= size

@@ -12,7 +12,9 @@ import onnx
 
 from aoe.frontend.importer.nodes import opsets_of, schema_of
 from aoe.frontend.subgraphs import all_nodes, names_read, subgraphs
+from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Origin
+from aoe.kernels.ir.sizes import is_open
 from aoe.rewrites.nodes import ABSENT, Node, Tensor
 
 Rewrite: TypeAlias = Callable[["Net", Node], Tensor | None]
@@ -42,11 +44,13 @@ class Net:
         """Link a model's nodes, starting from `sources`, which are its inputs and weights.
 
         `describe` fills in the types of a node's outputs. With `skips_constants`, rules are not
-        offered the nodes whose results are constant.
+        offered the nodes whose results are constant, or follow from shapes.
         """
         self._skips_constants = skips_constants
         self.opsets, self.newest_opset = opsets_of(model), newest_opset
         self.newer_operators: dict[str, int] = {}
+        self.size_tensors: dict[str, Shape] = {}
+        """The constants that rules made of a compile's open sizes."""
         self.nodes: list[Node] = []
         self._describe = describe
         self._pending: list[Node] = []
@@ -71,7 +75,11 @@ class Net:
     def constant(self, values: Any, dtype: str | None = None) -> Tensor:
         """Return a new constant of `values`, with the type `dtype` or else the one numpy infers."""
         tensor = Tensor(self._new_name("constant"))
-        tensor.hold(np.asarray(values, dtype))
+        if isinstance(values, tuple) and is_open(*values):
+            tensor.dtype, tensor.shape, tensor.sizes = "int64", (len(values),), values
+            self.size_tensors[tensor.name] = values
+        else:
+            tensor.hold(np.asarray(values, dtype))
         return tensor
 
     def add(self, op_type: str, *inputs: Tensor, **parameters: Any) -> Tensor:
@@ -110,7 +118,7 @@ class Net:
                 continue
             if node.is_dead or any(each.readers or each.is_pinned for each in node.outputs[1:]):
                 continue
-            if self._skips_constants and node.output.is_constant:
+            if self._skips_constants and (node.output.is_constant or node.output.sizes):
                 continue
             self._pending = []
             try:

@@ -31,7 +31,8 @@ class Tensor:
     dtype: str | None = None
     """The numpy name of the element type, or None if it is unknown."""
     shape: Dimensions | None = None
-    """The dimensions, or None if they are unknown. A dynamic dimension is a string."""
+    """The dimensions, or None if they are unknown. A dynamic dimension is a string, or
+    in a compile an open size."""
     load: Callable[[], Array] | None = None
     sizes: Dimensions | None = None
     """The elements, as dimensions, if the tensor is computed from shapes."""
@@ -54,6 +55,12 @@ class Tensor:
         """The number of elements, or None unless every dimension is fixed."""
         fixed = [size for size in self.shape or () if isinstance(size, int)]
         return prod(fixed) if len(fixed) == self.rank else None
+
+    @property
+    def count(self) -> int | None:
+        """What `size` is, but in a compile with open sizes it may be one of those."""
+        known = [size for size in self.shape or () if not isinstance(size, str)]
+        return prod(known) if len(known) == self.rank else None
 
     @property
     def array(self) -> Array:

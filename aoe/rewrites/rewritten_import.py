@@ -1,4 +1,4 @@
-"""Imports a model for a compile, and applies the rules on fixed shapes with no weights read."""
+"""Imports a model for a compile, and applies the rules with no weights read."""
 
 from collections.abc import Container, Mapping
 from dataclasses import replace
@@ -54,6 +54,7 @@ def _net_of(outline: Outline, values: Mapping[str, Value]) -> Net:
         if (value := values.get(tensor.name)) and value.dtype != OPAQUE:
             tensor.dtype, tensor.shape = value.dtype, value.shape
             tensor.load = value.elements if value.is_constant else None
+            tensor.sizes = None if value.sizes is None else tuple(value.sizes.flat)
         return tensor
 
     def describe(node: Node) -> None:
@@ -80,4 +81,5 @@ def _outline_of(net: Net, old: Outline, imported: Container[str]) -> Outline:
         proto=onnx.helper.make_model(graph, opset_imports=old.proto.opset_import),
         origins=[node.origins for node in net.nodes],
         newer_operators=net.newer_operators | dict(old.newer_operators),
+        size_tensors=net.size_tensors,
     )

@@ -26,6 +26,7 @@ from aoe.kernels.ir.primitives import (
 )
 from aoe.kernels.ir.quantized import is_integer_matmul, number_in
 from aoe.kernels.ir.rounding import values_before_rounding
+from aoe.kernels.ir.sizes import surely_at_most
 
 _FEW_ROWS = 4
 _SEVEN_BITS = 64
@@ -102,14 +103,16 @@ def _merge_shared_heads(graph: Graph, node: Node, producers: Mapping[Value, Node
         case _:
             return None
     match producers.get(repeated):
-        case Node(Slice(starts, steps), [keys]) if not any(starts) and a.shape[:-2] == b.shape[:-2]:
+        case Node(Slice(starts, steps), [keys]) if (
+            set(starts) == {0} and a.shape[:-2] == b.shape[:-2]
+        ):
             *batch, repeats, rows, columns = repeated.shape if repeated.rank > 3 else (0, 0, 0)
             repeating_steps = (*[1] * len(batch), 0, 1, 1)
             is_repeat = keys.shape == (*batch, 1, rows, columns) and steps == repeating_steps
         case _:
             return None
     # Longer queries gain little, and could no longer be chained with their softmax.
-    if not is_repeat or a.shape[-2] > _FEW_ROWS:
+    if not is_repeat or not surely_at_most(a.shape[-2], _FEW_ROWS):
         return None
     queries = Expr(graph, a).reshape([prod(batch), repeats * a.shape[-2], a.shape[-1]])
     operands = [queries.value, Expr(graph, keys).reshape([prod(batch), rows, columns]).value]

@@ -14,8 +14,9 @@ from typing import NamedTuple
 from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.formats import is_float
 from aoe.kernels.ir.graph import Graph, Node, Value
-from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.language import Expr, Span
 from aoe.kernels.ir.primitives import Conv, Pad, Reshape, Slice, Slide
+from aoe.kernels.ir.sizes import is_open, largest
 
 _LEAST_GROUP_CHANNELS = 8
 """Narrower groups would become more matmuls than they repay."""
@@ -63,7 +64,7 @@ def _without_zeros(graph: Graph, node: Node, producers: Mapping[Value, Node]) ->
         return None
     by_phase = _weights_by_phase(Expr(graph, weights), axes, groups)
     result = _interleaved(x.conv(by_phase, [axis.slide for axis in axes], groups), axes, groups)
-    kept = (range(axis.start, axis.start + n) for axis, n in zip(axes, space, strict=True))
+    kept = (Span(axis.start, n) for axis, n in zip(axes, space, strict=True))
     return result.slice(dict(enumerate(kept, 2))).value
 
 
@@ -72,10 +73,10 @@ def _uncropped(
 ) -> tuple[Value, Sequence[int]]:
     """Look through a crop of sides that are not padded. Also return where each axis then starts."""
     match producers.get(value):
-        case Node(Slice(starts, steps), [whole]) if set(steps) == {1}:
+        case Node(Slice(starts, steps), [whole]) if set(steps) == {1} and not is_open(*starts):
             sides = zip(slides, starts[2:], value.shape[2:], whole.shape[2:], strict=True)
             pads_a_cut = any(
-                (start and slide.before) or (start + count < extent and slide.after)
+                (start and slide.before) or (start + count != extent and slide.after)
                 for slide, start, count, extent in sides
             )
             if value.shape[:2] == whole.shape[:2] and not pads_a_cut:
@@ -90,7 +91,9 @@ def _unstuffed(value: Value, producers: Mapping[Value, Node]) -> tuple[Value, li
         match producers.get(value):
             case Node(Reshape(), [source]):
                 value = source
-            case Node(Pad((0, 0, 0), (0, zeros, 0), 0), [source]) if source.shape[1] == 1:
+            case Node(Pad((0, 0, 0), (0, zeros, 0), 0), [source]) if source.shape[
+                1
+            ] == 1 and not is_open(zeros):
                 fitting = [
                     axis
                     for axis, extent in enumerate(shape)
@@ -110,7 +113,7 @@ def _axis_of(slide: Slide, skipped: int, stride: int, extent: int, results: int)
     # Where the last weight lies in the stuffed input, for the first result.
     first = skipped - slide.before + slide.size - 1
     before = min(max(taps - 1 - first // stride, 0), taps - 1)
-    after = max((first + results - 1) // stride + 1 - extent, 0)
+    after = largest((first + results - 1) // stride + 1 - extent, 0)
     return _Axis(stride, Slide(taps, 1, 1, before, after), first - (taps - 1 - before) * stride)
 
 
@@ -131,13 +134,17 @@ def _weights_by_phase(weights: Expr, axes: Sequence[_Axis], groups: int) -> Expr
 
 def _interleaved(result: Expr, axes: Sequence[_Axis], groups: int) -> Expr:
     """Move each phase to its pixel. With the channels last, every move copies whole runs."""
-    images, _, *space = result.shape
+    images, channels, *space = result.shape
     rank, phases = len(space), [axis.phases for axis in axes]
     parts = result.transpose([0, *range(2, 2 + rank), 1]).reshape(
-        [images, *space, groups, *phases, -1]
+        [images, *space, groups, *phases, channels // (groups * prod(phases))]
     )
     pairs = chain.from_iterable((1 + axis, 2 + rank + axis) for axis in range(rank))
     pixels = parts.transpose([0, *pairs, 1 + rank, parts.rank - 1]).reshape(
-        [images, *(n * count for n, count in zip(space, phases, strict=True)), -1]
+        [
+            images,
+            *(n * count for n, count in zip(space, phases, strict=True)),
+            channels // prod(phases),
+        ]
     )
     return pixels.transpose([0, 1 + rank, *range(1, 1 + rank)])

@@ -25,6 +25,7 @@ from aoe.kernels.ir.plan import (
     PlanStep,
     PlanTensor,
 )
+from aoe.kernels.ir.sizes import nominal
 from aoe.kernels.ir.stored_names import stored_name
 from aoe.kernels.ir.strips import Demand, Strip, cut_workload, strip_before_view
 from aoe.kernels.ir.workload import Place, Workload, digest, placed
@@ -82,7 +83,9 @@ class Groups:
         """The bytes in L2 as each step starts."""
         for buffer, freed in self._freed.items():
             if plan.tensors[buffer].type.place == "l2":
-                self._resident[written[buffer] + 1 : freed + 1] += plan.tensors[buffer].nbytes
+                self._resident[written[buffer] + 1 : freed + 1] += nominal(
+                    plan.tensors[buffer].nbytes
+                )
 
     def _earliest_start(self, stop: int) -> int:
         steps, start = self.plan.steps, stop - 1

@@ -96,7 +96,9 @@ class Expr:
         """Return the vector of `count` whole numbers from `start` on. Either may be open."""
         if not is_open(start, count):
             return self.deferred((count,), lambda: np.arange(start, start + count), dtype)
-        return Expr(self.graph, self.graph.add(primitives.Iota(start, count), [], "int64")).cast(dtype)
+        return Expr(self.graph, self.graph.add(primitives.Iota(start, count), [], "int64")).cast(
+            dtype
+        )
 
     def axis(self, axis: int) -> int:
         """Return an axis counted from the front. Raises `ShapeError` if there is no such axis."""
@@ -248,7 +250,9 @@ class Expr:
             fill = int(value)  # No float holds this 64-bit integer.
         padded = self._apply(primitives.Pad(low, high, fill)) if {*low, *high} - {0} else self
         sides = enumerate(zip(before, after, self.shape, strict=True))
-        return padded.slice({i: Span(largest(-b, 0), largest(b + n + a, 0)) for i, (b, a, n) in sides})
+        return padded.slice(
+            {i: Span(largest(-b, 0), largest(b + n + a, 0)) for i, (b, a, n) in sides}
+        )
 
     def concat(self, others: Sequence[Expr], axis: int) -> Expr:
         axis = self.axis(axis)

@@ -9,9 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
-from typing import Literal, NamedTuple, TypeAlias
-
-
+from typing import Literal, TypeAlias
 
 from aoe.kernels.errors import OpenSizeError, ShapeError
 from aoe.kernels.ir.formats import Array
@@ -30,19 +28,25 @@ from aoe.kernels.ir.primitives import (
 )
 from aoe.kernels.ir.size_arithmetic import LONGEST, WHOLE_TYPES, as_numbers, result_sizes
 from aoe.kernels.ir.sizes import is_open, may_be_equal, nominal, surely_at_most, surely_less
-from aoe.kernels.ir.sizing import Condition
+from aoe.kernels.ir.sizing import Condition, Sizing
 
 _Axes: TypeAlias = list[tuple[int, int]]
 """Some operands, by position, each with one of its axes."""
 
 
-class Path(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Path:
     """The branch that nodes are added to."""
 
     token: Value | None = None
     """The branch's copy of its condition, or None outside all branches."""
     when: int | None = 1
     """1 in the runs that get here and 0 in the others, or None if data decide that."""
+    outer: Path | None = None
+
+    @property
+    def depth(self) -> int:
+        return 0 if self.outer is None else self.outer.depth + 1
 
 
 @dataclass(slots=True)
@@ -53,6 +57,14 @@ class OpenGraph(Graph):
     flags: list[str] = field(default_factory=list)
     """The inputs whose truth value has become a symbol."""
     path: Path = field(default_factory=Path)
+
+    @property
+    def sizing(self) -> Sizing:
+        """The flags, and each condition once, with the first node that needs it."""
+        firsts: dict[object, Condition] = {}
+        for each in self.conditions:
+            firsts.setdefault((repr(each.left - each.right), each.relation, each.when), each)
+        return Sizing(tuple(firsts.values()), tuple(self.flags))
 
     def assume_equal(self, a: int, b: int) -> None:
         if not may_be_equal(a, b):
@@ -171,7 +183,8 @@ def _matched_axes(primitive: Primitive, shapes: Sequence[Sequence[int]]) -> list
     ranks, operands = {len(shape) for shape in shapes}, range(len(shapes))
     if len(ranks) != 1 or len(shapes) < 2:
         return []
-    across = [[(operand, axis) for operand in operands] for axis in range(rank := ranks.pop())]
+    rank = ranks.pop()
+    across = [[(operand, axis) for operand in operands] for axis in range(rank)]
     match primitive:
         case Map():
             return across

@@ -484,7 +484,9 @@ class Reshape(Move):
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         # Open counts of different forms are equal by one of the model's conditions.
-        if not may_be_equal(prod(shapes[0]), prod(self.shape)) or any(surely_less(n, 0) for n in self.shape):
+        if not may_be_equal(prod(shapes[0]), prod(self.shape)) or any(
+            surely_less(n, 0) for n in self.shape
+        ):
             raise ShapeError(f"{list(shapes[0])} cannot be reshaped to {list(self.shape)}")
         return self.shape
 

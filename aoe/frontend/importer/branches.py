@@ -29,7 +29,8 @@ from aoe.frontend.subgraphs import (
 )
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.control import Branch
-from aoe.kernels.ir.graph import OPAQUE, Origin
+from aoe.kernels.ir.graph import OPAQUE, Node, Origin
+from aoe.kernels.ir.primitives import Primitive
 
 _SIDES = {True: "then_branch", False: "else_branch"}
 
@@ -175,7 +176,7 @@ class FlatNodes:
         names = {name: inner.get(flat, flat) for name, flat in outer.items()}
         given = self._add_body(body, origins, names, results, may_take_names=False)
         added = (node for each in self.lowered[start:] for node in each.primitives)
-        if any(all(value.is_constant for value in node.inputs) for node in added):
+        if any(map(_reads_only_constants, added)):
             raise UnsupportedError("a node that reads only constants would run in either case")
         return [inner[condition], *given]
 
@@ -216,6 +217,11 @@ class FlatNodes:
         name = next(each for each in candidates if each not in self._names)
         self._names.add(name)
         return name
+
+
+def _reads_only_constants(node: Node) -> bool:
+    is_open = isinstance(node.operation, Primitive) and node.operation.is_open
+    return not is_open and all(value.is_constant for value in node.inputs)
 
 
 def _refuse_otherwise(opening: LoweredNode, message: str) -> None:

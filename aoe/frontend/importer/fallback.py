@@ -25,6 +25,7 @@ from aoe.frontend.importer.tensors import Tensors, check_size, static_shape
 from aoe.frontend.subgraphs import all_nodes, subgraphs
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.graph import OPAQUE, Graph, HostProgram, Node, Value
+from aoe.kernels.ir.sizes import is_open
 
 _LONGEST_HINT = 64
 """Shape inference sees only constants up to this size, which covers sizes, axes and scales."""
@@ -93,12 +94,15 @@ class HostFallback:
         """Return whether only a run can tell the shapes of the outputs, and one can be made."""
         if any(value.dtype == OPAQUE and not value.is_constant for value in inputs.values()):
             return False
+        if any(is_open(*value.shape) for value in inputs.values()):
+            return False
         # Before opset 22, ONNX counts a last window that starts in the padding.
         if any(each.name == "ceil_mode" and each.i for each in node.attribute):
             return True
-        is_open = any(static_shape(type_) is None for type_ in types.values())
+        is_unknown = any(static_shape(type_) is None for type_ in types.values())
         # ONNX infers few shapes for its machine-learning operators, such as Scaler.
-        return is_open and (node.domain == ONNX_ML_DOMAIN or schema_of(node, self.opsets) is None)
+        is_inferred = node.domain != ONNX_ML_DOMAIN and schema_of(node, self.opsets) is not None
+        return is_unknown and not is_inferred
 
     def _stated_types(
         self, node: onnx.NodeProto, inputs: Mapping[str, Value], types: _Types, refusal: _Refusal
@@ -184,9 +188,7 @@ class HostFallback:
         if axes := declared.tensor_type.shape.dim:
             sizes = (*shape, *[1] * len(axes))
             shape = tuple(max(axis.dim_value, 0) or sizes[i] for i, axis in enumerate(axes))
-        return helper.make_tensor_type_proto(
-            declared.tensor_type.elem_type or like.elem_type, shape
-        )
+        return self.tensors.tensor_type(declared.tensor_type.elem_type or like.elem_type, shape)
 
     def _fold(
         self, run: Callable[[], list[Any]], types: Mapping[str, onnx.TypeProto]

@@ -12,6 +12,7 @@ from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.translation import Imported
 from aoe.frontend.subgraphs import names_read, subgraphs
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value, may_join_region
+from aoe.kernels.ir.sizes import surely_at_most
 
 REASON = "it lies between the host's nodes, and is too short to repay a crossing"
 
@@ -44,7 +45,7 @@ def _is_short(source: LoweredNode) -> bool:
     made = {value for primitive in source.primitives for value in primitive.outputs}
     return (
         len(made.intersection(source.outputs.values())) == len(source.proto.output)
-        and all(value.size <= _MOST_ELEMENTS for value in made)
+        and all(surely_at_most(value.size, _MOST_ELEMENTS) for value in made)
         and not any(isinstance(p.operation, HostProgram) or p.revision for p in source.primitives)
         and not any(subgraphs(source.proto))
     )

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from aoe.frontend.importer.branch_nodes import path_after, path_of
 from aoe.frontend.importer.scope import Scope
 from aoe.frontend.subgraphs import names_read
 from aoe.kernels.ir.graph import OPAQUE, HostProgram, Node, Origin, Value
+from aoe.kernels.ir.open_graph import OpenGraph, Path
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +29,8 @@ def lower_node(scope: Scope, node: onnx.NodeProto, earlier: LoweredNode | None) 
     """Add a node to the scope's graph, with the primitives of `earlier` if they still apply."""
     graph = scope.context.graph
     inputs, start = [scope.look_up(name) for name in names_read(node)], len(graph.nodes)
+    if isinstance(graph, OpenGraph):
+        graph.path = path_of(node, scope.paths)
     is_unedited = earlier and (earlier.proto, earlier.origins) == (node, graph.origins)
     if earlier and is_unedited and _applies(earlier, inputs):
         current = dict(zip(earlier.inputs, inputs, strict=True))
@@ -38,6 +42,9 @@ def lower_node(scope: Scope, node: onnx.NodeProto, earlier: LoweredNode | None) 
     else:
         scope.add_node(node)
     outputs = {name: scope.values[name] for name in node.output if name in scope.values}
+    if isinstance(graph, OpenGraph):
+        scope.paths |= dict.fromkeys(outputs, path_after(node, graph.path, outputs))
+        graph.path = Path()
     return LoweredNode(node, graph.origins, inputs, graph.nodes[start:], outputs)
 
 
@@ -55,4 +62,5 @@ def _are_alike(old: Value, new: Value) -> bool:
     """Return whether a lowering cannot tell two values apart. It may read a constant's elements."""
     if old.is_constant or new.is_constant or old.dtype == OPAQUE:
         return False
-    return (old.shape, old.dtype) == (new.shape, new.dtype)
+    old_sizes, new_sizes = (None if x.sizes is None else x.sizes.tolist() for x in (old, new))
+    return (old.shape, old.dtype, old_sizes) == (new.shape, new.dtype, new_sizes)

@@ -26,6 +26,7 @@ from aoe.frontend.subgraphs import names_read, subgraphs
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.graph import OPAQUE, Graph, Origin, Value
 from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.open_graph import OpenGraph, Path
 
 INVALID = (
     ShapeError,
@@ -69,6 +70,8 @@ class Scope:
         self.values: ChainMap[str, Value] = outer.values.new_child() if outer else ChainMap()
         self._wanted = {name for node in source.node for name in names_read(node)}
         self._wanted.update(output.name for output in source.output)
+        self.paths: dict[str, Path] = {}
+        """The run-time branch that each tensor lies in, if the graph has open sizes."""
         self._host = HostFallback(context.graph, context.tensors, context.opsets, context.declared)
 
     def define(self, name: str, value: Value) -> None:
@@ -98,10 +101,14 @@ class Scope:
             budget.nodes -= 1
             if budget.nodes < 0:
                 raise UnsupportedError(f"it unrolls to over {MAX_UNROLLED_NODES:,} nodes")
+        graph = self.context.graph
+        conditions = graph.conditions if isinstance(graph, OpenGraph) else []
+        assumed = len(conditions)
         try:
             results = self._lower(node, inputs)
         except UnsupportedError as reason:
             outputs = self._leave_to_host(node, inputs, str(reason))
+            del conditions[assumed:]  # The host needs none of what the lowering assumed.
             results = list(zip(filter(None, node.output), outputs, strict=True))
         for name, value in results:
             self.define(name, value)

@@ -78,12 +78,13 @@ class Tensors:
     def shape_in(self, type_: onnx.TypeProto) -> Shape | None:
         """Return a type's shape if every size is a number or one of our open sizes."""
         axes = type_.tensor_type.shape.dim
-        sizes = [
-            axis.dim_value if axis.HasField("dim_value") else self._open_sizes.get(axis.dim_param)
-            for axis in axes
-        ]
-        known = tuple(size for size in sizes if size is not None)
+        known = tuple(size for size in map(self.size_of, axes) if size is not None)
         return known if type_.tensor_type.HasField("shape") and len(known) == len(axes) else None
+
+    def size_of(self, axis: onnx.TensorShapeProto.Dimension) -> int | None:
+        return (
+            axis.dim_value if axis.HasField("dim_value") else self._open_sizes.get(axis.dim_param)
+        )
 
     def tensor_type(self, element_type: int, shape: Sequence[int | None] | None) -> onnx.TypeProto:
         """Return ONNX's type for a shape that may have open sizes, and None for unknown ones."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import onnx
 
 from aoe.errors import InputError, blaming_option
@@ -13,11 +14,15 @@ from aoe.frontend.importer.inputs import fixed_types, model_inputs
 from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.model_file import ModelFile, ModelSource, read_model
 from aoe.frontend.importer.nodes import opsets_of, origins_of, stored_tensors
+from aoe.frontend.importer.refinement import rewriter, solved
 from aoe.frontend.importer.scope import Context, Scope
 from aoe.frontend.importer.tensors import Tensors, external_file
 from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, Origin, Value
+from aoe.kernels.ir.open_graph import OpenGraph
+from aoe.kernels.ir.sizes import Symbol, is_open, symbols_in
+from aoe.kernels.ir.sizing import Sizing, at_nominal, with_each_size
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,6 +37,8 @@ class Outline:
     """The user's nodes that each node stands for."""
     newer_operators: Mapping[str, int] = field(default_factory=dict)
     """The opset to read an operator type in, if the model's own opset does not have it."""
+    size_tensors: Mapping[str, Shape] = field(default_factory=dict)
+    """Further vectors for new nodes, which hold open sizes and so are no initializers."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,6 +51,12 @@ class Imported:
     context: Context
     lowered: Mapping[tuple[str, ...], LoweredNode]
     """What each node of the outline became, by the names of its outputs."""
+
+    @property
+    def sizing(self) -> Sizing:
+        """What each run must check of the open sizes."""
+        graph = self.context.graph
+        return graph.sizing if isinstance(graph, OpenGraph) else Sizing()
 
 
 def outline_of(file: ModelFile) -> Outline:
@@ -67,8 +80,26 @@ def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph
 
 
 def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape]) -> Imported:
-    """Lower an outline's nodes for these input shapes, and drop those that no output needs."""
-    source, graph = file.proto.graph, Graph(dtypes=file.dtypes)
+    """Lower an outline's nodes for these input shapes, and drop those that no output needs.
+
+    If a shape has open sizes, the context's graph is an `OpenGraph`, which has the conditions.
+    """
+    if not any(is_open(*shape) for shape in input_shapes.values()):
+        return _translated(file, outline, input_shapes, Graph(dtypes=file.dtypes))
+    first = OpenGraph(dtypes=file.dtypes)
+    imported = _translated(file, outline, input_shapes, first)
+    if not (forms := solved(first.conditions)):
+        return imported
+    shapes = {name: with_each_size(shape, rewriter(forms)) for name, shape in input_shapes.items()}
+    # The new forms hide what they were solved from, which each run must still check.
+    kept = [each for each in first.conditions if each.when == 1]
+    return _translated(file, outline, shapes, OpenGraph(dtypes=file.dtypes, conditions=kept))
+
+
+def _translated(
+    file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape], graph: Graph
+) -> Imported:
+    source = file.proto.graph
     tensors = Tensors(file.folder, file.dtypes)
     declared = {info.name: info.type for info in (*source.value_info, *source.output)}
     context = Context(graph, tensors, opsets_of(outline.proto), outline.newer_operators, declared)
@@ -76,14 +107,28 @@ def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shap
     weights = {tensor.name for tensor in file.weights}
     inputs = [each for each in model_inputs(outline.proto.graph) if each.name not in weights]
     with blaming_option("input_shape"):
-        input_types = fixed_types(inputs, input_shapes)
+        input_types = fixed_types(inputs, {n: at_nominal(s) for n, s in input_shapes.items()})
     for name, type_ in input_types.items():
         with blaming(f"Input {name!r}"):
+            if is_open(*input_shapes.get(name, ())):
+                type_ = tensors.tensor_type(type_.tensor_type.elem_type, input_shapes[name])
             graph.inputs[name] = tensors.variable(type_)
             scope.define(name, graph.inputs[name])
+    if isinstance(graph, OpenGraph):
+        _add_flags(graph)
     for tensor in file.weights:
         _define_weight(scope, tensor)
     return _add_nodes(scope, outline, {})
+
+
+def _add_flags(graph: OpenGraph) -> None:
+    """Make a symbol of each input that is one truth value, since it may choose between shapes."""
+    sizes = (size for value in graph.inputs.values() for size in value.shape)
+    taken = {symbol.name for symbol in symbols_in(*sizes)}
+    for name, value in graph.inputs.items():
+        if value.dtype == "bool" and value.size == 1 and name not in taken:
+            value.sizes = np.full(value.shape, Symbol(name, 0, 1, 1).size, object)
+            graph.flags.append(name)
 
 
 def apply_edits(imported: Imported, edited: Outline) -> Imported:
@@ -91,13 +136,18 @@ def apply_edits(imported: Imported, edited: Outline) -> Imported:
 
     The inputs, the weights and the primitives of all other nodes are taken over from `imported`.
     """
-    graph = Graph(dict(imported.graph.inputs), dtypes=imported.context.graph.dtypes)
+    graph = replace(
+        imported.context.graph, inputs=dict(imported.graph.inputs), outputs={}, nodes=[]
+    )
     context = replace(imported.context, graph=graph, newer_operators=edited.newer_operators)
     scope = Scope(context, edited.proto.graph)
     computed = {name for outputs in imported.lowered for name in outputs}
     for name, value in imported.values.items():
         if name not in computed:
             scope.define(name, value)
+    for name, sizes in edited.size_tensors.items():
+        graph.origins = (Origin(name, "Shape"),)
+        scope.define(name, graph.of_sizes(np.array(sizes, object), "int64"))
     return _add_nodes(scope, edited, imported.lowered)
 
 

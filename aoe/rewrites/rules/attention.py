@@ -3,6 +3,7 @@
 from typing import cast
 
 from aoe.kernels.ir.formats import Shape, is_float
+from aoe.kernels.ir.sizes import is_open, nominal
 from aoe.rewrites.net import Net
 from aoe.rewrites.nodes import Dimensions, Node, Tensor
 from aoe.rewrites.rule import rule
@@ -29,7 +30,7 @@ def scale_queries(net: Net, node: Node) -> Tensor | None:
     if not _MIN_SCALE <= (number if scaling.op == "Mul" else 1 / number) <= 1:
         return None
     source = _before_transpose(k)
-    is_larger = q.size is not None and (k.size or 0) > q.size
+    is_larger = q.count is not None and k.count is not None and nominal(k.count - q.count) > 0
     if not (is_larger or source.is_pinned or _before_repeat(source)):
         return None
     scaled_q = net.add(scaling.op, q, net.constant(number, q.dtype))
@@ -39,7 +40,7 @@ def scale_queries(net: Net, node: Node) -> Tensor | None:
 @rule("MatMul", *_WITHIN_ROWS)
 def group_queries(net: Net, node: Node) -> Tensor | None:
     """Stack the queries that share a key-value head as rows, in place of repeating that head."""
-    if (shape := _fixed_heads(node.output)) is None:
+    if (shape := _in_heads(node.output)) is None:
         return None
     grouped = _grouped_matmul(net, node) if node.op == "MatMul" else _grouped_step(net, node)
     return grouped and net.add("Reshape", grouped, shape=shape)
@@ -48,7 +49,7 @@ def group_queries(net: Net, node: Node) -> Tensor | None:
 def _grouped_matmul(net: Net, node: Node) -> Tensor | None:
     """Rewrite [n, h * g, s, d] @ repeat([n, h, d, t]) as [n, h, g * s, d] @ [n, h, d, t]."""
     left, right = node.inputs
-    repeated, shape = _before_transpose(right), _fixed_heads(left)
+    repeated, shape = _before_transpose(right), _in_heads(left)
     shared = _before_repeat(repeated)
     if not shared or not shape or shape[:2] != _sizes(node.output)[:2]:
         return None
@@ -64,7 +65,7 @@ def _grouped_matmul(net: Net, node: Node) -> Tensor | None:
 def _grouped_step(net: Net, node: Node) -> Tensor | None:
     """Apply a node between the two matmuls to the stacked scores, so nothing rearranges them."""
     scores = next(filter(None, map(_stacked_scores, node.inputs)), None)
-    if not scores or scores.size != node.output.size:
+    if not scores or scores.count != node.output.count:
         return None
     if node.op == "Softmax":
         is_new = node.schema is not None and node.schema.since_version >= 13
@@ -73,7 +74,7 @@ def _grouped_step(net: Net, node: Node) -> Tensor | None:
     (_, heads, rows, _), groups = _sizes(node.output), _sizes(scores)[1]
     operands = []
     for x in node.inputs:
-        if x.size is None:
+        if x.count is None:
             return None
         spans = (1, 1, 1, *_sizes(x))[-3:-1]
         if spans == (1, 1):
@@ -106,7 +107,7 @@ def _with_shape(x: Tensor, shape: Dimensions | None) -> Tensor:
 def _stacked_scores(x: Tensor) -> Tensor | None:
     """Return what `x` is a view of, if that is a matmul's result with several heads stacked."""
     reshape = x.made_by("Reshape")
-    if not reshape or not (old := _fixed_heads(reshape.input)) or not (new := _fixed_heads(x)):
+    if not reshape or not (old := _in_heads(reshape.input)) or not (new := _in_heads(x)):
         return None
     if (old[0], old[3]) != (new[0], new[3]) or old[1] == new[1] or new[1] % old[1]:
         return None
@@ -129,9 +130,9 @@ def _before_repeat(x: Tensor) -> Tensor | None:
     reshape = x.made_by("Reshape")
     expand = reshape and reshape.input.made_by("Expand")
     unsqueeze = expand and expand.input.made_by("Unsqueeze", "Reshape")
-    if not expand or not unsqueeze or not (shape := _fixed_heads(x)):
+    if not expand or not unsqueeze or not (shape := _in_heads(x)):
         return None
-    if not (source := _fixed_heads(unsqueeze.input)):
+    if not (source := _in_heads(unsqueeze.input)):
         return None
     batch, heads, *rest = source
     copies = shape[1] // heads
@@ -144,10 +145,14 @@ def _before_repeat(x: Tensor) -> Tensor | None:
     return unsqueeze.input if found == wanted else None
 
 
-def _fixed_heads(x: Tensor) -> Shape | None:
-    return _sizes(x) if x.rank == 4 and x.size else None
+def _in_heads(x: Tensor) -> Shape | None:
+    return (
+        _sizes(x)
+        if x.rank == 4 and x.count not in (None, 0) and not is_open(_sizes(x)[1])
+        else None
+    )
 
 
 def _sizes(x: Tensor) -> Shape:
-    """Return the shape of a tensor whose dimensions are known to be fixed."""
+    """Return the shape of a tensor whose dimensions are known to be numbers or open sizes."""
     return cast(Shape, x.shape)

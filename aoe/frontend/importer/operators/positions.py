@@ -74,7 +74,9 @@ def _cumulative(function: str, neutral: int) -> Callable[..., Expr]:
             own, others = (x.counting(extent).along(a, rows.rank) for a in (along, along + 1))
             low, high = (own, others) if reverse else (others, own)
             covered = rows.where(low.map("less" if exclusive else "less_equal", high), neutral)
-            return covered.reduce("sum" if function == "add" else "prod", [along + 1]).reshape(x.shape)
+            return covered.reduce("sum" if function == "add" else "prod", [along + 1]).reshape(
+                x.shape
+            )
 
         def shifted(y: Expr, distance: int) -> Expr:
             ahead = [distance if a == along else 0 for a in range(x.rank)]

@@ -51,7 +51,11 @@ def resize(
     antialias: int = 0,
     keep_aspect_ratio_policy: str = "stretch",
 ) -> Expr:
-    if coordinate_transformation_mode not in _MODES or antialias or keep_aspect_ratio_policy != "stretch":
+    if (
+        coordinate_transformation_mode not in _MODES
+        or antialias
+        or keep_aspect_ratio_policy != "stretch"
+    ):
         raise UnsupportedError("its way of sampling is not supported")
     is_nearest = mode == "nearest" and nearest_mode in _ROUNDINGS
     if not is_nearest and not (mode == "linear" and is_float(x.dtype)):

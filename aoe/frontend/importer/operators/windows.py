@@ -143,7 +143,9 @@ def _zero_stuffed(x: Expr, axis: int, stride: int) -> Expr:
     """Follow each element along `axis` with `stride - 1` zeros."""
     if stride == 1:
         return x
-    rows = x.reshape([prod(x.shape[: axis + 1]), 1, prod(x.shape[axis + 1 :])]).pad([0, 0, 0], [0, stride - 1, 0])
+    rows = x.reshape([prod(x.shape[: axis + 1]), 1, prod(x.shape[axis + 1 :])]).pad(
+        [0, 0, 0], [0, stride - 1, 0]
+    )
     return rows.reshape([*x.shape[:axis], x.shape[axis] * stride, *x.shape[axis + 1 :]])
 
 
