@@ -17,10 +17,10 @@ import numpy as np
 
 from aoe.artifact.compiled_file import Build
 from aoe.artifact.interface import Interface
-from aoe.compiler.host_inputs import inputs_to_try
+from aoe.compiler.host_inputs import inputs_to_try, stand_in_build
 from aoe.compiler.sampled_branches import with_sampled_branches
 from aoe.compiler.variants import Variants
-from aoe.errors import AoeError
+from aoe.errors import AoeError, InputError
 from aoe.frontend.host.costs import estimated_cost, measured_cost, traced_cost
 from aoe.kernels.child import Child, HangError, limit_to_half_the_memory
 from aoe.kernels.cores import available_cores
@@ -29,9 +29,11 @@ from aoe.kernels.ir.control import Branch, Control, Merge
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.ir.host_cost import Basis, HostCost
+from aoe.kernels.ir.sizes import Sizes
+from aoe.kernels.ir.sizing import at_sizes
 from aoe.kernels.quiet import measuring
-from aoe.kernels.target import Target
 from aoe.kernels.worker import CAN_START_WORKERS
+from aoe.runtime.open_sizes import SizeFinder
 from aoe.runtime.samples import Sample
 
 Result = TypeVar("Result")
@@ -70,7 +72,7 @@ def with_host_costs(
     costs = {node: estimated_cost(program, _hints(node)) for node, program in regions.items()}
     is_native = target.packager.linker is not None
     if wanted := {n: cost for n, cost in costs.items() if is_native or cost.basis != "shapes"}:
-        build = Build(variants.plain.plan, target, "", {}, {}, interface=interface or Interface())
+        build = stand_in_build(variants, interface or Interface())
         costs |= _surveyed(graph, build, wanted, samples)
     for node, program in regions.items():
         node.operation = replace(program, cost=costs[node])
@@ -94,7 +96,7 @@ def _surveyed(
     best: dict[Node, HostCost] = {}
     causes = []
     for basis, inputs in inputs_to_try(build, graph, samples):
-        run = _Run(build.target, basis, wanted)
+        run = _Run(build, basis, wanted)
         try:
             run.follow(graph, inputs)
         except _RunError as error:
@@ -105,7 +107,7 @@ def _surveyed(
         else:
             if basis != "samples" and causes and causes[0].startswith("on samples"):
                 _log.warning("The host's time is for made-up inputs: %s.", causes[0])
-            return _in_other_branches(graph, inputs, build.target, wanted, run.costs) | run.costs
+            return _in_other_branches(graph, inputs, build, wanted, run.costs) | run.costs
     _log.warning(
         "The time of %d host region(s) is only an estimate, as the model could not be run: %s. "
         "Sizes that depend on data are guessed, so it may be far off.%s",
@@ -119,13 +121,13 @@ def _surveyed(
 def _in_other_branches(
     graph: Graph,
     inputs: Mapping[str, Any],
-    target: Target,
+    build: Build,
     wanted: Mapping[Node, HostCost],
     found: Mapping[Node, HostCost],
 ) -> dict[Node, HostCost]:
     """Return the costs of the regions that a run has passed by, as far as they run all the same."""
     missed = {node: cost for node, cost in wanted.items() if node not in found}
-    run = _Run(target, "made-up inputs", missed, takes_every_branch=True)
+    run = _Run(build, "made-up inputs", missed, takes_every_branch=True)
     with suppress(_RunError):
         run.follow(graph, inputs)
     return run.costs
@@ -136,15 +138,16 @@ class _Run:
 
     def __init__(
         self,
-        target: Target,
+        build: Build,
         basis: Basis,
         wanted: Mapping[Node, HostCost],
         *,
         takes_every_branch: bool = False,
     ) -> None:
-        self._target, self._basis, self._wanted = target, basis, wanted
+        self._build, self._basis, self._wanted = build, basis, wanted
         self._takes_every_branch = takes_every_branch
         self.costs: dict[Node, HostCost] = {}
+        self._sizes: Sizes = {}
 
     def follow(self, graph: Graph, inputs: Mapping[str, Any]) -> None:
         """Run the wanted regions, and the nodes that they depend on. Raises `_RunError`."""
@@ -153,6 +156,12 @@ class _Run:
             if node in self._wanted or any(reads[value] for value in node.outputs):
                 nodes.append(node)
                 reads.update(node.inputs)
+        if opened := self._build.opened:
+            accepted = {tensor: inputs[name] for name, tensor in opened.plan.inputs.items()}
+            try:
+                self._sizes = SizeFinder(opened, self._build.interface).of_inputs(accepted)
+            except InputError as error:
+                raise _RunError(str(error).rstrip(".")) from None
         known = {value: inputs[name] for name, value in graph.inputs.items()}
         for node in reversed(nodes):
             known.update(zip(node.outputs, self._results(node, known), strict=True))
@@ -169,12 +178,13 @@ class _Run:
                 if isinstance(node.operation, Branch) and self._takes_every_branch:
                     return operands
                 if isinstance(node.operation, Control):
-                    return _steered(node, operands)
+                    return _steered(node, operands, self._sizes)
                 if any(operand is _NOT_RUN for operand in operands):
                     return [_NOT_RUN] * len(node.outputs)
                 if isinstance(node.operation, HostProgram):
                     return self._run_region(node, node.operation, operands)
-                return [np.asarray(node.operation.evaluate(operands, node.output.dtype))]
+                primitive = at_sizes(node.operation, self._sizes)
+                return [np.asarray(primitive.evaluate(operands, node.output.dtype))]
         except FileNotFoundError:
             raise _RunError("its weights are absent", may_retry=False) from None
         except (KernelError, MemoryError, ValueError) as error:
@@ -184,7 +194,7 @@ class _Run:
             raise _RunError(str(error).partition(". Check ")[0]) from None
 
     def _run_region(self, node: Node, program: HostProgram, operands: list[Any]) -> list[Any]:
-        seconds, target = SECONDS[self._basis], self._target
+        seconds, target = SECONDS[self._basis], self._build.target
         is_fixed = node not in self._wanted or self._wanted[node].basis == "shapes"
         basis = "shapes" if is_fixed else self._basis
         results, cost = _in_child(traced_cost, program, operands, basis, seconds=seconds)
@@ -202,7 +212,7 @@ class _Run:
         return results
 
 
-def _steered(node: Node, operands: list[Any]) -> list[Any]:
+def _steered(node: Node, operands: list[Any], sizes: Sizes) -> list[Any]:
     """Return the results of a node that opens or closes a branch. A loop's stand in as zeros."""
     count, nothing = len(node.outputs), [_NOT_RUN] * len(node.outputs)
     if isinstance(node.operation, Merge):
@@ -212,7 +222,7 @@ def _steered(node: Node, operands: list[Any]) -> list[Any]:
         return nothing
     if isinstance(node.operation, Branch):
         return operands if operands[0].item() == node.operation.when else nothing
-    return [np.zeros(value.shape, value.dtype) for value in node.outputs]
+    return [np.zeros(at_sizes(value.shape, sizes), value.dtype) for value in node.outputs]
 
 
 def _in_child(function: Callable[..., Result], *arguments: Any, seconds: float) -> Result:

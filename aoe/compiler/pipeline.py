@@ -12,13 +12,13 @@ from aoe.artifact.recipe import Recipe
 from aoe.compiler.bind_options import check_against_graph
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.variants import Variants
-from aoe.errors import blaming_option, option_error
+from aoe.errors import InputError, blaming_option, option_error
 from aoe.frontend.host.regions import join_programs
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.islands import absorb_islands
 from aoe.frontend.importer.translation import outline_of
 from aoe.frontend.inspection import without_names
-from aoe.kernels.errors import EmptySpaceError
+from aoe.kernels.errors import EmptySpaceError, KernelError
 from aoe.kernels.ir.graph import Graph, HostNode
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.sizing import Sizing
@@ -77,6 +77,24 @@ def variants_of(
     gear = f", gear {interface.gear}" if interface.gear else ""
     logger.info("%s%s has %d kernel(s) on %s.", file.name, gear, len(plan.kernels), target.name)
     return variants
+
+
+def running_variants_of(
+    file: ModelFile, recipe: Recipe, interface: Interface, target: Target, dumps: Dumps
+) -> Variants:
+    """Return the plans that a compiled model runs: with open sizes, if the target can have those.
+
+    With any other plans, a model plans each shape when it first meets it.
+    """
+    if interface.open_sizes and target.packager.linker:
+        try:
+            return variants_of(file, recipe, interface, target, dumps, keeps_open=True)
+        except (KernelError, InputError) as error:
+            # If the model is at fault, this raises the error for the top of its ranges.
+            variants = variants_of(file, recipe, interface, target, dumps)
+            logger.warning("Each new shape will be compiled when it is first run, as %s.", error)
+            return variants
+    return variants_of(file, recipe, interface, target, dumps)
 
 
 def fuse_graph(

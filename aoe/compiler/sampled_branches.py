@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aoe.artifact.compiled_file import Build
 from aoe.artifact.interface import Interface
-from aoe.compiler.host_inputs import fitting_samples
+from aoe.compiler.host_inputs import fitting_samples, stand_in_build
 from aoe.compiler.variants import Variants
 from aoe.kernels.ir.control import Branch
 from aoe.runtime.conditions import decided_branches
@@ -22,8 +21,8 @@ def with_sampled_branches(
     plan = variants.plain.plan
     if not (samples and plan.control_steps):
         return variants
-    build = Build(plan, variants.layouts.target, "", {}, {}, interface=interface)
-    runs = [decided_branches(plan, inputs) for inputs in fitting_samples(build, samples)]
+    build = stand_in_build(variants, interface)
+    runs = [decided_branches(build.plan, inputs) for inputs in fitting_samples(build, samples)]
     # Equal branches of two nodes are not the same one.
     passed = Counter(id(branch) for run in runs for branch, is_taken in run if not is_taken)
     for node in variants.layouts.graph.nodes:

@@ -6,6 +6,7 @@ assumes it, and keeps it as a condition for each run to check.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from math import prod
@@ -141,7 +142,7 @@ class OpenGraph(Graph):
         if not (primitive.is_open or any(is_open(*shape) for shape in shapes)):
             return inputs
         if isinstance(primitive, Reshape):
-            self.assume_equal(inputs[0].size, prod(primitive.shape))
+            self._assume_equal_counts(shapes[0], primitive.shape)
         if isinstance(primitive, Conv | Window):
             for slide, extent in zip(primitive.slides[::-1], shapes[0][::-1], strict=False):
                 if is_open(extent) and slide != Slide():
@@ -152,6 +153,12 @@ class OpenGraph(Graph):
             x if x.shape == tuple(shape) else self._added(Reshape(tuple(shape)), [x], x.dtype)
             for x, shape in zip(inputs, shapes, strict=True)
         ]
+
+    def _assume_equal_counts(self, old: Sequence[int], new: Sequence[int]) -> None:
+        """Leave out the sizes that both shapes have, which shows what the rest must be."""
+        if prod(old) != prod(new):
+            shared = Counter(old) & Counter(new)
+            self.assume_equal(*(prod((Counter(shape) - shared).elements()) for shape in (old, new)))
 
     def _unify(
         self, axes: _Axes, shapes: list[list[int]], inputs: Sequence[Value], *, may_stretch: bool

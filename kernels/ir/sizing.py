@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, fields, is_dataclass, replace
+from operator import attrgetter
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -14,6 +16,9 @@ from aoe.kernels.ir.sizes import Size, Sizes, Symbol, evaluate, nominal, symbols
 
 Holder = TypeVar("Holder")
 """A size, or tuples and frozen dataclasses that hold sizes: a shape, a workload, a plan."""
+
+_FURTHEST_ADVICE = 1024
+_name = attrgetter("name")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,15 +42,6 @@ class Condition:
         is_met = left == right if self.relation == "==" else left <= right
         return is_met or evaluate(self.when, sizes) == 0
 
-    def failure(self, sizes: Sizes) -> str:
-        """Return the message for sizes that break it."""
-        symbols = symbols_in(self.left, self.right)
-        given = ", ".join(f"{each} is {sizes[each.name]}" for each in symbols)
-        return (
-            f"These input shapes do not suit the model: {self.reason} needs "
-            f"{self.left} {self.relation} {self.right}, but {given}. Give shapes that meet that."
-        )
-
 
 @dataclass(frozen=True, slots=True)
 class Sizing:
@@ -63,12 +59,35 @@ class Sizing:
 
     def check(self, sizes: Sizes) -> None:
         """Raise `ShapeError` if a condition fails. One on a size not yet known is passed over."""
+        if broken := self.broken_by(sizes):
+            given = ", ".join(f"{each} is {sizes[each.name]}" for each in broken.symbols)
+            raise ShapeError(
+                f"These input shapes do not suit the model: {broken.reason} needs {broken.left} "
+                f"{broken.relation} {broken.right}, but {given}. {self._advice(broken, sizes)}."
+            )
+
+    def broken_by(self, sizes: Sizes) -> Condition | None:
+        """Return the first condition that these sizes break, if there is one."""
         for condition in self.conditions:
-            try:
+            with suppress(KeyError):
                 if not condition.holds(sizes):
-                    raise ShapeError(condition.failure(sizes))
-            except KeyError:
-                continue
+                    return condition
+        return None
+
+    def nearest_valid(self, symbol: Symbol, sizes: Sizes, direction: int) -> int | None:
+        """Return the nearest value of a symbol in one direction that meets all its conditions."""
+        own = Sizing(tuple(c for c in self.conditions if symbol.name in map(_name, c.symbols)))
+        start = sizes[symbol.name]
+        start = min(start, symbol.high) if direction < 0 else max(start, symbol.low)
+        values = range(start, start + direction * _FURTHEST_ADVICE, direction)
+        within = (n for n in values if symbol.low <= n <= symbol.high)
+        return next((n for n in within if not own.broken_by({**sizes, symbol.name: n})), None)
+
+    def _advice(self, broken: Condition, sizes: Sizes) -> str:
+        symbol, *others = broken.symbols
+        near = [] if others else [self.nearest_valid(symbol, sizes, way) for way in (-1, 1)]
+        listed = " or ".join(str(size) for size in near if size is not None)
+        return f"Make it {listed}, for example" if listed else "Give shapes that meet that"
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -7,10 +7,13 @@ view stands between the nodes that could be fused.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from math import lcm
+from typing import NamedTuple
 
+from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.sizes import (
     Quotient,
     Symbol,
@@ -27,26 +30,40 @@ from aoe.kernels.ir.sizing import Condition
 _LONGEST_SEARCH = 4096
 
 
-def solved(conditions: Iterable[Condition]) -> dict[Symbol, int]:
-    """Return a better form for some symbols, which equals them wherever the conditions hold."""
+class Solution(NamedTuple):
+    """Better forms for some symbols, and the conditions under which they equal those."""
+
+    forms: Mapping[Symbol, int]
+    conditions: list[Condition]
+
+    def applied(self, shape: Shape) -> Shape:
+        return tuple(_rewritten(size, self.forms) for size in shape)
+
+
+def solved(conditions: Iterable[Condition]) -> Solution | None:
+    """Solve the conditions that every run must meet. Return None if that would gain nothing."""
     always = [each for each in dict.fromkeys(conditions) if each.when == 1]
+    kept = [each for each in always if each.relation == "=="]
     forms: dict[Symbol, int] = {}
-    for condition in (each for each in always if each.relation == "=="):
+    for condition in kept:
         if found := _eliminated(_rewritten(condition.left - condition.right, forms)):
             forms = {symbol: _rewritten(form, found) for symbol, form in forms.items()} | found
     own: dict[Symbol, list[Condition]] = {}
     for each in always:
-        left, right = _rewritten(each.left, forms), _rewritten(each.right, forms)
-        if len(symbols := symbols_in(left - right)) == 1:
-            own.setdefault(symbols[0], []).append(replace(each, left=left - right, right=0))
-    narrower = {symbol: _narrower(symbol, limits) for symbol, limits in own.items()}
-    narrower = {symbol: form for symbol, form in narrower.items() if form != symbol.size}
-    return {symbol: _rewritten(form, narrower) for symbol, form in forms.items()} | narrower
-
-
-def rewriter(forms: Mapping[Symbol, int]) -> Callable[[int], int]:
-    """Return the function that writes a size in these forms of its symbols."""
-    return lambda size: _rewritten(size, forms)
+        if len(symbols := symbols_in(difference := _rewritten(each.left - each.right, forms))) == 1:
+            own.setdefault(symbols[0], []).append(replace(each, left=difference, right=0))
+    narrower, is_gain = {}, bool(forms)
+    for symbol, limits in own.items():
+        low, high = _least_valid(symbol, limits), _greatest_valid(symbol, limits)
+        for edge, left, right in ((low - 1, low, symbol.size), (high + 1, symbol.size, high)):
+            if symbol.low <= edge <= symbol.high:
+                broken = next(each for each in limits if not each.holds({symbol.name: edge}))
+                kept.insert(0, Condition(left, "<=", right, broken.reason))
+        size = replace(symbol, low=low, high=high).size
+        narrower[symbol] = _with_remainder(symbol, size, limits)
+        is_gain |= low > 1 or any(each.relation == "==" for each in limits)
+    forms = {symbol: _rewritten(form, narrower) for symbol, form in forms.items()} | narrower
+    return Solution(forms, kept) if is_gain else None
 
 
 def _rewritten(size: int, forms: Mapping[Symbol, int]) -> int:
@@ -64,12 +81,27 @@ def _eliminated(difference: int) -> dict[Symbol, int]:
     return {}
 
 
-def _narrower(symbol: Symbol, conditions: Sequence[Condition]) -> int:
-    """Return a form of a symbol that shows its least valid value, and its valid remainders."""
+def _least_valid(symbol: Symbol, conditions: Sequence[Condition]) -> int:
     candidates = range(symbol.low, min(symbol.high, symbol.low + _LONGEST_SEARCH) + 1)
     valid = (n for n in candidates if all(each.holds({symbol.name: n}) for each in conditions))
-    low = next(valid, symbol.low)
-    size = replace(symbol, low=low).size if low > 1 else symbol.size
+    return next(valid, symbol.low)
+
+
+def _greatest_valid(symbol: Symbol, conditions: Sequence[Condition]) -> int:
+    """Return a value above which the bounds show that a condition fails."""
+
+    def fails_from(first: int) -> bool:
+        beyond = {symbol: replace(symbol, low=first).size}
+        ends = ((bounds(_rewritten(c.left, beyond)), c.relation) for c in conditions)
+        return any(low > 0 or (high < 0 and relation == "==") for (low, high), relation in ends)
+
+    if not fails_from(symbol.high) or fails_from(symbol.low):
+        return symbol.high
+    return symbol.low - 1 + bisect_left(range(symbol.low, symbol.high + 1), True, key=fails_from)
+
+
+def _with_remainder(symbol: Symbol, size: int, conditions: Sequence[Condition]) -> int:
+    """Write a symbol's size as a multiple and a remainder, if only some remainders are valid."""
     differences = [each.left for each in conditions if each.relation == "=="]
     period = lcm(*map(_period, differences))
     if not 1 < period <= _LONGEST_SEARCH:

@@ -14,7 +14,7 @@ from aoe.frontend.importer.inputs import fixed_types, model_inputs
 from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.model_file import ModelFile, ModelSource, read_model
 from aoe.frontend.importer.nodes import opsets_of, origins_of, stored_tensors
-from aoe.frontend.importer.refinement import rewriter, solved
+from aoe.frontend.importer.refinement import solved
 from aoe.frontend.importer.scope import Context, Scope
 from aoe.frontend.importer.tensors import Tensors, external_file
 from aoe.frontend.subgraphs import all_nodes
@@ -22,7 +22,7 @@ from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, Origin, Value
 from aoe.kernels.ir.open_graph import OpenGraph
 from aoe.kernels.ir.sizes import Symbol, is_open, symbols_in
-from aoe.kernels.ir.sizing import Sizing, at_nominal, with_each_size
+from aoe.kernels.ir.sizing import Sizing, at_nominal
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,12 +88,11 @@ def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shap
         return _translated(file, outline, input_shapes, Graph(dtypes=file.dtypes))
     first = OpenGraph(dtypes=file.dtypes)
     imported = _translated(file, outline, input_shapes, first)
-    if not (forms := solved(first.conditions)):
+    if (solution := solved(first.conditions)) is None:
         return imported
-    shapes = {name: with_each_size(shape, rewriter(forms)) for name, shape in input_shapes.items()}
-    # The new forms hide what they were solved from, which each run must still check.
-    kept = [each for each in first.conditions if each.when == 1]
-    return _translated(file, outline, shapes, OpenGraph(dtypes=file.dtypes, conditions=kept))
+    shapes = {name: solution.applied(shape) for name, shape in input_shapes.items()}
+    graph = OpenGraph(dtypes=file.dtypes, conditions=solution.conditions)
+    return _translated(file, outline, shapes, graph)
 
 
 def _translated(
