@@ -181,6 +181,15 @@ class Interface(BaseModel):
             output_dtypes=self.output_dtypes,
         )
 
+    def with_tops(self, tops: Mapping[str, int]) -> Interface:
+        """Return the interface in which reports describe other sizes. The ranges stay."""
+        sizes = {n: size.model_copy(update={"top": tops[n]}) for n, size in self.open_sizes.items()}
+        given = {
+            name: tuple(axis if isinstance(axis, int) else tops[axis] for axis in axes)
+            for name, axes in self.given_axes.items()
+        }
+        return self.at(given).model_copy(update={"open_sizes": sizes, "open_axes": self.open_axes})
+
     def wrap(self, source: Graph) -> Graph:
         """Return the graph with the conversions of its inputs and outputs added."""
         if not self.inlets and not self.output_dtypes:

@@ -19,7 +19,8 @@ from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.open_plans import open_plan_of, symbols_of
-from aoe.compiler.pipeline import require_runnable, running_variants_of, warn_of_host_steps
+from aoe.compiler.open_variants import running_variants_of
+from aoe.compiler.pipeline import require_runnable, warn_of_host_steps
 from aoe.compiler.shared_weights import packing_alike, with_spilled_weights
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import InputError, blaming_option, option_error
@@ -133,7 +134,7 @@ def build_gear(
     samples: Sequence[Sample] = (),
 ) -> Build:
     """Plan one gear, choose its schedules, and lay out its weights."""
-    variants = running_variants_of(file, recipe, interface, costs.target, dumps)
+    variants, interface = running_variants_of(file, recipe, interface, costs.target, dumps)
     require_runnable(variants.plain.plan)
     variants = with_host_costs(variants, samples, interface)
     return build_of(variants, recipe, interface, costs, weights, dumps)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from aoe.artifact.interface import Interface
@@ -12,13 +12,14 @@ from aoe.artifact.recipe import Recipe
 from aoe.compiler.bind_options import check_against_graph
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.variants import Variants
-from aoe.errors import InputError, blaming_option, option_error
+from aoe.errors import blaming_option, option_error
 from aoe.frontend.host.regions import join_programs
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.islands import absorb_islands
-from aoe.frontend.importer.translation import outline_of
+from aoe.frontend.importer.translation import Imported, outline_of
 from aoe.frontend.inspection import without_names
-from aoe.kernels.errors import EmptySpaceError, KernelError
+from aoe.kernels.errors import EmptySpaceError
+from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, HostNode
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.sizing import Sizing
@@ -52,17 +53,33 @@ def variants_of(
     interface: Interface,
     target: Target,
     dumps: Dumps | None = None,
-    *,
-    keeps_open: bool = False,
 ) -> Variants:
     """Import, rewrite and fuse one gear of a model, and return its plans. No weight is read.
 
-    They are for the top of each range, unless `keeps_open` asks for plans with open sizes.
+    They are for the top of each range.
     """
-    dumps, file = dumps or Dumps.off(), replace(file, dtypes=target.lowering.dtypes)
-    shapes = interface.open_shapes if keeps_open else interface.source_shapes
+    source = import_for(file, recipe, interface.source_shapes, target)
+    return variants_from(source, file, recipe, interface, target, dumps or Dumps.off())
+
+
+def import_for(
+    file: ModelFile, recipe: Recipe, shapes: Mapping[str, Shape], target: Target
+) -> Imported:
+    """Import a model for these input shapes, which may have open sizes, and apply the rules."""
+    file = replace(file, dtypes=target.lowering.dtypes)
     with blaming_option("model", "E10041"):
-        source = import_with_rules(file, outline_of(file), shapes, recipe.switches)
+        return import_with_rules(file, outline_of(file), shapes, recipe.switches)
+
+
+def variants_from(
+    source: Imported,
+    file: ModelFile,
+    recipe: Recipe,
+    interface: Interface,
+    target: Target,
+    dumps: Dumps,
+) -> Variants:
+    """Fuse an imported model, and return its plans."""
     check_against_graph(source.graph, recipe, interface)
     # A processor is its own host, so either may run a node.
     graph = interface.wrap(source.graph if target.hardware.link else absorb_islands(source))
@@ -77,24 +94,6 @@ def variants_of(
     gear = f", gear {interface.gear}" if interface.gear else ""
     logger.info("%s%s has %d kernel(s) on %s.", file.name, gear, len(plan.kernels), target.name)
     return variants
-
-
-def running_variants_of(
-    file: ModelFile, recipe: Recipe, interface: Interface, target: Target, dumps: Dumps
-) -> Variants:
-    """Return the plans that a compiled model runs: with open sizes, if the target can have those.
-
-    With any other plans, a model plans each shape when it first meets it.
-    """
-    if interface.open_sizes and target.packager.linker:
-        try:
-            return variants_of(file, recipe, interface, target, dumps, keeps_open=True)
-        except (KernelError, InputError) as error:
-            # If the model is at fault, this raises the error for the top of its ranges.
-            variants = variants_of(file, recipe, interface, target, dumps)
-            logger.warning("Each new shape will be compiled when it is first run, as %s.", error)
-            return variants
-    return variants_of(file, recipe, interface, target, dumps)
 
 
 def fuse_graph(

@@ -16,7 +16,8 @@ from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.open_plans import with_tuned_points
-from aoe.compiler.pipeline import running_variants_of, warn_of_host_steps
+from aoe.compiler.open_variants import running_variants_of
+from aoe.compiler.pipeline import warn_of_host_steps
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import option_error
 from aoe.frontend.frameworks.profile.model import ProfileModel
@@ -78,7 +79,7 @@ class Job:
         for gear in gears_of(options):
             with blaming_gear(gear):
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
-                variants = running_variants_of(file, recipe, interface, target, dumps)
+                variants, interface = running_variants_of(file, recipe, interface, target, dumps)
                 self.gears[gear.label] = with_host_costs(variants, samples, interface)
         self._interface = interface
         plans = [variants.plain.plan for variants in self.gears.values()]

@@ -18,6 +18,7 @@ from aoe.kernels.ir.graph import Graph, Value, constant
 from aoe.kernels.ir.primitives import (
     Concat,
     Conv,
+    Gather,
     Iota,
     Map,
     MatMul,
@@ -138,9 +139,9 @@ class OpenGraph(Graph):
 
     def _suited(self, primitive: Primitive, inputs: list[Value]) -> list[Value]:
         """Assume what a primitive needs, and return operands in which equal sizes have one form."""
-        shapes = [list(value.shape) for value in inputs]
-        if not (primitive.is_open or any(is_open(*shape) for shape in shapes)):
+        if not (primitive.is_open or any(is_open(*value.shape) for value in inputs)):
             return inputs
+        shapes = [list(value.shape) for value in inputs]
         if isinstance(primitive, Reshape):
             self._assume_equal_counts(shapes[0], primitive.shape)
         if isinstance(primitive, Conv | Window):
@@ -161,23 +162,42 @@ class OpenGraph(Graph):
             self.assume_equal(*(prod((Counter(shape) - shared).elements()) for shape in (old, new)))
 
     def _unify(
-        self, axes: _Axes, shapes: list[list[int]], inputs: Sequence[Value], *, may_stretch: bool
+        self, axes: _Axes, shapes: list[list[int]], inputs: list[Value], *, may_stretch: bool
     ) -> None:
-        """Give the axes one size: that of the largest operand, which then needs no view."""
+        """Give the axes one size: that of the largest operand, which then needs no view.
+
+        An open size is taken not to broadcast, unless it does at the nominal sizes.
+        """
         if may_stretch:
             axes = [(operand, axis) for operand, axis in axes if shapes[operand][axis] != 1]
         sizes = {shapes[operand][axis] for operand, axis in axes}
         if len(sizes) < 2 or not is_open(*sizes):
             return
-        largest_first = sorted(axes, key=lambda pair: -nominal(inputs[pair[0]].size))
+        largest_first = sorted(axes, key=lambda pair: -nominal(prod(shapes[pair[0]])))
+        if may_stretch:
+            largest_first.sort(key=lambda pair: nominal(shapes[pair[0]][pair[1]]) == 1)
         fixed = [(operand, axis) for operand, axis in axes if not is_open(shapes[operand][axis])]
         operand, axis = (fixed or largest_first)[0]
         common = shapes[operand][axis]
         for operand, axis in axes:
             size = shapes[operand][axis]
-            wanted = 1 if may_stretch and not may_be_equal(size, common) else common
-            self.assume_equal(size, wanted)
-            shapes[operand][axis] = wanted
+            if may_stretch and not may_be_equal(size, common):
+                self.assume_equal(size, 1)
+                shapes[operand][axis] = 1
+                continue
+            if may_stretch and nominal(size) == 1 != nominal(common):
+                inputs[operand] = self._stretched(inputs[operand], axis, common)
+            else:
+                self.assume_equal(size, common)
+            shapes[operand][axis] = common
+
+    def _stretched(self, value: Value, axis: int, wanted: int) -> Value:
+        """Copy a value to the wanted size on an open axis, which has either that size or 1."""
+        size = value.shape[axis]
+        self.assume_equal((size - 1) * (size - wanted), 0)
+        places = self._added(Iota(0, wanted), [], "int64")
+        places = self._added(Map("min"), [places, self._element(size - 1)], "int64")
+        return self._added(Gather(axis), [value, places], value.dtype)
 
 
 def _is_short(primitive: Primitive, inputs: Sequence[Value]) -> bool:

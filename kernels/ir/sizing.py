@@ -17,7 +17,7 @@ from aoe.kernels.ir.sizes import Size, Sizes, Symbol, evaluate, nominal, symbols
 Holder = TypeVar("Holder")
 """A size, or tuples and frozen dataclasses that hold sizes: a shape, a workload, a plan."""
 
-_FURTHEST_ADVICE = 1024
+_FURTHEST_ADVICE, _FURTHEST_TOP = 2**10, 2**13
 _name = attrgetter("name")
 
 
@@ -74,18 +74,37 @@ class Sizing:
                     return condition
         return None
 
-    def nearest_valid(self, symbol: Symbol, sizes: Sizes, direction: int) -> int | None:
+    def nearest_valid(self, sizes: Sizes) -> Sizes | None:
+        """Return nearby sizes that meet every condition, if changing one at a time finds any."""
+        for _ in range(len(sizes) + 1):
+            if (broken := self.broken_by(sizes)) is None:
+                return sizes
+            symbols = symbols_in(broken.left, broken.right)
+            # A size shrinks only if none can grow instead, which at the top of a range none can.
+            changes = (
+                {symbol.name: value}
+                for way in (1, -1)
+                for symbol in symbols
+                if (value := self._next_valid(symbol, sizes, way, _FURTHEST_TOP)) is not None
+            )
+            if (change := next(changes, None)) is None:
+                break
+            sizes = {**sizes, **change}
+        return None
+
+    def _next_valid(self, symbol: Symbol, sizes: Sizes, direction: int, reach: int) -> int | None:
         """Return the nearest value of a symbol in one direction that meets all its conditions."""
         own = Sizing(tuple(c for c in self.conditions if symbol.name in map(_name, c.symbols)))
         start = sizes[symbol.name]
         start = min(start, symbol.high) if direction < 0 else max(start, symbol.low)
-        values = range(start, start + direction * _FURTHEST_ADVICE, direction)
+        values = range(start, start + direction * reach, direction)
         within = (n for n in values if symbol.low <= n <= symbol.high)
         return next((n for n in within if not own.broken_by({**sizes, symbol.name: n})), None)
 
     def _advice(self, broken: Condition, sizes: Sizes) -> str:
         symbol, *others = broken.symbols
-        near = [] if others else [self.nearest_valid(symbol, sizes, way) for way in (-1, 1)]
+        ways = () if others else (-1, 1)
+        near = [self._next_valid(symbol, sizes, way, _FURTHEST_ADVICE) for way in ways]
         listed = " or ".join(str(size) for size in near if size is not None)
         return f"Make it {listed}, for example" if listed else "Give shapes that meet that"
 

@@ -11,7 +11,8 @@ from graph_interpreter import interpret
 
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
-from aoe.compiler.pipeline import variants_of
+from aoe.compiler.dumps import Dumps
+from aoe.compiler.open_variants import open_variants_of
 from aoe.frontend.gears import gears_of
 from aoe.frontend.sources import read_source
 from aoe.kernels.ir.graph import Graph, Node
@@ -20,12 +21,11 @@ from aoe.options import TuningOption, target_of
 
 
 class OpenModel:
-    def __init__(self, model, input_shape, *, keeps_open=True):
+    def __init__(self, model, input_shape):
         options = TuningOption(soc_version="cpu", input_shape=input_shape)
         file, recipe = read_source(model, options), recipe_of(options)
-        self.interface = interface_of(file, recipe, gears_of(options)[0])
-        target = target_of(options)
-        variants = variants_of(file, recipe, self.interface, target, keeps_open=keeps_open)
+        interface, target = interface_of(file, recipe, gears_of(options)[0]), target_of(options)
+        variants, self.interface = open_variants_of(file, recipe, interface, target, Dumps.off())
         self.graph, self.plan = variants.layouts.graph, variants.plain.plan
 
     def run(self, inputs):

@@ -84,7 +84,7 @@ def _cumulative(function: str, neutral: int) -> Callable[..., Expr]:
             return y.pad(behind, ahead, neutral) if reverse else y.pad(ahead, behind, neutral)
 
         total = shifted(x.widened(), 1) if exclusive else x.widened()
-        for round_ in range(max(extent - 1, 0).bit_length()):
+        for round_ in range(max(int(extent) - 1, 0).bit_length()):
             total = shifted(total, 2**round_).map(function, total).materialized()
         return total.cast(x.dtype)
 
