@@ -17,6 +17,8 @@ from aoe.kernels.errors import ChipError
 
 MAX_THREADS = 1024
 ANY_PROCESSOR = "another processor"
+ZEN_4, ZEN_5 = 25, 26
+"""The families of AMD's processors that have AVX-512."""
 
 _TYPICAL_CACHE_BYTES = (32 << 10, 512 << 10, 8 << 20)
 _CORES = Path("/sys/devices/system/cpu")
@@ -45,7 +47,7 @@ class Machine:
 
     @property
     def amd_family(self) -> int:
-        """The family of an AMD processor, such as 26 for Zen 5, and 0 for any other."""
+        """The family of an AMD processor, and 0 for any other."""
         found = re.fullmatch(r"AMD .* (\d+)/\d+", self.processor)
         return int(found[1]) if found else 0
 

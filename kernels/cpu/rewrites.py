@@ -8,6 +8,7 @@ from math import prod
 
 from aoe.kernels.cpu.block_weights import keep_block_weights
 from aoe.kernels.cpu.instructions import InstructionSet
+from aoe.kernels.cpu.narrow_weights import mark_narrow_weights
 from aoe.kernels.cpu.upsampling import split_phases
 from aoe.kernels.ir.graph import Graph, Node, Value
 from aoe.kernels.ir.language import Expr
@@ -56,7 +57,7 @@ def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node
         graph = graph.rewritten(
             lambda new, node: _use_bfloat16(new, node) if node.origins in rounding else None
         )
-    return _mark_exact_steps(graph)
+    return mark_narrow_weights(_mark_exact_steps(graph))
 
 
 def _mark_exact_steps(graph: Graph) -> Graph:

@@ -298,6 +298,13 @@ class SevenBitMatMul(MatMul):
 
 
 @dataclass(frozen=True, slots=True)
+class NarrowMatMul(MatMul):
+    """A matmul whose weights, though they are float32, all fit a 16-bit type exactly."""
+
+    fits: str = BFLOAT16
+
+
+@dataclass(frozen=True, slots=True)
 class ExactConv(Conv):
     """A convolution whose result is rounded later, so sums of whole numbers must stay whole."""
 
@@ -601,7 +608,7 @@ PRIMITIVES: dict[str, type[Primitive]] = {
     for kind in (
         *(Conv, MatMul, Bfloat16Conv, Bfloat16MatMul, Map, Reduce, Window, Gather),
         *(Reshape, Transpose, Slice, Pad, Concat, SevenBitMatMul, Iota),
-        *(BlockMatMul, ExactConv, ExactMatMul),
+        *(BlockMatMul, ExactConv, ExactMatMul, NarrowMatMul),
     )
 }
 """The built-in primitives, by their stored names."""

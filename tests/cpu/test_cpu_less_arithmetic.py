@@ -11,9 +11,11 @@ from model_builders import ModelBuilder, run_onnxruntime
 import aoe
 from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
 from aoe.kernels.cpu.machine import Machine, can_run
+from aoe.kernels.cpu.narrow_weights import mark_narrow_weights
 from aoe.kernels.cpu.space import CpuSpace
 from aoe.kernels.cpu.toolchain import find_toolchain
-from aoe.kernels.ir.primitives import BlockMatMul, ExactMatMul, MatMul
+from aoe.kernels.ir.graph import Graph, Value, constant
+from aoe.kernels.ir.primitives import BlockMatMul, ExactMatMul, MatMul, NarrowMatMul
 from aoe.kernels.ir.workload import Step, TensorType, Workload
 from aoe.options.targets import find_target
 
@@ -101,6 +103,24 @@ def test_whole_numbers_that_are_rounded_later_stay_whole():
     [result] = compiled.run({"x": x.astype("float32")}).values()
     np.testing.assert_array_equal(result, x @ weights)
     assert isinstance(compiled.build.plan.kernels[0].workload.head.primitive, ExactMatMul)
+
+
+@pytest.mark.parametrize("fits", ["bfloat16", "float16"])
+def test_weights_are_kept_in_16_bits_only_if_every_one_fits(fits):
+    weights = np.random.default_rng(0).normal(0, 0.01, (300, 400)).astype(fits).astype("float32")
+    spoilt = weights.copy()
+    spoilt[-1, -1] = 0.1
+
+    def head_for(matrix):
+        graph = Graph({"x": (x := Value((1, 300), "float32"))})
+        graph.outputs["y"] = graph.add(MatMul(), [x, constant(matrix)], "float32")
+        return mark_narrow_weights(graph).nodes[0].operation
+
+    assert (head_for(weights), head_for(spoilt)) == (NarrowMatMul(fits=fits), MatMul())
+    for rows, is_narrow in ((1, True), (128, False)):
+        plain = product_of(rows, 768, 768)
+        marked = replace(plain, steps=(replace(plain.head, primitive=head_for(weights)),))
+        assert CpuSpace(marked, ZEN_5).default()["narrow"] == is_narrow
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from aoe.kernels.ir.primitives import (
     Gather,
     Map,
     MatMul,
+    NarrowMatMul,
     Pad,
     Reduce,
     Slice,
@@ -157,6 +158,12 @@ class Cases(random.Random):
         x = draft.input((self.choice(FEW), min(depth, 80), *space), "NHWC")
         slides = self.choice([[self.slide(n) for n in space], [Slide(1, 2)] * 2])
         return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides))
+
+    def narrow(self):
+        plain = self.matmul(Draft(), [1, 1, 2, 7, 17], "weight")
+        flags = plain.head.primitive.transpose_a, plain.head.primitive.transpose_b
+        marked = NarrowMatMul(*flags, self.choice(["bfloat16", "float16"]))
+        return replace(plain, steps=(replace(plain.head, primitive=marked),))
 
     def block_weights(self):
         draft, bits = Draft(self.choice(["float32"] * 3 + ["float16"])), self.choice([2, 4, 4, 8])
@@ -338,7 +345,7 @@ class Cases(random.Random):
 FLOAT_KINDS = [
     *("convolution", "winograd", "depthwise", "matmul", "few_rows"),
     *("inverted_residual", "attention", "reduction", "pool", "move"),
-    *("few_queries", "transposition", "pairs", "block_weights"),
+    *("few_queries", "transposition", "pairs", "narrow", "block_weights"),
 ]
 
 
@@ -363,4 +370,7 @@ def operands_for(workload):
         extent = workload.inputs[0].shape[workload.head.primitive.axis]
         return random.integers(-extent, extent, operand.shape)
 
-    return [np.asarray(values(x)).astype(x.dtype) for x in workload.inputs]
+    operands = [np.asarray(values(x)).astype(x.dtype) for x in workload.inputs]
+    if isinstance(head := workload.head.primitive, NarrowMatMul):
+        operands[1] = operands[1].astype(head.fits).astype("float32")
+    return operands

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.source import C_TYPES
+from aoe.kernels.ir.formats import BFLOAT16, HALF_TYPES
 from aoe.kernels.ir.primitives import (
     Bfloat16Conv,
     Bfloat16MatMul,
+    NarrowMatMul,
     SevenBitMatMul,
     accumulator_dtype,
 )
@@ -34,6 +36,8 @@ class Arithmetic:
     is_bfloat16: bool = False
     instructions: int = 1
     """The number of instructions in `add_products`."""
+    load_b: str = "vector = *(const Words *)b;"
+    """The C statement that loads a `vector` of B from `b`."""
 
     @property
     def word_bytes(self) -> int:
@@ -47,13 +51,20 @@ class Arithmetic:
     def word_type(self) -> str:
         return C_TYPES[self.sum_dtype if self.per_word == 1 else "int32"]
 
+    @property
+    def b_word_bytes(self) -> int:
+        """The bytes that a word of B takes in a panel."""
+        return self.per_word * np.dtype(self.b_dtype).itemsize
+
     def as_a(self, element: str) -> str:
         """Return the C expression that converts an element of A for the instruction."""
-        return f"({element}) + {self.a_shift}" if self.a_shift else self.as_b(element)
+        if self.a_shift:
+            return f"({element}) + {self.a_shift}"
+        return f"to_bfloat16({element})" if self.is_bfloat16 else element
 
     def as_b(self, element: str) -> str:
         """Return the C expression that converts an element of B for the instruction."""
-        return f"to_bfloat16({element})" if self.is_bfloat16 else element
+        return f"to_bfloat16({element})" if self.b_dtype == "uint16" else element
 
 
 def arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmetic:
@@ -91,3 +102,25 @@ def arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmeti
         # Left to itself, GCC moves the sums from register to register.
         return Arithmetic(dtype, dtype, dtype, one_instruction("vfmadd231ps %2, %1, %0"))
     return Arithmetic(dtype, dtype, dtype, instructions=1 + (instructions.name == "sse2"))
+
+
+def narrow_arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmetic | None:
+    """Return the arithmetic that keeps B in 16 bits, if that loses nothing and is quick to undo."""
+    plain, head = arithmetic_of(workload, instructions), workload.head.primitive
+    stored = workload.dtypes[workload.head.arguments[1]]
+    fits = head.fits if isinstance(head, NarrowMatMul) else stored
+    if plain.b_dtype != "float32" or fits not in HALF_TYPES:
+        return None
+    dtype = "uint16" if fits == BFLOAT16 else fits
+    if not instructions.is_x86 or not instructions.features:
+        wide = "(Words)(__builtin_convertvector(*(const Halves *)b, Bits) << 16)"
+        load = f"vector = {wide};" if fits == BFLOAT16 else ""
+    else:
+        assembly = (
+            "vpmovzxwd %1, %0; vpslld $16, %0, %0" if fits == BFLOAT16 else "vcvtph2ps %1, %0"
+        )
+        register = "x" if instructions.registers == 16 else "v"
+        load = (
+            f'__asm__("{assembly}" : "={register}"(vector) : "m"(*(const char (*)[2 * LANES])b));'
+        )
+    return replace(plain, b_dtype=dtype, load_b=load) if load else None

@@ -8,7 +8,7 @@ from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import literal, render_template
 from aoe.kernels.cpu.stages.gemm import Gemm
 from aoe.kernels.cpu.stages.matrices import Matrices
-from aoe.kernels.cpu.stages.stage import DRAM_BYTES_PER_CYCLE, Knobs
+from aoe.kernels.cpu.stages.stage import Knobs, memory_rate
 from aoe.kernels.cpu.stages.tiled import suits_rows, tile_shapes
 from aoe.kernels.ir.counting import Quantity, ceil_div, maximum, where
 from aoe.kernels.ir.primitives import BLOCK_COLUMNS, BlockMatMul
@@ -76,7 +76,7 @@ class BlockGemm(Gemm):
     def waiting_cycles(
         self, blocks: Knobs, rows: Quantity, columns: Quantity, cycles: Quantity
     ) -> Quantity:
-        rate = DRAM_BYTES_PER_CYCLE * self.knobs["streams"] ** 0.2
+        rate = memory_rate(self.machine, self.knobs["streams"])
         return maximum(self.cold_bytes * columns / self.columns / rate - cycles, 0)
 
     @property

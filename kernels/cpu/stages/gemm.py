@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from math import lcm, prod
 
 from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.narrow_weights import MOST_NARROW_ROWS
 from aoe.kernels.cpu.source import (
     C_TYPES,
     block,
@@ -17,7 +19,7 @@ from aoe.kernels.cpu.source import (
     stage_source,
     text_of,
 )
-from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
+from aoe.kernels.cpu.stages.arithmetic import arithmetic_of, narrow_arithmetic_of
 from aoe.kernels.cpu.stages.epilogue import epilogue
 from aoe.kernels.cpu.stages.matrices import DepthAxis, Matrices
 from aoe.kernels.cpu.stages.pairs import (
@@ -29,14 +31,14 @@ from aoe.kernels.cpu.stages.pairs import (
 )
 from aoe.kernels.cpu.stages.stage import (
     CACHE_LINE,
-    DRAM_BYTES_PER_CYCLE,
     L2_BYTES_PER_CYCLE,
     L3_BYTES_PER_CYCLE,
     Knobs,
+    memory_rate,
 )
 from aoe.kernels.cpu.stages.tiled import TiledStage, suits_rows, tile_shapes
 from aoe.kernels.ir.counting import Quantity, ceil_div, maximum, minimum, round_up
-from aoe.kernels.ir.sizes import is_open
+from aoe.kernels.ir.sizes import bounds, is_open
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 from aoe.kernels.space import Schedule
 
@@ -60,28 +62,29 @@ def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
     can_stay = is_ready and all(
         n % per_word == 0 for n in (matrices.depth, stride) if n is not None
     )
-    for rows, vectors in tile_shapes(machine.instructions, arithmetic.instructions):
-        for gathers in (0, 1) if can_stay else (1,):
-            if suits_rows((rows, vectors), matrices.batch_rows, machine.instructions):
-                yield Gemm(
-                    workload,
-                    machine,
-                    matrices,
-                    tile_rows=rows,
-                    tile_vectors=vectors,
-                    gathers=gathers,
-                )
-    for rows, vectors in paired_tiles(machine) if suits_pairs(workload, machine) else ():
-        if suits_rows((rows, vectors), matrices.batch_rows, machine.instructions):
-            knobs = {"tile_rows": rows, "tile_vectors": vectors}
-            yield Gemm(workload, machine, matrices, gathers=1, pairs=1, **knobs)
-    has_weights = workload.inputs[matrices.b].place in WEIGHT_PLACES
+    instructions, has_weights = (
+        machine.instructions,
+        workload.inputs[matrices.b].place in WEIGHT_PLACES,
+    )
+    may_wait = has_weights and bounds(matrices.batch_rows)[0] <= MOST_NARROW_ROWS
+    widths = (0, 1) if may_wait and narrow_arithmetic_of(workload, instructions) else (0,)
+    codes = [
+        (tile, {"gathers": gathers, "narrow": narrow})
+        for tile in tile_shapes(instructions, arithmetic.instructions)
+        for gathers in ((0, 1) if can_stay else (1,))
+        for narrow in widths
+    ]
+    if suits_pairs(workload, machine):
+        codes += [(tile, {"gathers": 1, "pairs": 1}) for tile in paired_tiles(machine)]
+    for (rows, vectors), knobs in codes:
+        if suits_rows((rows, vectors), matrices.batch_rows, instructions):
+            yield Gemm(workload, machine, matrices, tile_rows=rows, tile_vectors=vectors, **knobs)
     if has_weights and matrices.batches == 1 and not is_open(matrices.rows):
-        vectors = CACHE_LINE // machine.instructions.vector_bytes
-        for streams in _STREAMS:
-            if streams * matrices.rows * vectors <= machine.instructions.registers:
+        vectors = CACHE_LINE // instructions.vector_bytes
+        for streams, narrow in product(_STREAMS, widths):
+            if streams * matrices.rows * vectors <= instructions.registers:
                 knobs = {"tile_rows": matrices.rows, "tile_vectors": vectors, "streams": streams}
-                yield StreamingGemm(workload, machine, matrices, gathers=1, **knobs)
+                yield StreamingGemm(workload, machine, matrices, gathers=1, narrow=narrow, **knobs)
 
 
 class Gemm(TiledStage):
@@ -99,7 +102,8 @@ class Gemm(TiledStage):
         else:
             self.a_stride = stride // per_word
         start_words = 2 if self.pairs else bool(self.arithmetic.a_shift)
-        self._panel_bytes = (start_words + self.words) * self.column_unit * self.word_bytes
+        self._panel_bytes = start_words * self.column_unit * self.word_bytes
+        self._panel_bytes += self.words * self.step_bytes
         if workload.inputs[matrices.b].place in WEIGHT_PLACES:
             self.packed_operand = matrices.b
             self.packed_bytes = matrices.batches * self.panels * self._panel_bytes
@@ -314,7 +318,8 @@ class StreamingGemm(Gemm):
 
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         streams = self.knobs["streams"]
-        step = max(streams * self.rows * self.vectors * self.arithmetic.instructions / 2, 5)
+        each = self.rows * self.arithmetic.instructions + self.knobs["narrow"]
+        step = max(streams * self.vectors * each / 2, 5)
         return ceil_div(ceil_div(columns, self.column_unit), streams) * (
             self.words * step + 50 * streams
         )
@@ -324,7 +329,7 @@ class StreamingGemm(Gemm):
     ) -> Quantity:
         panels = ceil_div(columns, self.column_unit)
         streams = panels / ceil_div(panels, self.knobs["streams"])
-        rate = DRAM_BYTES_PER_CYCLE * streams**0.2 if self.cold_bytes else L3_BYTES_PER_CYCLE
+        rate = memory_rate(self.machine, streams) if self.cold_bytes else L3_BYTES_PER_CYCLE
         return maximum(panels * self._panel_bytes / rate - cycles, 0)
 
     def _loops(self, function: str = "int STAGE") -> str:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.machine import ZEN_4, ZEN_5, Machine
 from aoe.kernels.cpu.stages.matrices import matrices_of
-from aoe.kernels.ir.primitives import Conv, MatMul
+from aoe.kernels.ir.primitives import Conv, MatMul, NarrowMatMul
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 
 PAIRED_WORDS = 6
@@ -17,7 +17,6 @@ PAIRED_SHARE = 2 / 3
 _LEAST_DEPTH = 24
 _LEAST_ROWS = 4
 _LATENCY = 8
-_ZEN_4, _ZEN_5 = 25, 26
 
 
 def suits_pairs(workload: Workload, machine: Machine) -> bool:
@@ -26,7 +25,7 @@ def suits_pairs(workload: Workload, machine: Machine) -> bool:
     Sixteen registers are too few for it, and NEON's units each both add and multiply.
     """
     head, instructions = workload.head, machine.instructions
-    if type(head.primitive) not in (Conv, MatMul) or head.dtype != "float32":
+    if type(head.primitive) not in (Conv, MatMul, NarrowMatMul) or head.dtype != "float32":
         return False
     if not instructions.is_x86 or not instructions.features or instructions.registers < 32:
         return False
@@ -52,7 +51,7 @@ def paired_step_cycles(rows: int, vectors: int, machine: Machine) -> float:
     """
     sums, loads = rows * vectors, 3 * (rows + vectors)
     family = machine.amd_family
-    each = 1.04 if family >= _ZEN_5 else 1.55 if family == _ZEN_4 else 2
+    each = 1.04 if family >= ZEN_5 else 1.55 if family == ZEN_4 else 2
     busiest = max(sums * each, loads / 2, (4 * sums + loads) / 5.5, _LATENCY)
     return (busiest + 0.05 * loads + 1.5 * (vectors == 3)) / 3
 

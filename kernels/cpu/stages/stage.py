@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from math import prod
 
-from aoe.kernels.cpu.machine import Machine
+from aoe.kernels.cpu.machine import ZEN_5, Machine
 from aoe.kernels.cpu.source import with_numbered_sizes
 from aoe.kernels.ir.counting import Quantity
 from aoe.kernels.ir.elementwise import FUNCTIONS
@@ -23,19 +23,29 @@ from aoe.kernels.ir.workload import Workload, digest
 from aoe.kernels.space import Schedule
 
 BLOCK_KNOBS = ("block_tiles", "block_panels", "block_words", "prefetch")
-CODE_KNOBS = ("winograd", "streams", "gathers", "pairs", "tile_rows", "tile_vectors")
+CODE_KNOBS = ("winograd", "streams", "gathers", "pairs", "narrow", "tile_rows", "tile_vectors")
 METHOD_KNOBS = CODE_KNOBS[:-2]
-LATER_KNOBS = ("pairs",)
+LATER_KNOBS = ("pairs", "narrow")
 """The schedules of earlier releases lack these, which then are 0."""
 CACHE_LINE = 64
 
-# Estimates only rank schedules, so one set of rates serves all processors.
+# Estimates only rank schedules, so one set of rates serves nearly all processors.
 CYCLES_PER_US = 3000
 L2_BYTES_PER_CYCLE, L3_BYTES_PER_CYCLE, DRAM_BYTES_PER_CYCLE = 32, 12, 4.5
 _SLOW_STEP_CYCLES = 5
 
 Knobs = Mapping[str, Quantity]
 """The knobs of one schedule, or columns of the knobs of many."""
+
+
+def memory_rate(machine: Machine, streams: Quantity = 1) -> Quantity:
+    """Estimate the bytes that a core reads from memory in a cycle, in so many streams.
+
+    Zen 5 reaches its limit with one stream. Older cores need several.
+    """
+    if machine.amd_family >= ZEN_5:
+        return 2 * DRAM_BYTES_PER_CYCLE * (1 - 0.01 * streams)
+    return DRAM_BYTES_PER_CYCLE * streams**0.2
 
 
 class Stage(ABC):

@@ -9,10 +9,10 @@ from math import prod
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import ample, register_type, render_template
-from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
+from aoe.kernels.cpu.stages.arithmetic import arithmetic_of, narrow_arithmetic_of
 from aoe.kernels.cpu.stages.matrices import Matrices, matrices_of
 from aoe.kernels.cpu.stages.pairs import PAIRED_WORDS, paired_step_cycles
-from aoe.kernels.cpu.stages.stage import CACHE_LINE, DRAM_BYTES_PER_CYCLE, Knobs, Stage
+from aoe.kernels.cpu.stages.stage import CACHE_LINE, Knobs, Stage, memory_rate
 from aoe.kernels.ir.counting import Quantity, ceil_div, floor_div, maximum, minimum, round_up, where
 from aoe.kernels.ir.sizes import bounds, is_open
 from aoe.kernels.ir.workload import Workload
@@ -57,11 +57,14 @@ class TiledStage(Stage):
         self, workload: Workload, machine: Machine, matrices: Matrices, **knobs: int
     ) -> None:
         super().__init__(workload, machine, **knobs)
-        self.matrices, self.arithmetic = matrices, arithmetic_of(workload, machine.instructions)
+        narrow = self.knobs["narrow"] and narrow_arithmetic_of(workload, machine.instructions)
+        self.matrices = matrices
+        self.arithmetic = narrow or arithmetic_of(workload, machine.instructions)
         self.row_unit, self.vectors = knobs["tile_rows"], knobs["tile_vectors"]
         self.pairs = self.knobs["pairs"]
         self.word_bytes = self.arithmetic.word_bytes
         self.column_unit = self.vectors * machine.instructions.vector_bytes // self.word_bytes
+        self.step_bytes = self.column_unit * self.arithmetic.b_word_bytes
         self.columns = matrices.columns
         self.panels = ceil_div(self.columns, self.column_unit)
 
@@ -105,13 +108,15 @@ class TiledStage(Stage):
     def microkernel(self) -> str:
         """Return the C of the microkernel, which multiplies one register tile."""
         unroll = PAIRED_WORDS if self.pairs else _UNROLL
-        lines = unroll * self.column_unit * self.word_bytes / CACHE_LINE
+        lines = unroll * self.step_bytes / CACHE_LINE
         paired = ("pairs.h", "lane_sum.h", "balance.h") if self.pairs else ()
         return render_template(
             "multiply.h",
             pairs=self.pairs,
             paired="".join(map(render_template, paired)),
             unroll=unroll,
+            step=self.step_bytes // self.word_bytes,
+            load_b=self.arithmetic.load_b,
             tile_rows=self.row_unit,
             tile_vectors=self.vectors,
             lanes=self.column_unit // self.vectors,
@@ -160,6 +165,7 @@ class TiledStage(Stage):
         if self.pairs:
             return paired_step_cycles(rows, self.vectors, self.machine)
         sums, loads = rows * self.vectors * self.arithmetic.instructions, rows + self.vectors
+        sums += self.knobs["narrow"] * self.vectors
         # Products of integers in several instructions compete with the broadcasts for the units.
         is_emulated = self.arithmetic.instructions > 1 and self.arithmetic.per_word > 1
         return (
@@ -180,7 +186,7 @@ class TiledStage(Stage):
             return 0
         share = round_up(columns, self.column_unit) / (self.panels * self.column_unit)
         batches = ceil_div(rows, self.batch_rows) / self.matrices.batches
-        arriving = self.packed_bytes * share * batches / DRAM_BYTES_PER_CYCLE
+        arriving = self.packed_bytes * share * batches / memory_rate(self.machine)
         own_rows = minimum(rows, self.batch_rows)
         hidden = cycles * self.block_rows(blocks, own_rows) / own_rows
         return maximum(arriving - hidden, 0) + minimum(arriving, hidden) * where(

@@ -6,7 +6,7 @@
 enum { FEW_ROWS = $few_rows, STREAMS = $streams, GROUP_VECTORS = GROUP / LANES, LINE = BLOCKS * (BLOCK + 1) };
 
 // A code is masked where it lies, and A makes up for its place. Only the top one, with the sign, moves.
-INLINE Sums code_in_place(Codes codes, int c) {
+INLINE Sums code_in_place(Bits codes, int c) {
   return as_floats(c == CODES_PER_WORD - 1 ? codes >> c * BITS : codes & (1u << BITS) - 1 << c * BITS);
 }
 
@@ -33,7 +33,7 @@ INLINE void multiply_line(const Operands *o, const float *line, const long *grou
       UNROLLED for (int v = 0; v < GROUP_VECTORS; v++)
         sums[s][v] = zeros_at(o, groups[s] * BLOCKS + index, v * LANES) * -line[BLOCKS * BLOCK + index];
     for (long word = 0; word < BLOCK_WORDS; word++) {
-      Codes codes[STREAMS][GROUP_VECTORS];
+      Bits codes[STREAMS][GROUP_VECTORS];
       UNROLLED for (int s = 0; s < STREAMS; s++) {
         __builtin_prefetch((const char *)codes_at(o, groups[s] * BLOCKS + index, word, 0) + 1024);
         UNROLLED for (int v = 0; v < GROUP_VECTORS; v++)

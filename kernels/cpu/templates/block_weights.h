@@ -12,14 +12,13 @@ enum {
   GROUPS = $groups,
 };
 
-typedef uint32_t Codes __attribute__((vector_size(sizeof(Sums)), aligned(1)));
 typedef int32_t Integers __attribute__((vector_size(sizeof(Sums))));
 
-INLINE Sums as_floats(Codes codes) { return __builtin_convertvector((Integers)codes, Sums); }
+INLINE Sums as_floats(Bits codes) { return __builtin_convertvector((Integers)codes, Sums); }
 
 // A block is numbered through all groups. Each of these takes a vector of its columns from `lane` on.
-INLINE const Codes *codes_at(const Operands *o, long block, long word, long lane) {
-  return (const Codes *)($codes + (block * BLOCK_WORDS + word) * GROUP + lane);
+INLINE const Bits *codes_at(const Operands *o, long block, long word, long lane) {
+  return (const Bits *)($codes + (block * BLOCK_WORDS + word) * GROUP + lane);
 }
 
 INLINE Sums scales_at(const Operands *o, long block, long lane) {
@@ -39,7 +38,7 @@ INLINE void pack_panel(const Operands *o, const void *b, long batch, long first,
       const long block = least(column / GROUP, GROUPS - 1) * BLOCKS + index;
       const Sums scales = scales_at(o, block, lane), zeros = zeros_at(o, block, lane);
       for (long word = 0; word < BLOCK_WORDS; word++) {
-        const Codes codes = *codes_at(o, block, word, lane);
+        const Bits codes = *codes_at(o, block, word, lane);
         __builtin_prefetch((const char *)codes_at(o, block, word, lane) + 2048);
         UNROLLED for (int c = 0; c < CODES_PER_WORD; c++) {
           const long k = index * BLOCK + word * CODES_PER_WORD + c;

@@ -19,10 +19,10 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
     const Word *panel = b;
     Sum *waiting = partial;
     for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
-      const Word *own = panel + START_WORDS + word * PANEL;
+      const Word *own = panel + START_WORDS + word * STEP;
       const Word *next = column + PANEL < last ? own + PANEL_WORDS
                          : is_last             ? panel + PANEL_WORDS
-                                               : b + START_WORDS + (word + words) * PANEL;
+                                               : b + START_WORDS + (word + words) * STEP;
       Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
       for (long done = 0, count; done < rows; done += count, waiting += count * PANEL) {
         count = next_tile_rows(rows - done);

@@ -13,7 +13,7 @@ enum {
 #define BATCH_ROWS ($batch_rows)
 #define COLUMNS ($columns)
 #define DEPTH ($depth)
-#define PANEL_WORDS (START_WORDS + WORDS * PANEL)
+#define PANEL_WORDS (START_WORDS + WORDS * STEP)
 #define PANELS ((COLUMNS + PANEL - 1) / PANEL)
 
 INLINE void gather_row(const Operands *o, long row, $a_type *restrict line) {

@@ -21,7 +21,7 @@ $function(void *const *addresses, const Blocks *blocks, Word *lines, long first_
     }
     for (long word = 0; word < WORDS; word++)
       UNROLLED for (int s = 0; s < STREAMS; s++)
-        accumulate(o, TILE_ROWS, sums[s], lines + word, panels[s] + START_WORDS + word * PANEL);
+        accumulate(o, TILE_ROWS, sums[s], lines + word, panels[s] + START_WORDS + word * STEP);
 
     Sum results[STREAMS][TILE_ROWS * PANEL];
     UNROLLED for (int s = 0; s < STREAMS; s++)

@@ -1,5 +1,5 @@
-#define STAGE stage_7a22e8ff32c67e0882259010
-#define PACK stage_7a22e8ff32c67e0882259010_pack
+#define STAGE stage_ced74f5146a4cc043816720d
+#define PACK stage_ced74f5146a4cc043816720d_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -20,6 +20,7 @@ enum {
   VECTORS = 4,
   LANES = 16,
   PANEL = VECTORS * LANES,
+  STEP = 64,
   SHORT_ROWS = 1,
   PAIRS = 0,
   UNROLL = 4,
@@ -32,21 +33,28 @@ typedef float Sum;
 typedef float Word __attribute__((aligned(1)));
 typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
 typedef float Words __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
+typedef uint32_t Bits __attribute__((vector_size(LANES * 4), aligned(1)));
+typedef uint16_t Halves __attribute__((vector_size(LANES * 2), aligned(1)));
+INLINE Words vector_at(const Word *b) {
+  Words vector;
+  vector = *(const Words *)b;
+  return vector;
+}
 INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
 }
 typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
 typedef struct { const char *at; long step; int is_hurried; } Ahead;
-enum { STEP_LINES = (UNROLL * PANEL * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
+enum { STEP_LINES = (UNROLL * STEP * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   const int is_hurried = SHORT_ROWS > 1 && is_wanted && tiles * PREFETCHES < STEP_LINES;
-  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * (is_hurried ? STEP_LINES : PREFETCHES));
+  long step = ceil_div(UNROLL * STEP * sizeof(Word), tiles * (is_hurried ? STEP_LINES : PREFETCHES));
   return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0, is_hurried};
 }
 INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
-  UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
+  UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = vector_at(b + v * (STEP / VECTORS));
   UNROLLED for (int r = 0; r < rows; r++) {
     Words spread = a[r * A_STRIDE] - (Words){0};
     UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
@@ -60,17 +68,17 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
+  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
 #if 0
     accumulate_six(o, rows, sums, a, b);
 #else
-    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
+    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)
@@ -118,7 +126,7 @@ enum {
 #define BATCH_ROWS (256)
 #define COLUMNS (256)
 #define DEPTH (32)
-#define PANEL_WORDS (START_WORDS + WORDS * PANEL)
+#define PANEL_WORDS (START_WORDS + WORDS * STEP)
 #define PANELS ((COLUMNS + PANEL - 1) / PANEL)
 INLINE void gather_row(const Operands *o, long row, float *restrict line) {
 }
@@ -200,10 +208,10 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
     const Word *panel = b;
     Sum *waiting = partial;
     for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
-      const Word *own = panel + START_WORDS + word * PANEL;
+      const Word *own = panel + START_WORDS + word * STEP;
       const Word *next = column + PANEL < last ? own + PANEL_WORDS
                          : is_last             ? panel + PANEL_WORDS
-                                               : b + START_WORDS + (word + words) * PANEL;
+                                               : b + START_WORDS + (word + words) * STEP;
       Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
       for (long done = 0, count; done < rows; done += count, waiting += count * PANEL) {
         count = next_tile_rows(rows - done);
@@ -288,8 +296,8 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
   }
   return is_faulty;
 }
-#define STAGE stage_03236dd9d1b1c31b29e01c6a
-#define PACK stage_03236dd9d1b1c31b29e01c6a_pack
+#define STAGE stage_376bc7e27e9cb374b5f5a24a
+#define PACK stage_376bc7e27e9cb374b5f5a24a_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -310,6 +318,7 @@ enum {
   VECTORS = 2,
   LANES = 16,
   PANEL = VECTORS * LANES,
+  STEP = 32,
   SHORT_ROWS = 1,
   PAIRS = 0,
   UNROLL = 4,
@@ -322,21 +331,28 @@ typedef float Sum;
 typedef float Word __attribute__((aligned(1)));
 typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
 typedef float Words __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
+typedef uint32_t Bits __attribute__((vector_size(LANES * 4), aligned(1)));
+typedef uint16_t Halves __attribute__((vector_size(LANES * 2), aligned(1)));
+INLINE Words vector_at(const Word *b) {
+  Words vector;
+  vector = *(const Words *)b;
+  return vector;
+}
 INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
 }
 typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
 typedef struct { const char *at; long step; int is_hurried; } Ahead;
-enum { STEP_LINES = (UNROLL * PANEL * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
+enum { STEP_LINES = (UNROLL * STEP * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
   const int is_hurried = SHORT_ROWS > 1 && is_wanted && tiles * PREFETCHES < STEP_LINES;
-  long step = ceil_div(UNROLL * PANEL * sizeof(Word), tiles * (is_hurried ? STEP_LINES : PREFETCHES));
+  long step = ceil_div(UNROLL * STEP * sizeof(Word), tiles * (is_hurried ? STEP_LINES : PREFETCHES));
   return (Ahead){(const char *)next, is_wanted ? least(step, CACHE_LINE) : 0, is_hurried};
 }
 INLINE void accumulate(const Operands *o, const int rows, Sums sums[][VECTORS], const Word *a, const Word *b) {
   Words panel[VECTORS];
-  UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = *(const Words *)(b + v * LANES);
+  UNROLLED for (int v = 0; v < VECTORS; v++) panel[v] = vector_at(b + v * (STEP / VECTORS));
   UNROLLED for (int r = 0; r < rows; r++) {
     Words spread = a[r * A_STRIDE] - (Words){0};
     UNROLLED for (int v = 0; v < VECTORS; v++) sums[r][v] = add_products(sums[r][v], spread, panel[v]);
@@ -350,17 +366,17 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * PANEL) {
+  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
 #if 0
     accumulate_six(o, rows, sums, a, b);
 #else
-    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * PANEL);
+    UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += PANEL) accumulate(o, rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)
@@ -408,7 +424,7 @@ enum {
 #define BATCH_ROWS (256)
 #define COLUMNS (32)
 #define DEPTH (256)
-#define PANEL_WORDS (START_WORDS + WORDS * PANEL)
+#define PANEL_WORDS (START_WORDS + WORDS * STEP)
 #define PANELS ((COLUMNS + PANEL - 1) / PANEL)
 INLINE void gather_row(const Operands *o, long row, float *restrict line) {
 }
@@ -465,10 +481,10 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
     const Word *panel = b;
     Sum *waiting = partial;
     for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
-      const Word *own = panel + START_WORDS + word * PANEL;
+      const Word *own = panel + START_WORDS + word * STEP;
       const Word *next = column + PANEL < last ? own + PANEL_WORDS
                          : is_last             ? panel + PANEL_WORDS
-                                               : b + START_WORDS + (word + words) * PANEL;
+                                               : b + START_WORDS + (word + words) * STEP;
       Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
       for (long done = 0, count; done < rows; done += count, waiting += count * PANEL) {
         count = next_tile_rows(rows - done);
