@@ -15,11 +15,11 @@ import numpy as np
 from aoe.artifact.accuracy import Accuracy
 from aoe.artifact.compiled_file import Build
 from aoe.errors import AoeError
-from aoe.kernels.ir.formats import HALF_TYPES
+from aoe.kernels.ir.formats import HALF_TYPES, is_float
 from aoe.runtime.accuracy import accuracy_of, describe_error, is_rounded_output
 from aoe.runtime.interpreter import Interpreter
 from aoe.runtime.overflow_causes import KEEP_IN_FLOAT32
-from aoe.runtime.unrounded import UnroundedInterpreter
+from aoe.runtime.unrounded import UnroundedInterpreter, rounded_weights
 
 HEADLINE = "Rounding to 16 bits changes this model's results."
 
@@ -63,7 +63,7 @@ class DriftCheck:
 
 
 def drift_of(
-    build: Build, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
+    build: Build, inputs: Mapping[str, Any], outputs: Mapping[str, Any], noise_sign: int = 1
 ) -> dict[str, tuple[Accuracy, str]]:
     """Return how far each output of a run is from its unrounded value, as figures and in words."""
     if build.plan.host_steps:
@@ -74,19 +74,27 @@ def drift_of(
             outputs = Interpreter(replace(build, plan=first)).run(inputs)
             build = replace(build, plan=seeded(build.plan, uuid4().hex) or first)
     drifts = {}
-    for name, unrounded in UnroundedInterpreter(build).run(inputs).items():
+    for name, unrounded in UnroundedInterpreter(build, noise_sign).run(inputs).items():
         accuracy = accuracy_of(outputs[name], unrounded, is_rounded=is_rounded_output(build, name))
         drifts[name] = accuracy, describe_error(outputs[name], unrounded, accuracy)
     return drifts
 
 
 def _problem(build: Build, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> str | None:
-    drifts = drift_of(build, inputs, outputs)
-    errors = {name: accuracy.max_error or 0 for name, (accuracy, _) in drifts.items()}
-    if max(errors.values(), default=0) <= _LARGEST_DRIFT:
-        return None
-    worst = max(errors, key=errors.__getitem__)
-    return f"output '{worst}' {drifts[worst][1]}"
+    # Noise of one sign may leave a near tie as rounding left it. The other sign then turns it.
+    for noise_sign in (1, -1) if _may_choose(build) and rounded_weights(build) else (1,):
+        drifts = drift_of(build, inputs, outputs, noise_sign)
+        errors = {name: accuracy.max_error or 0 for name, (accuracy, _) in drifts.items()}
+        if max(errors.values(), default=0) > _LARGEST_DRIFT:
+            worst = max(errors, key=errors.__getitem__)
+            return f"output '{worst}' {drifts[worst][1]}"
+    return None
+
+
+def _may_choose(build: Build) -> bool:
+    """Return whether an output may hang on a choice, as in a NonMaxSuppression or an ArgMax."""
+    dtypes = (build.plan.tensors[tensor].type.dtype for tensor in build.plan.outputs.values())
+    return bool(build.plan.host_steps) or not all(map(is_float, dtypes))
 
 
 def _rounds(build: Build) -> bool:

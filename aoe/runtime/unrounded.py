@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 
@@ -34,9 +34,9 @@ class UnroundedInterpreter(Interpreter):
 
     _WIDENING = 2
 
-    @cached_property
-    def _rounded_weights(self) -> set[int]:
-        return _rounded_weights(self._build)
+    def __init__(self, build: Build, noise_sign: int = 1) -> None:
+        super().__init__(build)
+        self._rounded_weights, self._noise_sign = rounded_weights(build), noise_sign
 
     def _held_as(self, dtype: str) -> str:
         return accumulator_dtype(dtype)
@@ -49,7 +49,7 @@ class UnroundedInterpreter(Interpreter):
         ]
         for position, tensor in enumerate(kernel.inputs):
             if tensor in self._rounded_weights:
-                arrays[position] *= _noise(workload.inputs[position], tensor)
+                arrays[position] *= _noise(workload.inputs[position], tensor, self._noise_sign)
         if any(isinstance(step.primitive, Handwritten) for step in workload.steps):
             # Its author chose its types, and the source model has them too.
             pairs = zip(workload.inputs, arrays, strict=True)
@@ -63,7 +63,7 @@ class UnroundedInterpreter(Interpreter):
         return layout.pack(widened(result), stored)
 
 
-def _rounded_weights(build: Build) -> set[int]:
+def rounded_weights(build: Build) -> set[int]:
     """Return the 16-bit weights of matmuls and convolutions that seem to have lost digits."""
     by_node = defaultdict[str, set[int]](set)
     for kernel in build.plan.kernels:
@@ -82,9 +82,9 @@ def _fills_16_bits(weight: Array) -> bool:
     return bool(np.bitwise_or.reduce(weight.view(np.uint16), axis=None) & 1)
 
 
-def _noise(type: TensorType, seed: int) -> Array:
+def _noise(type: TensorType, seed: int, sign: int) -> Array:
     """Return a factor near 1 for each element of a weight."""
-    period = 1 + np.roll(_uniform(), seed * 997) * np.float32(_ROUNDING[type.dtype])
+    period = 1 + np.roll(_uniform(), seed * 997) * np.float32(sign * _ROUNDING[type.dtype])
     return np.resize(period, type.shape)
 
 

@@ -150,3 +150,15 @@ def test_the_rounding_of_weights_counts_unless_the_matmul_is_exact(caplog, tmp_p
     compiled(model, caplog, sample_input=inputs).save(tmp_path / "net.aoem")
     assert error_of(aoe.load(tmp_path / "net.aoem"), model, inputs) < 0.01
     assert not caplog.messages
+
+
+@pytest.mark.parametrize("lead", [0.1, -0.1])
+def test_a_near_tie_that_the_rounding_of_weights_decides_warns(lead, caplog):
+    b = ModelBuilder()
+    # Both columns round to 1025, so the first always wins, whichever was the larger.
+    weight = b.constant([[1025 + lead, 1025 - lead]], "float32")
+    scores = b.node("MatMul", b.input("x", [2, 1]), weight)
+    model = b.model(b.node("ArgMax", scores, axis=1))
+    for sign in (1, -1):
+        compiled(model, caplog).run({"x": np.full((2, 1), sign, "float32")})
+        assert len(caplog.messages) == 1
