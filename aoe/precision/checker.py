@@ -93,17 +93,31 @@ class Checker:
     @cached_property
     def spread(self) -> float:
         """The error of ONNX Runtime with its optimizations on, against itself without them."""
-        cases = [case for case in self.cases if not case.draws]
+        errors = self._own_errors(lambda x: x, optimize=True)
+        return max((error for error in errors if error < np.inf), default=0.0)
+
+    @cached_property
+    def sensitivity(self) -> float:
+        """The error of ONNX Runtime against itself, if float inputs grow by a millionth."""
+        return min(max(self._own_errors(_nudged, optimize=False), default=0.0), 1.0)
+
+    def _own_errors(self, change: Callable[[Any], Any], *, optimize: bool) -> list[float]:
+        """Return the source model's error in each case that draws nothing, on changed inputs."""
+        errors = []
         try:
-            optimized = Reference(self._file, self.cases[0].gear, (), optimize=True)
-            results = [
-                optimized.run(case.gear.interface.source_inputs(case.inputs)) for case in cases
-            ]
+            reference = Reference(self._file, self.cases[0].gear, (), optimize=optimize)
+            for case in (case for case in self.cases if not case.draws):
+                inputs = case.gear.interface.source_inputs(case.inputs)
+                results = reference.run({name: change(x) for name, x in inputs.items()})
+                errors.append(_judged(case, _as_outputs(case.gear, results)).error)
         except InputError:
-            return 0.0
-        pairs = zip(cases, results, strict=True)
-        outcomes = (_judged(case, _as_outputs(case.gear, each)) for case, each in pairs)
-        return max((each.error for each in outcomes if each.error < np.inf), default=0.0)
+            return []
+        return errors
+
+
+def _nudged(x: Any) -> Any:
+    is_float = isinstance(x, np.ndarray) and x.dtype.kind == "f"
+    return np.asarray(x * (1 + 1e-6), x.dtype) if is_float else x
 
 
 def errors_of(outcome: Outcome) -> dict[str, Array]:

@@ -160,6 +160,11 @@ class PrecisionTuner:
                 f"ONNX Runtime's own outputs move by {spread:.3%} when its optimizations are on, "
                 "so the model fixes them no better than that. Give a larger tolerance"
             )
+        elif (sensitivity := self._checker.sensitivity) > tolerance:
+            cause = (
+                f"ONNX Runtime's own outputs move by {sensitivity:.3%} when the inputs move by a "
+                "millionth, so no precision can fix them. Judge the outputs by what they are for"
+            )
         elif self._has_choices:
             cause = "No set of nodes kept in float32 was found to reach it, and this is the best"
         else:

@@ -281,3 +281,12 @@ def test_outputs_without_numbers_do_not_pass(caplog):
         compiled = aoe.compile(one_node("Sqrt", [2]), sample_input=-np.ones(2, "float32"))
     assert (compiled.accuracy.max_error, compiled.accuracy.passed) == (None, False)
     assert "Nothing was checked" in caplog.text
+
+
+def test_a_chaotic_model_is_called_so(caplog):
+    b = ModelBuilder()
+    x = b.input("x", [8, 32])
+    for _ in range(8):
+        x = b.node("Sin", b.node("MatMul", x, b.weight(32, 32, scale=4)))
+    assert not aoe.compile(b.model(x), sample_input=rows_of(8)).accuracy.passed
+    assert "when the inputs move by a millionth" in caplog.text
