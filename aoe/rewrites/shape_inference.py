@@ -151,9 +151,21 @@ class Inference:
         elif node.op == "Expand" and known[1] is not None and x.shape is not None:
             pairs = zip_longest(x.shape[::-1], known[1][::-1], fillvalue=1)
             y.shape = tuple(self._broadcast(*pair) for pair in pairs)[::-1]
-        elif node.op == "Slice" and x.shape and y.shape and (cut := axes_of(node, x.rank)):
+        elif node.op == "Slice" and x.shape and y.shape:
+            y.shape = self._sliced(x.shape, y.shape, axes_of(node, x.rank))
+
+    def _sliced(self, source: Dimensions, found: Dimensions, axes: list[int] | None) -> Dimensions:
+        """Correct the shape that ONNX found for a Slice of these axes, which may be unknown."""
+
+        def size(axis: int) -> Dimension:
             # With bounds that are not constant, ONNX forgets even the axes that are not cut.
-            y.shape = tuple((y.shape if a in cut else x.shape)[a] for a in range(len(x.shape)))
+            if axes and axis not in axes:
+                return source[axis]
+            # Up to opset 10, it keeps the symbol of an axis that is cut.
+            is_kept = isinstance(found[axis], str) and found[axis] == source[axis]
+            return self.new_symbol() if is_kept and (axes or self._opset <= 10) else found[axis]
+
+        return tuple(map(size, range(len(source))))
 
     def _move_sizes(self, node: Node, known: Sequence[Dimensions | None]) -> None:
         """Run the node on the sizes' positions in one list, to see where each one goes."""

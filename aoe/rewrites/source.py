@@ -80,8 +80,6 @@ def _refusal_of(skeleton: onnx.ModelProto) -> SessionError | None:
 def prepare(file: ModelFile, input_shapes: Mapping[str, Shape]) -> Source:
     """Check a model, fix the given input shapes, inline its functions and sort its nodes."""
     model, graph = file.proto, file.proto.graph
-    if graph.sparse_initializer:
-        raise InputError(f"Model {file.name} has sparse weights. Export it with dense ones.")
     given = model_inputs(graph)
     with blaming_option("input_shape"):
         check_shapes(given, input_shapes)

@@ -141,6 +141,10 @@ def read_present(folder: Path, tensors: Mapping[str, TensorInfo]) -> dict[str, A
 
 
 def _storable(name: str, value: Any, suffix: str) -> Array:
+    if isinstance(value, list) and value and all(isinstance(row, dict) for row in value):
+        # A classifier's ZipMap gives these, all with the same keys.
+        fields = [(str(label), np.float32) for label in value[0]]
+        return np.array([tuple(row[label] for label in value[0]) for row in value], fields)
     if not isinstance(value, np.ndarray | np.generic):
         raise InputError(
             f"Output '{name}' is not a tensor. Run the model from Python to get it, or compile it "

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from importing import parse
 from model_builders import run_onnxruntime, save, structured_inputs, write_chip
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from paths import SHARED
 from rewrite_cases import Builder
 
@@ -361,3 +362,65 @@ def test_requantizing_rounds_ties_to_even(check, dtype, zero):
         return [b.QuantizeLinear(each, 0.25, point) for each in results]
 
     check(build, np.random.default_rng(0).integers(0, 256, (1, 4, 6, 6)).astype(dtype))
+
+
+@pytest.mark.parametrize("opset", [9, 10, 11])
+def test_optimize_keeps_a_slice_of_an_open_axis(cli, tmp_path, opset):
+    b = Builder(opset)
+    x = b.input("x", ["n", 4])
+    cut = b.Slice(x, starts=[1], ends=[3], axes=[0]) if opset < 10 else b.Slice(x, [1], [3], [0])
+    path, inputs = save(b.model(b.Relu(cut)), tmp_path), {"x": normal(4, 4)}
+    assert cli("optimize", "--model", path, "--output", tmp_path / "new.onnx").status == 0
+    np.testing.assert_equal(answers(tmp_path / "new.onnx", inputs), answers(path, inputs))
+
+
+def test_a_loop_that_only_its_body_stops(check_file, tmp_path):
+    model = parse("""g (float[2] x) => (float[2] y) { y = Loop("", "", x) <body =
+        step (int64 i, bool going, float[2] sum) => (bool goes_on, float[2] next) {
+            last = Constant<value = int64 {2}>()
+            goes_on = Less(i, last)
+            next = Add(sum, x) }> }""")
+    check_file(save(model, tmp_path), {"x": normal(2)})
+
+
+def with_sparse_weight(indices, shape=(3, 4)):
+    model = parse("g (float[2, 3] x) => (float[2, 4] y) { y = MatMul(x, w) }")
+    values = numpy_helper.from_array(normal(len(indices)), "w")
+    positions = numpy_helper.from_array(np.array(indices), "positions")
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, positions, shape))
+    return model
+
+
+@pytest.mark.parametrize("indices", [[1, 6, 11], [[0, 1], [1, 2], [2, 3]]])
+def test_sparse_weights(check_file, tmp_path, indices):
+    check_file(save(with_sparse_weight(indices), tmp_path), {"x": normal(2, 3)})
+
+
+@pytest.mark.parametrize(
+    ("indices", "shape"), [([12], (3, 4)), ([-1], (3, 4)), ([[0, 4]], (3, 4)), ([0], (2**20,) * 2)]
+)
+def test_a_bad_sparse_weight_is_named(indices, shape):
+    with pytest.raises(aoe.InputError, match="sparse weight 'w'"):
+        aoe.compile(with_sparse_weight(indices, shape))
+
+
+def test_a_constant_length_beyond_the_sequence_is_refused():
+    b = Builder()
+    lengths = b.constant([5], "int32")
+    y = b.RNN(b.input("x", [4, 1, 2]), b.weight(1, 3, 2), b.weight(1, 3, 3), "", lengths)
+    with pytest.raises(aoe.InputError, match="sequence_lens must be from 0 to 4"):
+        aoe.compile(b.model(y))
+
+
+def test_a_classifiers_maps_are_written_as_fields(cli, tmp_path):
+    model = parse(
+        """g (float[2, 2] x) => (seq(map(int64, float)) y) {
+            y = ai.onnx.ml.ZipMap<classlabels_int64s = [7, 4]>(x) }""",
+        '"": 18, "ai.onnx.ml": 3',
+    )
+    aoe.compile(model).save(tmp_path / "net.aoem")
+    np.save(tmp_path / "x.npy", x := normal(2, 2))
+    files = "--input", tmp_path / "x.npy", "--output", tmp_path / "y.npy"
+    assert cli("run", tmp_path / "net.aoem", *files).status == 0
+    written = np.load(tmp_path / "y.npy")
+    np.testing.assert_array_equal([written["7"], written["4"]], x.T)

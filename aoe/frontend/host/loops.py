@@ -42,8 +42,6 @@ class Loop(_LoopBase):
     def _run(
         self, count: Any, condition: Any, *state: Any, context: Mapping[str, Any], **_: Any
     ) -> tuple[Any, ...]:
-        if count is None and condition is None:
-            raise ValueError("it has neither a trip count nor a condition, so it never ends")
         keep_going = np.array(True) if condition is None else condition
         iterations: list[list[Any]] = []
         while (count is None or len(iterations) < count.item()) and keep_going.item():

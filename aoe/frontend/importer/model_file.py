@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from aoe.errors import InputError
 from aoe.frontend.importer.nodes import opsets_of, stored_tensors
 from aoe.frontend.node_order import with_sorted_nodes
+from aoe.frontend.sparse_weights import with_dense_weights
 from aoe.frontend.subgraphs import all_nodes
 from aoe.kernels.ir.graph import DTYPES
 
@@ -72,7 +73,8 @@ def read_model(model: ModelSource) -> ModelFile:
     else:
         raise InputError(f"A model is a path or an onnx.ModelProto, not {type(model).__name__}.")
     _check_complete(file)
-    return replace(file, proto=with_sorted_nodes(file.proto, may_mutate=file.proto is not model))
+    dense = with_dense_weights(file.proto, file.name)
+    return replace(file, proto=with_sorted_nodes(dense, may_mutate=dense is not model))
 
 
 def _parse(path: Path) -> onnx.ModelProto:

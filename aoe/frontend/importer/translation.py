@@ -62,8 +62,6 @@ class Imported:
 def outline_of(file: ModelFile) -> Outline:
     """Check where a model's weights are stored, inline its functions, and return its outline."""
     source = file.proto.graph
-    if source.sparse_initializer:
-        raise InputError(f"Model {file.name} has sparse weights. Export it with dense ones.")
     for tensor in stored_tensors(source):
         external_file(tensor, file.folder)
     if any(node.domain == CONTROL_DOMAIN for node in all_nodes(source.node)):

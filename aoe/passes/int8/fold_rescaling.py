@@ -197,12 +197,14 @@ def _divisor_of_ties(steps: _Linear, scale: Expr, zero: Expr) -> int | None:
         if not np.isfinite(factors).all():
             return None
         if _has_few_bits(factors):
+            if not (steps.shift.value.is_constant and zero.value.is_constant):
+                return 1
             numbers = np.append(factors, steps.shift.value.elements())
             has_fractions = np.abs(numbers - np.rint(numbers)).max() > _NEGLIGIBLE_STEPS
             return 1 if has_fractions and (zero.value.elements() % 2).any() else None
         divisor = round(1 / max(float(np.abs(factors).max()), 2.0**-24))
         is_mean = divisor % 2 == 0 and np.allclose(factors * divisor, 1, rtol=3e-7, atol=0)
-        if is_mean and _has_few_bits(scale.value.elements()):
+        if is_mean and scale.value.is_constant and _has_few_bits(scale.value.elements()):
             return divisor
     return None
 

@@ -37,8 +37,6 @@ def branch(condition: Expr, *, then_branch: Body, else_branch: Body) -> list[Exp
 def loop(
     count: Expr | None, condition: Expr | None, *initial: Expr | None, graph: Graph, body: Body
 ) -> list[Expr]:
-    if count is None and condition is None:
-        raise ShapeError("it has neither a trip count nor a condition, so it never ends")
     limit = MAX_UNROLLED_STEPS + 1 if count is None else number(count)
     # ONNX would ignore the body's condition if the loop is given none. ONNX Runtime heeds it.
     keep_going = condition or Expr(graph, constant(True))

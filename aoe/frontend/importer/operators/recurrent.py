@@ -242,7 +242,10 @@ class _Layer:
         """Return the number of steps that every sample is known to have."""
         if self.lengths is not None and self.lengths.value.is_constant:
             with suppress(FileNotFoundError):
-                return min(integers(self.lengths))
+                lengths = integers(self.lengths)
+                if not 0 <= min(lengths) <= max(lengths) <= self.steps:
+                    raise ShapeError(f"sequence_lens must be from 0 to {self.steps}, its length")
+                return min(lengths)
         return 0
 
 
