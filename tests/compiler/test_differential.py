@@ -54,6 +54,10 @@ def test_random_graphs(batch):
     assert result.verdicts["npu32", Verdict.AGREES] >= 0.8 * BATCH
 
 
+def test_seeds_that_once_failed():
+    assert_no_faults(survey([5827, 6182, 6402, 6583, 6643, 6761, 6763, 6788, 7413, 7792]))
+
+
 @pytest.mark.acceptance
 @pytest.mark.parametrize("first", range(0, 20_000, 1000))
 def test_many_random_graphs(first):

@@ -6,6 +6,7 @@ moves, such as a Floor near a whole number or a sum that cancels, is allowed to 
 Noise never makes two numbers equal, as rounding does, so every other run rounds some tensors.
 """
 
+from copy import copy
 from dataclasses import dataclass
 from itertools import count
 
@@ -40,6 +41,7 @@ class Spread:
 
     distances: np.ndarray
     keeps_shape: bool
+    always_runs: bool
 
 
 def spreads(case, precision, trials=TRIALS[-1], *, underflows=False):
@@ -52,13 +54,14 @@ def spreads(case, precision, trials=TRIALS[-1], *, underflows=False):
     source = np.random.default_rng(0)
     run = session(model)
     distances = {name: np.zeros(x.shape) for name, x in case.expected.items()}
-    reshaped = set()
+    reshaped, always_runs = set(), True
     for trial in range(trials):
         draws = noise.draw(source, rounds=trial % 2 == 1)
         try:
             outputs = run(case.inputs | draws)
         except RejectedError:  # A size that depends on data changed, and a later node needs it.
             reshaped.update(distances)
+            always_runs = False
             break
         for name, expected in case.expected.items():
             if outputs[name].shape != expected.shape:
@@ -66,7 +69,7 @@ def spreads(case, precision, trials=TRIALS[-1], *, underflows=False):
             else:
                 distances[name] = np.maximum(distances[name], distance(outputs[name], expected))
     return {
-        name: Spread(each + np.inf if name in reshaped else each, name not in reshaped)
+        name: Spread(each + np.inf if name in reshaped else each, name not in reshaped, always_runs)
         for name, each in distances.items()
     }
 
@@ -124,7 +127,7 @@ class _Noise:
             self.add_to(body, renamed=renamed)
             self._depth -= 1
             self._are_shapes_fixed = True
-        is_exact = node.op_type in _EXACT
+        is_exact, original = node.op_type in _EXACT, copy(node)
         for position, name in enumerate(node.input):
             if position >= _FIRST_SIZE.get(node.op_type, len(node.input)):
                 break
@@ -140,9 +143,21 @@ class _Noise:
                 floor *= node.op_type in _GOOD_ONLY_BESIDE_ONE
                 if self._underflows and node.op_type.endswith("Gelu"):
                     floor += 8 * ROUNDINGS["float16"]  # 1 + erf(x) is 0 in float16 from -3.7 down.
+                if node.op_type == "LayerNormalization" and not (position or self._depth):
+                    floor += ROUNDINGS[self._precision] * self._scaled_mean(original)
                 rounds = not is_exact or node.op_type in ("Constant", "ConstantOfShape", "Range")
                 shaken = self._shaken(node.output[position], name, floor, where=rounds)
                 self._nodes.append(helper.make_node("Identity", [shaken], [name]))
+
+    def _scaled_mean(self, norm):
+        """Return a layer norm's mean in units of its result. Noise on its input never rounds it."""
+        x, scale = (self._values[name].astype(float) for name in norm.input[:2])
+        given = {each.name: helper.get_attribute_value(each) for each in norm.attribute}
+        over = {"axis": tuple(range(given.get("axis", -1) % x.ndim, x.ndim)), "keepdims": True}
+        if not x.size or not np.isfinite(x).all():
+            return 0.0
+        deviation = np.sqrt(x.var(**over) + given.get("epsilon", 1e-5))
+        return np.abs(x.mean(**over) / deviation * scale)
 
     def _is_float(self, name):
         return name in self._values and self._values[name].dtype.kind == "f"

@@ -6,6 +6,8 @@ from enum import Enum
 
 import numpy as np
 
+from aoe.errors import InputError
+from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.runtime import drift
 from differential.conditioning import TRIALS, distance, spreads
 from differential.subjects import SUBJECTS
@@ -42,6 +44,8 @@ def judge(case, subject_name):
     try:
         outputs, warnings = subject.run(case)
     except Exception as error:  # noqa: BLE001
+        if isinstance(error, InputError) and _rounding_can_break(case, subject.precision):
+            return Finding(Verdict.OPEN)
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
         return Finding(Verdict.FAILED, f"{type(error).__name__} at {where}: {error}")
@@ -66,6 +70,11 @@ def judge(case, subject_name):
     return Finding(Verdict.WRONG, difference)
 
 
+def _rounding_can_break(case, precision):
+    """Return whether a size that depends on data can change so that ONNX Runtime fails too."""
+    return not all(each.always_runs for each in spreads(case, precision).values())
+
+
 def _overflows(case):
     floats = (x[np.isfinite(x)] for x in case.values.values() if x.dtype.kind == "f")
     return any(np.abs(x).max(initial=0) > np.finfo("float16").max for x in floats)
@@ -86,6 +95,9 @@ def _difference(case, outputs, precision, moved=None):
             if precision == "float16" and _overflows(case):
                 tolerance = _UNWARNED_OVERFLOW
             allowed += tolerance * largest + float(np.finfo("float32").tiny)
+            if precision == "float16":  # A mask may become -inf, with no warning.
+                is_mask = (expected.astype(float) <= -MASK_MAGNITUDE) & np.isneginf(actual)
+                actual = np.where(is_mask, expected, actual)
         if moved:
             allowed += _SPREADS_ALLOWED * moved[name].distances
         if (is_wrong := distance(actual, expected) > allowed).any():

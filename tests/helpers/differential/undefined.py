@@ -47,6 +47,10 @@ def why_undefined(node, values):
         return "without VNNI, ONNX Runtime adds pairs of products of bytes in 16 bits"
     if op in MOVES:
         return None
+    if op == "Clip" and _lacks_a_bound(node) and any(np.isinf(x).any() for x in floats):
+        return "without a bound, ONNX Runtime clips an infinity and onnx.reference does not"
+    if op == "ReduceLogSumExp" and (operands[0] == np.finfo("float32").min).any():
+        return "ONNX Runtime takes the lowest float for -inf in a sum of exponentials"
     if op in ORDERINGS:
         return "NaN in an ordering" if any(np.isnan(x).any() for x in floats) else None
     if operands[0].dtype.kind in "iu" and (reason := _why_integers_are_undefined(op, operands)):
@@ -60,6 +64,10 @@ def why_undefined(node, values):
         if largest and not 1 / _SQUARE_ROOT_OF_RANGE < largest < _SQUARE_ROOT_OF_RANGE:
             return "a formula's steps may leave float32's range, in an order that is open"
     return None
+
+
+def _lacks_a_bound(node):
+    return len([*filter(None, node.input[1:]), *node.attribute]) < 2
 
 
 def _may_saturate(operands):

@@ -25,6 +25,8 @@ def batch_norm(g, op):
 @generates("GroupNormalization InstanceNormalization")
 def group_norm(g, op):
     x = g.operand(op, IMAGES)
+    if not x.size and op == "InstanceNormalization" and 0 in x.shape[2:]:
+        raise RejectedError("ONNX Runtime may crash")
     if x.size and x.array[0, 0].size == 1:
         raise RejectedError("ONNX Runtime scales before it subtracts, and so misses the exact 0")
     groups = g.factors(x.shape[1] or 1, 2)[0]
