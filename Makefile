@@ -43,14 +43,17 @@ refit: $(VENV)/installed $(MODELS)/seeded/exported $(MODELS)/weightless/exported
 	$(BIN)/python benchmarks/accuracy.py --write
 	$(BIN)/python benchmarks/matmul_910b3.py --write
 
-acceptance: tools models $(PRETRAINED)/decoders
+acceptance: tools models $(PRETRAINED)/generators
 	$(BIN)/pip install --quiet --editable '.[dev,tensorflow,zig]'
 	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
 	$(MAKE) benchmarks
 
-benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported
+benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported $(MODELS)/open_sizes/exported \
+		$(PRETRAINED)/generators
 	$(BIN)/python benchmarks/real_models.py
 	$(BIN)/python benchmarks/cpu.py --peers-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/streams.py --peers-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/generation.py --peers-python $(PEERS)/bin/python
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/speed.py --peers-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/conformance.py
@@ -89,8 +92,15 @@ $(MODELS)/real/exported: $(EXPORTERS) | $(OPTIMUM)/installed
 	$(OPTIMUM)/bin/python $< real $(@D)
 	touch $@
 
-EXPORT_DECODER = $(OPTIMUM)/bin/optimum-cli export onnx --task text-generation-with-past --model
+EXPORT = $(OPTIMUM)/bin/optimum-cli export onnx --task
+EXPORT_DECODER = $(EXPORT) text-generation-with-past --model
 $(PRETRAINED)/decoders: | $(OPTIMUM)/installed
 	$(EXPORT_DECODER) HuggingFaceTB/SmolLM2-135M $(PRETRAINED)/smollm2
 	$(EXPORT_DECODER) distilbert/distilgpt2 $(PRETRAINED)/distilgpt2
+	touch $@
+
+$(PRETRAINED)/generators: $(PRETRAINED)/decoders
+	$(EXPORT) automatic-speech-recognition-with-past --model openai/whisper-tiny $(PRETRAINED)/whisper_tiny
+	$(EXPORT) text2text-generation-with-past --model google/flan-t5-small $(PRETRAINED)/flan_t5_small
+	$(OPTIMUM)/bin/python benchmarks/models/four_bits.py $(PRETRAINED)/smollm2 $(PRETRAINED)/smollm2_int4
 	touch $@

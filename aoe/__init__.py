@@ -13,11 +13,12 @@ from aoe.errors import AoeError, BankError, InputError, ServiceError, TuningErro
 # The other imports wait for their first use, so that `aoe --help` starts at once.
 if TYPE_CHECKING:
     import os
-    from collections.abc import Sequence
+    from collections.abc import Iterable, Sequence
 
     from aoe.client import Client
     from aoe.frontend.importer import ModelSource
     from aoe.job.report import TuningReport
+    from aoe.llm.generation import Generator
     from aoe.options import TuningOption
     from aoe.runtime.model import CompiledModel
     from aoe.session.session import InferenceSession
@@ -26,6 +27,7 @@ __all__ = [
     "AoeError",
     "BankError",
     "Client",
+    "Generator",
     "InferenceSession",
     "InputError",
     "ServiceError",
@@ -39,6 +41,7 @@ __all__ = [
 
 _LAZY_CLASSES = {
     "Client": "aoe.client",
+    "Generator": "aoe.llm.generation",
     "InferenceSession": "aoe.session.session",
     "TuningOption": "aoe.options",
 }
@@ -89,19 +92,24 @@ def compile(
 
 def generate(
     model: ModelSource,
-    prompt: Sequence[int],
+    prompt: Any,
     count: int,
     options: TuningOption | None = None,
+    *,
+    start: Sequence[int] | None = None,
+    stop: Iterable[int] = (),
     **fields: Any,
 ) -> list[int]:
-    """Run a decoder on the target, and return the `count` token ids that follow `prompt`.
+    """Run a language model on the target, and return the `count` token ids that follow `prompt`.
 
-    Each token is the likeliest one. The options are those of `compile`.
+    Each token is the likeliest one. The options are those of `compile`. The last model stays
+    loaded for the next call. `Generator.generate` explains `start` and `stop`.
     """
-    from aoe.llm import generation
+    from aoe.llm.generation import generator_for
     from aoe.options import merged_for_compiling
 
-    return generation.generate(model, prompt, count, merged_for_compiling(options, fields))
+    generator = generator_for(model, merged_for_compiling(options, fields))
+    return generator.generate(prompt, count, start=start, stop=stop)
 
 
 def load(path: str | os.PathLike[str]) -> CompiledModel:

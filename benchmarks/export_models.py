@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import torch
 
-COLLECTIONS = ["seeded", "weightless", "pretrained", "real"]
+COLLECTIONS = ["seeded", "weightless", "pretrained", "open_sizes", "real"]
 """The modules of `models/` that have a table `EXPORTERS`."""
 
 

@@ -1,13 +1,16 @@
 """What the benchmarks share: exported models, published figures, process timing and tables."""
 
 import csv
+import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Self
 
 BENCHMARKS = Path(__file__).resolve().parent
 PROJECT = BENCHMARKS.parent
@@ -38,6 +41,41 @@ def measure(command: Sequence[object], **environment: str) -> Usage:
             sys.exit(f"{command} failed")
         output.seek(0)
         return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024, output.read())
+
+
+class Contender:
+    """A runtime in its own process. It is stopped between requests, so no idle thread spins."""
+
+    def __init__(self, command: Sequence[object]) -> None:
+        self._words = list(map(str, command))
+        settings = {k: v for k, v in os.environ.items() if k != "PYTHONDONTWRITEBYTECODE"}
+        self._process = subprocess.Popen(
+            self._words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=settings
+        )
+        self.greeting = self._answer()
+        """What it said once it was ready."""
+
+    def ask(self, request: object) -> Any:
+        """Send a line of JSON, and return the one that answers it."""
+        self._process.send_signal(signal.SIGCONT)
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _answer(self) -> Any:
+        if not (line := self._process.stdout.readline()):
+            sys.exit(f"{self._words[:5]} failed")
+        self._process.send_signal(signal.SIGSTOP)
+        return json.loads(line)
 
 
 def model_folder(collection: str) -> Path:

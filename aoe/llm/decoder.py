@@ -5,14 +5,18 @@ from __future__ import annotations
 import json
 import logging
 import re
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import onnx
 
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, describe_shape, model_inputs
 from aoe.frontend.importer.translation import outline_of
+from aoe.frontend.subgraphs import names_read
 from aoe.kernels.ir.formats import BFLOAT16, Shape
 from aoe.llm import onnx_nodes
 from aoe.llm.settings import config_paths
@@ -20,11 +24,17 @@ from aoe.options.side_files.text import reading
 
 IDS, EMBEDDINGS, MASK = "input_ids", "inputs_embeds", "attention_mask"
 POSITIONS, CACHE_ROWS = "position_ids", "cache_position"
+STATES, ENCODER_MASK = "encoder_hidden_states", "encoder_attention_mask"
 BRANCH = "use_cache_branch"
 LOGITS_KEPT = ("num_logits_to_keep", "logits_to_keep")
 
 _BY_TOKEN = (IDS, EMBEDDINGS, POSITIONS, CACHE_ROWS, "token_type_ids")
-_LIMIT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_sequence_length")
+_LIMIT_KEYS = (
+    *("max_target_positions", "max_position_embeddings", "n_positions"),
+    *("max_seq_len", "max_sequence_length"),
+)
+_OF_THE_ENCODER = ".encoder."
+"""What marks a cache of the encoder's states, which the prefill fills and no step extends."""
 _EXPORT = "Export it with `optimum-cli export onnx --task text-generation-with-past`."
 
 
@@ -34,6 +44,8 @@ class Step(NamedTuple):
     batch: int
     tokens: int
     past: int
+    source: int = 0
+    """The length of the encoder's states, if there is an encoder."""
 
 
 class Limit(NamedTuple):
@@ -46,15 +58,21 @@ class Limit(NamedTuple):
 class Decoder:
     """The graph of one stage. A merged export has two, of which `with_past` picks one."""
 
-    def __init__(self, file: ModelFile, *, with_past: bool) -> None:
+    def __init__(self, file: ModelFile, *, with_past: bool, may_have_encoder: bool = False) -> None:
         self.file, outline = file, outline_of(file).proto
         self.opsets = outline.opset_import
         self.inputs = {each.name: each for each in model_inputs(file.proto.graph)}
         self.outputs = [info.name for info in file.proto.graph.output]
         self.logits = "logits" if "logits" in self.outputs else self.outputs[0]
-        self.pasts = [name for name in self.inputs if name.startswith("past")]
+        pasts = [name for name in self.inputs if name.startswith("past")]
         others = [name for name in self.outputs if name != self.logits]
-        self.presents = [name for name in others if name.startswith("present")] or others
+        presents = [name for name in others if name.startswith("present")] or others
+        self.pasts = [name for name in pasts if _OF_THE_ENCODER not in name]
+        self.presents = [name for name in presents if _OF_THE_ENCODER not in name]
+        self.encoder_pasts = [name for name in pasts if _OF_THE_ENCODER in name]
+        self.encoder_presents = [name for name in presents if _OF_THE_ENCODER in name]
+        self._context = {STATES, ENCODER_MASK, *self.encoder_pasts} if may_have_encoder else set()
+        self.has_encoder = STATES in self.inputs
         self._check(with_past)
         nodes, weights = onnx_nodes.inline_branch(outline.graph.node, BRANCH, with_past)
         self.nodes = onnx_nodes.deduplicated(nodes, self.outputs)
@@ -65,6 +83,18 @@ class Decoder:
     @property
     def tokens(self) -> ModelInput:
         return self.inputs.get(IDS) or self.inputs[EMBEDDINGS]
+
+    @cached_property
+    def used_inputs(self) -> dict[str, ModelInput]:
+        """The inputs, less those of the encoder's that this stage does not read."""
+        unread = self._context - {name for node in self.nodes for name in names_read(node)}
+        return {name: each for name, each in self.inputs.items() if name not in unread}
+
+    def setting(self, name: str, step: Step) -> onnx.TensorProto:
+        """Return the value at a step of the input that picks a branch, or counts the logits."""
+        each, value = self.inputs[name], step.past > 0 if name == BRANCH else 1
+        dims = [1] * len(each.dimensions or ())
+        return onnx.helper.make_tensor(name, each.type.tensor_type.elem_type, dims, [value])
 
     @property
     def fixed_tokens(self) -> int | None:
@@ -120,10 +150,7 @@ class Decoder:
 
     def pairs(self) -> dict[str, str]:
         """Map each input that is a cache to the output that extends it."""
-        by_suffix = {_suffix(name): name for name in self.presents}
-        if all(_suffix(name) in by_suffix for name in self.pasts):
-            return {name: by_suffix[_suffix(name)] for name in self.pasts}
-        return dict(zip(self.pasts, self.presents, strict=True))
+        return paired(self.pasts, self.presents)
 
     def shape_of(self, name: str, step: Step) -> Shape:
         """Return an input's shape at a step, or raise if the export fixes another."""
@@ -132,6 +159,10 @@ class Decoder:
             sizes = {0: step.batch, self.cache_axis(name): step.past}
             if name in self._head_widths:
                 sizes[len(axes) - 1] = self._head_widths[name]
+        elif name in self.encoder_pasts:
+            sizes = {0: step.batch, self.cache_axis(name): step.source}
+        elif name in (STATES, ENCODER_MASK):
+            sizes = {0: step.batch, 1: step.source}
         elif name == MASK:
             sizes = {0: step.batch, 1: step.past + step.tokens}
         elif name == EMBEDDINGS:
@@ -166,10 +197,11 @@ class Decoder:
             raise InputError(
                 f"{name} is not a decoder: it takes neither {IDS} nor {EMBEDDINGS}. {_EXPORT}"
             )
-        known = {*_BY_TOKEN, MASK, BRANCH, *LOGITS_KEPT, *self.pasts}
+        known = {*_BY_TOKEN, MASK, BRANCH, *LOGITS_KEPT, *self.pasts, *self._context}
+        kind = "" if self._context else "decoder-only "
         if unknown := [each for each in self.inputs if each not in known]:
             raise InputError(
-                f"{name} takes '{unknown[0]}', which is no input of a decoder-only language model. "
+                f"{name} takes '{unknown[0]}', which is no input of a {kind}language model. "
                 f"{_EXPORT}"
             )
         for each in self.inputs.values():
@@ -192,6 +224,14 @@ class Decoder:
             )
 
 
+def paired(pasts: Sequence[str], presents: Sequence[str]) -> dict[str, str]:
+    """Map caches that are inputs to the outputs that fill them: by name, or else in order."""
+    by_suffix = {_suffix(name): name for name in presents}
+    if all(_suffix(name) in by_suffix for name in pasts):
+        return {name: by_suffix[_suffix(name)] for name in pasts}
+    return dict(zip(pasts, presents, strict=True))
+
+
 def _fixed(tensor: ModelInput, axis: int) -> int | None:
     size = tensor.dimensions[axis] if tensor.dimensions else None
     return size if isinstance(size, int) else None
@@ -202,20 +242,33 @@ def _suffix(name: str) -> str:
     return re.sub(r"^\D*", "", name)
 
 
-def _configured_limit(file: ModelFile) -> Limit | None:
-    if file.folder is None:
-        return None
-    path = next(filter(Path.is_file, config_paths(file.folder)), None)
-    if path is None:
-        return None
+def configured(file: ModelFile) -> dict[str, Any]:
+    """Return the settings in a model's `config.json`, which may be absent."""
+    paths = config_paths(file.folder) if file.folder else []
+    if (path := next(filter(Path.is_file, paths), None)) is None:
+        return {}
     try:
         with reading("the model's config", str(path), "Copy it again.") as text:
             config = json.loads(text)
-        settings = {**config, **(config.get("text_config") or {})}
-        key = next((key for key in _LIMIT_KEYS if settings.get(key) is not None), None)
+        return {**config, **(config.get("text_config") or {})}
+    except (InputError, ValueError, TypeError) as error:
+        _warn_of_no_limit(path, error)
+        return {}
+
+
+def _configured_limit(file: ModelFile) -> Limit | None:
+    settings = configured(file)
+    if "relative_attention_num_buckets" in settings:
+        return None  # Positions are relative, and `n_positions` only tells of the training.
+    key = next((key for key in _LIMIT_KEYS if settings.get(key) is not None), None)
+    try:
         tokens = int(settings[key]) if key else 0
-        return Limit(tokens, f"{key} in config.json") if tokens > 0 else None
-    except (InputError, ValueError, TypeError, OverflowError) as error:
-        cause = str(error).rstrip(".")
-        logging.getLogger("aoe").warning("No limit can be read from %s: %s.", path, cause)
+    except (ValueError, TypeError, OverflowError) as error:
+        _warn_of_no_limit("config.json", error)
         return None
+    return Limit(tokens, f"{key} in config.json") if tokens > 0 else None
+
+
+def _warn_of_no_limit(path: object, error: Exception) -> None:
+    cause = str(error).rstrip(".")
+    logging.getLogger("aoe").warning("No limit can be read from %s: %s.", path, cause)

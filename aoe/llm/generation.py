@@ -1,22 +1,26 @@
-"""Generates tokens greedily on a target, through the stages that `aoe llm-perf` times."""
+"""Generates tokens greedily, with a language model that is loaded once for many requests."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from aoe.compiler.driver import compile_model
 from aoe.errors import InputError, option_error
-from aoe.frontend.importer import ModelSource, read_model
+from aoe.frontend.importer import ModelSource
 from aoe.kernels.ir.formats import Array
-from aoe.llm.decoder import CACHE_ROWS, EMBEDDINGS, IDS, MASK, POSITIONS, Decoder, Step
-from aoe.llm.grouped_attention import rotates_by_itself
-from aoe.llm.stages import NEXT_LOGITS, Stages, stage_model
-from aoe.options import TuningOption, changed, target_of
+from aoe.llm.exact_steps import ExactSteps
+from aoe.llm.exports import find_export
+from aoe.llm.open_stages import NotOpenError, compile_stages
+from aoe.llm.open_steps import OpenSteps
+from aoe.llm.outline import Graphs, Outline, token_ids
+from aoe.options import TuningOption, changed, merged_for_compiling, target_of
 from aoe.runtime.model import CompiledModel
+from aoe.session.keys import Keys
+from aoe.session.store import session_cache, stored_model
 
 _OPTIONS = (
     *("soc_version", "ncore", "precision_mode", "modify_mixlist", "keep_dtype", "customize_dtypes"),
@@ -24,94 +28,135 @@ _OPTIONS = (
 )
 
 
-def generate(
-    model: ModelSource, prompt: Sequence[int], count: int, options: TuningOption
-) -> list[int]:
-    """Return the `count` token ids that greedy decoding gives after `prompt`."""
-    if unused := [name for name in changed(options) if name not in _OPTIONS]:
-        message = f"generate does not take {unused[0]}. Its options are: {', '.join(_OPTIONS)}."
-        raise option_error(unused[0], message)
-    file = replace(read_model(model), dtypes=target_of(options).lowering.dtypes)
-    stages = Stages.of(file, file)
-    tokens = _checked(stages, prompt, count)
-    prefill_step = Step(1, len(tokens), 0)
+class Generator:
+    """A language model that is ready to answer any number of prompts, from any threads.
 
-    @lru_cache(maxsize=1)
-    def compiled(decoder: Decoder, step: Step) -> CompiledModel:
-        stage = compile_model(stage_model(decoder, step), options)
-        if step != prefill_step:  # Later steps round the same weights, and may be one a token.
-            stage.drift_check.skip(stage.gear)
-        return stage
-
-    # Where the unused rows can be masked, one step with room for the answer serves every token.
-    knows_positions = POSITIONS in stages.decode.inputs or rotates_by_itself(stages.decode)
-    can_pad = MASK in stages.decode.inputs and knows_positions
-    padded_step = stages.decode_step(1, len(tokens) + count - 2)
-    decoder, step = stages.prefill, prefill_step
-    caches: dict[str, Array] = {}
-    for _ in range(count):
-        stage = compiled(decoder, step)
-        outputs = stage.run(_inputs(stage, decoder, step, tokens, caches))
-        tokens.append(_greedy_token(outputs[NEXT_LOGITS]))
-        caches = {past: outputs[present] for past, present in stages.decode.pairs().items()}
-        decoder, step = stages.decode, padded_step if can_pad else Step(1, 1, len(tokens) - 1)
-    return tokens[-count:]
-
-
-def _checked(stages: Stages, prompt: Sequence[int], count: int) -> list[int]:
-    if EMBEDDINGS in stages.decode.inputs:
-        name = stages.decode.file.name
-        raise InputError(f"{name} takes {EMBEDDINGS}. Export it with its table, to take {IDS}.")
-    ids = np.asarray(prompt, object)
-    if ids.ndim != 1 or not ids.size or not all(isinstance(x, int | np.integer) for x in ids):
-        raise InputError(
-            "The prompt is not a list of token ids. Give the tokenizer's, for one text."
-        )
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise InputError(f"{count!r} tokens cannot be generated. Give a positive whole number.")
-    size = stages.decode.vocabulary or 2**63
-    if outside := [token for token in ids if not 0 <= token < size]:
-        raise InputError(
-            f"Token {outside[0]} is outside the vocabulary of {size:,}. Use the model's tokenizer."
-        )
-    stages.check_lengths(len(ids), count)
-    return list(map(int, ids))
-
-
-def _inputs(
-    stage: CompiledModel,
-    decoder: Decoder,
-    step: Step,
-    tokens: Sequence[int],
-    caches: Mapping[str, Array],
-) -> dict[str, Array]:
-    """Return a stage's inputs for the newest tokens.
-
-    The unused rows come first, as in a left-padded batch, so distances between tokens stay true.
+    `model` is a decoder's file, or the folder of an export. An encoder is found beside its
+    decoder, unless `encoder` names it. The options are those of `aoe.generate`.
     """
-    rows = step.past + step.tokens
-    known = {
-        IDS: np.array(tokens[-step.tokens :]),
-        MASK: np.arange(rows) >= rows - len(tokens),
-        POSITIONS: np.arange(len(tokens) - step.tokens, len(tokens)),
-        CACHE_ROWS: np.arange(step.past, rows),
-    }
-    inputs = {}
-    for name, (shape, dtype) in stage.inputs.items():
-        inputs[name] = np.zeros(shape, dtype)
-        if name in caches:
-            newest = (*[slice(None)] * decoder.cache_axis(name), slice(1 - len(tokens), None))
-            inputs[name][newest] = caches[name][newest]
+
+    def __init__(
+        self,
+        model: ModelSource,
+        options: TuningOption | None = None,
+        *,
+        encoder: ModelSource | None = None,
+        **fields: Any,
+    ) -> None:
+        self._options = options = merged_for_compiling(options, fields)
+        if unused := [name for name in changed(options) if name not in _OPTIONS]:
+            message = f"generate does not take {unused[0]}. Its options are: {', '.join(_OPTIONS)}."
+            raise option_error(unused[0], message)
+        self._export, target = find_export(model, encoder), target_of(options)
+        graphs = cache(lambda: Graphs.read(self._export, target.lowering.dtypes))
+        store, paths = session_cache(), self._export.paths
+        self._keys = Keys([*paths, repr(paths).encode()], options, store) if paths else None
+        if self._keys:
+            stored = store.get(self._keys.first, lambda: Outline.of(graphs()).to_bytes())
+            self._outline = Outline.model_validate_json(stored)
         else:
-            inputs[name][...] = known.get(name, 0)
-    return inputs
+            self._outline = Outline.of(graphs())
+        self._key = self._key_now()
+        is_open = target.packager.linker is not None and not self._outline.has_fixed_lengths
+        steps = self._open_steps(graphs) if is_open else None
+        self._steps = steps or ExactSteps(graphs(), self._outline, options)
+
+    def generate(
+        self,
+        prompt: Any,
+        count: int,
+        *,
+        start: Sequence[int] | None = None,
+        stop: Iterable[int] = (),
+    ) -> list[int]:
+        """Return the `count` likeliest token ids, or fewer if the last is one of `stop`.
+
+        With an encoder, that reads the prompt, and the answer follows the tokens of `start`.
+        """
+        return list(self.stream(prompt, count, start=start, stop=stop))
+
+    def stream(
+        self,
+        prompt: Any,
+        count: int,
+        *,
+        start: Sequence[int] | None = None,
+        stop: Iterable[int] = (),
+    ) -> Iterator[int]:
+        """Give the tokens that `generate` would, each as soon as it is known."""
+        outline = self._outline
+        if outline.source is None and start is not None:
+            raise InputError("start is for a model with an encoder. Add its tokens to the prompt.")
+        inputs = outline.source and outline.source.inputs(prompt)
+        tokens = (
+            self._start(start) if inputs else token_ids(prompt, outline.vocabulary, "The prompt")
+        )
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"{count!r} tokens cannot be generated. Give a positive whole number.")
+        listed = list(stop) if isinstance(stop, Iterable) else [stop]
+        ends = set(token_ids(listed, outline.vocabulary, "stop") if listed else ())
+        outline.lengths.check(len(tokens), count)
+
+        def answer() -> Iterator[int]:
+            states = self._steps.encode(inputs) if inputs else None
+            for logits in self._steps.logits(tokens, count, states):
+                tokens.append(_greedy_token(logits))
+                yield tokens[-1]
+                if tokens[-1] in ends:
+                    return
+
+        return answer()
+
+    def _open_steps(self, graphs: Callable[[], Graphs]) -> OpenSteps | None:
+        def make() -> CompiledModel:
+            return compile_stages(graphs(), self._options)
+
+        try:
+            stages = stored_model(session_cache(), self._key_now, make) if self._keys else make()
+        except NotOpenError:
+            return None
+        return OpenSteps(stages, self._outline)
+
+    def _start(self, given: Sequence[int] | None) -> list[int]:
+        if given is None and self._outline.start_token is None:
+            raise InputError(
+                "No config.json beside the decoder has decoder_start_token_id. Give `start`."
+            )
+        tokens = [self._outline.start_token] if given is None else given
+        return token_ids(tokens, self._outline.vocabulary, "start")
+
+    def _key_now(self) -> str:
+        files, operators = map(Path, self._outline.weight_files), self._outline.other_operators
+        return self._keys.of_build(files, operators) if self._keys else ""
+
+    def _serves(self, model: ModelSource, options: TuningOption) -> bool:
+        """Return whether a new generator for these would be the same as this one."""
+        is_alike = self._keys and (options, find_export(model, None)) == (
+            self._options,
+            self._export,
+        )
+        return bool(is_alike) and self._key_now() == self._key
+
+
+_last: list[Generator] = []
+
+
+def generator_for(model: ModelSource, options: TuningOption) -> Generator:
+    """Return the last call's generator if nothing has changed since, or else a new one."""
+    generator = next((each for each in _last[:] if each._serves(model, options)), None)
+    if generator is None:
+        _last.clear()  # Two models may not fit in memory.
+        generator = Generator(model, options)
+        _last[:] = [generator] if generator._keys else []
+    return generator
 
 
 def _greedy_token(logits: Array) -> int:
-    if np.isnan(logits).any() or np.isposinf(logits).any():
+    token = int(logits.argmax())  # A NaN counts as the greatest.
+    if not logits.flat[token] < np.inf:
         raise InputError(
             "The logits are not finite, as a value overflowed float16. "
             "Give precision_mode='force_fp32', or 'allow_mix_precision_bf16' on a chip that has "
             "bfloat16, or keep_dtype for the layers at fault."
         )
-    return int(logits.argmax())
+    return token

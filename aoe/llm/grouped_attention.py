@@ -42,7 +42,22 @@ def appending(decoder: Decoder, step: Step) -> list[onnx.NodeProto]:
     if step.past:
         added += _padding(decoder.inputs[decoder.pasts[0]].dtype, step)
     for node in nodes:
-        added += _appending(node, step) if is_grouped_attention(node) else [node]
+        added += _appending(node, pads=step.past > 0) if is_grouped_attention(node) else [node]
+    return added
+
+
+def appending_at(decoder: Decoder, total: str) -> list[onnx.NodeProto]:
+    """Return the nodes for one text with no unused rows, whose length is the scalar `total`."""
+    if not any(map(is_grouped_attention, decoder.nodes)):
+        return list(decoder.nodes)
+    added = [
+        _constant("one", np.ones(1, "int64")),
+        _node("Sub", [total, _PREFIX + "one"], "last"),
+        _node("Cast", [_PREFIX + "last"], "last_positions", to=onnx.TensorProto.INT32),
+        _node("Cast", [total], "total_length", to=onnx.TensorProto.INT32),
+    ]
+    for node in decoder.nodes:
+        added += _appending(node, pads=False) if is_grouped_attention(node) else [node]
     return added
 
 
@@ -59,10 +74,10 @@ def _padding(dtype: str, step: Step) -> list[onnx.NodeProto]:
     ]
 
 
-def _appending(source: onnx.NodeProto, step: Step) -> list[onnx.NodeProto]:
+def _appending(source: onnx.NodeProto, *, pads: bool) -> list[onnx.NodeProto]:
     node, before = copy(source), []
     node.input.extend([""] * (_BIAS + 1 - len(node.input)))
-    if step.past:
+    if pads:
         bias, own = _PREFIX + "bias", node.name
         if node.input[_BIAS]:
             before.append(_node("Add", [node.input[_BIAS], bias], f"{own}/bias"))

@@ -56,7 +56,7 @@ class Requests:
         graphs = [read(files[name]) for name in ("prefill", "decode") if name in files]
         self.stages = Stages.of(graphs[0], graphs[-1])
         for lengths in settings.cases:
-            self.stages.check_lengths(*lengths)
+            self.stages.lengths.check(*lengths)
         decoders = (self.stages.prefill, self.stages.decode)
         self._tables = {each: host_table(each, files.get("embedding")) for each in decoders}
         self._visual = read(files["visual"]) if settings.visual else None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from copy import copy
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -17,11 +18,41 @@ from aoe.frontend.importer import ModelFile
 from aoe.kernels.ir.counting import round_up
 from aoe.kernels.ir.formats import FRACTAL_ROWS
 from aoe.llm import onnx_nodes
-from aoe.llm.decoder import BRANCH, EMBEDDINGS, IDS, LOGITS_KEPT, Decoder, Step
+from aoe.llm.decoder import BRANCH, EMBEDDINGS, IDS, LOGITS_KEPT, Decoder, Limit, Step, paired
 from aoe.llm.grouped_attention import appending
 from aoe.llm.host_table import HostTable
 
 NEXT_LOGITS = "aoe/next_logits"
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """How long a request to the model of this name may be."""
+
+    name: str
+    fixed_prompt: int | None
+    limit: Limit | None
+
+    def check(self, prompt: int, answer: int) -> None:
+        """Raise `InputError` if a prompt and its answer are too long for the model.
+
+        The answer's last token is never fed back, so it needs no room.
+        """
+        name, fixed, limit = self.name, self.fixed_prompt, self.limit
+        if fixed and prompt > fixed:
+            raise InputError(
+                f"A prompt of {prompt:,} tokens is longer than the {fixed:,} that {name} was "
+                "exported for. Shorten it, or give a prefill graph with a dynamic sequence axis."
+            )
+        if limit is None or prompt + answer - 1 <= limit.tokens:
+            return
+        beyond = f"longer than {name}'s limit of {limit.tokens:,} ({limit.source})"
+        if prompt > limit.tokens:
+            raise InputError(f"A prompt of {prompt:,} tokens is {beyond}. Shorten it.")
+        raise InputError(
+            f"A prompt of {prompt:,} tokens with {answer:,} new ones is {beyond}. "
+            f"Shorten it, or ask for at most {limit.tokens - prompt + 1:,}."
+        )
 
 
 @dataclass(frozen=True)
@@ -32,11 +63,12 @@ class Stages:
     decode: Decoder
 
     @classmethod
-    def of(cls, prefill: ModelFile, decode: ModelFile) -> Stages:
+    def of(cls, prefill: ModelFile, decode: ModelFile, *, may_have_encoder: bool = False) -> Stages:
         """Return the stages of two files, which may be one, after checking that they agree."""
-        second = Decoder(decode, with_past=True)
+        stage = partial(Decoder, may_have_encoder=may_have_encoder)
+        second = stage(decode, with_past=True)
         is_same = prefill is decode and BRANCH not in second.inputs
-        first = second if is_same else Decoder(prefill, with_past=False)
+        first = second if is_same else stage(prefill, with_past=False)
         if first.fixed_past:
             raise InputError(
                 f"{prefill.name} needs a cache of {first.fixed_past} tokens, so it cannot read a "
@@ -52,6 +84,11 @@ class Stages:
                 f"{prefill.name} gives {len(first.presents)} cache tensor(s), but {decode.name} "
                 f"takes {len(second.pasts)}. Give two graphs of one model."
             )
+        if len(first.encoder_presents) != len(second.encoder_pasts):
+            raise InputError(
+                f"{decode.name} takes caches of an encoder's states, which {prefill.name} does not "
+                "give. Give the merged decoder, or the folder of the export."
+            )
         for name, size in first.sizes.items():
             if (other := second.sizes.get(name, size)) != size:
                 raise InputError(
@@ -60,27 +97,15 @@ class Stages:
                 )
         return cls(first, second)
 
-    def check_lengths(self, prompt: int, answer: int) -> None:
-        """Raise `InputError` if a prompt and its answer are too long for the model.
-
-        The answer's last token is never fed back, so it needs no room.
-        """
-        name, fixed = self.prefill.file.name, self.prefill.fixed_tokens
-        if fixed and prompt > fixed:
-            raise InputError(
-                f"A prompt of {prompt:,} tokens is longer than the {fixed:,} that {name} was "
-                "exported for. Shorten it, or give a prefill graph with a dynamic sequence axis."
-            )
+    @property
+    def lengths(self) -> Lengths:
         limit = min(filter(None, (self.prefill.limit, self.decode.limit)), default=None)
-        if limit is None or prompt + answer - 1 <= limit.tokens:
-            return
-        beyond = f"longer than {name}'s limit of {limit.tokens:,} ({limit.source})"
-        if prompt > limit.tokens:
-            raise InputError(f"A prompt of {prompt:,} tokens is {beyond}. Shorten it.")
-        raise InputError(
-            f"A prompt of {prompt:,} tokens with {answer:,} new ones is {beyond}. "
-            f"Shorten it, or ask for at most {limit.tokens - prompt + 1:,}."
-        )
+        return Lengths(self.prefill.file.name, self.prefill.fixed_tokens, limit)
+
+    def first_caches(self) -> dict[str, str]:
+        """Map each of the decode's caches, the encoder's included, to the prefill's output."""
+        own = paired(self.decode.pasts, self.prefill.presents)
+        return own | paired(self.decode.encoder_pasts, self.prefill.encoder_presents)
 
     def prefill_step(self, batch: int, prompt: int) -> Step:
         return Step(batch, self.prefill.fixed_tokens or prompt, 0)
@@ -101,12 +126,10 @@ def stage_model(decoder: Decoder, step: Step, host_table: HostTable | None = Non
     With `host_table`, it takes rows of that table in place of token ids.
     """
     nodes, inputs, constants = appending(decoder, step), [], []
-    for name, each in decoder.inputs.items():
+    for name, each in decoder.used_inputs.items():
         element = each.type.tensor_type.elem_type
         if name in (BRANCH, *LOGITS_KEPT):
-            value = step.past > 0 if name == BRANCH else 1
-            dims = [1] * len(each.dimensions or ())
-            constants.append(helper.make_tensor(name, element, dims, [value]))
+            constants.append(decoder.setting(name, step))
         elif 0 in (shape := decoder.shape_of(name, step)):
             constants.append(helper.make_tensor(name, element, shape, []))
         elif name == IDS and host_table and EMBEDDINGS not in decoder.inputs:
@@ -115,8 +138,20 @@ def stage_model(decoder: Decoder, step: Step, host_table: HostTable | None = Non
             inputs.append(_take_embeddings(decoder, nodes, [*shape, host_table.width], host_table))
         else:
             inputs.append(helper.make_tensor_value_info(name, element, shape))
+    return stage_file(decoder, step, nodes, inputs, constants)
+
+
+def stage_file(
+    decoder: Decoder,
+    step: Step,
+    nodes: list[onnx.NodeProto],
+    inputs: list[onnx.ValueInfoProto],
+    constants: list[onnx.TensorProto],
+) -> ModelFile:
+    """Return the model of a step's nodes, which gives the last token's logits and the caches."""
     constants.append(_keep_last_token(decoder, nodes, step.tokens))
-    outputs = [onnx.ValueInfoProto(name=name) for name in (NEXT_LOGITS, *decoder.presents)]
+    names = [NEXT_LOGITS, *decoder.presents, *(() if step.past else decoder.encoder_presents)]
+    outputs = [onnx.ValueInfoProto(name=name) for name in names]
     graph = helper.make_graph(nodes, "stage", inputs, outputs, constants)
     return replace(
         decoder.file,

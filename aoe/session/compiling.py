@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aoe.kernels.registry import kind_of
-from aoe.knowledge_bank.location import LOCATION
-from aoe.options import TuningOption, merged, named_files, sample_paths
+from aoe.errors import AoeError
+from aoe.options import TuningOption, merged
 from aoe.options.sample_arrays import SampleArrays
 from aoe.runtime.model import CompiledModel
 from aoe.session.description import Description
-from aoe.session.fingerprints import content_digest, digest_of, software_digest
-from aoe.session.settings import TARGET, Model
+from aoe.session.fingerprints import digest_of
+from aoe.session.keys import Keys
+from aoe.session.settings import Model
 from aoe.session.store import session_cache, stored_model
 from aoe.support import environment
 from aoe.support.process_log import process_log
@@ -26,9 +25,9 @@ class Compilation:
 
     def __init__(self, model: Model, options: TuningOption) -> None:
         self._model, self._options, self._cache = model, options, session_cache()
-        self._bytes_digest = isinstance(model, bytes) and hashlib.sha256(model).hexdigest()
-        self._key = self._source_key()
-        self.description = Description.from_bytes(self._cache.get(self._key, self._describe))
+        beside = [model.parent / f"{model.stem}.caffemodel"] if isinstance(model, Path) else []
+        self._keys = Keys([model, *beside], options, self._cache)
+        self.description = Description.from_bytes(self._cache.get(self._keys.first, self._describe))
 
     def compiled(self, example: Mapping[str, Any] | None = None) -> CompiledModel:
         """Return the model, with every size open that the source and the options leave so.
@@ -45,7 +44,7 @@ class Compilation:
 
     def is_current(self) -> bool:
         """Return whether the model's file is still the one that was described."""
-        return self._source_key() == self._key
+        return self._keys.of_source() == self._keys.first
 
     def lacks_ranks(self) -> bool:
         """Return whether neither the model nor the options say how many axes some input has."""
@@ -85,32 +84,12 @@ class Compilation:
             options = options.model_copy(update={"sample_input": SampleArrays([example])})
         with process_log(options.log):
             file = read(self._model, options)
-            return compile_one(file, options, measures=bool(options.output))
-
-    def _source_key(self) -> str:
-        """Return a digest of the model's own file, the options and the files that they name."""
-        options = self._options
-        paths = [Path(each).expanduser() for each in named_files(options).values()]
-        paths += [Path(each).expanduser() for each in sample_paths(options)]
-        if isinstance(self._model, Path):
-            paths += [self._model, self._model.with_suffix(".caffemodel")]
-        files = [content_digest(path, self._cache) for path in paths]
-        suffix = isinstance(self._model, Path) and self._model.suffix
-        return digest_of([software_digest(), self._bytes_digest, suffix, files, dict(options)])
+            model = compile_one(file, options, measures=bool(options.output))
+        if model.build.source:  # It would call the C compiler for every new shape.
+            raise AoeError(f"The sizes of {file.name} cannot stay open. Fix them with input_shape.")
+        return model
 
     def _model_key(self, shapes: Mapping[str, Any]) -> str:
-        """Return a digest of everything that the compiled model depends on."""
         folder = self._model.parent if isinstance(self._model, Path) else Path()
-        paths = [folder / name for name in self.description.weight_files]
-        paths.append(environment.bank_folder() / LOCATION)
-        files = [content_digest(path, self._cache) for path in paths]
-        machine = kind_of(TARGET).identify(environment), environment.nodes_with_own_memory()
-        source = self._key, self._source_key()
-        return digest_of([source, shapes, files, machine, self._custom_operators()])
-
-    def _custom_operators(self) -> list[str | None]:
-        if not (names := self.description.other_operators):
-            return []
-        from aoe.frontend.importer.custom import find_custom
-
-        return [found and found.revision for found in (find_custom(*name) for name in names)]
+        files = [folder / name for name in self.description.weight_files]
+        return digest_of([self._keys.of_build(files, self.description.other_operators), shapes])

@@ -42,10 +42,6 @@ def describe(model: Model, options: TuningOption) -> Description:
     proto, graph, inputs = file.proto, file.proto.graph, model_inputs(file.proto.graph)
     given = {each.name for each in inputs}
     arguments = [_declared(i for i in graph.input if i.name in given), _declared(graph.output), []]
-    nodes = all_nodes([*graph.node, *(node for each in proto.functions for node in each.node)])
-    operators = {(domain_of(node.domain), node.op_type) for node in nodes}
-    opset = file.opsets.get("", 1)
-    paths = filter(None, (external_file(tensor, file.folder) for tensor in stored_tensors(graph)))
     facts: dict[str, Any] = {
         "metadata": ModelMetadata(
             *(proto.producer_name, graph.name, proto.domain, proto.doc_string, graph.doc_string),
@@ -53,14 +49,28 @@ def describe(model: Model, options: TuningOption) -> Description:
             custom_metadata_map={entry.key: entry.value for entry in proto.metadata_props},
         ),
         "unranked": [each.name for each in inputs if each.is_tensor and each.dimensions is None],
-        "weight_files": sorted({os.path.relpath(path, file.folder) for path in paths}),
-        "other_operators": sorted([d, t] for d, t in operators if d or not find_lowering(t, opset)),
+        "weight_files": weight_files_of(file),
+        "other_operators": other_operators_of(file),
     }
     loadable, folder = _loadable(model, file, options), file.folder
-    del file, proto, graph, inputs, nodes, paths  # So the weights are not in memory twice.
+    del file, proto, graph, inputs  # So the weights are not in memory twice.
     with suppress(SessionError):
         arguments = _arguments_of(described_session(loadable, folder))
     return Description(*arguments, **facts)
+
+
+def weight_files_of(file: ModelFile) -> list[str]:
+    """Return the other files that hold a model's weights, from its folder."""
+    paths = (external_file(tensor, file.folder) for tensor in stored_tensors(file.proto.graph))
+    return sorted({os.path.relpath(path, file.folder) for path in paths if path})
+
+
+def other_operators_of(file: ModelFile) -> list[list[str]]:
+    """Return the domain and type of each operator that a custom one could stand for."""
+    proto, opset = file.proto, file.opsets.get("", 1)
+    nodes = all_nodes([*proto.graph.node, *(n for each in proto.functions for n in each.node)])
+    names = {(domain_of(node.domain), node.op_type) for node in nodes}
+    return sorted([domain, op] for domain, op in names if domain or not find_lowering(op, opset))
 
 
 def describe_session(session: Any) -> Description:

@@ -28,12 +28,18 @@ def random_image(side: int = 224) -> Inputs:
 
 
 def trace(
-    module: nn.Module, inputs: Inputs, opset: int, open_axes: Sequence[str] = ("batch",)
+    module: nn.Module,
+    inputs: Inputs,
+    opset: int,
+    open_axes: Sequence[str] | Mapping[int, str] = ("batch",),
+    output_axes: Mapping[int, str] | None = None,
 ) -> Exported:
     """Convert a module with the TorchScript exporter, which can write old opsets.
 
-    `open_axes` names the leading axes of every input, and of the one output, that stay open.
+    `open_axes` names the axes of every input that stay open: by number, or the leading ones. The
+    one output has the same, unless `output_axes` is given.
     """
+    axes = dict(open_axes if isinstance(open_axes, Mapping) else enumerate(open_axes))
     file = io.BytesIO()
     torch.onnx.export(
         module.eval(),
@@ -43,7 +49,7 @@ def trace(
         opset_version=opset,
         input_names=list(inputs),
         output_names=["output"],
-        dynamic_axes={name: dict(enumerate(open_axes)) for name in [*inputs, "output"]},
+        dynamic_axes=dict.fromkeys(inputs, axes) | {"output": output_axes or axes},
     )
     return Exported(onnx.load_from_string(file.getvalue()), _arrays(inputs))
 

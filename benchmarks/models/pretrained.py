@@ -17,12 +17,12 @@ from models.conversion import Exported, Exporter, capture, random_image
 from models.weights import calibrate_batch_norms, randomize_vectors
 
 _TOKENS = 128
-_WORD_IDS = (1000, 20_000)
+WORD_IDS = (1000, 20_000)
 """A range that holds no special token in any of the vocabularies."""
-_PLAIN_FLOAT32 = {"attn_implementation": "eager", "dtype": torch.float32}
+PLAIN_FLOAT32 = {"attn_implementation": "eager", "dtype": torch.float32}
 
 
-class _OneField(nn.Module):
+class OneField(nn.Module):
     """Wrap a transformers model so that it returns one field of its result."""
 
     def __init__(self, model: nn.Module, field: str) -> None:
@@ -61,27 +61,27 @@ def _mobilenetv2() -> Exported:
 
 def _vit() -> Exported:
     vit = transformers.AutoModelForImageClassification.from_pretrained(
-        "google/vit-base-patch16-224", **_PLAIN_FLOAT32
+        "google/vit-base-patch16-224", **PLAIN_FLOAT32
     )
-    return capture(_OneField(vit, "logits"), random_image(), ["logits"])
+    return capture(OneField(vit, "logits"), random_image(), ["logits"])
 
 
 def _bert() -> Exported:
     bert = transformers.AutoModel.from_pretrained(
-        "google-bert/bert-base-uncased", add_pooling_layer=False, **_PLAIN_FLOAT32
+        "google-bert/bert-base-uncased", add_pooling_layer=False, **PLAIN_FLOAT32
     )
-    tokens, output = torch.randint(*_WORD_IDS, (1, _TOKENS)), "last_hidden_state"
+    tokens, output = torch.randint(*WORD_IDS, (1, _TOKENS)), "last_hidden_state"
     inputs = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
-    return capture(_OneField(bert, output), inputs, [output])
+    return capture(OneField(bert, output), inputs, [output])
 
 
 def _smollm2_decode() -> Exported:
     """Export the step that reads the last of `_TOKENS` tokens, with the others in the cache."""
     decoder = transformers.AutoModelForCausalLM.from_pretrained(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", **_PLAIN_FLOAT32
+        "HuggingFaceTB/SmolLM2-135M-Instruct", **PLAIN_FLOAT32
     )
     heads, head_width = decoder.config.num_key_value_heads, decoder.config.head_dim
-    inputs, outputs = {"input_ids": torch.randint(*_WORD_IDS, (1, 1))}, ["logits"]
+    inputs, outputs = {"input_ids": torch.randint(*WORD_IDS, (1, 1))}, ["logits"]
     for layer in range(decoder.config.num_hidden_layers):
         for tensor in (f"k_{layer}", f"v_{layer}"):
             inputs[f"past_{tensor}"] = torch.randn(1, heads, _TOKENS - 1, head_width)
@@ -91,7 +91,7 @@ def _smollm2_decode() -> Exported:
 
 def _minilm() -> Exported:
     path = huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    tokens = np.random.default_rng(0).integers(*_WORD_IDS, (1, _TOKENS))
+    tokens = np.random.default_rng(0).integers(*WORD_IDS, (1, _TOKENS))
     inputs = {
         "input_ids": tokens,
         "attention_mask": np.ones_like(tokens),

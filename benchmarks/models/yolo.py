@@ -64,7 +64,13 @@ class Yolo(nn.Module):
         bins = _by_anchor(self.box_heads, levels).view(1, 4, _BINS, -1).transpose(1, 2).softmax(1)
         weights = torch.arange(float(_BINS)).view(1, _BINS, 1, 1)
         before, after = nn.functional.conv2d(bins, weights).view(1, 4, -1).chunk(2, 1)
-        anchors = torch.tensor(
+        anchors = self._anchors(levels)
+        boxes = torch.cat([anchors[:2] + (after - before) / 2, before + after], 1) * anchors[2]
+        return boxes.transpose(1, 2)
+
+    def _anchors(self, levels: list[torch.Tensor]) -> torch.Tensor:
+        """Return each cell's centre and its stride, as three rows."""
+        return torch.tensor(
             [
                 (x + 0.5, y + 0.5, stride)
                 for level, stride in zip(levels, _STRIDES, strict=True)
@@ -72,8 +78,22 @@ class Yolo(nn.Module):
                 for x in range(level.shape[3])
             ]
         ).T
-        boxes = torch.cat([anchors[:2] + (after - before) / 2, before + after], 1) * anchors[2]
-        return boxes.transpose(1, 2)
+
+
+class OpenYolo(Yolo):
+    """Give every anchor's box and scores, for an image of any size, as a dynamic export does."""
+
+    def forward(self, image: torch.Tensor) -> torch.Tensor:
+        levels = self._levels(image)
+        return torch.cat([self._boxes(levels).transpose(1, 2), self._logits(levels).sigmoid()], 1)
+
+    def _anchors(self, levels: list[torch.Tensor]) -> torch.Tensor:
+        rows = []
+        for level, stride in zip(levels, _STRIDES, strict=True):
+            centres = (torch.arange(size, dtype=torch.float32) + 0.5 for size in level.shape[2:])
+            y, x = torch.meshgrid(*centres, indexing="ij")
+            rows.append(torch.stack([x, y, torch.full_like(x, stride)]).view(3, -1))
+        return torch.cat(rows, 1)
 
 
 class _Suppression(torch.autograd.Function):

@@ -44,7 +44,9 @@ class Llama:
     def save(self, folder, kind="with_past"):
         """Write the export. `kind` may also be `without_past`, or `merged` for both in an If."""
         graph = _FusedGraph if self.is_fused else _Graph
-        model = _merged(self) if kind == "merged" else graph(self, kind == "with_past").model()
+        model = graph(self, kind != "without_past").model()
+        if kind == "merged":
+            model = merged(model, graph(self, False).model())
         folder.mkdir(exist_ok=True)
         (folder / "config.json").write_text(json.dumps({"max_position_embeddings": self.limit}))
         (folder / f"{kind}.onnx").write_bytes(model.SerializeToString())
@@ -206,8 +208,8 @@ class _FusedGraph(_Graph):
         return self.packed(mixed, llama.hidden, llama.hidden)
 
 
-def _merged(llama):
-    model, other = _Graph(llama, True).model(), _Graph(llama, False).model()
+def merged(model, other):
+    """Put a decoder with a past, and one without, in the branches of an If."""
     graph = model.graph
     branches = {
         f"{side}_branch": helper.make_graph(each.node, side, [], each.output, each.initializer)
