@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import product
+from math import prod
 
 import numpy as np
 import pytest
@@ -13,9 +14,13 @@ from workloads import matmul, npu, random_inputs
 
 from aoe.kernels import tables
 from aoe.kernels.errors import IllegalScheduleError
+from aoe.kernels.ir.counting import round_up
+from aoe.kernels.ir.primitives import MatMul
+from aoe.kernels.ir.workload import Step, TensorType, Workload
 from aoe.kernels.npu.cann import bridge
 from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape, Template
 from aoe.kernels.npu.chip import load_chip, with_figures
+from aoe.kernels.npu.cube import standard
 from aoe.kernels.npu.cube.panels import COLUMN_RUNS, DIAGONALS, ROW_RUNS, PanelGrid, Panels
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.runner import cost_us
@@ -100,6 +105,41 @@ def test_the_default_is_canns_standard_record():
     default = B3.space(bridge.workload_of(LARGE, B3.chip)).default()
     assert bridge.schedule_of(B3, LARGE, STANDARD) == default
     assert bridge.knowledge_of(B3, LARGE, default) == STANDARD
+
+
+def projection(rows, depth, columns):
+    weights = (*[1] * (len(rows) - 1), depth, columns)
+    inputs = TensorType((*rows, depth), "float16"), TensorType(weights, "float16")
+    steps = (Step(MatMul(False, False), (0, 1), "float32"),)
+    return Workload(inputs, steps, TensorType((*rows, columns), "float16"))
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [
+        ((8, 128), 3072, 3072),
+        ((4, 8, 64), 4096, 4096),
+        ((4, 1024), 1024, 4096),
+        ((4, 16), 32768, 256),
+        ((16, 77), 2048, 8192),
+        ((8, 129), 2048, 2048),
+    ],
+)
+def test_a_batchs_default_is_about_as_fast_as_canns_for_the_same_rows(rows, depth, columns):
+    batched, folded = (
+        cost_us(B3.runner, workload, B3.space(workload).default())
+        for workload in (projection(each, depth, columns) for each in (rows, [prod(rows)]))
+    )
+    padding = round_up(rows[-1], 16) / rows[-1]
+    assert batched < 1.05 * padding * folded
+
+
+@pytest.mark.parametrize("rows", [(3, 3, 48), (2, 200)])
+def test_canns_tiling_of_a_batch_matches_numpy(rows):
+    workload = projection(rows, 64, 1280)
+    space = B3.space(workload)
+    schedule = space.completed(standard.plain(space.problem, 128, 256, 64))
+    assert_matches_numpy(B3, workload, schedule)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ from aoe.kernels.npu.cube.drain import Drain
 from aoe.kernels.npu.cube.estimate import estimate_cube
 from aoe.kernels.npu.cube.lowering import lower_cube
 from aoe.kernels.npu.cube.problem import CubeProblem, with_loadable_operands
-from aoe.kernels.npu.cube.standard import standard_tiling
+from aoe.kernels.npu.cube.standard import is_batched, standard_tiling
 from aoe.kernels.npu.cube.tiling import CHUNK, PANEL_KNOBS, CubeTiling
 from aoe.kernels.npu.program import Program
 from aoe.kernels.npu.simulator import simulate
@@ -215,11 +215,21 @@ class CubeSpace(TiledSpace[CubeTiling]):
         return partial["kb"] <= partial["ka"] if "kb" in knobs else True
 
     def _by_rule(self) -> Schedule:
-        """Take CANN's standard tiling where it has one that fits, and else our own rule's."""
+        """Take CANN's standard tiling where it has one that fits, and else our own rule's.
+
+        CANN's tiles and panels run across a batch's matrices, and ours may not. So its tiling can
+        be slower here than it is there, and a batch takes the faster of the two.
+        """
         if partial := standard_tiling(self.problem):
             with suppress(IllegalScheduleError):
-                return self.completed(partial)
+                standard = self.completed(partial)
+                if not is_batched(self.problem):
+                    return standard
+                return min(standard, super()._by_rule(), key=self._estimate_of)
         return super()._by_rule()
+
+    def _estimate_of(self, schedule: Schedule) -> float:
+        return float(self.estimate_with(self.costs, self.legalize(schedule)))
 
     def completed(self, partial: Schedule) -> Schedule:
         """Legalize a partial schedule, in which an axis that is not named is not split.

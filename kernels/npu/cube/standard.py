@@ -6,7 +6,10 @@ chunks, hold a chunk of one operand in L1, and stream the other past it.
 
 from __future__ import annotations
 
+from math import prod
+
 from aoe.kernels.ir.counting import ceil_div, round_up
+from aoe.kernels.ir.formats import FRACTAL_ROWS
 from aoe.kernels.npu.costs import LINE_BYTES
 from aoe.kernels.npu.cube.panels import COLUMN_RUNS, DIAGONALS
 from aoe.kernels.npu.cube.problem import CubeProblem
@@ -32,10 +35,9 @@ def standard_tiling(problem: CubeProblem) -> Knobs | None:
     """
     if not (problem.chip.is_separated and problem.is_matmul and problem.itemsize == 2):
         return None
-    *batches, m, n, k, _ = problem.loops.shape
-    if any(size > 1 for size in batches):
+    if is_batched(problem) and not _batch_folds(problem):
         return None
-    cores = problem.loops.cores
+    (m, n, k), cores = _sizes(problem), problem.loops.cores
     squares = ceil_div(m, CHUNK_SIDE) * ceil_div(n, CHUNK_SIDE)
     if k >= _VERY_DEEP:
         if within := _k_within_cores(problem):
@@ -52,9 +54,13 @@ def standard_tiling(problem: CubeProblem) -> Knobs | None:
     return plain(problem, *_standard_sides(problem), _STEP_DEPTH)
 
 
+def is_batched(problem: CubeProblem) -> bool:
+    return prod(problem.loops.shape[: problem.plane_axes[0]]) > 1
+
+
 def plain(problem: CubeProblem, rows: int, columns: int, depth: int) -> Knobs:
     """Return the plain template around one cube instruction, with half of L1 for each operand."""
-    chip, (*_, m, n, _, _) = problem.chip, problem.loops.shape
+    chip, (m, n, k) = problem.chip, _sizes(problem)
     a_steps, b_steps = (
         max(chip.capacity("L1") // (4 * side * depth * problem.itemsize), 1)
         for side in (rows, columns)
@@ -66,8 +72,7 @@ def plain(problem: CubeProblem, rows: int, columns: int, depth: int) -> Knobs:
             b_steps = max(b_steps // 2, 1)
     fewer = min(a_steps, b_steps)
     panel_m, panel_n = _PANEL_ROWS, max(chip.cores.count // _PANEL_ROWS, 1)
-    if max(m, n) * problem.loops.shape[problem.depth_axis] * problem.itemsize > chip.reread_bytes:
-        strip = problem.loops.shape[problem.depth_axis] * problem.itemsize
+    if max(m, n) * (strip := k * problem.itemsize) > chip.reread_bytes:
         panel_m, panel_n = (
             max(chip.reread_bytes // (2 * strip * side), least)
             for side, least in ((rows, panel_m), (columns, panel_n))
@@ -108,8 +113,25 @@ def k_within_core(problem: CubeProblem, rows: int, columns: int, held_tiles: int
 
 
 def block_knobs(problem: CubeProblem, rows: int, columns: int) -> Knobs:
-    """Return the knobs that give blocks this size."""
-    return {f"block_{problem.plane_axes[0]}": rows, f"block_{problem.column_axis}": columns}
+    """Return the knobs that give blocks this size. One may hold several of a batch's matrices."""
+    shape = problem.loops.shape
+    knobs = {f"block_{problem.plane_axes[0]}": rows, f"block_{problem.column_axis}": columns}
+    images = rows // round_up(shape[problem.plane_axes[0]], FRACTAL_ROWS)
+    for axis in reversed(problem.image_axes):
+        knobs[f"block_{axis}"] = max(images, 1)
+        images //= shape[axis]
+    return knobs
+
+
+def _sizes(problem: CubeProblem) -> tuple[int, int, int]:
+    """Return M, N and K as CANN sees them: a batch over one right operand is part of M."""
+    *_, n, k, _ = shape = problem.loops.shape
+    return prod(shape[axis] for axis in problem.row_axes), n, k
+
+
+def _batch_folds(problem: CubeProblem) -> bool:
+    has_one_right = all(problem.loops.shape[axis] == 1 for axis in problem.outer_axes)
+    return has_one_right and not problem.left.matrix.is_transposed
 
 
 def _chunked(held_tiles: int, steps: int, holds_columns: bool) -> Knobs:
@@ -139,7 +161,7 @@ def _holds_columns(m: int, n: int) -> bool:
 
 def _standard_sides(problem: CubeProblem) -> tuple[int, int]:
     """Return the rows and columns of the standard tile. It is tall only for some transposes."""
-    *_, m, n, _, _ = problem.loops.shape
+    m, n, _ = _sizes(problem)
     left, right = problem.left.matrix.is_transposed, not problem.right.matrix.is_transposed
     wide, tall = (_SHORT_SIDE, _LONG_SIDE), (_LONG_SIDE, _SHORT_SIDE)
     if left == right:
@@ -151,7 +173,7 @@ def _standard_sides(problem: CubeProblem) -> tuple[int, int]:
 
 def _k_within_cores(problem: CubeProblem) -> Knobs | None:
     """Give each core one wide block, or return None if such blocks would leave cores idle."""
-    *_, m, n, _, _ = problem.loops.shape
+    m, n, _ = _sizes(problem)
     cores, least_across = problem.loops.cores, ceil_div(n, _WIDEST_SHARE)
     held = 2 if ceil_div(m, 3 * CHUNK_SIDE) * least_across < cores else 3
     least_across = max(least_across, cores // ceil_div(m, held * CHUNK_SIDE))
