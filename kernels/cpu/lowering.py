@@ -11,7 +11,7 @@ from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.rewrites import prepare
 from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
 from aoe.kernels.cpu.stages.pairs import PAIRED_SHARE, suits_pairs
-from aoe.kernels.cpu.stages.winograd import LARGEST_SAVING, suits_winograd
+from aoe.kernels.cpu.stages.winograd import largest_saving
 from aoe.kernels.ir.graph import Graph, Node
 from aoe.kernels.ir.workload import Place, Workload
 from aoe.kernels.lowering import FormatChoice, Lowering
@@ -43,7 +43,5 @@ class CpuLowering(Lowering):
         links = links_of(workload) or ()
         has_pairs = any(suits_pairs(link.workload, self._machine) for link in links)
         work = workload.multiply_adds * (PAIRED_SHARE if has_pairs else 1)
-        if suits_winograd(workload):
-            return int(work / LARGEST_SAVING)
         arithmetic = arithmetic_of(workload, self._machine.instructions)
-        return int(work) // arithmetic.per_word
+        return int(work / largest_saving(workload)) // arithmetic.per_word

@@ -125,6 +125,18 @@ class Cases(random.Random):
         slides = [Slide(3, 1, 1, self.randint(0, 2), self.randint(0, 2)) for _ in space]
         return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides))
 
+    def other_winograd(self):
+        """Return a convolution along one axis or two, with other taps, a stride or a dilation."""
+        draft, slides = Draft(), []
+        for _ in range(self.randint(1, 2)):
+            shapes = [(3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 3), (7, 1, 2), (2, 1, 1), (4, 1, 1)]
+            shapes += [(1, 1, 1), (1, 2, 1), (2, 2, 2)] if slides else []
+            slides.append(Slide(*self.choice(shapes), self.randint(0, 3), self.randint(0, 3)))
+        self.shuffle(slides)
+        space = [slide.reach + self.randint(8, 14 * (3 - len(slides))) for slide in slides]
+        x = draft.input((self.choice(FEW), self.choice([8, 11, 48, 53]), *space), "NHWC")
+        return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides))
+
     def depthwise(self, draft=None):
         is_plain, draft = draft is not None, draft or self.draft()
         space, channels = self.space(self.randint(1, 2)), self.choice(SIZES[1:])
@@ -345,14 +357,14 @@ class Cases(random.Random):
 FLOAT_KINDS = [
     *("convolution", "winograd", "depthwise", "matmul", "few_rows"),
     *("inverted_residual", "attention", "reduction", "pool", "move"),
-    *("few_queries", "transposition", "pairs", "narrow", "block_weights"),
+    *("few_queries", "transposition", "other_winograd", "pairs", "narrow", "block_weights"),
 ]
 
 
 def case_of(kind, seed, machine):
     cases = Cases(f"{kind} {seed}")
     workload = getattr(cases, kind)()
-    method = {"winograd": "winograd", "few_rows": "streams", "few_queries": "streams"}.get(
+    method = {"other_winograd": "winograd", "few_rows": "streams", "few_queries": "streams"}.get(
         kind, kind
     )
     return workload, cases.schedule(workload, machine, method)

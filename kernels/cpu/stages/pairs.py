@@ -58,4 +58,4 @@ def paired_step_cycles(rows: int, vectors: int, machine: Machine) -> float:
 
 def balancing_cycles(words: int, lanes: int) -> float:
     """Estimate the cycles to scale one line of A."""
-    return 3.5 * words / lanes + 25
+    return 3.5 * words / lanes + 60

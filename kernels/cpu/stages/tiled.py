@@ -154,7 +154,7 @@ class TiledStage(Stage):
         counts = {self.short_rows: ceil_div(single, self.short_rows)}
         counts[unit - 1] = counts.get(unit - 1, 0) + short
         counts[unit] = counts.get(unit, 0) + full + whole_blocks * block / unit
-        storing = self.vectors * (1 + self.pairs / 2)
+        storing = self.vectors * (3 + self.words % PAIRED_WORDS / 6 if self.pairs else 1)
         return sum(
             count * (words * self._step_cycles(size) + size * storing + _TILE_OVERHEAD)
             for size, count in counts.items()

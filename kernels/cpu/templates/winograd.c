@@ -1,95 +1,84 @@
 
-// A 3x3 convolution by Winograd's method. A patch of SIDE x SIDE pixels becomes as many points,
-// each point is a matrix product over the channels, and their sums become OUT x OUT results.
-// The rows of this stage are patches.
+// A convolution by Winograd's method. A patch of pixels becomes as many points, each point is a
+// matrix product over the channels, and their sums become a smaller patch of results. The rows of
+// this stage are patches. A transform works along one axis, Y or X, for many channels at once.
 
 enum {
-  OUT = $out,
-  SIDE = OUT + 2,
-  POINTS = SIDE * SIDE,
-  TOP = $top,
-  LEFT = $left,
   CHANNELS = WORDS,
   COLUMNS = $columns,
   PANELS = (COLUMNS + PANEL - 1) / PANEL,
-  PANEL_WORDS = CHANNELS * PANEL,
+  START_WORDS = 2 * PAIRS * PANEL,
+  PANEL_WORDS = START_WORDS + CHANNELS * PANEL,
   CHUNK = $chunk,  // Channels that are transformed together. It divides CHANNELS.
   SKEW = CACHE_LINE / sizeof(float),  // Keeps the points of a patch in different cache sets.
 };
-
-#define HEIGHT ($height)
-#define WIDTH ($width)
-#define OUT_HEIGHT ($out_height)
-#define OUT_WIDTH ($out_width)
-#define DOWN ((OUT_HEIGHT + OUT - 1) / OUT)
-#define ACROSS ((OUT_WIDTH + OUT - 1) / OUT)
+$axes
+enum { POINTS = SIDE_Y * SIDE_X, TAPS = TAPS_Y * TAPS_X };
 
 static const float zeros[CHUNK];
-static const float weight_transform[SIDE][3] = {$weight_transform};
+
+INLINE void combine(const int count, const float *factors, const float *restrict from, long stride,
+                    float *restrict to) {
+  VECTORISED for (int j = 0; j < PANEL; j++) {
+    float total = 0;
+    UNROLLED for (int i = 0; i < count; i++) total += factors[i] * from[i * stride + j];
+    to[j] = total;
+  }
+}
 
 void PACK(const float *weights, float *packed) {
   for (long first = 0; first < COLUMNS; first += PANEL)
     for (long channel = 0; channel < CHANNELS; channel++) {
-      float taps[3][3][PANEL] = {0}, half[3][PANEL];
+      float taps[TAPS][PANEL] = {0}, half[TAPS_X][PANEL];
       for (long j = 0; j < least(PANEL, COLUMNS - first); j++)
-        for (int t = 0; t < 9; t++) taps[t / 3][t % 3][j] = weights[((first + j) * CHANNELS + channel) * 9 + t];
-      for (int y = 0; y < SIDE; y++) {
-        const float *g = weight_transform[y];
-        for (int x = 0; x < 3; x++)
-          VECTORISED for (int j = 0; j < PANEL; j++)
-            half[x][j] = g[0] * taps[0][x][j] + g[1] * taps[1][x][j] + g[2] * taps[2][x][j];
-        for (int x = 0; x < SIDE; x++) {
-          float *to = packed + ((y * SIDE + x) * PANELS + first / PANEL) * PANEL_WORDS + channel * PANEL;
-          g = weight_transform[x];
-          VECTORISED for (int j = 0; j < PANEL; j++) to[j] = g[0] * half[0][j] + g[1] * half[1][j] + g[2] * half[2][j];
-        }
+        for (int t = 0; t < TAPS; t++) taps[t][j] = weights[((first + j) * CHANNELS + channel) * TAPS + t];
+      float *to = packed + first / PANEL * PANEL_WORDS + START_WORDS + channel * PANEL;
+      for (int y = 0; y < SIDE_Y; y++) {
+        for (int x = 0; x < TAPS_X; x++) combine(TAPS_Y, weight_transform_y[y], taps[x], TAPS_X * PANEL, half[x]);
+        for (int x = 0; x < SIDE_X; x++, to += PANELS * PANEL_WORDS)
+          combine(TAPS_X, weight_transform_x[x], half[0], PANEL, to);
       }
     }
-}
-
-// Both transforms work along one axis of a patch, for many channels at once.
-INLINE void to_points(const float *const from[SIDE], float *restrict to, long stride) {
-  VECTORISED for (long j = 0; j < CHUNK; j++) {
-$to_points
-  }
-}
-
-INLINE void to_results(const float *restrict from, long from_stride, float *restrict to, long stride) {
-  VECTORISED for (long j = 0; j < PANEL; j++) {
-$to_results
-  }
+#if $pairs
+  Balance *balances = (Balance *)(packed + (long)POINTS * PANELS * PANEL_WORDS);
+  for (long point = 0; point < POINTS; point++)
+    balance_weights(packed + point * PANELS * PANEL_WORDS, PANELS, balances + point);
+#endif
 }
 
 INLINE void transform_patch(const Operands *o, const float *image, long patch, float *points, long stride) {
-  const long top = patch / ACROSS % DOWN * OUT - TOP, left = patch % ACROSS * OUT - LEFT;
-  image += patch / (DOWN * ACROSS) * HEIGHT * WIDTH * CHANNELS;
-  float half[SIDE][SIDE][CHUNK] __attribute__((aligned(CACHE_LINE)));
-  const float *from[SIDE];
+  const long top = first_result_y(patch / PATCHES_X % PATCHES_Y) * STRIDE_Y - BEFORE_Y;
+  const long left = first_result_x(patch % PATCHES_X) * STRIDE_X - BEFORE_X;
+  image += patch / (PATCHES_Y * PATCHES_X) * PIXELS_Y * PIXELS_X * CHANNELS;
+  float half[SIDE_Y][SIDE_X][CHUNK] __attribute__((aligned(CACHE_LINE)));
+  const float *from[SIDE_Y > SIDE_X ? SIDE_Y : SIDE_X];
   for (long channel = 0; channel < CHANNELS; channel += CHUNK) {
-    for (long y = top; y < top + SIDE; y++) {
-      UNROLLED for (long i = 0; i < SIDE; i++) {
-        const int is_inside = 0 <= y && y < HEIGHT && 0 <= left + i && left + i < WIDTH;
-        from[i] = is_inside ? image + (y * WIDTH + left + i) * CHANNELS + channel : zeros;
+    for (long line = 0, y = top; line < SIDE_Y; line++, y += DILATION_Y) {
+      UNROLLED for (long i = 0; i < SIDE_X; i++) {
+        const long x = left + i * DILATION_X;
+        const int is_inside = 0 <= y && y < PIXELS_Y && 0 <= x && x < PIXELS_X;
+        from[i] = is_inside ? image + (y * PIXELS_X + x) * CHANNELS + channel : zeros;
       }
-      to_points(from, half[y - top][0], CHUNK);
+      to_points_x(from, SIDE_Y > 1 ? half[line][0] : points + channel, SIDE_Y > 1 ? CHUNK : stride);
     }
-    for (long x = 0; x < SIDE; x++) {
-      UNROLLED for (long i = 0; i < SIDE; i++) from[i] = half[i][x];
-      to_points(from, points + x * stride + channel, SIDE * stride);
+    for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++) {
+      UNROLLED for (long i = 0; i < SIDE_Y; i++) from[i] = half[i][x];
+      to_points_y(from, points + x * stride + channel, SIDE_X * stride);
     }
   }
 }
 
 INLINE void finish_patch(const Operands *o, long patch, long column, const float *sums, long stride) {
-  const long top = patch / ACROSS % DOWN * OUT, left = patch % ACROSS * OUT;
-  const long corner = (patch / (DOWN * ACROSS) * OUT_HEIGHT + top) * OUT_WIDTH + left;
-  float half[OUT][SIDE][PANEL] __attribute__((aligned(CACHE_LINE)));
-  float results[OUT][PANEL] __attribute__((aligned(CACHE_LINE)));
-  for (long x = 0; x < SIDE; x++) to_results(sums + x * stride, SIDE * stride, half[0][x], SIDE * PANEL);
-  for (long y = 0; y < least(OUT, OUT_HEIGHT - top); y++) {
-    to_results(half[y][0], PANEL, results[0], PANEL);
-    for (long x = 0; x < least(OUT, OUT_WIDTH - left); x++) {
-      const long pixel = corner + y * OUT_WIDTH + x;
+  const long top = first_result_y(patch / PATCHES_X % PATCHES_Y), left = first_result_x(patch % PATCHES_X);
+  const long corner = (patch / (PATCHES_Y * PATCHES_X) * RESULTS_Y + top) * RESULTS_X + left;
+  float half[OUT_Y][SIDE_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  float results[OUT_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++)
+    to_results_y(sums + x * stride, SIDE_X * stride, half[0][x], SIDE_X * PANEL);
+  for (long y = 0; y < least(OUT_Y, ceil_div(RESULTS_Y - top, SPACING_Y)); y++) {
+    to_results_x(SIDE_Y > 1 ? half[y][0] : sums, SIDE_Y > 1 ? PANEL : stride, results[0], PANEL);
+    for (long x = 0; x < least(OUT_X, ceil_div(RESULTS_X - left, SPACING_X)); x++) {
+      const long pixel = corner + y * SPACING_Y * RESULTS_X + x * SPACING_X;
       if (column + PANEL <= COLUMNS) {
         VECTORISED for (long j = 0; j < PANEL; j++) finish(o, pixel, column + j, results[x][j]);
       } else {
@@ -114,13 +103,21 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
       const long last = least(first + width, last_column);
       for (long point = 0; point < POINTS; point++) {
         const Word *panels = (const Word *)$b + (point * PANELS + first / PANEL) * PANEL_WORDS, *panel = panels;
+        Word *lines = points + point * point_stride;
+#if $pairs
+        const Balance *balances = (const Balance *)((const Word *)$b + (long)POINTS * PANELS * PANEL_WORDS);
+        for (long r = 0; first == first_column && r < rows; r++)
+          balance_line(lines + r * A_STRIDE, lines + r * A_STRIDE, balances + point);
+        for (long at = 0; at < sizeof(Balance); at += CACHE_LINE) __builtin_prefetch((char *)(balances + point + 1) + at);
+#endif
         for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
           const Word *next = column + PANEL < last ? panel + PANEL_WORDS : panels + PANELS * PANEL_WORDS;
           Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
           for (long done = 0, count; done < rows; done += count) {
             count = next_tile_rows(rows - done);
-            Partial to = {sums + point * sum_stride + done * width + column - first, width};
-            multiply(o, count, points + point * point_stride + done * A_STRIDE, panel, WORDS, (Partial){0}, to, &ahead);
+            Partial to = {sums + point * sum_stride + done * width + column - first, width, panel + PANEL};
+            Partial from = {PAIRS ? (Sum *)panel : 0};
+            multiply(o, count, lines + done * A_STRIDE, panel + START_WORDS, WORDS, from, to, &ahead);
           }
         }
       }

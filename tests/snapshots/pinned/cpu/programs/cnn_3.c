@@ -1,5 +1,5 @@
-#define STAGE stage_9dedc840653ccf96b9d5ff62
-#define PACK stage_9dedc840653ccf96b9d5ff62_pack
+#define STAGE stage_87d56d86323dc20524404821
+#define PACK stage_87d56d86323dc20524404821_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -124,46 +124,31 @@ INLINE long rows_in_block(long rows, const Blocks *blocks) {
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
 }
 enum {
-  OUT = 2,
-  SIDE = OUT + 2,
-  POINTS = SIDE * SIDE,
-  TOP = 1,
-  LEFT = 1,
   CHANNELS = WORDS,
   COLUMNS = 16,
   PANELS = (COLUMNS + PANEL - 1) / PANEL,
-  PANEL_WORDS = CHANNELS * PANEL,
+  START_WORDS = 2 * PAIRS * PANEL,
+  PANEL_WORDS = START_WORDS + CHANNELS * PANEL,
   CHUNK = 16,
   SKEW = CACHE_LINE / sizeof(float),
 };
-#define HEIGHT (8)
-#define WIDTH (8)
-#define OUT_HEIGHT (8)
-#define OUT_WIDTH (8)
-#define DOWN ((OUT_HEIGHT + OUT - 1) / OUT)
-#define ACROSS ((OUT_WIDTH + OUT - 1) / OUT)
-static const float zeros[CHUNK];
-static const float weight_transform[SIDE][3] = {{-1.0f, 0.0f, 0.0f}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0.0f, 0.0f, 1.0f}};
-void PACK(const float *weights, float *packed) {
-  for (long first = 0; first < COLUMNS; first += PANEL)
-    for (long channel = 0; channel < CHANNELS; channel++) {
-      float taps[3][3][PANEL] = {0}, half[3][PANEL];
-      for (long j = 0; j < least(PANEL, COLUMNS - first); j++)
-        for (int t = 0; t < 9; t++) taps[t / 3][t % 3][j] = weights[((first + j) * CHANNELS + channel) * 9 + t];
-      for (int y = 0; y < SIDE; y++) {
-        const float *g = weight_transform[y];
-        for (int x = 0; x < 3; x++)
-          VECTORISED for (int j = 0; j < PANEL; j++)
-            half[x][j] = g[0] * taps[0][x][j] + g[1] * taps[1][x][j] + g[2] * taps[2][x][j];
-        for (int x = 0; x < SIDE; x++) {
-          float *to = packed + ((y * SIDE + x) * PANELS + first / PANEL) * PANEL_WORDS + channel * PANEL;
-          g = weight_transform[x];
-          VECTORISED for (int j = 0; j < PANEL; j++) to[j] = g[0] * half[0][j] + g[1] * half[1][j] + g[2] * half[2][j];
-        }
-      }
-    }
+enum {
+  OUT_Y = 2,
+  SIDE_Y = 4,
+  TAPS_Y = 3,
+  STRIDE_Y = 1,
+  DILATION_Y = 1,
+  SPACING_Y = 1,
+};
+#define BEFORE_Y (1)
+#define PIXELS_Y (8)
+#define RESULTS_Y (8)
+#define PATCHES_Y (ceil_div(RESULTS_Y, OUT_Y * SPACING_Y) * SPACING_Y)
+static const float weight_transform_y[SIDE_Y][TAPS_Y] = {{-1.0f, 0.0f, 0.0f}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0.0f, 0.0f, 1.0f}};
+INLINE long first_result_y(long patch) {
+  return patch / SPACING_Y * SPACING_Y * OUT_Y + patch % SPACING_Y;
 }
-INLINE void to_points(const float *const from[SIDE], float *restrict to, long stride) {
+INLINE void to_points_y(const float *const *from, float *restrict to, long stride) {
   VECTORISED for (long j = 0; j < CHUNK; j++) {
     const float d0 = from[0][j];
     const float d1 = from[1][j];
@@ -175,45 +160,115 @@ INLINE void to_points(const float *const from[SIDE], float *restrict to, long st
     to[3 * stride + j] = (d3 - d1);
   }
 }
-INLINE void to_results(const float *restrict from, long from_stride, float *restrict to, long stride) {
+INLINE void to_results_y(const float *restrict from, long from_stride, float *restrict to, long stride) {
   VECTORISED for (long j = 0; j < PANEL; j++) {
     const float d0 = from[0 * from_stride + j];
     const float d1 = from[1 * from_stride + j];
     const float d2 = from[2 * from_stride + j];
     const float d3 = from[3 * from_stride + j];
-    to[0 * stride + j] = d0 + (d1 + d2);
-    to[1 * stride + j] = d3 + (d1 - d2);
+    to[0 * stride + j] = (d0 + (d1 + d2));
+    to[1 * stride + j] = ((d1 - d2) + d3);
   }
 }
-INLINE void transform_patch(const Operands *o, const float *image, long patch, float *points, long stride) {
-  const long top = patch / ACROSS % DOWN * OUT - TOP, left = patch % ACROSS * OUT - LEFT;
-  image += patch / (DOWN * ACROSS) * HEIGHT * WIDTH * CHANNELS;
-  float half[SIDE][SIDE][CHUNK] __attribute__((aligned(CACHE_LINE)));
-  const float *from[SIDE];
-  for (long channel = 0; channel < CHANNELS; channel += CHUNK) {
-    for (long y = top; y < top + SIDE; y++) {
-      UNROLLED for (long i = 0; i < SIDE; i++) {
-        const int is_inside = 0 <= y && y < HEIGHT && 0 <= left + i && left + i < WIDTH;
-        from[i] = is_inside ? image + (y * WIDTH + left + i) * CHANNELS + channel : zeros;
+enum {
+  OUT_X = 2,
+  SIDE_X = 4,
+  TAPS_X = 3,
+  STRIDE_X = 1,
+  DILATION_X = 1,
+  SPACING_X = 1,
+};
+#define BEFORE_X (1)
+#define PIXELS_X (8)
+#define RESULTS_X (8)
+#define PATCHES_X (ceil_div(RESULTS_X, OUT_X * SPACING_X) * SPACING_X)
+static const float weight_transform_x[SIDE_X][TAPS_X] = {{-1.0f, 0.0f, 0.0f}, {0.5f, 0.5f, 0.5f}, {0.5f, -0.5f, 0.5f}, {0.0f, 0.0f, 1.0f}};
+INLINE long first_result_x(long patch) {
+  return patch / SPACING_X * SPACING_X * OUT_X + patch % SPACING_X;
+}
+INLINE void to_points_x(const float *const *from, float *restrict to, long stride) {
+  VECTORISED for (long j = 0; j < CHUNK; j++) {
+    const float d0 = from[0][j];
+    const float d1 = from[1][j];
+    const float d2 = from[2][j];
+    const float d3 = from[3][j];
+    to[0 * stride + j] = (d2 - d0);
+    to[1 * stride + j] = (d2) + (d1);
+    to[2 * stride + j] = (d2) - (d1);
+    to[3 * stride + j] = (d3 - d1);
+  }
+}
+INLINE void to_results_x(const float *restrict from, long from_stride, float *restrict to, long stride) {
+  VECTORISED for (long j = 0; j < PANEL; j++) {
+    const float d0 = from[0 * from_stride + j];
+    const float d1 = from[1 * from_stride + j];
+    const float d2 = from[2 * from_stride + j];
+    const float d3 = from[3 * from_stride + j];
+    to[0 * stride + j] = (d0 + (d1 + d2));
+    to[1 * stride + j] = ((d1 - d2) + d3);
+  }
+}
+enum { POINTS = SIDE_Y * SIDE_X, TAPS = TAPS_Y * TAPS_X };
+static const float zeros[CHUNK];
+INLINE void combine(const int count, const float *factors, const float *restrict from, long stride,
+                    float *restrict to) {
+  VECTORISED for (int j = 0; j < PANEL; j++) {
+    float total = 0;
+    UNROLLED for (int i = 0; i < count; i++) total += factors[i] * from[i * stride + j];
+    to[j] = total;
+  }
+}
+void PACK(const float *weights, float *packed) {
+  for (long first = 0; first < COLUMNS; first += PANEL)
+    for (long channel = 0; channel < CHANNELS; channel++) {
+      float taps[TAPS][PANEL] = {0}, half[TAPS_X][PANEL];
+      for (long j = 0; j < least(PANEL, COLUMNS - first); j++)
+        for (int t = 0; t < TAPS; t++) taps[t][j] = weights[((first + j) * CHANNELS + channel) * TAPS + t];
+      float *to = packed + first / PANEL * PANEL_WORDS + START_WORDS + channel * PANEL;
+      for (int y = 0; y < SIDE_Y; y++) {
+        for (int x = 0; x < TAPS_X; x++) combine(TAPS_Y, weight_transform_y[y], taps[x], TAPS_X * PANEL, half[x]);
+        for (int x = 0; x < SIDE_X; x++, to += PANELS * PANEL_WORDS)
+          combine(TAPS_X, weight_transform_x[x], half[0], PANEL, to);
       }
-      to_points(from, half[y - top][0], CHUNK);
     }
-    for (long x = 0; x < SIDE; x++) {
-      UNROLLED for (long i = 0; i < SIDE; i++) from[i] = half[i][x];
-      to_points(from, points + x * stride + channel, SIDE * stride);
+#if 0
+  Balance *balances = (Balance *)(packed + (long)POINTS * PANELS * PANEL_WORDS);
+  for (long point = 0; point < POINTS; point++)
+    balance_weights(packed + point * PANELS * PANEL_WORDS, PANELS, balances + point);
+#endif
+}
+INLINE void transform_patch(const Operands *o, const float *image, long patch, float *points, long stride) {
+  const long top = first_result_y(patch / PATCHES_X % PATCHES_Y) * STRIDE_Y - BEFORE_Y;
+  const long left = first_result_x(patch % PATCHES_X) * STRIDE_X - BEFORE_X;
+  image += patch / (PATCHES_Y * PATCHES_X) * PIXELS_Y * PIXELS_X * CHANNELS;
+  float half[SIDE_Y][SIDE_X][CHUNK] __attribute__((aligned(CACHE_LINE)));
+  const float *from[SIDE_Y > SIDE_X ? SIDE_Y : SIDE_X];
+  for (long channel = 0; channel < CHANNELS; channel += CHUNK) {
+    for (long line = 0, y = top; line < SIDE_Y; line++, y += DILATION_Y) {
+      UNROLLED for (long i = 0; i < SIDE_X; i++) {
+        const long x = left + i * DILATION_X;
+        const int is_inside = 0 <= y && y < PIXELS_Y && 0 <= x && x < PIXELS_X;
+        from[i] = is_inside ? image + (y * PIXELS_X + x) * CHANNELS + channel : zeros;
+      }
+      to_points_x(from, SIDE_Y > 1 ? half[line][0] : points + channel, SIDE_Y > 1 ? CHUNK : stride);
+    }
+    for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++) {
+      UNROLLED for (long i = 0; i < SIDE_Y; i++) from[i] = half[i][x];
+      to_points_y(from, points + x * stride + channel, SIDE_X * stride);
     }
   }
 }
 INLINE void finish_patch(const Operands *o, long patch, long column, const float *sums, long stride) {
-  const long top = patch / ACROSS % DOWN * OUT, left = patch % ACROSS * OUT;
-  const long corner = (patch / (DOWN * ACROSS) * OUT_HEIGHT + top) * OUT_WIDTH + left;
-  float half[OUT][SIDE][PANEL] __attribute__((aligned(CACHE_LINE)));
-  float results[OUT][PANEL] __attribute__((aligned(CACHE_LINE)));
-  for (long x = 0; x < SIDE; x++) to_results(sums + x * stride, SIDE * stride, half[0][x], SIDE * PANEL);
-  for (long y = 0; y < least(OUT, OUT_HEIGHT - top); y++) {
-    to_results(half[y][0], PANEL, results[0], PANEL);
-    for (long x = 0; x < least(OUT, OUT_WIDTH - left); x++) {
-      const long pixel = corner + y * OUT_WIDTH + x;
+  const long top = first_result_y(patch / PATCHES_X % PATCHES_Y), left = first_result_x(patch % PATCHES_X);
+  const long corner = (patch / (PATCHES_Y * PATCHES_X) * RESULTS_Y + top) * RESULTS_X + left;
+  float half[OUT_Y][SIDE_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  float results[OUT_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++)
+    to_results_y(sums + x * stride, SIDE_X * stride, half[0][x], SIDE_X * PANEL);
+  for (long y = 0; y < least(OUT_Y, ceil_div(RESULTS_Y - top, SPACING_Y)); y++) {
+    to_results_x(SIDE_Y > 1 ? half[y][0] : sums, SIDE_Y > 1 ? PANEL : stride, results[0], PANEL);
+    for (long x = 0; x < least(OUT_X, ceil_div(RESULTS_X - left, SPACING_X)); x++) {
+      const long pixel = corner + y * SPACING_Y * RESULTS_X + x * SPACING_X;
       if (column + PANEL <= COLUMNS) {
         VECTORISED for (long j = 0; j < PANEL; j++) finish(o, pixel, column + j, results[x][j]);
       } else {
@@ -235,13 +290,21 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
       const long last = least(first + width, last_column);
       for (long point = 0; point < POINTS; point++) {
         const Word *panels = (const Word *)o->x1 + (point * PANELS + first / PANEL) * PANEL_WORDS, *panel = panels;
+        Word *lines = points + point * point_stride;
+#if 0
+        const Balance *balances = (const Balance *)((const Word *)o->x1 + (long)POINTS * PANELS * PANEL_WORDS);
+        for (long r = 0; first == first_column && r < rows; r++)
+          balance_line(lines + r * A_STRIDE, lines + r * A_STRIDE, balances + point);
+        for (long at = 0; at < sizeof(Balance); at += CACHE_LINE) __builtin_prefetch((char *)(balances + point + 1) + at);
+#endif
         for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
           const Word *next = column + PANEL < last ? panel + PANEL_WORDS : panels + PANELS * PANEL_WORDS;
           Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
           for (long done = 0, count; done < rows; done += count) {
             count = next_tile_rows(rows - done);
-            Partial to = {sums + point * sum_stride + done * width + column - first, width};
-            multiply(o, count, points + point * point_stride + done * A_STRIDE, panel, WORDS, (Partial){0}, to, &ahead);
+            Partial to = {sums + point * sum_stride + done * width + column - first, width, panel + PANEL};
+            Partial from = {PAIRS ? (Sum *)panel : 0};
+            multiply(o, count, lines + done * A_STRIDE, panel + START_WORDS, WORDS, from, to, &ahead);
           }
         }
       }

@@ -1,5 +1,5 @@
-#define STAGE stage_90ef1831aecf4956eb2a727d
-#define PACK stage_90ef1831aecf4956eb2a727d_pack
+#define STAGE stage_f9d10a1f60a195665573a279
+#define PACK stage_f9d10a1f60a195665573a279_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -19,7 +19,7 @@ INLINE void touch(const Operands *o, long row, long column) {
   __builtin_prefetch(&o->result[row * 24 + column]);
 }
 enum {
-  TILE_ROWS = 14,
+  TILE_ROWS = 13,
   VECTORS = 2,
   LANES = 16,
   PANEL = VECTORS * LANES,
@@ -30,8 +30,8 @@ enum {
   PREFETCHES = 2,
   CACHE_LINE = 64,
 };
-#define WORDS (800)
-#define A_STRIDE (816)
+#define WORDS (32)
+#define A_STRIDE (48)
 typedef float Sum;
 typedef float Word __attribute__((aligned(1)));
 typedef Sum Sums __attribute__((vector_size(LANES * sizeof(Sum)), aligned(1)));
@@ -119,137 +119,225 @@ INLINE long rows_in_block(long rows, const Blocks *blocks) {
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
 }
 enum {
-  PER_WORD = 1,
-  GATHERS_A = 1,
-  B_IS_PACKED = 1,
-  A_SHIFT = 0,
-  START_WORDS = (PAIRS ? 2 : A_SHIFT ? 1 : 0) * PANEL,
+  CHANNELS = WORDS,
+  COLUMNS = 24,
+  PANELS = (COLUMNS + PANEL - 1) / PANEL,
+  START_WORDS = 2 * PAIRS * PANEL,
+  PANEL_WORDS = START_WORDS + CHANNELS * PANEL,
+  CHUNK = 32,
+  SKEW = CACHE_LINE / sizeof(float),
 };
-#define BATCHES (1)
-#define BATCH_ROWS (392)
-#define COLUMNS (24)
-#define DEPTH (800)
-#define PANEL_WORDS (START_WORDS + WORDS * STEP)
-#define PANELS ((COLUMNS + PANEL - 1) / PANEL)
-INLINE void gather_row(const Operands *o, long row, float *restrict line) {
-  const float *restrict source = o->x0;
-  const long base = row / 14 * 1792 + row % 14 * 64 - 1856;
-  const long d0_start = row / 14 % 14 * 2 - 2;
-  const long d1_start = row % 14 * 2 - 2;
-  if (d0_start >= 0 && d0_start + 4 < 28 && d1_start >= 0 && d1_start + 4 < 28) {
-    for (long d0 = 0; d0 < 5; d0++) {
-      for (long d1 = 0; d1 < 5; d1++) {
-        VECTORISED for (long d2 = 0; d2 < 32; d2++) {
-          line[d0 * 160 + d1 * 32 + d2] = source[base + d0 * 896 + d1 * 32 + d2];
-        }
+enum {
+  OUT_Y = 3,
+  SIDE_Y = 9,
+  TAPS_Y = 5,
+  STRIDE_Y = 2,
+  DILATION_Y = 1,
+  SPACING_Y = 1,
+};
+#define BEFORE_Y (2)
+#define PIXELS_Y (28)
+#define RESULTS_Y (14)
+#define PATCHES_Y (ceil_div(RESULTS_Y, OUT_Y * SPACING_Y) * SPACING_Y)
+static const float weight_transform_y[SIDE_Y][TAPS_Y] = {{0.5f, 0.0f, 0.0f, 0.0f, 0.0f}, {0.0f, -1.0f, 0.0f, 0.0f, 0.0f}, {-0.5f, 0.0f, -0.5f, 0.0f, -0.5f}, {0.0f, 0.5f, 0.0f, 0.5f, 0.0f}, {-0.16666666666666666f, 0.0f, 0.16666666666666666f, 0.0f, -0.16666666666666666f}, {0.0f, 0.5f, 0.0f, -0.5f, 0.0f}, {0.16666666666666666f, 0.0f, 0.3333333333333333f, 0.0f, 0.6666666666666666f}, {0.0f, 0.0f, 0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 0.0f, 0.0f, 1.0f}};
+INLINE long first_result_y(long patch) {
+  return patch / SPACING_Y * SPACING_Y * OUT_Y + patch % SPACING_Y;
+}
+INLINE void to_points_y(const float *const *from, float *restrict to, long stride) {
+  VECTORISED for (long j = 0; j < CHUNK; j++) {
+    const float d0 = from[0][j];
+    const float d1 = from[1][j];
+    const float d2 = from[2][j];
+    const float d3 = from[3][j];
+    const float d4 = from[4][j];
+    const float d5 = from[5][j];
+    const float d6 = from[6][j];
+    const float d7 = from[7][j];
+    const float d8 = from[8][j];
+    to[0 * stride + j] = (d6 - d2) - 2.0f * (d4 - d0);
+    to[2 * stride + j] = (d6 - 2.0f * d2) - (d4);
+    to[4 * stride + j] = (d6 + 2.0f * d2) - 3.0f * (d4);
+    to[6 * stride + j] = (d6 - d2);
+    to[8 * stride + j] = (d8 - d4) - 2.0f * (d6 - d2);
+    to[1 * stride + j] = (d5 - d1);
+    to[3 * stride + j] = (d5) + (d3);
+    to[5 * stride + j] = (d5) - (d3);
+    to[7 * stride + j] = (d7 - d3);
+  }
+}
+INLINE void to_results_y(const float *restrict from, long from_stride, float *restrict to, long stride) {
+  VECTORISED for (long j = 0; j < PANEL; j++) {
+    const float d0 = from[0 * from_stride + j];
+    const float d1 = from[1 * from_stride + j];
+    const float d2 = from[2 * from_stride + j];
+    const float d3 = from[3 * from_stride + j];
+    const float d4 = from[4 * from_stride + j];
+    const float d5 = from[5 * from_stride + j];
+    const float d6 = from[6 * from_stride + j];
+    const float d7 = from[7 * from_stride + j];
+    const float d8 = from[8 * from_stride + j];
+    to[0 * stride + j] = (d0 + (d2 + d4) + d6) + (d1 + (d3 + d5));
+    to[1 * stride + j] = ((d2 - d4) + 2.0f * d6) + ((d3 - d5));
+    to[2 * stride + j] = ((d2 + d4) + d8 + 4.0f * d6) + ((d3 + d5) + d7);
+  }
+}
+enum {
+  OUT_X = 3,
+  SIDE_X = 9,
+  TAPS_X = 5,
+  STRIDE_X = 2,
+  DILATION_X = 1,
+  SPACING_X = 1,
+};
+#define BEFORE_X (2)
+#define PIXELS_X (28)
+#define RESULTS_X (14)
+#define PATCHES_X (ceil_div(RESULTS_X, OUT_X * SPACING_X) * SPACING_X)
+static const float weight_transform_x[SIDE_X][TAPS_X] = {{0.5f, 0.0f, 0.0f, 0.0f, 0.0f}, {0.0f, -1.0f, 0.0f, 0.0f, 0.0f}, {-0.5f, 0.0f, -0.5f, 0.0f, -0.5f}, {0.0f, 0.5f, 0.0f, 0.5f, 0.0f}, {-0.16666666666666666f, 0.0f, 0.16666666666666666f, 0.0f, -0.16666666666666666f}, {0.0f, 0.5f, 0.0f, -0.5f, 0.0f}, {0.16666666666666666f, 0.0f, 0.3333333333333333f, 0.0f, 0.6666666666666666f}, {0.0f, 0.0f, 0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 0.0f, 0.0f, 1.0f}};
+INLINE long first_result_x(long patch) {
+  return patch / SPACING_X * SPACING_X * OUT_X + patch % SPACING_X;
+}
+INLINE void to_points_x(const float *const *from, float *restrict to, long stride) {
+  VECTORISED for (long j = 0; j < CHUNK; j++) {
+    const float d0 = from[0][j];
+    const float d1 = from[1][j];
+    const float d2 = from[2][j];
+    const float d3 = from[3][j];
+    const float d4 = from[4][j];
+    const float d5 = from[5][j];
+    const float d6 = from[6][j];
+    const float d7 = from[7][j];
+    const float d8 = from[8][j];
+    to[0 * stride + j] = (d6 - d2) - 2.0f * (d4 - d0);
+    to[2 * stride + j] = (d6 - 2.0f * d2) - (d4);
+    to[4 * stride + j] = (d6 + 2.0f * d2) - 3.0f * (d4);
+    to[6 * stride + j] = (d6 - d2);
+    to[8 * stride + j] = (d8 - d4) - 2.0f * (d6 - d2);
+    to[1 * stride + j] = (d5 - d1);
+    to[3 * stride + j] = (d5) + (d3);
+    to[5 * stride + j] = (d5) - (d3);
+    to[7 * stride + j] = (d7 - d3);
+  }
+}
+INLINE void to_results_x(const float *restrict from, long from_stride, float *restrict to, long stride) {
+  VECTORISED for (long j = 0; j < PANEL; j++) {
+    const float d0 = from[0 * from_stride + j];
+    const float d1 = from[1 * from_stride + j];
+    const float d2 = from[2 * from_stride + j];
+    const float d3 = from[3 * from_stride + j];
+    const float d4 = from[4 * from_stride + j];
+    const float d5 = from[5 * from_stride + j];
+    const float d6 = from[6 * from_stride + j];
+    const float d7 = from[7 * from_stride + j];
+    const float d8 = from[8 * from_stride + j];
+    to[0 * stride + j] = (d0 + (d2 + d4) + d6) + (d1 + (d3 + d5));
+    to[1 * stride + j] = ((d2 - d4) + 2.0f * d6) + ((d3 - d5));
+    to[2 * stride + j] = ((d2 + d4) + d8 + 4.0f * d6) + ((d3 + d5) + d7);
+  }
+}
+enum { POINTS = SIDE_Y * SIDE_X, TAPS = TAPS_Y * TAPS_X };
+static const float zeros[CHUNK];
+INLINE void combine(const int count, const float *factors, const float *restrict from, long stride,
+                    float *restrict to) {
+  VECTORISED for (int j = 0; j < PANEL; j++) {
+    float total = 0;
+    UNROLLED for (int i = 0; i < count; i++) total += factors[i] * from[i * stride + j];
+    to[j] = total;
+  }
+}
+void PACK(const float *weights, float *packed) {
+  for (long first = 0; first < COLUMNS; first += PANEL)
+    for (long channel = 0; channel < CHANNELS; channel++) {
+      float taps[TAPS][PANEL] = {0}, half[TAPS_X][PANEL];
+      for (long j = 0; j < least(PANEL, COLUMNS - first); j++)
+        for (int t = 0; t < TAPS; t++) taps[t][j] = weights[((first + j) * CHANNELS + channel) * TAPS + t];
+      float *to = packed + first / PANEL * PANEL_WORDS + START_WORDS + channel * PANEL;
+      for (int y = 0; y < SIDE_Y; y++) {
+        for (int x = 0; x < TAPS_X; x++) combine(TAPS_Y, weight_transform_y[y], taps[x], TAPS_X * PANEL, half[x]);
+        for (int x = 0; x < SIDE_X; x++, to += PANELS * PANEL_WORDS)
+          combine(TAPS_X, weight_transform_x[x], half[0], PANEL, to);
+      }
+    }
+#if 0
+  Balance *balances = (Balance *)(packed + (long)POINTS * PANELS * PANEL_WORDS);
+  for (long point = 0; point < POINTS; point++)
+    balance_weights(packed + point * PANELS * PANEL_WORDS, PANELS, balances + point);
+#endif
+}
+INLINE void transform_patch(const Operands *o, const float *image, long patch, float *points, long stride) {
+  const long top = first_result_y(patch / PATCHES_X % PATCHES_Y) * STRIDE_Y - BEFORE_Y;
+  const long left = first_result_x(patch % PATCHES_X) * STRIDE_X - BEFORE_X;
+  image += patch / (PATCHES_Y * PATCHES_X) * PIXELS_Y * PIXELS_X * CHANNELS;
+  float half[SIDE_Y][SIDE_X][CHUNK] __attribute__((aligned(CACHE_LINE)));
+  const float *from[SIDE_Y > SIDE_X ? SIDE_Y : SIDE_X];
+  for (long channel = 0; channel < CHANNELS; channel += CHUNK) {
+    for (long line = 0, y = top; line < SIDE_Y; line++, y += DILATION_Y) {
+      UNROLLED for (long i = 0; i < SIDE_X; i++) {
+        const long x = left + i * DILATION_X;
+        const int is_inside = 0 <= y && y < PIXELS_Y && 0 <= x && x < PIXELS_X;
+        from[i] = is_inside ? image + (y * PIXELS_X + x) * CHANNELS + channel : zeros;
+      }
+      to_points_x(from, SIDE_Y > 1 ? half[line][0] : points + channel, SIDE_Y > 1 ? CHUNK : stride);
+    }
+    for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++) {
+      UNROLLED for (long i = 0; i < SIDE_Y; i++) from[i] = half[i][x];
+      to_points_y(from, points + x * stride + channel, SIDE_X * stride);
+    }
+  }
+}
+INLINE void finish_patch(const Operands *o, long patch, long column, const float *sums, long stride) {
+  const long top = first_result_y(patch / PATCHES_X % PATCHES_Y), left = first_result_x(patch % PATCHES_X);
+  const long corner = (patch / (PATCHES_Y * PATCHES_X) * RESULTS_Y + top) * RESULTS_X + left;
+  float half[OUT_Y][SIDE_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  float results[OUT_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++)
+    to_results_y(sums + x * stride, SIDE_X * stride, half[0][x], SIDE_X * PANEL);
+  for (long y = 0; y < least(OUT_Y, ceil_div(RESULTS_Y - top, SPACING_Y)); y++) {
+    to_results_x(SIDE_Y > 1 ? half[y][0] : sums, SIDE_Y > 1 ? PANEL : stride, results[0], PANEL);
+    for (long x = 0; x < least(OUT_X, ceil_div(RESULTS_X - left, SPACING_X)); x++) {
+      const long pixel = corner + y * SPACING_Y * RESULTS_X + x * SPACING_X;
+      if (column + PANEL <= COLUMNS) {
+        VECTORISED for (long j = 0; j < PANEL; j++) finish(o, pixel, column + j, results[x][j]);
+      } else {
+        VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, pixel, column + j, results[x][j]);
       }
     }
   }
-  else {
-    for (long d0 = 0; d0 < 5; d0++) {
-      for (long d1 = 0; d1 < 5; d1++) {
-        VECTORISED for (long d2 = 0; d2 < 32; d2++) {
-          line[d0 * 160 + d1 * 32 + d2] = (uint64_t)(d0_start + d0 * 1) < 28 && (uint64_t)(d1_start + d1 * 1) < 28 ? source[base + d0 * 896 + d1 * 32 + d2] : 0;
-        }
-      }
-    }
-  }
 }
-INLINE void finish_panel(const Operands *o, long row, long rows, long column, const Sum *restrict sums) {
-  for (long r = 0; r < rows; r++, sums += PANEL)
-    if (COLUMNS % PANEL == 0 || column + PANEL <= COLUMNS) {
-      VECTORISED for (long j = 0; j < PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    } else {
-      VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, row + r, column + j, sums[j]);
-    }
-}
-INLINE void pack_panel(const Operands *o, const float *restrict b, long batch, long first, Word *panel) {
-  const long count = least(PANEL, COLUMNS - first);
-  if (count < PANEL || DEPTH % PER_WORD || A_SHIFT) __builtin_memset(panel, 0, PANEL_WORDS * sizeof(Word));
-  float *restrict packed = (void *)(panel + START_WORDS);
-#if 0
-  transpose(packed, PANEL, b + 0 + first * 800, 800, count, DEPTH);
-#else
-  for (long k = 0; k < DEPTH; k++)
-    VECTORISED for (long j = 0; j < count; j++) {
-      const long column = first + j;
-      packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD] = b[k / 32 + k % 32 * 25 + column * 800];
-    }
-#endif
-  for (long k = 0; A_SHIFT && k < DEPTH; k++)
-    for (long j = 0; j < count; j++)
-      ((Sum *)panel)[j] -= A_SHIFT * packed[(k / PER_WORD * PANEL + j) * PER_WORD + k % PER_WORD];
-}
-#if 1
-void PACK(const void *weights, Word *packed) {
-  for (long batch = 0; batch < BATCHES; batch++)
-    for (long column = 0; column < COLUMNS; column += PANEL, packed += PANEL_WORDS)
-      pack_panel(0, weights, batch, column, packed);
-#if 0
-  balance_weights(packed - PANELS * PANEL_WORDS, PANELS, (Balance *)packed);
-#endif
-}
-#endif
-INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
-  for (long row = first; row < first + count; row++, line += A_STRIDE) {
-    if (!0) gather_row(o, row, (void *)line);
-#if 0
-    const Word *source = 0 ? (const Word *)(o->x0 + row / 14 * 1792 + row % 14 * 64 - 1856) : line;
-    balance_line(source, line, (const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS));
-#endif
-  }
-}
-INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *a, long row, long rows,
-                           const Word *b, long first, long last, Sum *partial) {
-  Sum sums[TILE_ROWS * PANEL] __attribute__((aligned(CACHE_LINE)));
-  for (long word = 0; word < most(WORDS, 1); word += blocks->words) {
-    const long words = least(blocks->words, WORDS - word);
-    const int is_last = word + words == WORDS;
-    const Word *panel = b;
-    Sum *waiting = partial;
-    for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
-      const Word *own = panel + START_WORDS + word * STEP;
-      const Word *next = column + PANEL < last ? own + PANEL_WORDS
-                         : is_last             ? panel + PANEL_WORDS
-                                               : b + START_WORDS + (word + words) * STEP;
-      Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
-      for (long done = 0, count; done < rows; done += count, waiting += count * PANEL) {
-        count = next_tile_rows(rows - done);
-        for (long r = 0; is_last && blocks->prefetch && r < count; r++)
-          UNROLLED for (long j = 0; j < PANEL; j += CACHE_LINE / sizeof(Sum))
-            touch(o, row + done + r, column + j);
-        Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
-        Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
-        multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
-        if (is_last) finish_panel(o, row + done, count, column, sums);
-      }
-    }
-  }
-}
-int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long first_row, long last_row,
+int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;
-  Word *lines = scratch, *panels = lines + GATHERS_A * blocks->tiles * TILE_ROWS * A_STRIDE;
-  Sum *partial = (Sum *)(panels + !B_IS_PACKED * blocks->panels * PANEL_WORDS);
-  for (long start = first_row, stop; start < last_row; start = stop) {
-    const long batch = start / BATCH_ROWS;
-    stop = least(last_row, (batch + 1) * BATCH_ROWS);
-    const long block_rows = rows_in_block(stop - start, blocks);
-    for (long first = first_column, last; first < last_column; first = last) {
-      last = least(first + blocks->panels * PANEL, last_column);
-      const Word *b = panels;
-      if (B_IS_PACKED)
-        b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
-        for (long column = first; column < last; column += PANEL)
-          pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
-      for (long row = start; row < stop; row += block_rows) {
-        const long rows = least(block_rows, stop - row);
-        const int is_gathered = first > first_column && rows == stop - start;
-        if (GATHERS_A && !is_gathered) gather_rows(o, row, rows, lines);
-        const Word *a = GATHERS_A ? lines : (const Word *)(o->x0 + row / 14 * 1792 + row % 14 * 64 - 1856);
-        multiply_block(o, blocks, a, row, rows, b, first, last, partial);
+  const long block_rows = rows_in_block(last_row - first_row, blocks), width = blocks->panels * PANEL;
+  const long point_stride = block_rows * A_STRIDE + SKEW, sum_stride = block_rows * width + SKEW;
+  float *points = scratch, *sums = points + POINTS * point_stride;
+  for (long row = first_row; row < last_row; row += block_rows) {
+    const long rows = least(block_rows, last_row - row);
+    for (long r = 0; r < rows; r++) transform_patch(o, o->x0, row + r, points + r * A_STRIDE, point_stride);
+    for (long first = first_column; first < last_column; first += width) {
+      const long last = least(first + width, last_column);
+      for (long point = 0; point < POINTS; point++) {
+        const Word *panels = (const Word *)o->x1 + (point * PANELS + first / PANEL) * PANEL_WORDS, *panel = panels;
+        Word *lines = points + point * point_stride;
+#if 0
+        const Balance *balances = (const Balance *)((const Word *)o->x1 + (long)POINTS * PANELS * PANEL_WORDS);
+        for (long r = 0; first == first_column && r < rows; r++)
+          balance_line(lines + r * A_STRIDE, lines + r * A_STRIDE, balances + point);
+        for (long at = 0; at < sizeof(Balance); at += CACHE_LINE) __builtin_prefetch((char *)(balances + point + 1) + at);
+#endif
+        for (long column = first; column < last; column += PANEL, panel += PANEL_WORDS) {
+          const Word *next = column + PANEL < last ? panel + PANEL_WORDS : panels + PANELS * PANEL_WORDS;
+          Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
+          for (long done = 0, count; done < rows; done += count) {
+            count = next_tile_rows(rows - done);
+            Partial to = {sums + point * sum_stride + done * width + column - first, width, panel + PANEL};
+            Partial from = {PAIRS ? (Sum *)panel : 0};
+            multiply(o, count, lines + done * A_STRIDE, panel + START_WORDS, WORDS, from, to, &ahead);
+          }
+        }
       }
+      for (long r = 0; r < rows; r++)
+        for (long column = first; column < last; column += PANEL)
+          finish_patch(o, row + r, column, sums + r * width + column - first, sum_stride);
     }
   }
   return 0;
