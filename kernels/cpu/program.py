@@ -51,6 +51,8 @@ class StageRow(NamedTuple):
     """What the whole kernel needs, for each thread and for all. Its first stage has them."""
     # The rest is for chains.
     strip: int = 0
+    scratch_at: int = 0
+    """Where its own part of a thread's scratch begins, if it keeps something between strips."""
     source_at: int = 0
     result_at: int = 0
     """Both are offsets into the call's workspace or, with strips, into each thread's scratch."""
@@ -154,13 +156,18 @@ class Program:
 
     def _rows(self, call: Call, tensors: Sequence[int]) -> list[StageRow]:
         links, stages, strip = call
-        needs = (stage.scratch_bytes(knobs) for stage, knobs in stages)
-        scratch = _aligned(reduce(largest, needs))
+        needs = [_aligned(stage.scratch_bytes(knobs)) for stage, knobs in stages]
+        keeps = [bool(strip) and stage.keeps_scratch for stage, _ in stages]
+        shared = (need for need, is_own in zip(needs, keeps, strict=True) if not is_own)
+        scratch = reduce(largest, shared, 0)
         source_at, result_at, rows = 0, scratch if strip else 0, []
         for number, ((stage, knobs), link) in enumerate(zip(stages, links, strict=True)):
             is_last = number == len(links) - 1
             inputs = [at if at == FROM_STAGE_BEFORE else tensors[at] for at in link.operands]
             row = self._row(stage, knobs, [*inputs, tensors[-1] if is_last else FOR_STAGE_AFTER])
+            if keeps[number]:
+                row = row._replace(scratch_at=result_at)
+                result_at += needs[number]
             if len(links) > 1:
                 row = row._replace(
                     source_at=source_at,

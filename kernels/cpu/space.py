@@ -173,6 +173,10 @@ class CpuSpace:
             return []
         lines = self.links[-1].lines
         strips = {0, 1, *(ceil_div(lines, 2**n) for n in range(lines.bit_length()))}
+        stages = [stage for stage, _ in self.stages(schedule)]
+        if stages[-1].rows == self.links[-1].all_lines:  # Each line is a row, so tiles count.
+            units = (stage.row_unit for stage in stages if stage.keeps_scratch)
+            strips.update(unit * n for unit in units for n in (2, 4, 6) if unit * n < lines)
         return [{**schedule, STRIP: strip} for strip in sorted(strips)]
 
     def _cycles(self, schedule: Schedule) -> float:
@@ -186,6 +190,7 @@ class CpuSpace:
             return float(sum(each) + (through_memory if passed > machine.l3_bytes else through_l3))
         own_lines = ceil_div(links[-1].all_lines, machine.threads)
         strips = own_lines / links[-1].lines * ceil_div(links[-1].lines, strip)
+        resumed = max(strips - ceil_div(own_lines, links[-1].lines), 0)
         is_parallel = machine.threads > 1
         cycles = (BARRIER_CYCLES if is_parallel else 0) + strips * _STRIP_CYCLES * len(links)
         for (stage, knobs), link, held in zip(stages, links, held_lines(links, 1), strict=True):
@@ -194,6 +199,7 @@ class CpuSpace:
             lines = link.all_lines * own_lines / links[-1].all_lines + halo
             rows = max(round(stage.rows * lines / link.all_lines / strips), 1)
             cycles += strips * float(stage.cycles(knobs, rows, stage.columns))
+            cycles -= resumed * stage.kept_cycles(knobs)
         windows = zip(held_lines(links, strip), links[:-1], strict=False)
         spilled = sum(count * link.line_bytes for count, link in windows) / machine.l2_bytes
         return float(cycles + through_l3 * min(spilled, 1) ** 2)

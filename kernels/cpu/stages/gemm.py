@@ -108,6 +108,7 @@ class Gemm(TiledStage):
             self.packed_operand = matrices.b
             self.packed_bytes = matrices.batches * self.panels * self._panel_bytes
             self.packed_bytes += self.balance_bytes
+        self.keeps_scratch = self.packed_operand is None
 
     @property
     def multiply_adds(self) -> float:
@@ -145,6 +146,9 @@ class Gemm(TiledStage):
         finishing = own_rows * panels * (self.column_unit * self.cycles_per_result + 2)
         each = multiplying + finishing + self._moving_cycles(blocks, own_rows, panels, passes)
         return each * rows / own_rows
+
+    def kept_cycles(self, blocks: Schedule) -> float:
+        return self.panels * self._packing_cycles if blocks["block_panels"] >= self.panels else 0
 
     def _moving_cycles(
         self, blocks: Knobs, rows: Quantity, panels: Quantity, passes: Quantity

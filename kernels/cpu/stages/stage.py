@@ -59,6 +59,8 @@ class Stage(ABC):
     packed_operand: int | None = None
     """The input, if any, whose weights are packed into a new layout when the model is loaded."""
     packed_bytes = 0
+    keeps_scratch = False
+    """Whether the strips of one matrix can share what the first left in scratch memory."""
 
     def __init__(self, workload: Workload, machine: Machine, **knobs: int) -> None:
         self.workload, self.machine = workload, machine
@@ -86,6 +88,10 @@ class Stage(ABC):
 
     def scratch_bytes(self, blocks: Schedule) -> int:
         """Return the scratch memory that each thread needs."""
+        return 0
+
+    def kept_cycles(self, blocks: Schedule) -> float:
+        """Estimate the cycles that a strip saves by what the one before it left."""
         return 0
 
     def waiting_cycles(

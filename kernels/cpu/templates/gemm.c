@@ -53,7 +53,7 @@ $function(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       const Word *b = panels;
       if (B_IS_PACKED)
         b = (const Word *)$b + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
+      else if (!blocks->is_resumed || last - first < last_column - first_column)
         for (long column = first; column < last; column += PANEL)
           pack_panel(o, $b, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
 

@@ -119,7 +119,8 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
 
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+// A stage is resumed for the next strip of one matrix, with its scratch memory as it left it.
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 
 // Blocks of whole tiles, as equal as they can be.
 INLINE long rows_in_block(long rows, const Blocks *blocks) {

@@ -1,5 +1,5 @@
-#define STAGE stage_ced74f5146a4cc043816720d
-#define PACK stage_ced74f5146a4cc043816720d_pack
+#define STAGE stage_a61128a6c624550189795072
+#define PACK stage_a61128a6c624550189795072_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -110,7 +110,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
@@ -240,7 +240,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       const Word *b = panels;
       if (B_IS_PACKED)
         b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
+      else if (!blocks->is_resumed || last - first < last_column - first_column)
         for (long column = first; column < last; column += PANEL)
           pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
       for (long row = start; row < stop; row += block_rows) {
@@ -296,8 +296,8 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
   }
   return is_faulty;
 }
-#define STAGE stage_376bc7e27e9cb374b5f5a24a
-#define PACK stage_376bc7e27e9cb374b5f5a24a_pack
+#define STAGE stage_78129013b40d3c164f19b14b
+#define PACK stage_78129013b40d3c164f19b14b_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -408,7 +408,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
@@ -513,7 +513,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       const Word *b = panels;
       if (B_IS_PACKED)
         b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
+      else if (!blocks->is_resumed || last - first < last_column - first_column)
         for (long column = first; column < last; column += PANEL)
           pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
       for (long row = start; row < stop; row += block_rows) {

@@ -1,5 +1,5 @@
-#define STAGE stage_62f962640bb0585fc30ce102
-#define PACK stage_62f962640bb0585fc30ce102_pack
+#define STAGE stage_059c232ec01f3d282fb742b6
+#define PACK stage_059c232ec01f3d282fb742b6_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -114,7 +114,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;

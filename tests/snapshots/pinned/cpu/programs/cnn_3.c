@@ -1,5 +1,5 @@
-#define STAGE stage_87d56d86323dc20524404821
-#define PACK stage_87d56d86323dc20524404821_pack
+#define STAGE stage_15f2086251cd59842bba398e
+#define PACK stage_15f2086251cd59842bba398e_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -118,7 +118,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;

@@ -1,5 +1,5 @@
-#define STAGE stage_f9d10a1f60a195665573a279
-#define PACK stage_f9d10a1f60a195665573a279_pack
+#define STAGE stage_46f51fe14fe12213c2de647a
+#define PACK stage_46f51fe14fe12213c2de647a_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -113,7 +113,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;

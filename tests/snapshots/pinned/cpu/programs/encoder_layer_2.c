@@ -1,5 +1,5 @@
-#define STAGE stage_06f858a729dae8ae49688f3a
-#define PACK stage_06f858a729dae8ae49688f3a_pack
+#define STAGE stage_02542c3768a29749a873642e
+#define PACK stage_02542c3768a29749a873642e_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -114,7 +114,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
@@ -219,7 +219,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       const Word *b = panels;
       if (B_IS_PACKED)
         b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
+      else if (!blocks->is_resumed || last - first < last_column - first_column)
         for (long column = first; column < last; column += PANEL)
           pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
       for (long row = start; row < stop; row += block_rows) {

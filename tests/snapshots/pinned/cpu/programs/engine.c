@@ -220,7 +220,7 @@ typedef int Compute(void *const *addresses, const int64_t *blocks, char *scratch
                     long last_row, long first_column, long last_column);
 typedef void Pack(const void *weights, void *packed);
 typedef struct { Compute *compute; Pack *pack; } Code;
-typedef struct { int64_t code, first_operand, operand_count, packed_operand, packing, rows, row_unit, columns, column_unit, row_parts, column_parts, block_tiles, block_panels, block_words, prefetch, scratch_bytes, workspace_bytes, strip, source_at, result_at, lines, all_lines, line_bytes, stride, before, reach; } Stage;
+typedef struct { int64_t code, first_operand, operand_count, packed_operand, packing, rows, row_unit, columns, column_unit, row_parts, column_parts, block_tiles, block_panels, block_words, prefetch, scratch_bytes, workspace_bytes, strip, scratch_at, source_at, result_at, lines, all_lines, line_bytes, stride, before, reach; } Stage;
 typedef struct { int64_t first_stage, stage_count, parts, bucket; } Kernel;
 typedef struct { int64_t code, tensor, layout, nbytes; } Packing;
 typedef struct {
@@ -265,7 +265,7 @@ static Range part_of(long extent, long unit, long parts, long part) {
   return (Range){units * part / parts * unit, least(units * (part + 1) / parts * unit, extent)};
 }
 static int compute(const Call *call, const Stage *stage, void *before, void *after, char *scratch,
-                   Range rows, Range columns) {
+                   Range rows, Range columns, int is_resumed) {
   if (rows.first >= rows.last || columns.first >= columns.last) return 0;
   const Program *program = call->engine->program;
   void *addresses[stage->operand_count];
@@ -277,7 +277,7 @@ static int compute(const Call *call, const Stage *stage, void *before, void *aft
                    : tensor >= OPEN              ? (void *)call->values[tensor - OPEN]
                                                  : call->tensors[tensor];
   }
-  const int64_t blocks[] = {stage->block_tiles, stage->block_panels, stage->block_words, stage->prefetch};
+  const int64_t blocks[] = {stage->block_tiles, stage->block_panels, stage->block_words, stage->prefetch, is_resumed};
   return program->codes[stage->code].compute(addresses, blocks, scratch, rows.first, rows.last,
                                              columns.first, columns.last);
 }
@@ -288,7 +288,7 @@ static int run_part_of_stage(const void *context, long task, long member) {
   Range columns = part_of(stage->columns, stage->column_unit, stage->column_parts, task % stage->column_parts);
   char *workspace = call->desk->workspace.at;
   return compute(call, stage, workspace + stage->source_at, workspace + stage->result_at,
-                 call->desk->scratch[member].at, rows, columns);
+                 call->desk->scratch[member].at, rows, columns, 0);
 }
 static Range source_lines(const Stage *stage, Range lines) {
   const long image = lines.first / stage->lines, height = stage[-1].lines;
@@ -318,7 +318,9 @@ static int run_strips(const void *context, long task, long member) {
       void *after = (void *)((uintptr_t)window - needed[s].first * stage->line_bytes);
       const long line_rows = stage->rows / most(stage->all_lines, 1);
       Range rows = {(needed[s].first + kept) * line_rows, needed[s].last * line_rows};
-      has_failed |= compute(call, stage, before, after, scratch, rows, (Range){0, stage->columns});
+      const int is_resumed = line > own.first && line % height;
+      has_failed |= compute(call, stage, before, after, scratch + stage->scratch_at, rows,
+                            (Range){0, stage->columns}, is_resumed);
       before = after;
     }
   }

@@ -1,5 +1,5 @@
-#define STAGE stage_decaca041b3fcb83b73f7007
-#define PACK stage_decaca041b3fcb83b73f7007_pack
+#define STAGE stage_bc97aab6924ec534d9f29789
+#define PACK stage_bc97aab6924ec534d9f29789_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -114,7 +114,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
@@ -244,7 +244,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       const Word *b = panels;
       if (B_IS_PACKED)
         b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
+      else if (!blocks->is_resumed || last - first < last_column - first_column)
         for (long column = first; column < last; column += PANEL)
           pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
       for (long row = start; row < stop; row += block_rows) {
@@ -592,8 +592,8 @@ int STAGE(void *const *addresses, const void *blocks, Element *padding_line, lon
   }
   return 0;
 }
-#define STAGE stage_50931c046f00b16d7ab26247
-#define PACK stage_50931c046f00b16d7ab26247_pack
+#define STAGE stage_cbd9d06d656c5eb5892020f2
+#define PACK stage_cbd9d06d656c5eb5892020f2_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -711,7 +711,7 @@ INLINE void multiply(const Operands *o, long rows, const Word *a, const Word *b,
   else
     multiply_rows(o, 1, a, b, words, from, to, ahead);
 }
-typedef struct { int64_t tiles, panels, words, prefetch; } Blocks;
+typedef struct { int64_t tiles, panels, words, prefetch, is_resumed; } Blocks;
 INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
@@ -841,7 +841,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       const Word *b = panels;
       if (B_IS_PACKED)
         b = (const Word *)o->x1 + (batch * PANELS + first / PANEL) * PANEL_WORDS;
-      else
+      else if (!blocks->is_resumed || last - first < last_column - first_column)
         for (long column = first; column < last; column += PANEL)
           pack_panel(o, o->x1, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
       for (long row = start; row < stop; row += block_rows) {
