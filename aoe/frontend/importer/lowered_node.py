@@ -23,17 +23,22 @@ class LoweredNode:
     inputs: Sequence[Value]
     primitives: Sequence[Node]
     outputs: Mapping[str, Value]
+    token: Value | None = None
+    """The token of its branch, which primitives that hold open sizes may read as well."""
 
 
 def lower_node(scope: Scope, node: onnx.NodeProto, earlier: LoweredNode | None) -> LoweredNode:
     """Add a node to the scope's graph, with the primitives of `earlier` if they still apply."""
     graph = scope.context.graph
     inputs, start = [scope.look_up(name) for name in names_read(node)], len(graph.nodes)
+    path = path_of(node, scope.paths) if scope.paths else Path()
     if isinstance(graph, OpenGraph):
-        graph.path = path_of(node, scope.paths)
+        graph.path = path
     is_unedited = earlier and (earlier.proto, earlier.origins) == (node, graph.origins)
     if earlier and is_unedited and _applies(earlier, inputs):
         current = dict(zip(earlier.inputs, inputs, strict=True))
+        if earlier.token and path.token:
+            current[earlier.token] = path.token
         for primitive in earlier.primitives:
             operands = [current.get(value, value) for value in primitive.inputs]
             graph.nodes.append(replace(primitive, inputs=operands))
@@ -43,9 +48,10 @@ def lower_node(scope: Scope, node: onnx.NodeProto, earlier: LoweredNode | None) 
         scope.add_node(node)
     outputs = {name: scope.values[name] for name in node.output if name in scope.values}
     if isinstance(graph, OpenGraph):
-        scope.paths |= dict.fromkeys(outputs, path_after(node, graph.path, outputs))
+        if (after := path_after(node, path, outputs)).token:
+            scope.paths |= dict.fromkeys(outputs, after)
         graph.path = Path()
-    return LoweredNode(node, graph.origins, inputs, graph.nodes[start:], outputs)
+    return LoweredNode(node, graph.origins, inputs, graph.nodes[start:], outputs, path.token)
 
 
 def _applies(earlier: LoweredNode, inputs: Sequence[Value]) -> bool:
