@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from cann_records import CHIP, FILE, SHAPE, SHARED_K, STANDARD, record, write_records
+from cann_records import CHIP, FILE, SHAPE, SHARED_K, STANDARD, edited_chip, record, write_records
 from paths import SHARED, needs_shared
 from workloads import npu
 
@@ -93,6 +93,13 @@ def test_the_bias_the_depth_and_the_chip_bear_on_a_verdict():
     assert unaligned.verdict == "unknown" and "other than 765" in unaligned.reason
     other = judge(npu("Ascend310P3").chip, SHAPE, replace(STANDARD, usedCoreNum=8))
     assert other.verdict == "unknown"
+
+
+def test_a_chip_file_cannot_enlarge_the_real_chips_buffers(cli, tmp_path):
+    larger = edited_chip(tmp_path, "l0c_kib = 128", "l0c_kib = 256")
+    path = write_records(tmp_path / FILE, record(dbL0C=2))
+    outcome = cli("bank", "check", path, "--soc_version", larger)
+    assert outcome.status == 1 and "L0C, which has 131,072" in outcome.stdout
 
 
 @needs_shared

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
+from paths import ROOT
 
 from aoe.kernels.npu.cann.bank_file import line_of
 from aoe.kernels.npu.cann.key import Key
@@ -71,6 +72,14 @@ def write_records(path, *records):
 
 def read_records(path):
     return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def edited_chip(folder, old, new):
+    """Write a copy of the chip's file that keeps its name, with one figure changed."""
+    text = (ROOT / "kernels" / "npu" / "presets" / f"{CHIP}.toml").read_text()
+    assert old in text
+    (path := folder / "mine.toml").write_text(text.replace(old, new))
+    return path
 
 
 def half_model(nodes, inputs, weights=None):

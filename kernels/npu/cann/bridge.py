@@ -16,6 +16,7 @@ from aoe.kernels.ir.formats import FRACTAL_ROWS
 from aoe.kernels.ir.primitives import Map, MatMul
 from aoe.kernels.ir.workload import Step, TensorType, Workload, placed
 from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape, Template
+from aoe.kernels.npu.cann.safety import MOST_BIAS_COLUMNS
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.costs import Costs
 from aoe.kernels.npu.cube import standard
@@ -30,7 +31,6 @@ _ALL_OF_A, _ALL_OF_B = 10, 20
 """The values of `tilingEnable` that keep a whole operand in L1."""
 _DEPTH_FIELDS = ("singleCoreK", "baseK")
 _LONGEST_SIDE = 512
-_MOST_BIAS_COLUMNS = 256
 _DEEPEST_STEP = 256
 
 
@@ -233,7 +233,7 @@ def _plain_tilings(space: CubeSpace, shape: MatmulShape, count: int) -> list[dic
     """List promising plain tilings: each base tile, as deep as L0A and L0B allow."""
     problem, capacity = space.problem, space.problem.chip.capacity
     m, n, k, _ = problem.loops.shape
-    widest = _MOST_BIAS_COLUMNS if shape.bias else _LONGEST_SIDE
+    widest = MOST_BIAS_COLUMNS if shape.bias else _LONGEST_SIDE
     partials = []
     for rows in range(FRACTAL_ROWS, min(m + FRACTAL_ROWS - 1, _LONGEST_SIDE) + 1, FRACTAL_ROWS):
         for columns in range(FRACTAL_ROWS, min(n + FRACTAL_ROWS - 1, widest) + 1, FRACTAL_ROWS):

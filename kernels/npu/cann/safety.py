@@ -7,21 +7,26 @@ leaves the space that is known to be safe.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple, TypeAlias
 
 from aoe.kernels.ir.counting import ceil_div, round_up
 from aoe.kernels.ir.formats import FRACTAL_ROWS
 from aoe.kernels.npu.cann.key import depth_unit, has_aligned_depth
 from aoe.kernels.npu.cann.knowledge import FIELDS, Knowledge, MatmulShape, Template
-from aoe.kernels.npu.chip import Chip, Memory
+from aoe.kernels.npu.chip import Chip, Memory, load_chip
+from aoe.kernels.npu.identity import RELEASED_PRESETS
 
 Verdict: TypeAlias = Literal["ok", "unsafe", "unknown"]
 
+MOST_BIAS_COLUMNS = 256
+
 _SUM_BYTES = 4
-_MOST_BIAS_COLUMNS = 256
 _KERNEL_DIGITS = ("01234", "012", "0", "012", "01")
 """The values that each digit of `tilingEnable` may have, from the units up."""
 _POSITIVE = tuple(name for name in FIELDS if name.startswith(("used", "single", "base", "step")))
+
+_preset = cache(load_chip)
 
 
 class Judgement(NamedTuple):
@@ -110,11 +115,17 @@ def _capacity_faults(chip: Chip, shape: MatmulShape, tiling: Knowledge) -> Itera
     if tiling.template is not None:  # The kernels that keep an operand in L1 size it themselves.
         needs["L1"] = left * tiling.depthA1 + right * tiling.depthB1 + bias
     for memory, needed in needs.items():
-        if needed > (room := chip.capacity(memory)):
+        if needed > (room := _real_capacity(chip, memory)):
             with_bias = " with its bias" if bias and memory == "L1" else ""
             yield f"it needs {needed:,} bytes of {memory}{with_bias}, which has {room:,}"
-    if shape.bias and tiling.baseN > _MOST_BIAS_COLUMNS:
-        yield f"baseN is {tiling.baseN}, but a bias allows {_MOST_BIAS_COLUMNS} at most"
+    if shape.bias and tiling.baseN > MOST_BIAS_COLUMNS:
+        yield f"baseN is {tiling.baseN}, but a bias allows {MOST_BIAS_COLUMNS} at most"
+
+
+def _real_capacity(chip: Chip, memory: Memory) -> int:
+    """Return a buffer's size. A record runs on the chip of that name, whatever a file claims."""
+    real = _preset(chip.name) if chip.name in RELEASED_PRESETS else chip
+    return min(chip.capacity(memory), real.capacity(memory))
 
 
 def _doubts(chip: Chip, shape: MatmulShape, tiling: Knowledge) -> Iterator[str]:
