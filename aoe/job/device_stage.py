@@ -18,7 +18,7 @@ from aoe.kernels.ir.graph import Origin
 from aoe.kernels.ir.plan import Kernel
 from aoe.kernels.ir.workload import digest
 from aoe.kernels.npu.cann import bridge
-from aoe.kernels.npu.cann.device import DeviceRunner, Reply
+from aoe.kernels.npu.cann.device import WRONG_NUMBERS, DeviceRunner, Reply
 from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape
 from aoe.kernels.npu.cann.safety import judge
 from aoe.kernels.npu.cann.shapes import is_matmul, shape_of
@@ -89,23 +89,25 @@ def _record_for(
 ) -> Record | None:
     """Return the bank's record of a matmul, after measuring it if need be."""
     bank, target = tasks.costs.bank, device.cann_target(tasks.costs.target)
-    key, held, seeds = device.key_of(shape), device.find(bank, target, shape), []
+    key, held, champion = device.key_of(shape), device.find(bank, target, shape), None
     tasks.stats.see([key])
     try:
-        if held and (tiling := device.tiling_in(held, target)):
-            seeds.append(tiling)
+        champion = device.tiling_in(held, target) if held else None
     except KernelError:
         held = None
     is_settled = held and device.is_conclusive(held) and not tasks.repeat
     if is_settled or (held and key in tasks.checkpoint.entries):
         return held
+    calls = _Calls(shape, tasks, runner)
     try:
         with tasks.counting():
-            record = _measure(shape, node, seeds, _Calls(shape, tasks, runner))
+            record = _measure(shape, node, [champion] if champion else [], calls)
     except OutOfTimeError:
         tasks.stats.left[key] = f"{node.name} on the device"
         return held
-    if record is None or (held and device.is_conclusive(held) > device.is_conclusive(record)):
+    # A result outlives a runner that is broken, but not one that finds its numbers wrong.
+    still_stands = held and device.is_conclusive(held) and champion not in calls.found_wrong
+    if record is None or (still_stands and not device.is_conclusive(record)):
         return held
     bank.offer([record], lambda new, incumbent: True)  # The incumbent was among the candidates.
     tasks.checkpoint.save(key, True)
@@ -140,8 +142,15 @@ class _Calls:
     def __init__(self, shape: MatmulShape, tasks: Tasks, runner: DeviceRunner) -> None:
         self.tasks, self._shape, self._runner = tasks, shape, runner
         self._made = Counter[Knowledge | None]()
+        self.found_wrong: set[Knowledge] = set()
 
     def ask(self, tiling: Knowledge | None) -> Reply:
+        reply = self._recall_or_ask(tiling)
+        if tiling and reply.outcome == WRONG_NUMBERS:
+            self.found_wrong.add(tiling)
+        return reply
+
+    def _recall_or_ask(self, tiling: Knowledge | None) -> Reply:
         self._made[tiling] += 1
         key = digest([asdict(self._shape), tiling and asdict(tiling), self._made[tiling]])
         match self.tasks.checkpoint.entries.get(key):

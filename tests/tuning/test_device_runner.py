@@ -3,6 +3,8 @@
 import csv
 import json
 import shlex
+import signal
+import subprocess
 import sys
 from dataclasses import asdict, replace
 
@@ -69,7 +71,7 @@ def test_the_fastest_correct_candidate_is_banked_as_measured(cli, tmp_path, monk
     assert asked[0] is None and asked[6:] == [None, asked[3]]
     [entry] = device_records(cli)
     assert (entry["timing"], entry["cost_us"], entry["default_us"]) == ("measured", 80, 100)
-    assert "80.000 (measured)" in cli("bank", "show", entry["key"]).stdout
+    assert "80.0 (measured)" in cli("bank", "show", entry["key"]).stdout
     assert "measured for each MatMulV3" in cli("bank", "list").stdout
     assert cli("bank", "verify").status == 0
 
@@ -82,7 +84,7 @@ def test_the_fastest_correct_candidate_is_banked_as_measured(cli, tmp_path, monk
     cli("bank", "export", "--output", tmp_path / "bank.jsonl")
     monkeypatch.setenv("TUNE_BANK_PATH", str(tmp_path / "another"))
     assert cli("bank", "import", tmp_path / "bank.jsonl").status == 0
-    assert "80 us against CANN's 100 (measured)" in export(cli, tmp_path)
+    assert "80.0 us against CANN's 100 (measured)" in export(cli, tmp_path)
     assert [r["knowledge"] for r in read_records(tmp_path / FILE)] == [asked[3]]
 
 
@@ -90,6 +92,14 @@ def test_a_simulated_gain_that_the_device_denies_is_not_exported(cli, tmp_path):
     [found] = tune(runner=device(tmp_path, [(True, 100)] + [(True, 98)] * 5)).measured
     assert found.us == found.untuned_us == 100
     assert "no correct candidate beat" in export(cli, tmp_path) and not (tmp_path / FILE).exists()
+
+
+@pytest.mark.parametrize(("reply", "us"), [((True, "nonsense"), 80), ((False, 1), 100)])
+def test_a_winner_outlives_a_broken_runner_but_not_wrong_numbers(tmp_path, monkeypatch, reply, us):
+    tune(runner=device(tmp_path))
+    monkeypatch.setenv("REPEAT_TUNE", "True")
+    [found] = tune(runner=device(tmp_path, [(True, 100)] + [reply] * 5)).measured
+    assert found.us == us
 
 
 def test_without_an_untuned_time_nothing_is_measured(cli, tmp_path, caplog):
@@ -143,6 +153,29 @@ def test_a_hang_is_a_failure_and_leaves_no_process(tmp_path):
 
     runner = DeviceRunner(command, npu(CHIP).chip, 0.2, wait_until_it_has_started)
     assert runner.measure(SHAPE, [None]) == [Failure("the runner gave no answer in 0.2 seconds")]
+    wait_for(lambda: not is_alive(int(pid.read_text())))
+
+
+KILLED_WHILE_WAITING = """
+import os, sys
+from aoe.kernels.npu.cann.device import DeviceRunner
+from aoe.kernels.npu.cann.knowledge import MatmulShape
+from aoe.kernels.npu.chip import load_chip
+
+def die_once_it_has_started():
+    if os.path.exists(sys.argv[1]) and os.path.getsize(sys.argv[1]):
+        os.kill(os.getpid(), 9)
+
+command = ["sh", "-c", 'sleep 300 & echo $! > "$0"; wait', sys.argv[1]]
+runner = DeviceRunner(command, load_chip("Ascend910B3"), 300, die_once_it_has_started)
+runner.ask(MatmulShape(16, 16, 16), None)
+"""
+
+
+def test_the_command_ends_when_the_tune_is_killed(tmp_path):
+    pid = tmp_path / "pid"
+    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_WAITING, pid], check=False)
+    assert killed.returncode == -signal.SIGKILL
     wait_for(lambda: not is_alive(int(pid.read_text())))
 
 

@@ -8,8 +8,8 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from tempfile import TemporaryFile
 from typing import IO, Annotated, Any, Literal, NamedTuple
@@ -23,11 +23,14 @@ from aoe.kernels.npu.chip import Chip
 from aoe.kernels.runner import Failure, Timer, Timing
 
 PROTOCOL = 1
+WRONG_NUMBERS = Failure("the device computed wrong numbers")
 
 _POLL_SECONDS = 1.0
 _MOST_OUTPUT_BYTES = 1 << 28
 _TAIL_BYTES = 1 << 22
 _LONGEST_QUOTE = 200
+_WATCHDOG = "import os, signal, sys; sys.stdin.read(); os.killpg(int(sys.argv[1]), signal.SIGKILL)"
+"""It kills a process group when its standard input ends, as that does when its parent dies."""
 
 
 class Reply(NamedTuple):
@@ -92,7 +95,7 @@ class DeviceRunner(Timer[MatmulShape, Knowledge | None]):
         except OSError as error:
             return f"cannot be started ({error.strerror})"
         deadline = time.monotonic() + self.seconds
-        try:
+        with _ending(process):
             while (left := deadline - time.monotonic()) > 0:
                 self.on_wait()
                 with suppress(subprocess.TimeoutExpired):
@@ -103,8 +106,24 @@ class DeviceRunner(Timer[MatmulShape, Knowledge | None]):
                 if _size(output) + _size(errors) > _MOST_OUTPUT_BYTES:
                     return f"printed over {_MOST_OUTPUT_BYTES >> 20} MiB"
             return f"gave no answer in {self.seconds:g} seconds"
-        finally:
-            _end(process)
+
+
+@contextmanager
+def _ending(process: subprocess.Popen[bytes]) -> Iterator[None]:
+    """End the command after the block, or as soon as we are killed, as a cancelled job is."""
+    try:
+        with subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(process.pid)],
+            stdin=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        ) as watchdog:
+            try:
+                yield
+            finally:
+                watchdog.kill()
+    finally:
+        _end(process)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
@@ -148,7 +167,7 @@ def _reply_in(lines: list[str]) -> Reply:
     if answer.error is not None:
         return Reply(Failure(f"the runner says: {_quoted(answer.error)}"))
     if answer.correct is False:
-        return Reply(Failure("the device computed wrong numbers"))
+        return Reply(WRONG_NUMBERS)
     if not (answer.correct and answer.us):
         return Reply(Failure("the runner's answer lacks correct or us"))
     return Reply(Timing(tuple(answer.us)), only)
