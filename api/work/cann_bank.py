@@ -18,6 +18,10 @@ from aoe.records.maintenance import KnownChips
 from aoe.records.operators import as_bank_errors
 
 _WRITABLE_FILE = 0o100644 << 16
+_UNPACKING = (
+    "Unpack this into an empty folder. Over a bank of your own, it would replace that bank's file\n"
+    "and lose its records. To keep them, append these lines to it, and run `aoe bank check` on it."
+)
 
 
 def export_for_cann(settings: WorkerSettings, target: str | None, min_gain: float | None) -> bytes:
@@ -26,7 +30,7 @@ def export_for_cann(settings: WorkerSettings, target: str | None, min_gain: floa
         records = store_of(settings).bank.records(target)
     exports, skipped = exports_of(records, KnownChips(), min_gain)
     files = {str(export.path_under(Path())): export.text() for export in exports if export.picks}
-    files["README.txt"] = f"{account_as_text(exports, skipped, Path())}\n".encode()
+    files["README.txt"] = f"{_UNPACKING}\n\n{account_as_text(exports, skipped, Path())}\n".encode()
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         for name, text in files.items():

@@ -11,6 +11,7 @@ from cann_records import (
     CHIP,
     FILE,
     SHAPE,
+    edited_chip,
     half_model,
     matmul_model,
     read_records,
@@ -140,6 +141,15 @@ def test_the_files_own_records_are_kept_and_it_stays_writable(export, tmp_path):
 
 
 @pytest.mark.usefixtures("banked")
+def test_a_preset_and_its_edited_copy_both_add_to_their_one_file(cli, export, tmp_path):
+    mine = "--soc_version", edited_chip(tmp_path, "l2_mib = 192", "l2_mib = 168")
+    cli("bank", "import", write_records(tmp_path / "kb.json", record(OTHER)), *mine)
+    export("--min_gain", 1, *mine)
+    written = [each["id"] for each in read_records(tmp_path / "out" / FILE)]
+    assert sorted(written) == sorted(Key.of(shape).id for shape in (SHAPE, OTHER))
+
+
+@pytest.mark.usefixtures("banked")
 @pytest.mark.parametrize("second", ['{"id": 1, "info', record(OTHER, usedCoreNum=3)])
 def test_a_file_that_cann_could_not_load_is_not_added_to(export, tmp_path, second):
     path = write_records(tmp_path / "out" / FILE, record(OTHER), second)
@@ -186,4 +196,4 @@ def test_the_service_takes_and_gives_the_same_file(service, cli, export, tmp_pat
     archive = zipfile.ZipFile(io.BytesIO(service.http.get("/v1/bank/export", params=query).content))
     cli("bank", "import", path), export("--min_gain", 1)
     assert (tmp_path / "out" / FILE).read_bytes() in archive.read(FILE)
-    assert b"loaded by CANN" in archive.read("README.txt")
+    assert all(said in archive.read("README.txt") for said in (b"loaded by CANN", b"empty folder"))

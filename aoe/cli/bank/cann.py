@@ -72,11 +72,13 @@ def export_for_cann(records: list[Record], arguments: Namespace) -> None:
         raise InputError("CANN's bank is a folder. Name one with --output.")
     exports, skipped = exports_of(records, known_chips(arguments), arguments.min_gain)
     folder = Path(arguments.output).expanduser()
-    paths = [export.path_under(folder) for export in exports]
+    # A preset and an edited copy of it have one file.
+    targets = {export.path_under(folder): export.target for export in exports}
     # Every file is read before any is written, so that a bad one stops the whole export.
-    kept = [lines_to_keep(path, e.target) for e, path in zip(exports, paths, strict=True)]
-    for export, path, lines in zip(exports, paths, kept, strict=True):
-        add_to_file(export, path, lines)
+    lines = {path: lines_to_keep(path, target) for path, target in targets.items()}
+    for export in exports:
+        path = export.path_under(folder)
+        lines[path] = add_to_file(export, path, lines[path])
     if arguments.json:
         common.print_json(account_as_json(exports, skipped, folder))
     else:

@@ -12,8 +12,9 @@ from aoe.records.cann.exporting import Export
 from aoe.support.figures import rounded
 
 _CAVEAT = (
-    "No file that aoe wrote has been loaded by CANN. CANN may ignore a record: it reads this bank "
-    "only where it chooses MatMulV3. To confirm a hit, set TUNE_BANK_PATH to the folder and "
+    "No file that aoe wrote has been loaded by CANN, and a simulated gain may be a loss on the "
+    "chip. CANN may ignore a record: it reads this bank only where it chooses MatMulV3. "
+    "To confirm a hit, set TUNE_BANK_PATH to the folder and "
     "ASCEND_GLOBAL_LOG_LEVEL=1, and look for MatMulV3's message that its tiling came from the "
     "repo. Then compare the outputs and the time with those of a run without the file. "
     "examples/torch_npu_runner.py does that for `aoe tune --runner`, but has not met a device."
@@ -44,7 +45,7 @@ def account_as_json(
 
 def account_as_text(exports: Sequence[Export], skipped: Mapping[str, str], folder: Path) -> str:
     lines = [line for export in exports for line in _lines_on(export, folder)]
-    lines += [f"Left out all records of {name}: {why}." for name, why in skipped.items()]
+    lines += [f"Left out records of {name}: {why}." for name, why in skipped.items()]
     nothing = "The bank has no matmul. Tune a model first, with --soc_version Ascend910B3, say."
     return "\n".join([*(lines or [nothing]), "", fill(_CAVEAT, _WIDTH)])
 

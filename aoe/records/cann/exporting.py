@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import stat
 from collections.abc import Iterable, Sequence
@@ -13,7 +14,7 @@ from aoe.errors import InputError
 from aoe.kernels.errors import ChipError, KernelError
 from aoe.kernels.margins import is_within_error
 from aoe.kernels.npu.cann import bridge
-from aoe.kernels.npu.cann.bank_file import Line, line_of, location
+from aoe.kernels.npu.cann.bank_file import Line, line_of, location, read_lines
 from aoe.kernels.npu.cann.key import Key, has_aligned_depth
 from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape
 from aoe.kernels.npu.cann.safety import fits_in_memory, is_atlas_a2, judge
@@ -132,11 +133,10 @@ def _pick(shape: MatmulShape, record: Record, target: NpuTarget, min_gain: float
         pick = Pick(shape, tiling, record.cost_us, record.default_us, "measured")
     else:
         pick = _best_safe(shape, target)
-    if pick.gain < min(min_gain or 1, 1):
-        raise _LeftOutError(f"CANN's own tiling is faster than any safe one ({pick.timing})")
-    gain = f"its {pick.timing} gain of {pick.gain:.2f}x"
-    if min_gain and pick.gain < min_gain:
-        raise _LeftOutError(f"{gain} is under {min_gain:g}")
+    gain, least = f"its {pick.timing} gain of {pick.gain:.2f}x", min_gain or 1
+    if pick.gain < least:
+        slower = f"CANN's own tiling is faster than any safe one ({pick.timing})"
+        raise _LeftOutError(slower if pick.gain < 1 else f"{gain} is under {least:g}")
     if not min_gain and pick.timing == "simulated":
         error = matmul_gain_error(target.chip, bridge.workload_of(shape, target.chip))
         if is_within_error(pick.gain, error):
@@ -192,8 +192,11 @@ def _cannot_add(problem: str) -> InputError:
     return InputError(f"{problem}. Nothing was written; mend or remove that line.")
 
 
-def add_to_file(export: Export, path: Path, kept: Sequence[Line]) -> None:
-    """Write the picks after the file's records. Those whose key it has become left out."""
+def add_to_file(export: Export, path: Path, kept: Sequence[Line]) -> list[Line]:
+    """Write the picks after the file's records, and return all its lines.
+
+    A pick whose key the file has is left out.
+    """
     export.kept = len(kept)
     for line in kept:
         if line.key and (pick := export.picks.pop(line.key.id, None)):
@@ -203,8 +206,10 @@ def add_to_file(export: Export, path: Path, kept: Sequence[Line]) -> None:
                 else f"line {line.number} of the file has its key; remove that line to replace it"
             )
     if export.picks:
-        write_file(path, export.text(kept))
+        write_file(path, text := export.text(kept))
+        kept = list(read_lines(io.BytesIO(text)))
     # CANN opens the file for writing too. If it cannot, it skips its built-in bank as well.
-    with suppress(FileNotFoundError):
+    with suppress(OSError):  # There is no file, or it is someone else's and we left it alone.
         if not (mode := path.stat().st_mode) & stat.S_IWUSR:
             path.chmod(stat.S_IMODE(mode) | stat.S_IWUSR)
+    return list(kept)
