@@ -8,6 +8,7 @@ from aoe.support.figures import rounded, span
 
 _ROWS_SHOWN = 15
 _LONGEST_SHAPES = 30
+_NO_KNOWN_ERROR = "our error is not known for these operators on this chip"
 
 
 def print_profile(profile: ProfileReport, label: str) -> None:
@@ -33,18 +34,24 @@ def print_profile(profile: ProfileReport, label: str) -> None:
         left=2,
     )
     others = whole - profile.communication_us - profile.rebuilt_us
+    is_error_known = any(each.gain_error is not None for each in profile.operators)
+    doubt = "the rest may be no gain at all" if is_error_known else _NO_KNOWN_ERROR
     parts = [
         ("all rows", whole, "measured; rows of different streams may overlap"),
         ("communication", profile.communication_us, "measured"),
         ("not rebuilt", max(others, 0), "measured; --json gives each one's reason"),
         ("rebuilt and tuned", profile.rebuilt_us, "measured"),
         ("tuning may save", profile.saving_us, label),
-        ("  beyond our error", profile.saving_beyond_error_us, "the rest may be no gain at all"),
+        ("  beyond our error", profile.saving_beyond_error_us, doubt),
         ("nothing saves more than", profile.above_bound_us, "measured, less the rooflines"),
     ]
     common.print_text()
     for title, us, remark in parts:
         common.print_text(f"  {title:24}{rounded(us):>12} us {us / whole:7.1%}   {remark}")
+    if profile.saving_us:
+        common.print_text(
+            "\nOnly a matmul's gain can be taken to the chip: see `aoe bank export --format cann`."
+        )
 
 
 def _cells(operator: ProfiledOperator, whole_us: float) -> list[str]:

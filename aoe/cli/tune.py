@@ -105,10 +105,13 @@ def _print_closing_lines(reports: Sequence[TuningReport], seconds: float) -> Non
     from aoe.job.result_files import improvement
 
     print()
-    for report in (report for report in reports if report.tuned_us < report.default_us):
-        gain = improvement(report.default_us, report.tuned_us)
-        closing = f"<{report.model}> process finished. Performance improved by {gain}"
-        common.print_text(f"{closing} ({timing_label(report)})")
+    for report in reports:
+        before, after = report.default_us, report.tuned_us
+        if profile := report.profile:  # Those times leave out whatever was not rebuilt.
+            before, after = profile.measured_us, profile.measured_us - profile.saving_us
+        if after < before:
+            closing = f"process finished. Performance improved by {improvement(before, after)}"
+            common.print_text(f"<{report.model}> {closing} ({timing_label(report)})")
     print(f"[Aoe]Aoe process finished,cost time {seconds:.0f}s.")
 
 

@@ -70,6 +70,13 @@ def test_the_terminal_says_what_is_measured_and_what_is_simulated(cli, table):
     assert any(line.startswith("tuning may save") and "simulated" in line for line in lines)
 
 
+def test_the_closing_line_has_the_gain_of_the_whole_profile(cli, table):
+    tune = "tune", "--profile", table(), "--soc_version", CHIP
+    said, [report] = cli(*tune).stdout, cli(*tune, "--json").json["models"]
+    saving_us = report["profile"]["saving_us"]
+    assert saving_us and f"improved by {saving_us / (750.25 - saving_us):.2%} " in said
+
+
 def test_only_a_matmul_has_a_range_and_only_its_gain_can_be_beyond_our_error(table):
     [report] = aoe.tune(profile=table(), soc_version=CHIP, jobs=1).values()
     _, matmul, _, relu = report.profile.operators
@@ -82,6 +89,8 @@ def test_only_a_matmul_has_a_range_and_only_its_gain_can_be_beyond_our_error(tab
 def test_a_chip_that_is_not_the_tables_gets_a_warning(cli, table):
     outcome = cli("tune", "--profile", table(), "--opt_level", "O0")
     assert "measured on 20 cube core(s) at 1800 MHz, but Ascend310P3 has 8" in outcome.stderr
+    assert "it looks like Ascend910B3." in outcome.stderr
+    assert "our error is not known for these operators" in outcome.stdout
 
 
 def test_a_table_with_nothing_to_rebuild_is_still_listed(table):

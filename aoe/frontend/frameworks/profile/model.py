@@ -19,8 +19,11 @@ from aoe.frontend.frameworks.profile.table import Device, Profiled, Table, read_
 from aoe.frontend.frameworks.singleop.entries import EntryError, read_entry
 from aoe.frontend.frameworks.singleop.models import checked_model
 from aoe.frontend.importer import ModelFile
+from aoe.kernels.hardware import Hardware
 from aoe.kernels.ir.plan import CONVERSION
+from aoe.kernels.registry import kind_of, target_names
 from aoe.kernels.target import Target
+from aoe.options.targets import find_target
 
 MAX_REBUILT = 200
 PRECISION_MODE: Final = "must_keep_origin_dtype"
@@ -67,15 +70,28 @@ class ProfileModel(ModelFile):
             message = "A profile is of an Ascend chip. Name that chip in soc_version."
             raise option_error("soc_version", message)
         cores, mhz = self.device
-        own = target.hardware
-        is_other_clock = mhz and abs(own.clock_mhz / mhz - 1) > _CLOCK_TOLERANCE
-        if (cores and cores > own.cores) or is_other_clock:
+        if not self._could_be_of(own := target.hardware):
             logging.getLogger("aoe").warning(
                 "%s was measured on %s cube core(s)%s, but %s has %d at %.0f MHz. Name the chip in "
-                "soc_version; `aoe targets` lists them.",
+                "soc_version; %s.",
                 *(self.name, cores, f" at {mhz} MHz" if mhz else ""),
-                *(target.name, own.cores, own.clock_mhz),
+                *(target.name, own.cores, own.clock_mhz, self._advice_on_presets()),
             )
+
+    def _could_be_of(self, chip: Hardware) -> bool:
+        cores, mhz = self.device
+        is_other_clock = mhz and abs(chip.clock_mhz / mhz - 1) > _CLOCK_TOLERANCE
+        return (cores or 0) <= chip.cores and not is_other_clock
+
+    def _advice_on_presets(self) -> str:
+        simulated = (name for name in target_names() if kind_of(name).timing == "simulated")
+        chips = {name: find_target(name).hardware for name in simulated}
+        names = [
+            name
+            for name, chip in chips.items()
+            if chip.cores == self.device.cube_cores and self._could_be_of(chip)
+        ]
+        return f"it looks like {' or '.join(names)}" if names else "`aoe targets` lists them"
 
 
 def by_operator(parts: Iterable[_Part]) -> defaultdict[str, list[_Part]]:
