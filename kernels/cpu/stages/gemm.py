@@ -257,7 +257,7 @@ class Gemm(TiledStage):
         """
         run = self.matrices.depth_axes[-1]
         is_short = run.start and run.a_stride == 1 and run.extent < 8
-        return (4 if run.extent <= 4 else 8) if is_short and self.arithmetic.per_word == 1 else 0
+        return (4 if run.extent <= 4 else 8) if is_short else 0
 
     def _gather_statements(self) -> list[str]:
         """Return the statements that copy one row of A into `line`."""
@@ -294,18 +294,26 @@ class Gemm(TiledStage):
         element = (
             f"source[{linear([('base', 1), *zip(names, (a.a_stride for a in axes), strict=True)])}]"
         )
-        if bounded:
-            is_inside = " && ".join(
-                f"(uint64_t)({name}_start + {name} * {axis.dilation}) < {number(axis.limit)}"
-                for name, axis in bounded.items()
-            )
-            element = f"{is_inside} ? {element} : {padding_of(self.workload)}"
+        is_inside = " && ".join(
+            f"(uint64_t)({name}_start + {name} * {axis.dilation}) < {number(axis.limit)}"
+            for name, axis in bounded.items()
+        )
         at = linear((name, prod(extents[n + 1 :])) for n, name in enumerate(names))
-        lines = [f"line[{at}] = {self.arithmetic.as_a(element)};"]
+
+        def run_of(value: str) -> list[str]:
+            statement = f"line[{at}] = {self.arithmetic.as_a(value)};"
+            return loop(names[-1], 0, axes[-1].extent, [statement], "VECTORISED")
+
+        padding = padding_of(self.workload)
+        if names[-1] in bounded:
+            lines = run_of(f"{is_inside} ? {element} : {padding}")
+        elif bounded:  # A test inside the run would need masked loads, which bytes lack.
+            lines = [*block(f"if ({is_inside})", run_of(element)), *block("else", run_of(padding))]
+        else:
+            lines = run_of(element)
         is_unrolled = self._widened_run and not bounded and prod(extents[:-1]) <= _MAX_UNROLLED_RUNS
-        for name, axis in reversed(list(zip(names, axes, strict=True))):
-            how = "VECTORISED" if name == names[-1] else "UNROLLED" if is_unrolled else ""
-            lines = loop(name, 0, axis.extent, lines, how)
+        for name, axis in reversed(list(zip(names[:-1], axes, strict=False))):
+            lines = loop(name, 0, axis.extent, lines, "UNROLLED" if is_unrolled else "")
         return lines
 
 

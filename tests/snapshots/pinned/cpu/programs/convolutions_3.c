@@ -1,5 +1,5 @@
-#define STAGE stage_77dbef0244e3e3d8c9eb61eb
-#define PACK stage_77dbef0244e3e3d8c9eb61eb_pack
+#define STAGE stage_7dd61a3eb0fb22a2adcfe8e1
+#define PACK stage_7dd61a3eb0fb22a2adcfe8e1_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -148,8 +148,15 @@ INLINE void gather_row(const Operands *o, long row, float *restrict line) {
   else {
     for (long d0 = 0; d0 < 3; d0++) {
       for (long d1 = 0; d1 < 3; d1++) {
-        VECTORISED for (long d2 = 0; d2 < 8; d2++) {
-          line[d0 * 24 + d1 * 8 + d2] = (uint64_t)(d0_start + d0 * 1) < 28 && (uint64_t)(d1_start + d1 * 1) < 28 ? source[base + d0 * 896 + d1 * 32 + d2] : 0;
+        if ((uint64_t)(d0_start + d0 * 1) < 28 && (uint64_t)(d1_start + d1 * 1) < 28) {
+          VECTORISED for (long d2 = 0; d2 < 8; d2++) {
+            line[d0 * 24 + d1 * 8 + d2] = source[base + d0 * 896 + d1 * 32 + d2];
+          }
+        }
+        else {
+          VECTORISED for (long d2 = 0; d2 < 8; d2++) {
+            line[d0 * 24 + d1 * 8 + d2] = 0;
+          }
         }
       }
     }

@@ -1,5 +1,5 @@
-#define STAGE stage_5693474b97facd2894fe234a
-#define PACK stage_5693474b97facd2894fe234a_pack
+#define STAGE stage_0556521dde529d94d4634ccc
+#define PACK stage_0556521dde529d94d4634ccc_pack
 typedef struct {
   const int8_t *x0;
   const int8_t *x1;
@@ -153,8 +153,15 @@ INLINE void gather_row(const Operands *o, long row, uint8_t *restrict line) {
   else {
     for (long d0 = 0; d0 < 3; d0++) {
       for (long d1 = 0; d1 < 3; d1++) {
-        VECTORISED for (long d2 = 0; d2 < 32; d2++) {
-          line[d0 * 96 + d1 * 32 + d2] = ((uint64_t)(d0_start + d0 * 1) < 14 && (uint64_t)(d1_start + d1 * 1) < 14 ? source[base + d0 * 448 + d1 * 32 + d2] : 0) + 128;
+        if ((uint64_t)(d0_start + d0 * 1) < 14 && (uint64_t)(d1_start + d1 * 1) < 14) {
+          VECTORISED for (long d2 = 0; d2 < 32; d2++) {
+            line[d0 * 96 + d1 * 32 + d2] = (source[base + d0 * 448 + d1 * 32 + d2]) + 128;
+          }
+        }
+        else {
+          VECTORISED for (long d2 = 0; d2 < 32; d2++) {
+            line[d0 * 96 + d1 * 32 + d2] = (0) + 128;
+          }
         }
       }
     }
