@@ -266,3 +266,9 @@ def test_a_worker_takes_a_runner_as_a_setting(sqlite_fleet, tmp_path):
         assert [found["us"] for found in report["measured"]] == times
     lines = map(json.loads, service.export().splitlines())
     assert [line["format"] for line in lines if line["kind"] == "device"] == [2]
+
+
+def test_a_time_that_the_chip_cannot_reach_never_wins(tmp_path, caplog):
+    answers = [(True, 100), (True, 0.08), (True, 90)] + [(True, 120)] * 3
+    [found] = tune(runner=device(tmp_path, answers)).measured
+    assert found.us == 90 and "answer in microseconds" in caplog.text

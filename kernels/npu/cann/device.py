@@ -25,6 +25,10 @@ from aoe.kernels.runner import Failure, Timer, Timing
 PROTOCOL = 1
 WRONG_NUMBERS = Failure("the device computed wrong numbers")
 
+_TOO_FAST = Failure(
+    "the runner's time is far below what the chip's peak rate allows; it must wait for the device "
+    "to finish, and answer in microseconds"
+)
 _POLL_SECONDS = 1.0
 _MOST_OUTPUT_BYTES = 1 << 28
 _TAIL_BYTES = 1 << 22
@@ -84,7 +88,15 @@ class DeviceRunner(Timer[MatmulShape, Knowledge | None]):
             if problem := self._run(given, output, errors):
                 last_words = "".join(f": {_quoted(line)}" for line in _last_lines(errors)[-1:])
                 return Reply(Failure(f"the runner {problem}{last_words}"))
-            return _reply_in(_last_lines(output))
+            reply = _reply_in(_last_lines(output))
+        if isinstance(reply.outcome, Timing) and reply.outcome.us < self._least_us(shape):
+            return Reply(_TOO_FAST)
+        return reply
+
+    def _least_us(self, shape: MatmulShape) -> float:
+        """Return a time that no device can beat: half of that at the peak, as clocks differ."""
+        flops = 2 * shape.m * shape.n * shape.k
+        return flops / (self.chip.peak_tflops * 1e6) / 2
 
     def _run(self, given: IO[bytes], output: IO[bytes], errors: IO[bytes]) -> str | None:
         """Run the command, and return what went wrong, if anything."""
