@@ -28,6 +28,9 @@ def export_for_cann(settings: WorkerSettings, target: str | None, min_gain: floa
     """Return a zip archive of the folder that `aoe bank export --format cann` would write."""
     with as_bank_errors():
         records = store_of(settings).bank.records(target)
+    if target is not None and not records:
+        message = f"No record is for '{target}'. Give a chip's full name, such as Ascend910B3."
+        raise option_error("target", message)
     exports, skipped = exports_of(records, KnownChips(), min_gain)
     files = {str(export.path_under(Path())): export.text() for export in exports if export.picks}
     files["README.txt"] = f"{_UNPACKING}\n\n{account_as_text(exports, skipped, Path())}\n".encode()

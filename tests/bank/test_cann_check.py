@@ -193,3 +193,27 @@ def test_the_chip_comes_from_the_files_name(cli, tmp_path):
     assert "would not read" in cli("bank", "check", path, "--soc_version", "Ascend910B1").stderr
     assert cli("bank", "check", path, "--soc_version", "cpu").status == 2
     assert "Give one soc_version" in cli("bank", "check", path.rename(tmp_path / "x")).stderr
+
+
+def test_a_record_stands_beside_canns_own_tiling(check):
+    large = MatmulShape(512, 5120, 768)
+    standard = replace(STANDARD, usedCoreNum=20, l2NTileBlock=5, l2NTileCnt=4)
+    shallow = record(replace(SHAPE, k=5), singleCoreK=5)
+    _, [same, slow, unsafe, odd] = check(
+        *(record(large, standard, usedCoreNum=cores) for cores in (20, 1, 21)), shallow
+    )
+    assert same["us"] == same["untuned_us"] == slow["untuned_us"] < slow["us"] / 10
+    assert unsafe["untuned_us"] is None and odd["verdict"] == "unknown"
+
+
+def test_what_would_keep_cann_from_reading_a_file_is_said(cli, tmp_path):
+    path = write_records(tmp_path / FILE.replace("_20_", "_24_"))
+    path.chmod(0o444)
+    warnings = cli("bank", "check", path).stderr
+    assert all(words in warnings for words in ("B3_20_AiCore", "read-only", "has no record"))
+
+
+def test_an_indented_record_gets_one_answer(cli, tmp_path):
+    path = write_records(tmp_path / FILE, json.dumps(record(), indent=2))
+    answer, _ = cli("bank", "check", path).stdout.splitlines()
+    assert answer.startswith("lines 1 to ") and "one record a line" in answer

@@ -98,7 +98,15 @@ def test_by_default_only_a_gain_beyond_our_error_is_written(export, tmp_path, mo
     assert "within our error" in export().stdout and not (tmp_path / "out").exists()
     assert "is under 10" in export("--min_gain", 10).stdout
     monkeypatch.setattr(exporting, "matmul_gain_error", lambda *_: -0.01)
-    assert "1 record(s) added" in export().stdout
+    said = export().stdout
+    assert "1 record(s) added" in said and "CANN mostly runs MatMulV2" in said
+
+
+def test_a_plain_tiling_replaces_canns_cut_of_k_only_on_request(export, tmp_path):
+    tune(matmul_model(MatmulShape(48, 160, 29568)))
+    assert "CANN cuts K here" in export().stdout and not (tmp_path / "out").exists()
+    said = export("--min_gain", 1.25).stdout
+    assert "1 record(s) added" in said and "MatMulV2" not in said
 
 
 @pytest.mark.usefixtures("banked")
@@ -197,3 +205,5 @@ def test_the_service_takes_and_gives_the_same_file(service, cli, export, tmp_pat
     cli("bank", "import", path), export("--min_gain", 1)
     assert (tmp_path / "out" / FILE).read_bytes() in archive.read(FILE)
     assert all(said in archive.read("README.txt") for said in (b"loaded by CANN", b"empty folder"))
+    refusal = service.http.get("/v1/bank/export", params=query | {"target": "910B3"})
+    assert refusal.status_code == 422 and "No record is for '910B3'" in refusal.text

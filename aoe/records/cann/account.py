@@ -32,7 +32,7 @@ def account_as_json(
             "kept": export.kept,
             "written": [
                 {"id": number, "matmul": describe(pick.shape), "timing": pick.timing}
-                | {"us": pick.us, "untuned_us": pick.untuned_us}
+                | {"us": pick.us, "untuned_us": pick.untuned_us, "remark": pick.remark}
                 for number, pick in export.picks.items()
             ],
             "left_out": [{"matmul": name, "reason": why} for name, why in export.left_out.items()],
@@ -53,7 +53,7 @@ def account_as_text(exports: Sequence[Export], skipped: Mapping[str, str], folde
 def _lines_on(export: Export, folder: Path) -> Iterator[str]:
     for pick in export.picks.values():
         times = f"{rounded(pick.us)} us against CANN's {rounded(pick.untuned_us)}"
-        yield f"Wrote {describe(pick.shape)}: {times} ({pick.timing})."
+        yield f"Wrote {describe(pick.shape)}: {times} ({pick.timing}). {pick.remark}".rstrip()
     yield from (f"Left out {name}: {why}." for name, why in export.left_out.items())
     if count := len(export.picks):
         yield f"{count} record(s) added, {export.kept} kept, in {export.path_under(folder)}"

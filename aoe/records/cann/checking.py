@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO
 
 from aoe.errors import InputError
+from aoe.kernels.errors import KernelError
 from aoe.kernels.npu.cann import bridge
 from aoe.kernels.npu.cann.bank_file import Line, read_lines
 from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape
-from aoe.kernels.npu.cann.safety import Verdict, fits_in_memory, judge
+from aoe.kernels.npu.cann.safety import Verdict, fits_in_memory, is_atlas_a2, judge
 from aoe.kernels.npu.chip import Chip
 from aoe.kernels.npu.target import NpuTarget
 
@@ -36,6 +38,14 @@ class Finding:
         if self.shape is None or self.tiling is None:
             return None
         return bridge.time_us(target, self.shape, self.tiling)
+
+
+def untuned_us(target: NpuTarget, shape: MatmulShape) -> float | None:
+    """Return the simulated time of CANN's own tiling, if we know that tiling."""
+    if is_atlas_a2(target.chip):
+        with suppress(KernelError):
+            return bridge.time_us(target, shape, bridge.standard_knowledge(target.chip, shape))
+    return None
 
 
 def lines_in(file: IO[bytes], name: str) -> list[Line]:
@@ -69,6 +79,8 @@ def repeats_among(lines: Iterable[Line]) -> list[tuple[Line, Line]]:
 
 def warn_of_the_whole(lines: Sequence[Line], name: str) -> None:
     """Warn of what is wrong with a file, and not with any one of its records."""
+    if not lines:
+        _log.warning("%s has no record.", name)
     if repeats := repeats_among(lines):
         pairs = [f"{later.number} (as {earlier.number})" for earlier, later in repeats]
         _log.warning(

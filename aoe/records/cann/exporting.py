@@ -16,9 +16,10 @@ from aoe.kernels.margins import is_within_error
 from aoe.kernels.npu.cann import bridge
 from aoe.kernels.npu.cann.bank_file import Line, line_of, location, read_lines
 from aoe.kernels.npu.cann.key import Key, has_aligned_depth
-from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape
+from aoe.kernels.npu.cann.knowledge import Knowledge, MatmulShape, Template
 from aoe.kernels.npu.cann.safety import fits_in_memory, is_atlas_a2, judge
 from aoe.kernels.npu.cann.shapes import describe, is_matmul, shape_of
+from aoe.kernels.npu.cube.standard import SHALLOW
 from aoe.kernels.npu.evidence import matmul_gain_error
 from aoe.kernels.npu.target import NpuTarget
 from aoe.kernels.runner import TimeSource
@@ -46,6 +47,13 @@ class Pick:
     @property
     def gain(self) -> float:
         return self.untuned_us / self.us
+
+    @property
+    def remark(self) -> str:
+        """Why CANN may well ignore the record, if we know a reason."""
+        if self.timing == "measured" or self.shape.k >= SHALLOW:
+            return ""
+        return f"With K under {SHALLOW:,}, CANN mostly runs MatMulV2, and ignores the record."
 
     @property
     def line(self) -> bytes:
@@ -141,6 +149,12 @@ def _pick(shape: MatmulShape, record: Record, target: NpuTarget, min_gain: float
         error = matmul_gain_error(target.chip, bridge.workload_of(shape, target.chip))
         if is_within_error(pick.gain, error):
             raise _LeftOutError(f"{gain} is {gain_remark(pick.gain, error)}")
+        # In every published trial of this kind, the plain tiling took over three times as long.
+        if bridge.standard_knowledge(target.chip, shape).template is not Template.PLAIN:
+            raise _LeftOutError(
+                f"CANN cuts K here, which no plain tiling has beaten on a real chip, so {gain} "
+                "is in doubt; measure it with --runner, or take it with --min_gain"
+            )
     if schedule := bridge.schedule_of(target, shape, pick.tiling):
         target.runner.check(bridge.workload_of(shape, target.chip), schedule)
     elif pick.timing != "measured":

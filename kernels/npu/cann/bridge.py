@@ -90,12 +90,15 @@ def standard_knowledge(chip: Chip, shape: MatmulShape) -> Knowledge:
     """Return the tiling that CANN takes untuned.
 
     For a shape too small for standard tiles CANN has a search, and our best plain tiling stands in.
+    Raises `KernelError` if the simulator can run neither.
     """
     space = _space(_costs_of(chip), shape)
     if partial := standard.standard_tiling(space.problem):
         with suppress(IllegalScheduleError):
             return _knowledge(space, space.completed(partial), shape)
-    return _best(space, shape, _plain_tilings(space, shape, 1), 1)[0]
+    if not (best := _best(space, shape, _plain_tilings(space, shape, 1), 1)):
+        raise IllegalScheduleError("the simulator cannot time CANN's own tiling")
+    return best[0]
 
 
 def safe_candidates(target: NpuTarget, shape: MatmulShape, count: int) -> list[Knowledge]:

@@ -20,7 +20,7 @@ _SHORT_SIDE, _LONG_SIDE, _STEP_DEPTH = 128, 256, 64
 CHUNK_SIDE = 128
 """Every side of a cube instruction, in the templates that cut K."""
 _VERY_DEEP = 27392
-_SHALLOW = 3000
+SHALLOW = 3000
 """Below this depth CANN mostly runs MatMulV2, which has the same tile but spares idle cores."""
 _PANEL_ROWS = 4
 _WIDEST_SHARE = 3072
@@ -48,7 +48,7 @@ def standard_tiling(problem: CubeProblem) -> Knobs | None:
     elif k >= cores * 3 * CHUNK_SIDE and squares < cores // 2:
         return k_among_cores(problem, cores, _holds_columns(m, n))
     blocks = ceil_div(m, _SHORT_SIDE) * ceil_div(n, _LONG_SIDE)
-    idles = k < _SHALLOW and blocks < 0.8 * round_up(blocks, cores)
+    idles = k < SHALLOW and blocks < 0.8 * round_up(blocks, cores)
     if min(m, n) < _LONG_SIDE or blocks < cores or idles:
         return None
     return plain(problem, *_standard_sides(problem), _STEP_DEPTH)
