@@ -50,7 +50,7 @@ def held_out_predictions(
     masks = folds != np.unique(folds)[:, None]
     predictions = {}
     for mask, fitted in zip(masks, fitted_chips(points, chip, masks), strict=True):
-        places = np.flatnonzero(~mask)
+        places = np.flatnonzero(~mask).tolist()
         times = simulated_times([points[at] for at in places], fitted)
         for at, time in zip(places, times, strict=True):
             try:

@@ -12,7 +12,8 @@ from aoe.cli.bank.selection import known_chips, selected_records
 from aoe.errors import InputError
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.exchange import line_of, read_lines
-from aoe.knowledge_bank.sqlite import LOCATION, SqliteBank
+from aoe.knowledge_bank.location import LOCATION
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.records.cann.importing import is_from_cann
 from aoe.records.maintenance import IncomingRecord, import_error, import_records
 from aoe.support.files import replacing
