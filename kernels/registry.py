@@ -22,12 +22,13 @@ def target_names() -> list[str]:
 
 def is_preset(soc_version: str) -> bool:
     """Return whether `soc_version` names a target, and not a chip file."""
-    return any(kind.is_preset(soc_version) for kind in KINDS.values())
+    return kind_of(soc_version).is_preset(soc_version)
 
 
 def kind_of(soc_version: str) -> Kind:
     """Return the kind that has this preset. Any other name is a chip file's, and so an NPU's."""
-    return next((kind for kind in KINDS.values() if kind.is_preset(soc_version)), NPU)
+    others = (kind for kind in KINDS.values() if kind is not NPU)
+    return next((kind for kind in others if kind.is_preset(soc_version)), NPU)
 
 
 def restore_target(description: Any, environment: Environment) -> Target:

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors
@@ -20,7 +20,6 @@ from aoe.artifact.latency import PlanTime, plan_latency
 from aoe.artifact.mapped_arrays import LARGE_BYTES, in_memory, release
 from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe
-from aoe.artifact.source import Source, source_from_stored, source_to_stored
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.control import Branch, Collect, Merge, Repeat
@@ -49,6 +48,9 @@ from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 from aoe.options.targets import restore_target
 from aoe.support.files import replacing
+
+if TYPE_CHECKING:
+    from aoe.artifact.source import Source  # Only a model that has one need import ONNX.
 
 FORMAT_VERSION = 2
 _KEY = "aoem"  # The only key: safetensors would write several in a random order.
@@ -150,6 +152,8 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
         prefix = f"gear{number}." if number else ""
         body = _body_of(build)
         if build.source:
+            from aoe.artifact.source import source_to_stored
+
             body["source"], parts = source_to_stored(build.source)
             arrays |= parts
         else:
@@ -330,7 +334,11 @@ def _build_from(
         _step_from_json(step, workloads, arrays.get(f"{prefix}host.{position}"))
         for position, step in enumerate(body["steps"])
     )
-    source = source_from_stored(body["source"], arrays) if "source" in body else None
+    source = None
+    if "source" in body:
+        from aoe.artifact.source import source_from_stored
+
+        source = source_from_stored(body["source"], arrays)
     weights = {} if source else _weights_from(body, tensors, arrays)
     constants = {t: constant_of(tensors[t], weights.get(t)) for t in body["constants"]}
     kept = tuple(body.get("kept_to_the_end", ()))

@@ -13,11 +13,11 @@ from aoe.errors import InputError
 from aoe.frontend.aipp.parameters import run_parameters
 from aoe.frontend.aipp.settings import Aipp, extents_for, source_shape
 from aoe.frontend.aipp.steps import dynamic_aipp, static_aipp
-from aoe.frontend.open_sizes import OpenAxes, OpenSize
 from aoe.kernels.ir.formats import Shape, is_float
 from aoe.kernels.ir.graph import Graph, Node, Origin, Value, constant
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.sizes import UNBOUNDED, Symbol
+from aoe.options.open_size import OpenAxes, OpenSize
 from aoe.passes.precision import INPUT_FORMAT, OUTPUT_TYPE
 
 Axis = TypeVar("Axis")

@@ -3,42 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
-
-from pydantic import BaseModel, ConfigDict
+from typing import TypeVar
 
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, example_shapes
 from aoe.frontend.shape_search import importable_shapes
 from aoe.kernels.ir.formats import Shape
+from aoe.options.open_size import OpenAxes, OpenSize
 from aoe.options.syntax import Range
 
 Axis = TypeVar("Axis", bound=int | str)
-OpenAxes: TypeAlias = dict[str, tuple[str | None, ...]]
-"""For each input that has an open size, that size's name on each axis, or None if it is fixed."""
 
 _PLACEHOLDERS = ("?", "-1", "none", "null", "unk", "unknown", "dynamic", "any")
 """What exporters call an axis that has no name, which ties it to no other."""
-
-
-class OpenSize(BaseModel):
-    """A size that each run chooses, from `low` to `high`. A `high` of None is no limit."""
-
-    model_config = ConfigDict(frozen=True)
-
-    low: int
-    high: int | None
-    top: int
-    """The size that reports describe: `high`, or else the largest sample's, or else a usual one."""
-    sampled: tuple[int, ...] = ()
-    """The size in each sample."""
-
-    def __contains__(self, size: int) -> bool:
-        return self.low <= size and (self.high is None or size <= self.high)
-
-    def __str__(self) -> str:
-        return f"{self.low}~{-1 if self.high is None else self.high}"
 
 
 def open_sizes_of(

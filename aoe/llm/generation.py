@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,9 @@ from aoe.llm.open_steps import OpenSteps
 from aoe.llm.outline import Graphs, Outline, token_ids
 from aoe.options import TuningOption, changed, merged_for_compiling, target_of
 from aoe.runtime.model import CompiledModel
+from aoe.session.apart import CacheFiller
 from aoe.session.keys import Keys
-from aoe.session.store import session_cache, stored_model
+from aoe.session.store import session_cache, stored_bytes, stored_model
 
 _OPTIONS = (
     *("soc_version", "ncore", "precision_mode", "modify_mixlist", "keep_dtype", "customize_dtypes"),
@@ -51,14 +52,20 @@ class Generator:
         graphs = cache(lambda: Graphs.read(self._export, target.lowering.dtypes))
         store, paths = session_cache(), self._export.paths
         self._keys = Keys([*paths, repr(paths).encode()], options, store) if paths else None
-        if self._keys:
-            stored = store.get(self._keys.first, lambda: Outline.of(graphs()).to_bytes())
-            self._outline = Outline.model_validate_json(stored)
-        else:
-            self._outline = Outline.of(graphs())
-        self._key = self._key_now()
-        is_open = target.packager.linker is not None and not self._outline.has_fixed_lengths
-        steps = self._open_steps(graphs) if is_open else None
+        is_native = target.packager.linker is not None
+        filler = CacheFiller(partial(Generator, encoder=encoder), model, options)
+
+        def fill_apart(*weight_files: Path) -> None:
+            filler.run_if_large([*paths, *weight_files] if paths and is_native else ())
+
+        def outlined() -> bytes:
+            return Outline.of(graphs()).model_dump_json().encode()
+
+        stored = self._keys and stored_bytes(store, self._keys.first, outlined, fill_apart)
+        self._outline = outline = Outline.model_validate_json(stored or outlined())
+        self._key, steps = self._key_now(), None
+        if is_native and not outline.has_fixed_lengths:
+            steps = self._open_steps(graphs, partial(fill_apart, *map(Path, outline.weight_files)))
         self._steps = steps or ExactSteps(graphs(), self._outline, options)
 
     def generate(
@@ -107,15 +114,17 @@ class Generator:
 
         return answer()
 
-    def _open_steps(self, graphs: Callable[[], Graphs]) -> OpenSteps | None:
+    def _open_steps(
+        self, graphs: Callable[[], Graphs], on_miss: Callable[[], None]
+    ) -> OpenSteps | None:
         def make() -> CompiledModel:
             return compile_stages(graphs(), self._options)
 
         try:
-            stages = stored_model(session_cache(), self._key_now, make) if self._keys else make()
+            stages = self._keys and stored_model(session_cache(), self._key_now, make, on_miss)
+            return OpenSteps(stages or make(), self._outline)
         except NotOpenError:
             return None
-        return OpenSteps(stages, self._outline)
 
     def _start(self, given: Sequence[int] | None) -> list[int]:
         if given is None and self._outline.start_token is None:

@@ -116,9 +116,6 @@ class Outline(BaseModel):
             other_operators=[name for file in files for name in other_operators_of(file)],
         )
 
-    def to_bytes(self) -> bytes:
-        return self.model_dump_json().encode()
-
 
 def token_ids(given: Any, vocabulary: int | None, role: str) -> list[int]:
     """Return some token ids as a list, or raise an `InputError` that starts with their `role`."""

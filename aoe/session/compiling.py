@@ -11,11 +11,12 @@ from aoe.errors import AoeError
 from aoe.options import TuningOption, merged
 from aoe.options.sample_arrays import SampleArrays
 from aoe.runtime.model import CompiledModel
+from aoe.session.apart import CacheFiller
 from aoe.session.description import Description
 from aoe.session.fingerprints import digest_of
 from aoe.session.keys import Keys
 from aoe.session.settings import Model
-from aoe.session.store import session_cache, stored_model
+from aoe.session.store import session_cache, stored_bytes, stored_model
 from aoe.support import environment
 from aoe.support.process_log import process_log
 
@@ -27,7 +28,9 @@ class Compilation:
         self._model, self._options, self._cache = model, options, session_cache()
         beside = [model.parent / f"{model.stem}.caffemodel"] if isinstance(model, Path) else []
         self._keys = Keys([model, *beside], options, self._cache)
-        self.description = Description.from_bytes(self._cache.get(self._keys.first, self._describe))
+        self._filler = CacheFiller(_fill_cache, model, options)
+        stored = stored_bytes(self._cache, self._keys.first, self._describe, self._fill_apart)
+        self.description = Description.from_bytes(stored)
 
     def compiled(self, example: Mapping[str, Any] | None = None) -> CompiledModel:
         """Return the model, with every size open that the source and the options leave so.
@@ -36,11 +39,11 @@ class Compilation:
         """
         shapes = self._open_shapes(example or {}) | self._options.input_shape
         make = partial(self._compile, shapes, example)
-        options = self._options
-        writes_files = options.output or options.op_debug_level or environment.dump_detail()
-        if writes_files or environment.tuning_mode():
+        if self._has_side_effects():
             return make()
-        return stored_model(self._cache, partial(self._model_key, shapes), make)
+        fill = partial(self._fill_apart, *self._weight_files())
+        key_now = partial(self._model_key, shapes)
+        return stored_model(self._cache, key_now, make, (lambda: None) if example else fill)
 
     def is_current(self) -> bool:
         """Return whether the model's file is still the one that was described."""
@@ -89,7 +92,22 @@ class Compilation:
             raise AoeError(f"The sizes of {file.name} cannot stay open. Fix them with input_shape.")
         return model
 
-    def _model_key(self, shapes: Mapping[str, Any]) -> str:
+    def _has_side_effects(self) -> bool:
+        writes = self._options.output or self._options.op_debug_level or environment.dump_detail()
+        return bool(writes or environment.tuning_mode())
+
+    def _fill_apart(self, *weight_files: Path) -> None:
+        if not self._has_side_effects():
+            self._filler.run_if_large([self._model, *weight_files])
+
+    def _weight_files(self) -> list[Path]:
         folder = self._model.parent if isinstance(self._model, Path) else Path()
-        files = [folder / name for name in self.description.weight_files]
-        return digest_of([self._keys.of_build(files, self.description.other_operators), shapes])
+        return [folder / name for name in self.description.weight_files]
+
+    def _model_key(self, shapes: Mapping[str, Any]) -> str:
+        operators = self.description.other_operators
+        return digest_of([self._keys.of_build(self._weight_files(), operators), shapes])
+
+
+def _fill_cache(model: Model, options: TuningOption) -> None:
+    Compilation(model, options).compiled()

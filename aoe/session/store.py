@@ -26,15 +26,20 @@ def session_cache() -> CompileCache:
 
 
 def stored_model(
-    cache: CompileCache, key_now: Callable[[], str], make: Callable[[], CompiledModel]
+    cache: CompileCache,
+    key_now: Callable[[], str],
+    make: Callable[[], CompiledModel],
+    on_miss: Callable[[], None],
 ) -> CompiledModel:
     """Return the model that is stored under the key, or else make and store it.
 
     Of the processes that want the same one, the first makes it while the others wait.
+    `on_miss` may have another process make it.
     """
     path = cache.folder / f"{(key := key_now())}.aoem"
     if model := _loaded(path):
         return model
+    on_miss()
     with _locked(path.with_suffix(".lock")):
         if model := _loaded(path):
             return model
@@ -43,6 +48,18 @@ def stored_model(
         if key_now() == key and _saved(model, path, cache):
             return _loaded(path) or model  # That one holds nothing of the source.
         return model
+
+
+def stored_bytes(
+    cache: CompileCache, key: str, make: Callable[[], bytes], on_miss: Callable[[], None]
+) -> bytes:
+    """Return a small entry, as `stored_model` does a model."""
+
+    def after_a_miss() -> bytes:
+        on_miss()
+        return cache.get(key, make)
+
+    return cache.get(key, after_a_miss)
 
 
 def _loaded(path: Path) -> CompiledModel | None:

@@ -15,7 +15,8 @@ from onnx import helper
 import aoe
 from aoe import dsl
 from aoe.frontend.importer import custom
-from aoe.session import compiling, fingerprints, settings
+from aoe.session import apart, compiling, fingerprints, settings
+from aoe.support import environment
 
 
 @pytest.fixture(autouse=True)
@@ -275,6 +276,19 @@ def test_a_full_cache_keeps_the_newest_model(sessions, compiles, monkeypatch):
         assert len(list(sessions.glob("*.aoem"))) == 1
 
 
+def test_a_large_model_is_compiled_in_a_child_which_passes_on_its_warnings(
+    compiles, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(apart, "LARGE_BYTES", 0)
+    beside = environment.compile_cache_folder().with_name("aoe_sessions")
+    monkeypatch.setattr(environment, "session_cache_folder", lambda: beside)
+    b = ModelBuilder()
+    path = save(b.model(b.on_host(b.input("in_a_child", [8]))), tmp_path)
+    assert_same(aoe.InferenceSession(path), path, {"in_a_child": values(8)})
+    assert not compiles
+    assert caplog.text.count("left to the host") == 1
+
+
 def test_of_two_processes_at_once_one_compiles(tmp_path):
     program = (
         "import sys, aoe, numpy\n"
@@ -283,8 +297,8 @@ def test_of_two_processes_at_once_one_compiles(tmp_path):
         "print('aoe.library' in sys.modules, y.sum())"
     )
     command = [sys.executable, "-c", program, save(model := scaling(), tmp_path)]
-    environment = os.environ | {"ASCEND_CACHE_PATH": str(tmp_path)}
-    both = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for _ in range(2)]
+    variables = os.environ | {"ASCEND_CACHE_PATH": str(tmp_path)}
+    both = [subprocess.Popen(command, stdout=subprocess.PIPE, env=variables) for _ in range(2)]
     compiled, sums = zip(*(each.communicate()[0].split() for each in both), strict=True)
     assert sorted(compiled) == [b"False", b"True"]
     total = 2 * onnx.numpy_helper.to_array(*model.graph.initializer).sum()

@@ -81,13 +81,15 @@ def save_export(folder, *, is_text, is_merged):
     return folder
 
 
-def greedy_without_a_cache(prompt, start, count):
-    """Generate in ONNX Runtime, reading all the tokens anew at each step."""
+def greedy_without_a_cache(prompt, start, count, graphs=None):
+    """Generate in ONNX Runtime, reading all the tokens anew at each step.
+
+    `graphs` are an encoder and a decoder, by default the small ones.
+    """
     is_text = isinstance(prompt, list)
-    encoder, decoder = (
-        onnxruntime.InferenceSession(model.SerializeToString())
-        for model in (_encoder(is_text), _Decoder(False, is_text).model())
-    )
+    small = _encoder(is_text), _Decoder(False, is_text).model()
+    graphs = graphs or [model.SerializeToString() for model in small]
+    encoder, decoder = map(onnxruntime.InferenceSession, graphs)
     mask = np.ones((1, len(prompt)), "int64")
     source = (
         {"input_ids": [prompt], "attention_mask": mask}

@@ -1,6 +1,8 @@
 """A loaded generator, and models with an encoder, against ONNX Runtime."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,3 +104,32 @@ def test_generate_keeps_its_last_model_until_the_file_changes(tmp_path):
     Llama(layers=1, inner=32).save(tmp_path)
     assert (second := generation.generator_for(path, options)) is not first
     assert generation.generator_for(path, aoe.TuningOption(ncore=1)) is not second
+
+
+def pretrained(name):
+    if "AOE_PRETRAINED" not in os.environ:
+        pytest.skip("AOE_PRETRAINED is not set")
+    return Path(os.environ["AOE_PRETRAINED"]) / name
+
+
+@full_size
+@pytest.mark.parametrize("name", ["smollm2", "smollm2_int4"])
+def test_smollm2_tells_onnx_runtimes_story(name):
+    story, path = [6403, 1980, 253, 655, 28, 665, 436, 253], pretrained(name) / "model.onnx"
+    wanted = greedy_by_onnxruntime(path, story, 64)
+    assert aoe.generate(path, story, 64, soc_version="cpu") == wanted
+
+
+@full_size
+@pytest.mark.parametrize(
+    ("name", "prompt", "start"),
+    [
+        ("whisper_tiny", np.sin(np.arange(240_000, dtype="f")).reshape(80, -1), [50258, 50259]),
+        ("flan_t5_small", [13959, 1566, 12, 2968, 10, 37, 629, 19, 1627, 5, 1], [0]),
+    ],
+)
+def test_a_pretrained_encoder_decoder_gives_onnx_runtimes_tokens(name, prompt, start):
+    folder = pretrained(name)
+    graphs = folder / "encoder_model.onnx", folder / "decoder_model.onnx"
+    wanted = greedy_without_a_cache(prompt, start, 12, graphs)
+    assert aoe.generate(folder, prompt, 12, start=start, soc_version="cpu") == wanted
