@@ -44,6 +44,7 @@ from aoe.kernels.space import Schedule
 
 _PAGE = 4096
 _STREAMS = (2, 3, 4, 6, 8, 12)
+_MOST_STREAMED_ROWS = 8
 _MAX_UNROLLED_RUNS = 32
 _LINE_START_BYTES = 2500
 _EXPOSED = 0.25
@@ -166,8 +167,9 @@ class Gemm(TiledStage):
         sums_bytes = sums_block * row_blocks * column_blocks
 
         from_l2 = (self._panel_bytes / passes > l1) * b_bytes * rows / self.row_unit
-        if self.pairs:  # Its tiles hide a stream of B, but each waits for its first words of A.
-            from_l2 = (a_block > l1) * rows * panels * passes * _LINE_START_BYTES
+        if self.pairs:  # A tile hides a short stream of B, but waits for its first words of A.
+            from_l2 = from_l2 * (self._panel_bytes / passes > 3.5 * l1) / 2
+            from_l2 = from_l2 + (a_block > l1) * rows * panels * passes * _LINE_START_BYTES
         from_l2 = from_l2 + (a_block > l1) * rows * line_bytes * panels * 0.3
         from_l2 = from_l2 + b_bytes * row_blocks * (b_block > l1) + 2 * sums_bytes * (passes - 1)
         from_l3 = (a_block > l2) * rows * line_bytes * panels + rows * line_bytes * column_blocks
@@ -331,7 +333,8 @@ class StreamingGemm(Gemm):
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         streams = self.knobs["streams"]
         each = self.rows * self.arithmetic.instructions + self.knobs["narrow"]
-        step = max(streams * self.vectors * each / 2, 5)
+        spilling = 2 if self.rows > _MOST_STREAMED_ROWS else 1
+        step = max(streams * self.vectors * each * spilling / 2, 5)
         return ceil_div(ceil_div(columns, self.column_unit), streams) * (
             self.words * step + 50 * streams
         )
