@@ -155,7 +155,7 @@ class NativeExecutor:
             for step in self._plan.steps
         ]
         runs = self._flow.runs(times, any_branch=True)
-        return PlanTime(total_us / loops, step_times(self._plan, times, runs))
+        return PlanTime(total_us / loops, step_times(self._build.plan, times, runs))
 
     def run_accepted(
         self,

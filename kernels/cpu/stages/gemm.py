@@ -76,7 +76,9 @@ def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
         for narrow in widths
     ]
     if suits_pairs(workload, machine):
-        codes += [(tile, {"gathers": 1, "pairs": 1}) for tile in paired_tiles(machine)]
+        # A gear of very few rows may have to read the weights as a larger one packs them.
+        paired = paired_tiles(machine, bounds(matrices.batch_rows)[1])
+        codes += [(tile, {"gathers": 1, "pairs": 1}) for tile in paired]
     for (rows, vectors), knobs in codes:
         if suits_rows((rows, vectors), matrices.batch_rows, instructions):
             yield Gemm(workload, machine, matrices, tile_rows=rows, tile_vectors=vectors, **knobs)

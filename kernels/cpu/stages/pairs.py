@@ -37,11 +37,11 @@ def suits_pairs(workload: Workload, machine: Machine) -> bool:
     return matrices.batches == 1 and matrices.depth >= _LEAST_DEPTH
 
 
-def paired_tiles(machine: Machine) -> Iterator[tuple[int, int]]:
+def paired_tiles(machine: Machine, least_rows: int = _LEAST_ROWS) -> Iterator[tuple[int, int]]:
     """Yield the (rows, vectors) that fit beside three words of each operand, and two of sums."""
     for vectors in (2, 3):
         most = (machine.instructions.registers - 3 * vectors - 5) // vectors
-        yield from ((rows, vectors) for rows in range(_LEAST_ROWS, most + 1))
+        yield from ((rows, vectors) for rows in range(min(least_rows, _LEAST_ROWS), most + 1))
 
 
 def paired_step_cycles(rows: int, vectors: int, machine: Machine) -> float:

@@ -14,6 +14,7 @@ from aoe.kernels.cpu.stages.matrices import Matrices, matrices_of
 from aoe.kernels.cpu.stages.pairs import PAIRED_WORDS, paired_step_cycles
 from aoe.kernels.cpu.stages.stage import CACHE_LINE, Knobs, Stage, memory_rate
 from aoe.kernels.ir.counting import Quantity, ceil_div, floor_div, maximum, minimum, round_up, where
+from aoe.kernels.ir.primitives import Conv
 from aoe.kernels.ir.sizes import bounds, is_open
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
@@ -76,7 +77,11 @@ class TiledStage(Stage):
     @cached_property
     def short_rows(self) -> int:
         """There is code for tiles of up to so many rows, beside the two largest."""
-        return max(min(self.row_unit, _MOST_OPEN_ROWS) - 2, 1) if is_open(self.batch_rows) else 1
+        if not is_open(self.batch_rows):
+            return 1
+        # An image seldom has so few pixels that more code would repay its compilation.
+        is_image = isinstance(self.workload.head.primitive, Conv)
+        return max(min(self.row_unit - 2, 3 if is_image else _MOST_OPEN_ROWS - 2), 1)
 
     def with_headroom(self, knobs: Schedule, fixed: Stage) -> Schedule:
         """Double each block that holds all of an open extent, so a little more needs no second."""

@@ -1,0 +1,187 @@
+"""A compiled model with open shapes: its runs, its file, its library for C, and its tuning."""
+
+import ctypes
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from llamas import Llama
+from model_builders import ModelBuilder, run_onnxruntime, save
+
+import aoe
+from aoe.compiler.driver import compile_model
+from aoe.errors import InputError
+from aoe.kernels.cpu.toolchain import Toolchain
+
+pytestmark = pytest.mark.usefixtures("compile_cache")
+
+RANDOM = np.random.default_rng(0)
+IMAGES = "x:1~3,3,2~40,2~-1"
+
+_CALLER = r"""
+#include <stdio.h>
+#include <stdlib.h>
+#include "model.h"
+
+int main(int count, char **words) {
+  aoe_model_handle *model;
+  if (aoe_model_open(&model, 2)) return 2;
+  for (int64_t given[4], found[4]; fread(given, sizeof given, 1, stdin);) {
+    const int64_t *shapes[] = {given};
+    const char *fault = aoe_model_output_shapes(shapes, (int64_t *[]){found});
+    if (fault) return fputs(fault, stderr), aoe_model_close(model), 1;
+    const size_t read = 4 * given[0] * given[1] * given[2] * given[3];
+    const size_t written = 4 * found[0] * found[1] * found[2] * found[3];
+    void *input = malloc(read), *output = malloc(written);
+    if (!fread(input, read, 1, stdin)) return 2;
+    const void *inputs[] = {input};
+    fault = read == aoe_model_inputs[0].bytes ? aoe_model_run(model, inputs, &output)
+                                              : aoe_model_run_shaped(model, inputs, shapes, &output);
+    if (fault) return 2;
+    fwrite(output, written, 1, stdout), free(input), free(output);
+  }
+  aoe_model_close(model);
+}
+"""
+
+
+def compiled(model, **options):
+    options = aoe.TuningOption(soc_version="cpu", **options)
+    result = compile_model(model, options, measures=False)
+    assert result.build.opened
+    return result
+
+
+def network():
+    b = ModelBuilder()
+    x = b.node("Relu", b.conv(b.input("x", ["n", 3, "h", "w"]), 3, 8, kernel=1))
+    return b.model(b.node("MaxPool", x, kernel_shape=[2, 2], strides=[2, 2]))
+
+
+def image(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def assert_matches(model, inputs, outputs):
+    for name, expected in run_onnxruntime(model, inputs).items():
+        assert outputs[name].shape == expected.shape
+        np.testing.assert_allclose(outputs[name], expected, atol=2e-5)
+
+
+def test_threads_share_a_loaded_model_at_any_shapes_with_no_compiler(tmp_path, monkeypatch):
+    compiled(model := network(), input_shape=IMAGES).save(tmp_path / "model.aoem")
+    monkeypatch.delattr(Toolchain, "object")
+    loaded = aoe.load(tmp_path / "model.aoem")
+    shapes = RANDOM.integers((1, 3, 2, 2), (4, 4, 41, 300), (24, 4))
+    runs = [{"x": image(*shape)} for shape in shapes]
+    with ThreadPoolExecutor(3) as threads:
+        for inputs, outputs in zip(runs, list(threads.map(loaded.run, runs)), strict=True):
+            assert_matches(model, inputs, outputs)
+    assert (loaded.inputs["x"].shape[:3], loaded.timing) == ((3, 3, 40), "simulated")
+    with pytest.raises(InputError, match=r"'x'.*2~40"):
+        loaded.run({"x": image(1, 3, 41, 8)})
+
+
+def test_a_library_takes_open_shapes_under_address_sanitizer(tmp_path):
+    compiled(model := network(), input_shape=IMAGES).save(tmp_path / "model.aoem")
+    (loaded := aoe.load(tmp_path / "model.aoem")).export(tmp_path / "model")
+    (tmp_path / "caller.c").write_text(_CALLER)
+    command = ["cc", "-fsanitize=address", "caller.c", "./model.so", "-o", "caller"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+
+    def call(*images):
+        data = b"".join(np.array(x.shape, np.int64).tobytes() + x.tobytes() for x in images)
+        return subprocess.run(
+            "./caller", cwd=tmp_path, input=data, capture_output=True, check=False
+        )
+
+    images = [image(1, 3, 2, 2), image(*loaded.inputs["x"].shape), image(2, 3, 7, 501)]
+    expected = [each.ravel() for x in images for each in run_onnxruntime(model, {"x": x}).values()]
+    done = call(*images)
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_allclose(
+        np.frombuffer(done.stdout, np.float32), np.concatenate(expected), atol=1e-5
+    )
+    assert call(image(4, 3, 8, 8)).stderr == b"Input 'x' must have the shape [1~3, 3, 2~40, 2~-1]."
+
+
+def test_a_cache_grows_in_place_or_is_copied(tmp_path):
+    path = Llama(layers=1).save(tmp_path)
+    names = ["0.key", "0.value"]
+    shapes = {"input_ids": [-1, -1], "attention_mask": [-1, -1], "position_ids": [-1, -1]}
+    shapes |= {f"past_key_values.{name}": [-1, 2, -1, 16] for name in names}
+    model = compiled(path, input_shape=shapes)
+    buffers = {name: np.full((2, 2, 12, 16), np.nan, np.float32) for name in names}
+    for past, total in [(0, 9), (9, 10), (10, 12)]:
+        inputs = {f"past_key_values.{name}": buffers[name][:, :, :past] for name in names}
+        inputs["input_ids"] = RANDOM.integers(0, 200, (2, total - past))
+        inputs["attention_mask"] = np.ones((2, total), np.int64)
+        inputs["position_ids"] = np.tile(np.arange(past, total), (2, 1))
+        assert_matches(path, inputs, model.run(inputs))
+        into = {f"present.{name}": buffers[name][:, :, :total] for name in names}
+        assert_matches(path, inputs, model.executor.run_into(inputs, into))
+        assert all(np.isnan(buffer[:, :, total:]).all() for buffer in buffers.values())
+        scattered = {
+            name: np.zeros(array.shape[::-1], np.float32).T for name, array in into.items()
+        }
+        assert_matches(path, inputs, model.executor.run_into(inputs, scattered))
+    plan = model.build.running_plan
+    assert all(plan.tensors[plan.outputs[name]].type.spare != 0 for name in into)
+
+
+def test_a_size_that_the_host_finds_is_open_for_the_kernels_after_it():
+    b = ModelBuilder()
+    x = b.node("Exp", b.input("x", ["n", 4]))
+    large = b.node(
+        "Greater", b.node("ReduceMax", x, axes=[1], keepdims=0), b.constant(2, "float32")
+    )
+    rows = b.node("Compress", x, large, axis=0)
+    products = b.node("MatMul", rows, b.weight(4, 300, scale=0.1))
+    model = b.model(b.node("Add", b.node("Tanh", products), b.node("ReduceMax", x)))
+    running = compiled(model, input_shape="x:1~-1,4")
+    for given in (image(3, 4), image(900, 4), -np.ones((5, 4), np.float32), image(40, 4)):
+        assert_matches(model, {"x": given}, running.run({"x": given}))
+    assert any(kernel.type == "MatMul" for kernel in running.build.plan.kernels)
+
+
+def test_a_range_is_tuned_at_its_points_verified_and_profiled(cli, tmp_path):
+    b = ModelBuilder()
+    model = b.model(b.node("Relu", b.input("x", ["n", 16])))
+    flags = ["-m", save(model, tmp_path), "--soc_version=cpu", "--input_shape=x:1~64,16"]
+    [report] = cli("tune", *flags, "--jobs=1", "--output", tmp_path / "tuned", "--json").json[
+        "models"
+    ]
+    assert report["tasks"]["total"] == 3
+    tuned = aoe.load(tmp_path / "tuned.aoem")
+    [buckets] = tuned.build.opened.buckets.values()
+    assert [bucket.point["n"] for bucket in buckets if bucket.is_tuned] == [64, 16, 4]
+    assert (tuned.timing, tuned.bank_misses) == ("measured", 0)
+
+    np.savez(tmp_path / "five.npz", x=image(5, 16))
+    given = tmp_path / "tuned.aoem", "--input", tmp_path / "five.npz"
+    assert cli("verify", *given, "-m", flags[1]).status == 0
+    assert cli("profile", *given).status == 0
+
+
+def test_gears_share_one_packed_copy_of_their_weights():
+    b = ModelBuilder()
+    model = b.model(b.node("MatMul", b.input("x", ["n", 512]), b.weight(512, 1024, scale=0.04)))
+    options = aoe.TuningOption(soc_version="cpu", input_shape="x:-1,512", dynamic_batch_size="1,40")
+    geared = compile_model(model, options, measures=False)
+    allocated = []
+    for rows in (40, 1):
+        before = _allocated_bytes()
+        outputs = geared.run(inputs := {"x": image(rows, 512)})
+        allocated.append(_allocated_bytes() - before)
+        assert_matches(model, inputs, outputs)
+    assert allocated[1] < 512 * 1024 * 4 < allocated[0]
+
+
+def _allocated_bytes():
+    class Counts(ctypes.Structure):
+        _fields_ = (("fields", ctypes.c_size_t * 10),)
+
+    (count := ctypes.CDLL(None).mallinfo2).restype = Counts
+    fields = count().fields
+    return fields[4] + fields[7]  # In mappings of their own, and in the heap.
