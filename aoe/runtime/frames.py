@@ -72,7 +72,10 @@ class OpenFrame(Frame):
         self._names, self._engine = opened.symbols, engine
         self._symbols = np.zeros(len(opened.symbols), np.int64)
         self._values = np.zeros(engine.value_count, np.int64)
-        self._shapes: dict[Shape, Shape] = {}
+        self._numbers: dict[Shape, int] = {}
+        self._number_of: dict[int, int] = {}
+        self._shapes: dict[int, Shape] = {}
+        """The run's shapes, each under a number that all tensors of one open shape have."""
         self._sizes: Sizes | None = None
         self.known: Sizes = {}
         """The sizes that this run has found so far."""
@@ -93,11 +96,14 @@ class OpenFrame(Frame):
         self._sizes = sizes
 
     def shape_of(self, tensor: int) -> Shape:
-        shape = super().shape_of(tensor)
-        if (known := self._shapes.get(shape)) is None:
+        if (number := self._number_of.get(tensor)) is None:
+            number = self._numbers.setdefault(super().shape_of(tensor), len(self._numbers))
+            self._number_of[tensor] = number
+        if (known := self._shapes.get(number)) is None:
             assert self._sizes is not None
             # In a branch that is not taken, a size may come out below 0.
-            known = self._shapes[shape] = tuple(max(evaluate(n, self._sizes), 0) for n in shape)
+            extents = (max(evaluate(n, self._sizes), 0) for n in super().shape_of(tensor))
+            known = self._shapes[number] = tuple(extents)
         return known
 
     def _lay_out(self) -> int:

@@ -116,6 +116,7 @@ class NativeExecutor:
         self._presents = Caches(plan, plan.outputs, are_written=True)
         inputs = (t for t in plan.inputs.values() if plan.tensors[t].is_array)
         self._addressed = [*inputs, *self._results]
+        self._places = np.array(self._addressed, np.intp)
         merged = (tensor for step in plan.control_steps for tensor in step.outputs)
         self._fresh = {*self._results, *(t for t in merged if not plan.tensors[t].is_array)}
         """The buffers that each run makes anew, so that an output may keep one."""
@@ -177,8 +178,7 @@ class NativeExecutor:
             for tensor in self._results:
                 if tensor not in own:
                     own[tensor] = frame.output_array(tensor)
-            for tensor in self._addressed:
-                frame.addresses[tensor] = own[tensor].ctypes.data
+            frame.addresses[self._places] = [own[tensor].ctypes.data for tensor in self._addressed]
             self._run_segments(frame, own, observe, kernel_us, host_us)
             return self._outputs(frame, own)
         except MemoryError:
@@ -189,9 +189,10 @@ class NativeExecutor:
     def _resize(self, frame: OpenFrame, inputs: Mapping[int, Any], spare: Sizes) -> None:
         assert self._sizes
         frame.resize({**self._sizes.of_inputs(inputs), **spare})
-        for tensor, array in inputs.items():
-            if (described := self._plan.tensors[tensor]).is_array:
-                _require_shape(f"The array for '{described.name}'", array, frame.shape_of(tensor))
+        for tensor in self._addressed:
+            if tensor in inputs and inputs[tensor].shape != (shape := frame.shape_of(tensor)):
+                name = self._plan.tensors[tensor].name
+                _require_shape(f"The array for '{name}'", inputs[tensor], shape)
 
     def _take_sizes(
         self, step: HostStep, results: Sequence[Any], frame: OpenFrame, own: dict[int, Any]
@@ -303,7 +304,12 @@ class NativeExecutor:
         """Return the outputs, copying any that shares its bytes with another tensor."""
         unused, outputs = set(self._fresh), {}
         for name, tensor in self._plan.outputs.items():
-            value, buffer = self._value(frame, own, tensor), self._buffers[tensor]
+            buffer = self._buffers[tensor]
+            value = (
+                own[tensor]
+                if tensor in unused and tensor in own
+                else self._value(frame, own, tensor)
+            )
             outputs[name] = value if buffer in unused else copy(value)
             unused.discard(buffer)
         return outputs

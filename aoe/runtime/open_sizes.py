@@ -29,6 +29,10 @@ class SizeFinder:
 
     def __init__(self, opened: OpenPlan, interface: Interface) -> None:
         self._plan, self._interface = (plan := opened.plan), interface
+        by_axes: dict[object, str] = {}
+        self._firsts = {n: by_axes.setdefault(axes, n) for n, axes in interface.given_axes.items()}
+        open_axes = {name: interface.open_axes[name] for name in by_axes.values()}
+        self._of_firsts = Interface(**{**dict(interface), "open_axes": open_axes})
         late = set(opened.symbols).difference(interface.open_sizes, plan.sizing.flags)
         self._revealed: dict[int, list[tuple[str, int, int]]] = {}
         """For each host step that reveals sizes, their names with the result and axis of each."""
@@ -46,9 +50,12 @@ class SizeFinder:
         """Return the sizes that the inputs give."""
         tensors, sizing = self._plan.inputs, self._plan.sizing
         shapes = {name: accepted[tensors[name]].shape for name in self._interface.open_axes}
+        # A decoder has dozens of inputs of one shape, of which it is enough to check the first.
+        are_alike = all(shapes[name] == shapes[first] for name, first in self._firsts.items())
+        interface = self._of_firsts if are_alike else self._interface
         flags = {name: accepted[tensors[name]] for name in sizing.flags}
         try:
-            return sizing.completed(self._interface.sizes_of(shapes), flags)
+            return sizing.completed(interface.sizes_of(shapes), flags)
         except ShapeError as error:
             raise InputError(str(error)) from None
 
