@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -120,9 +120,20 @@ def with_open_plan(build: Build, opened: OpenPlan, sizes: Sizes | None = None) -
 
     It describes the top, but for any `sizes`. Its kernels' times are those of the top all the same.
     """
-    top = at_nominal(at_point(opened.plan, sizes) if sizes else opened.plan)
+    plan, fixed = opened.plan, cache(lambda x: at_nominal(at_point(x, sizes) if sizes else x))
+    top = replace(
+        plan,
+        tensors=tuple(PlanTensor(fixed(t.type), t.name, t.strip) for t in plan.tensors),
+        steps=tuple(
+            Kernel(s.inputs, s.outputs, s.origins, fixed(s.workload))
+            if isinstance(s, Kernel)
+            else s
+            for s in plan.steps
+        ),
+        sizing=Sizing(),
+    )
     pairs = zip(top.kernels, opened.plan.kernels, strict=True)
-    choices = {fixed.workload.key: build.choices[kernel.workload.key] for fixed, kernel in pairs}
+    choices = {own.workload.key: build.choices[kernel.workload.key] for own, kernel in pairs}
     return replace(
         build, plan=top, choices={**choices, **build.choices}, opened=opened, sizes=sizes
     )
@@ -260,6 +271,7 @@ def _body_of(build: Build) -> dict[str, Any]:
     plan = build.running_plan
     kernels = plan.distinct_kernels
     numbers = {key: number for number, key in enumerate(kernels)}
+    types = {t: n for n, t in enumerate(dict.fromkeys(tensor.type for tensor in plan.tensors))}
     return {
         "target": build.target.description,
         "stamp": build.stamp,
@@ -268,7 +280,10 @@ def _body_of(build: Build) -> dict[str, Any]:
         "constants": list(plan.constants),
         "kept_to_the_end": plan.kept_to_the_end,
         "interface": build.interface.model_dump(mode="json"),
-        "tensors": [to_stored(tensor) for tensor in plan.tensors],
+        "types": to_stored(list(types)),
+        "tensors": [
+            {"type": types[t.type], "name": t.name, "strip": t.strip} for t in plan.tensors
+        ],
         "steps": [_step_to_json(step, numbers) for step in plan.steps],
         "kernels": [
             {
@@ -329,7 +344,8 @@ def _build_from(
         miss = None if kernel["tuned"] else _STORED_MISS
         choices[workload.key] = KernelChoice(schedule, kernel["us"], miss)
 
-    tensors = tuple(map(_tensor_from_json, body["tensors"]))
+    types = list(map(TensorType.from_json, body.get("types", ())))
+    tensors = tuple(_tensor_from_json(tensor, types) for tensor in body["tensors"])
     steps = tuple(
         _step_from_json(step, workloads, arrays.get(f"{prefix}host.{position}"))
         for position, step in enumerate(body["steps"])
@@ -378,9 +394,12 @@ def _step_from_json(data: Any, workloads: list[Workload], host_model: Array | No
     return Join(*common) if "join" in data else View(*common)
 
 
-def _tensor_from_json(data: Any) -> PlanTensor:
-    strip = data.get("strip")
-    return PlanTensor(TensorType.from_json(data["type"]), data["name"], strip and Strip(*strip))
+def _tensor_from_json(data: Any, types: Sequence[TensorType]) -> PlanTensor:
+    """Read a tensor. In the first version each has its own type, and not one of `types`."""
+    strip, type = data.get("strip"), data["type"]
+    return PlanTensor(
+        types[type] if types else TensorType.from_json(type), data["name"], strip and Strip(*strip)
+    )
 
 
 def constant_of(tensor: PlanTensor, stored: Array | None) -> Value:

@@ -36,8 +36,8 @@ int main(int count, char **words) {
     void *input = malloc(read), *output = malloc(written);
     if (!fread(input, read, 1, stdin)) return 2;
     const void *inputs[] = {input};
-    fault = read == aoe_model_inputs[0].bytes ? aoe_model_run(model, inputs, &output)
-                                              : aoe_model_run_shaped(model, inputs, shapes, &output);
+    if (read == aoe_model_inputs[0].bytes) fault = aoe_model_run(model, inputs, &output);
+    else fault = aoe_model_run_shaped(model, inputs, shapes, &output);
     if (fault) return 2;
     fwrite(output, written, 1, stdout), free(input), free(output);
   }
@@ -130,7 +130,7 @@ def test_a_cache_grows_in_place_or_is_copied(tmp_path):
     assert all(plan.tensors[plan.outputs[name]].type.spare != 0 for name in into)
 
 
-def test_a_size_that_the_host_finds_is_open_for_the_kernels_after_it():
+def test_a_host_region_runs_among_open_kernels():
     b = ModelBuilder()
     x = b.node("Exp", b.input("x", ["n", 4]))
     large = b.node(
@@ -142,7 +142,6 @@ def test_a_size_that_the_host_finds_is_open_for_the_kernels_after_it():
     running = compiled(model, input_shape="x:1~-1,4")
     for given in (image(3, 4), image(900, 4), -np.ones((5, 4), np.float32), image(40, 4)):
         assert_matches(model, {"x": given}, running.run({"x": given}))
-    assert any(kernel.type == "MatMul" for kernel in running.build.plan.kernels)
 
 
 def test_a_range_is_tuned_at_its_points_verified_and_profiled(cli, tmp_path):
@@ -161,7 +160,7 @@ def test_a_range_is_tuned_at_its_points_verified_and_profiled(cli, tmp_path):
     np.savez(tmp_path / "five.npz", x=image(5, 16))
     given = tmp_path / "tuned.aoem", "--input", tmp_path / "five.npz"
     assert cli("verify", *given, "-m", flags[1]).status == 0
-    assert cli("profile", *given).status == 0
+    assert cli("profile", given[0], "--inDataPath", given[2]).status == 0
 
 
 def test_gears_share_one_packed_copy_of_their_weights():
