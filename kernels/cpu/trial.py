@@ -94,7 +94,8 @@ class _Operands:
         self.arrays = [aligned_array(x.layout.stored_shape, x.dtype) for x in types]
         for number, array in enumerate(self.arrays[:-1]):
             array[...] = seeded_operand(workload, number).stored
-        if suits_winograd(workload) and not _is_smooth(workload):
+        is_inexact = suits_winograd(workload) and is_float(workload.head.dtype)
+        if is_inexact and not _is_smooth(workload):
             # Round operands put many sums on the very edge of a step, and this method is not exact.
             image = self.arrays[workload.head.arguments[0]].reshape(-1)
             image += np.sin(np.arange(image.size, dtype=np.float32)) / 32

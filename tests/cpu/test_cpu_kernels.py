@@ -35,7 +35,7 @@ def machine_with(instructions):
 
 
 def kinds_for(instructions):
-    kinds = [*FLOAT_KINDS, "with_a_computed_padding", "of_bytes", "of_bytes"]
+    kinds = [*FLOAT_KINDS, "winograd_of_bytes", "with_a_computed_padding", "of_bytes", "of_bytes"]
     return [*kinds, "of_bfloat16"] if instructions.bfloat16_products else kinds
 
 

@@ -225,6 +225,17 @@ class Cases(random.Random):
             self.random() < 0.5,
         )
 
+    def winograd_of_bytes(self):
+        draft, shapes = Draft(), [(3, 1, 1), (3, 1, 1), (3, 2, 1), (2, 1, 2)]
+        slides = [
+            Slide(*self.choice(shapes), 1, self.randint(0, 2)) for _ in range(self.randint(1, 2))
+        ]
+        space = [self.randint(5, 14) for _ in slides]
+        x = draft.input((self.choice(FEW), self.choice([8, 22, 64, 200]), *space), "NHWC")
+        self.conv_step(draft, x, self.choice(SIZES), slides)
+        types = self.choice(["int8", "uint8"]), self.choice(["int8", "int8", "uint8"])
+        return in_bytes(draft.workload("NHWC"), (), types, self.random() < 0.5)
+
     def with_a_computed_padding(self):
         plain = self.choice([self.convolution, self.depthwise])(Draft())
         workload = in_bytes(plain, (), ("uint8", "int8"))
@@ -364,9 +375,7 @@ FLOAT_KINDS = [
 def case_of(kind, seed, machine):
     cases = Cases(f"{kind} {seed}")
     workload = getattr(cases, kind)()
-    method = {"other_winograd": "winograd", "few_rows": "streams", "few_queries": "streams"}.get(
-        kind, kind
-    )
+    method = "winograd" if "winograd" in kind else "streams" if "few" in kind else kind
     return workload, cases.schedule(workload, machine, method)
 
 

@@ -92,16 +92,27 @@ def arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmeti
         return Arithmetic("int32", "uint8", "int8", code, -int(np.iinfo(a).min), instructions=3)
     if a in BYTES and b in BYTES and instructions.is_x86:
         # The instruction for bytes would saturate, so they are widened for the one that cannot.
-        pairs, first = ("vpmaddwd %2, %1, %0", register) if instructions.features else _SSE2_PAIRS
-        code = (
-            f'__asm__("{pairs}" : "={register}"(a) : "{first}"(a), "{register}"(b));\n  sums += a;'
-        )
-        return Arithmetic("int32", "int16", "int16", code, instructions=2)
+        return int16_arithmetic(instructions)
     dtype = accumulator_dtype(workload.head.dtype)
     if dtype == "float32" and instructions.is_x86 and instructions.features:
         # Left to itself, GCC moves the sums from register to register.
         return Arithmetic(dtype, dtype, dtype, one_instruction("vfmadd231ps %2, %1, %0"))
     return Arithmetic(dtype, dtype, dtype, instructions=1 + (instructions.name == "sse2"))
+
+
+def int16_arithmetic(instructions: InstructionSet) -> Arithmetic:
+    """Return how x86 multiplies two int16 at once. The sums wrap."""
+    register = "x" if instructions.registers == 16 else "v"
+    if instructions.byte_products:
+        assembly = instructions.byte_products.replace("vpdpbusd", "vpdpwssd")
+        operands = f'"+{register}"(sums) : "{register}"(a), "{register}"(b)'
+        return Arithmetic(
+            "int32", "int16", "int16", f'__asm__ volatile("{assembly}" : {operands});'
+        )
+    pairs, first = ("vpmaddwd %2, %1, %0", register) if instructions.features else _SSE2_PAIRS
+    code = f'__asm__("{pairs}" : "={register}"(a) : "{first}"(a), "{register}"(b));'
+    code += "\n  sums = (Sums)((Bits)sums + (Bits)a);"
+    return Arithmetic("int32", "int16", "int16", code, instructions=2)
 
 
 def narrow_arithmetic_of(workload: Workload, instructions: InstructionSet) -> Arithmetic | None:

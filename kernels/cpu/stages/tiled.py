@@ -9,7 +9,7 @@ from math import prod
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import ample, register_type, render_template
-from aoe.kernels.cpu.stages.arithmetic import arithmetic_of, narrow_arithmetic_of
+from aoe.kernels.cpu.stages.arithmetic import Arithmetic, arithmetic_of, narrow_arithmetic_of
 from aoe.kernels.cpu.stages.matrices import Matrices, matrices_of
 from aoe.kernels.cpu.stages.pairs import PAIRED_WORDS, paired_step_cycles
 from aoe.kernels.cpu.stages.stage import CACHE_LINE, Knobs, Stage, memory_rate
@@ -58,9 +58,7 @@ class TiledStage(Stage):
         self, workload: Workload, machine: Machine, matrices: Matrices, **knobs: int
     ) -> None:
         super().__init__(workload, machine, **knobs)
-        narrow = self.knobs["narrow"] and narrow_arithmetic_of(workload, machine.instructions)
-        self.matrices = matrices
-        self.arithmetic = narrow or arithmetic_of(workload, machine.instructions)
+        self.matrices, self.arithmetic = matrices, self._choose_arithmetic()
         self.row_unit, self.vectors = knobs["tile_rows"], knobs["tile_vectors"]
         self.pairs = self.knobs["pairs"]
         self.word_bytes = self.arithmetic.word_bytes
@@ -68,6 +66,12 @@ class TiledStage(Stage):
         self.step_bytes = self.column_unit * self.arithmetic.b_word_bytes
         self.columns = matrices.columns
         self.panels = ceil_div(self.columns, self.column_unit)
+
+    def _choose_arithmetic(self) -> Arithmetic:
+        operands = self.workload, self.machine.instructions
+        return (self.knobs["narrow"] and narrow_arithmetic_of(*operands)) or arithmetic_of(
+            *operands
+        )
 
     def at(self, workload: Workload) -> TiledStage:
         stage = type(self)(workload, self.machine, matrices_of(workload), **self.knobs)

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 from aoe.kernels.cpu.machine import Machine
-from aoe.kernels.cpu.source import render_template, stage_source
+from aoe.kernels.cpu.source import C_TYPES, padding_of, render_template, stage_source
+from aoe.kernels.cpu.stages.arithmetic import Arithmetic, int16_arithmetic
 from aoe.kernels.cpu.stages.epilogue import epilogue
 from aoe.kernels.cpu.stages.matrices import Matrices
 from aoe.kernels.cpu.stages.pairs import PAIRED_SHARE, balancing_cycles, paired_tiles, suits_pairs
@@ -15,6 +16,7 @@ from aoe.kernels.cpu.stages.stage import CACHE_LINE, L2_BYTES_PER_CYCLE, L3_BYTE
 from aoe.kernels.cpu.stages.tiled import TiledStage, suits_rows, tile_shapes
 from aoe.kernels.ir.counting import Quantity, ceil_div, minimum
 from aoe.kernels.ir.primitives import Conv, Slide
+from aoe.kernels.ir.quantized import BYTES, multiplies_bytes
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 from aoe.kernels.space import Schedule
 
@@ -37,43 +39,60 @@ def largest_saving(workload: Workload) -> float:
 
 def _savings(workload: Workload) -> dict[int, float]:
     """Return the sizes of patch that suit a workload, each with its saving."""
-    conv = workload.head.primitive
-    if type(conv) is not Conv or len(workload.head.arguments) != 2 or len(conv.slides) > 2:
+    conv, arguments = workload.head.primitive, workload.head.arguments
+    if type(conv) is not Conv or len(conv.slides) > 2:
         return {}
-    image, weights = (workload.inputs[value] for value in workload.head.arguments)
-    if not (
-        image.shape[1] == weights.shape[1] >= _MIN_CHANNELS
-        and weights.place in WEIGHT_PLACES
-        and image.dtype == weights.dtype == workload.head.dtype == "float32"
-    ):
+    image, weights = (workload.inputs[value] for value in arguments[:2])
+    channels = weights.shape[1]
+    if multiplies_bytes(workload):
+        has_types = weights.dtype in BYTES and channels % 2 == 0
+    else:
+        has_types = image.dtype == weights.dtype == workload.head.dtype == "float32"
+    if not (has_types and image.shape[1] == channels >= _MIN_CHANNELS):
         return {}
-    patches = {size: _axes_of(conv, size) for size in _SIZES}
+    patches = {size: _axes_of(workload, size) for size in _SIZES}
     return {
         size: saving
         for size, (y, x) in patches.items()
-        if y.is_possible and x.is_possible and (saving := y.saving * x.saving) >= _LEAST_SAVING
+        if weights.place in WEIGHT_PLACES and y.is_possible and x.is_possible
+        if (saving := y.saving * x.saving) >= _LEAST_SAVING
+        if not y.is_whole or _stays_exact(workload, y, x)
     }
 
 
-def _axes_of(conv: Conv, size: int) -> list[PatchAxis]:
+def _stays_exact(workload: Workload, y: PatchAxis, x: PatchAxis) -> bool:
+    """Return whether any bytes give points that fit int16, and results that a shift restores."""
+    weights = workload.inputs[workload.head.arguments[1]]
+    largest = prod(weights.shape[1:]) * 255 * (128 if weights.dtype == "int8" else 255)
+    divisor = y.divisor * x.divisor
+    return y.growth * x.growth * 255 < 2**15 and largest * (divisor & -divisor) < 2**31
+
+
+def _axes_of(workload: Workload, size: int) -> list[PatchAxis]:
     """Return the two axes of a patch. A convolution along one axis has an image of one line."""
-    return [PatchAxis.of(slide, size) for slide in (Slide(), *conv.slides)[-2:]]
+    conv, is_whole = workload.head.primitive, multiplies_bytes(workload)
+    assert isinstance(conv, Conv)
+    return [PatchAxis.of(slide, size, is_whole=is_whole) for slide in (Slide(), *conv.slides)[-2:]]
 
 
 def winograd_stages(workload: Workload, machine: Machine) -> Iterator[Winograd]:
     """Yield a stage for each size of patch and each register tile, if the workload suits."""
-    operands = [workload.inputs[value].format for value in workload.head.arguments]
+    operands = [workload.inputs[value].format for value in workload.head.arguments[:2]]
+    instructions, is_whole = machine.instructions, multiplies_bytes(workload)
     if not suits_winograd(workload) or operands != ["NHWC", "ND"]:
         return
+    if is_whole and not instructions.is_x86:
+        return
     matrices = Matrices(workload)
-    tiles = [(tile, 0) for tile in tile_shapes(machine.instructions, 1)]
+    spare = int16_arithmetic(instructions).instructions if is_whole else 1
+    tiles = [(tile, 0) for tile in tile_shapes(instructions, spare)]
     if suits_pairs(workload, machine) and workload.shapes[matrices.a][1] >= _MIN_PAIRED_CHANNELS:
         tiles += [(tile, 1) for tile in paired_tiles(machine)]
     for size in _savings(workload):
         for (rows, vectors), pairs in tiles:
             knobs = {"pairs": pairs, "tile_rows": rows, "tile_vectors": vectors}
             stage = Winograd(workload, machine, matrices, winograd=size, **knobs)
-            if suits_rows((rows, vectors), stage.rows, machine.instructions):
+            if suits_rows((rows, vectors), stage.rows, instructions):
                 yield stage
 
 
@@ -84,23 +103,27 @@ class Winograd(TiledStage):
         self, workload: Workload, machine: Machine, matrices: Matrices, **knobs: int
     ) -> None:
         super().__init__(workload, machine, matrices, **knobs)
-        conv = workload.head.primitive
-        assert isinstance(conv, Conv)
-        self._axes = _axes_of(conv, knobs["winograd"])
+        self._axes = _axes_of(workload, knobs["winograd"])
         self._points = prod(axis.side for axis in self._axes)
         images, _, *space = workload.output.shape
         self.rows = self.batch_rows = images * prod(
             map(PatchAxis.count, self._axes[-len(space) :], space)
         )
-        self.words = workload.shapes[matrices.a][1]
+        self._channels = workload.shapes[matrices.a][1]
+        self.words = self._channels // self.arithmetic.per_word
         self.a_stride = self.padded_stride()
         self.packed_operand = matrices.b
         self._panel_bytes = (2 * self.pairs + self.words) * self.step_bytes
         self.packed_bytes = self._points * (self.panels * self._panel_bytes + self.balance_bytes)
 
+    def _choose_arithmetic(self) -> Arithmetic:
+        if multiplies_bytes(self.workload):
+            return int16_arithmetic(self.machine.instructions)
+        return super()._choose_arithmetic()
+
     @property
     def multiply_adds(self) -> float:
-        share = PAIRED_SHARE if self.pairs else 1
+        share = PAIRED_SHARE if self.pairs else self.arithmetic.instructions
         return self.rows * self._points * self.words * self.columns * share
 
     def block_options(self) -> dict[str, Sequence[int]]:
@@ -122,7 +145,7 @@ class Winograd(TiledStage):
         (y, x), panels = self._axes, ceil_div(columns, self.column_unit)
         width, block_rows = panels * self.column_unit, self.block_rows(blocks, rows)
         multiplying = self._points * panels * self.panel_cycles(blocks, rows, self.words)
-        channels = self.words * max(self.lanes / _chunk_of(self.words), 1)
+        channels = self._channels * max(self.lanes / _chunk_of(self._channels), 1)
         along_y, along_x = (1.2 + axis.side / axis.slide.stride / 16 for axis in self._axes)
         along_y *= y.side > 1
         to_points = self._points * (along_y + along_x) * channels
@@ -156,13 +179,28 @@ class Winograd(TiledStage):
             "winograd.c",
             axes="".join(map(PatchAxis.source, self._axes, "yx", pixels, results)),
             columns=self.columns,
-            chunk=_chunk_of(self.words),
+            chunk=_chunk_of(self._channels),
+            pixel_type=C_TYPES[workload.dtypes[matrices.a]],
+            weight_type=C_TYPES[workload.dtypes[matrices.b]],
+            point_type=C_TYPES[self.arithmetic.a_dtype],
+            total_type="uint32_t" if self._axes[0].is_whole else "float",
+            result=_exact_quotient("total", prod(axis.divisor for axis in self._axes)),
+            padding=padding_of(workload),
             pairs=self.pairs,
             a=f"o->x{matrices.a}",
             b=f"o->x{matrices.b}",
         )
-        finishing = epilogue(workload, matrices.row_axes, matrices.column_axis, "float32")
+        finishing = epilogue(
+            workload, matrices.row_axes, matrices.column_axis, self.arithmetic.sum_dtype
+        )
         return stage_source(workload, finishing, self.microkernel(), winograd)
+
+
+def _exact_quotient(name: str, divisor: int) -> str:
+    """Return the C that divides a multiple of `divisor`, even if that has wrapped in 32 bits."""
+    even = divisor & -divisor
+    inverse = pow(divisor // even, -1, 2**32)
+    return name if divisor == 1 else f"(int32_t)({name} * {inverse}u) >> {even.bit_length() - 1}"
 
 
 def _chunk_of(channels: int) -> int:

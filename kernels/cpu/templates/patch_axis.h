@@ -19,13 +19,13 @@ INLINE long first_result_$axis(long patch) {
   return patch / SPACING_$AXIS * SPACING_$AXIS * OUT_$AXIS + patch % SPACING_$AXIS;
 }
 
-INLINE void to_points_$axis(const float *const *from, float *restrict to, long stride) {
+INLINE void to_points_$axis(const $source *const *from, Point *restrict to, long stride) {
   VECTORISED for (long j = 0; j < CHUNK; j++) {
 $to_points
   }
 }
 
-INLINE void to_results_$axis(const float *restrict from, long from_stride, float *restrict to, long stride) {
+INLINE void to_results_$axis(const Total *restrict from, long from_stride, Total *restrict to, long stride) {
   VECTORISED for (long j = 0; j < PANEL; j++) {
 $to_results
   }
