@@ -13,9 +13,10 @@ from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
 from aoe.kernels.cpu.machine import Machine, can_run
 from aoe.kernels.cpu.narrow_weights import mark_narrow_weights
 from aoe.kernels.cpu.space import CpuSpace
+from aoe.kernels.cpu.stages.winograd import suits_winograd
 from aoe.kernels.cpu.toolchain import find_toolchain
 from aoe.kernels.ir.graph import Graph, Value, constant
-from aoe.kernels.ir.primitives import BlockMatMul, ExactMatMul, MatMul, NarrowMatMul
+from aoe.kernels.ir.primitives import BlockMatMul, Conv, ExactMatMul, MatMul, NarrowMatMul, Slide
 from aoe.kernels.ir.workload import Step, TensorType, Workload
 from aoe.options.targets import find_target
 
@@ -91,6 +92,29 @@ def test_pairs_keep_their_digits_at_any_scale_of_a_row_a_column_or_a_feature(tmp
         is_spiky, squares = number in (5, 6), a**2 @ b**2
         typical = np.sqrt(squares.mean(axis=1, keepdims=True) if is_spiky else squares)
         assert (np.abs(result - a @ b) <= (1e-4 if is_spiky else 1e-5) * typical).all(), number
+
+
+@pytest.mark.skipif(not can_run(INSTRUCTION_SETS["sse2"]), reason="needs x86_64")
+def test_winograd_is_exact_on_the_largest_bytes_until_it_is_no_longer_offered(tmp_path):
+    def convolution(channels):
+        image = TensorType((1, channels, 6, 6), "uint8", "NHWC")
+        weights = TensorType((4, channels, 3, 3), "int8", place="weight")
+        step = Step(Conv((Slide(3),) * 2, 4), (0, 1), "int32")
+        return Workload((image, weights), (step,), TensorType((1, 4, 4, 4), "int32", "NHWC"))
+
+    target, workload = find_target("cpu"), convolution(1826)
+    image, weights = np.full((1, 1826, 6, 6), 255, "uint8"), np.full((4, 1826, 3, 3), -128, "int8")
+    image[..., ::4], weights[1], weights[2, :, 1] = 0, 127, 127
+    plain = CpuSpace(workload, target.machine).default()
+    code = {"streams": 0, "gathers": 0, "tile_rows": 1, "tile_vectors": 1, "block_words": 913}
+    code |= {"block_tiles": 1, "block_panels": 1}
+    cases = [(workload, plain | code | {"winograd": size}) for size in (2, 3)]
+
+    results = results_of(cases, [[image, weights]] * 2, target.machine, target.toolchain, tmp_path)
+
+    for result in results:
+        np.testing.assert_array_equal(result, workload.evaluate([image, weights]))
+    assert not suits_winograd(convolution(1828))
 
 
 def test_whole_numbers_that_are_rounded_later_stay_whole():

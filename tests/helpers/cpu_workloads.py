@@ -177,14 +177,18 @@ class Cases(random.Random):
         marked = NarrowMatMul(*flags, self.choice(["bfloat16", "float16"]))
         return replace(plain, steps=(replace(plain.head, primitive=marked),))
 
+    def matrix_of(self, draft, depth):
+        return draft.input((self.choice(FEW), self.choice([1, 1, 2, 3, 7, 31]), depth))
+
     def block_weights(self):
-        draft, bits = Draft(self.choice(["float32"] * 3 + ["float16"])), self.choice([2, 4, 4, 8])
-        m, k, n = (self.choice(sizes) for sizes in ([1, 2, 3, 7, 31], [*SIZES, 300], [*SIZES, 200]))
+        draft, bits = self.draft(), self.choice([2, 4, 4, 8])
+        draft.dtype = draft.dtype.replace("64", "32")
+        k, n = self.choice([*SIZES, 300]), self.choice([*SIZES, 200])
         block = self.choice([16, 32, 128])
         blocks = (ceil_div(n, 16), ceil_div(k, block))
         weights = [((*blocks, block * bits // 32, 16), "uint32"), ((*blocks, 16), "float32")]
         weights += [((*blocks, 16), self.choice(["uint8", "float32"]))] * self.randint(0, 1)
-        a = draft.input((self.choice(FEW), m, k))
+        a = self.matrix_of(draft, k)
         operands = [draft.input(shape, place="weight", dtype=dtype) for shape, dtype in weights]
         return self.finished(
             draft, draft.step(BlockMatMul(bits=bits, columns=n), a, *operands), True
@@ -375,8 +379,12 @@ FLOAT_KINDS = [
 def case_of(kind, seed, machine):
     cases = Cases(f"{kind} {seed}")
     workload = getattr(cases, kind)()
-    method = "winograd" if "winograd" in kind else "streams" if "few" in kind else kind
-    return workload, cases.schedule(workload, machine, method)
+    return workload, cases.schedule(workload, machine, method_for(kind))
+
+
+def method_for(kind):
+    """Return the knob that a kind of workload is meant to exercise."""
+    return "winograd" if "winograd" in kind else "streams" if "few" in kind else kind
 
 
 def operands_for(workload):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from cpu_workloads import FEW, SIZES, Cases, Draft, operands_for
+from cpu_workloads import FEW, SIZES, Cases, Draft, method_for, operands_for
 from workloads import in_bytes
 
 from aoe.kernels.cpu.candidates import STAGE_KNOBS
@@ -43,6 +43,7 @@ KINDS = [
     *("convolution", "winograd", "depthwise", "inverted_residual", "projection", "matmul"),
     *("few_queries", "attention", "of_bytes", "reduction", "pool", "transposition"),
     *("slice", "pad", "concat", "gather", "iota"),
+    *("other_winograd", "winograd_of_bytes", "pairs", "block_weights"),
 ]
 
 _DRIVER = """
@@ -105,6 +106,32 @@ class OpenCases(Cases):
         x = self.image(draft := Draft(), self.choice([8, 11, 16]))
         y = self.conv_step(draft, x, self.choice(SIZES), [Slide(3, 1, 1, 1, 1)] * 2)
         return self.finished(draft, y)
+
+    def other_winograd(self, draft=None):
+        is_plain, draft = draft is not None, draft or Draft()
+        x = self.image(draft, self.choice([8, 22, 48]), self.randint(1, 2))
+        shapes = [
+            (3, 2, 1, 1, 1),
+            (3, 1, 2, 2, 2),
+            (3, 1, 1, 1, 1) if is_plain else (5, 1, 1, 2, 2),
+        ]
+        slides = [Slide(*self.choice(shapes)) for _ in draft.shapes[x][2:]]
+        return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides), is_plain)
+
+    def winograd_of_bytes(self):
+        plain = self.other_winograd(Draft())
+        return in_bytes(replace(plain, output=replace(plain.output, format="NHWC")), ())
+
+    def pairs(self):
+        draft, depth = Draft(), self.choice([31, 80, 300])
+        a, b = (
+            self.matrix_of(draft, depth),
+            draft.input((1, depth, self.choice(SIZES)), place="weight"),
+        )
+        return self.finished(draft, draft.step(MatMul(), a, b))
+
+    def matrix_of(self, draft, depth):
+        return draft.input((BATCH, QUERIES, depth))
 
     def depthwise(self, draft=None):
         is_plain, draft, channels = draft is not None, draft or Draft(), self.choice(SIZES[1:8])
@@ -219,7 +246,7 @@ def plan_of(kinds, seed, machine):
         tensors += [PlanTensor(type, "") for type in (*workload.inputs, workload.output)]
         *inputs, output = range(first, len(tensors))
         steps.append(Kernel(tuple(inputs), (output,), (Origin(kind, kind),), workload))
-        method = {"winograd": "winograd", "few_queries": "streams"}.get(kind)
+        method = method_for(kind)
         buckets[workload.key] = cases.buckets(workload, machine, method)
     plan = Plan(tuple(tensors), tuple(steps), {}, {}, {})
     return OpenPlan(plan, tuple(symbol.name for symbol in SYMBOLS), buckets, {})

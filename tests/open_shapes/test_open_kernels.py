@@ -38,7 +38,7 @@ def check(name, seed, folder, examples):
         for kernel, arrays, result in results_at(sizes, opened, executable):
             if result.size:
                 expected = kernel.workload.evaluate(arrays)
-                share = 2e-3 if kernel.name == "winograd" else 2e-5 * (expected.dtype.kind == "f")
+                share = (2e-3 if "winograd" in kernel.name else 2e-5) * (expected.dtype.kind == "f")
                 tolerance = share * max(np.abs(expected).max(), 1)
                 np.testing.assert_allclose(result, expected, 0, tolerance, err_msg=str(kernel))
 

@@ -1,5 +1,5 @@
-#define STAGE stage_059c232ec01f3d282fb742b6
-#define PACK stage_059c232ec01f3d282fb742b6_pack
+#define STAGE stage_01433d2901e8b68b4647031e
+#define PACK stage_01433d2901e8b68b4647031e_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -119,12 +119,16 @@ INLINE long rows_in_block(long rows, const Blocks *blocks) {
   long tiles = ceil_div(rows, TILE_ROWS);
   return ceil_div(tiles, ceil_div(tiles, blocks->tiles)) * TILE_ROWS;
 }
+typedef float Pixel;
+typedef float Point;
+typedef float Total;
 enum {
-  CHANNELS = WORDS,
+  PER_WORD = sizeof(Word) / sizeof(Point),
+  CHANNELS = WORDS * PER_WORD,
   COLUMNS = 16,
   PANELS = (COLUMNS + PANEL - 1) / PANEL,
   START_WORDS = 2 * PAIRS * PANEL,
-  PANEL_WORDS = START_WORDS + CHANNELS * PANEL,
+  PANEL_WORDS = START_WORDS + WORDS * PANEL,
   CHUNK = 16,
   SKEW = CACHE_LINE / sizeof(float),
 };
@@ -144,24 +148,24 @@ static const float weight_transform_y[SIDE_Y][TAPS_Y] = {{-1.0f, 0.0f, 0.0f}, {0
 INLINE long first_result_y(long patch) {
   return patch / SPACING_Y * SPACING_Y * OUT_Y + patch % SPACING_Y;
 }
-INLINE void to_points_y(const float *const *from, float *restrict to, long stride) {
+INLINE void to_points_y(const Point *const *from, Point *restrict to, long stride) {
   VECTORISED for (long j = 0; j < CHUNK; j++) {
-    const float d0 = from[0][j];
-    const float d1 = from[1][j];
-    const float d2 = from[2][j];
-    const float d3 = from[3][j];
+    const Point d0 = from[0][j];
+    const Point d1 = from[1][j];
+    const Point d2 = from[2][j];
+    const Point d3 = from[3][j];
     to[0 * stride + j] = (d2 - d0);
     to[1 * stride + j] = (d2) + (d1);
     to[2 * stride + j] = (d2) - (d1);
     to[3 * stride + j] = (d3 - d1);
   }
 }
-INLINE void to_results_y(const float *restrict from, long from_stride, float *restrict to, long stride) {
+INLINE void to_results_y(const Total *restrict from, long from_stride, Total *restrict to, long stride) {
   VECTORISED for (long j = 0; j < PANEL; j++) {
-    const float d0 = from[0 * from_stride + j];
-    const float d1 = from[1 * from_stride + j];
-    const float d2 = from[2 * from_stride + j];
-    const float d3 = from[3 * from_stride + j];
+    const Total d0 = from[0 * from_stride + j];
+    const Total d1 = from[1 * from_stride + j];
+    const Total d2 = from[2 * from_stride + j];
+    const Total d3 = from[3 * from_stride + j];
     to[0 * stride + j] = (d0 + (d1 + d2));
     to[1 * stride + j] = ((d1 - d2) + d3);
   }
@@ -182,30 +186,30 @@ static const float weight_transform_x[SIDE_X][TAPS_X] = {{-1.0f, 0.0f, 0.0f}, {0
 INLINE long first_result_x(long patch) {
   return patch / SPACING_X * SPACING_X * OUT_X + patch % SPACING_X;
 }
-INLINE void to_points_x(const float *const *from, float *restrict to, long stride) {
+INLINE void to_points_x(const Pixel *const *from, Point *restrict to, long stride) {
   VECTORISED for (long j = 0; j < CHUNK; j++) {
-    const float d0 = from[0][j];
-    const float d1 = from[1][j];
-    const float d2 = from[2][j];
-    const float d3 = from[3][j];
+    const Point d0 = from[0][j];
+    const Point d1 = from[1][j];
+    const Point d2 = from[2][j];
+    const Point d3 = from[3][j];
     to[0 * stride + j] = (d2 - d0);
     to[1 * stride + j] = (d2) + (d1);
     to[2 * stride + j] = (d2) - (d1);
     to[3 * stride + j] = (d3 - d1);
   }
 }
-INLINE void to_results_x(const float *restrict from, long from_stride, float *restrict to, long stride) {
+INLINE void to_results_x(const Total *restrict from, long from_stride, Total *restrict to, long stride) {
   VECTORISED for (long j = 0; j < PANEL; j++) {
-    const float d0 = from[0 * from_stride + j];
-    const float d1 = from[1 * from_stride + j];
-    const float d2 = from[2 * from_stride + j];
-    const float d3 = from[3 * from_stride + j];
+    const Total d0 = from[0 * from_stride + j];
+    const Total d1 = from[1 * from_stride + j];
+    const Total d2 = from[2 * from_stride + j];
+    const Total d3 = from[3 * from_stride + j];
     to[0 * stride + j] = (d0 + (d1 + d2));
     to[1 * stride + j] = ((d1 - d2) + d3);
   }
 }
 enum { POINTS = SIDE_Y * SIDE_X, TAPS = TAPS_Y * TAPS_X };
-static const float zeros[CHUNK];
+INLINE Sum result_of(Total total) { return total; }
 INLINE void combine(const int count, const float *factors, const float *restrict from, long stride,
                     float *restrict to) {
   VECTORISED for (int j = 0; j < PANEL; j++) {
@@ -214,17 +218,19 @@ INLINE void combine(const int count, const float *factors, const float *restrict
     to[j] = total;
   }
 }
-void PACK(const float *weights, float *packed) {
+void PACK(const float *weights, Word *packed) {
   for (long first = 0; first < COLUMNS; first += PANEL)
     for (long channel = 0; channel < CHANNELS; channel++) {
-      float taps[TAPS][PANEL] = {0}, half[TAPS_X][PANEL];
+      float taps[TAPS][PANEL] = {0}, half[TAPS_X][PANEL], point[PANEL];
       for (long j = 0; j < least(PANEL, COLUMNS - first); j++)
         for (int t = 0; t < TAPS; t++) taps[t][j] = weights[((first + j) * CHANNELS + channel) * TAPS + t];
-      float *to = packed + first / PANEL * PANEL_WORDS + START_WORDS + channel * PANEL;
+      Word *to = packed + first / PANEL * PANEL_WORDS + START_WORDS + channel / PER_WORD * PANEL;
       for (int y = 0; y < SIDE_Y; y++) {
         for (int x = 0; x < TAPS_X; x++) combine(TAPS_Y, weight_transform_y[y], taps[x], TAPS_X * PANEL, half[x]);
-        for (int x = 0; x < SIDE_X; x++, to += PANELS * PANEL_WORDS)
-          combine(TAPS_X, weight_transform_x[x], half[0], PANEL, to);
+        for (int x = 0; x < SIDE_X; x++, to += PANELS * PANEL_WORDS) {
+          combine(TAPS_X, weight_transform_x[x], half[0], PANEL, point);
+          VECTORISED for (int j = 0; j < PANEL; j++) ((Point *)to)[j * PER_WORD + channel % PER_WORD] = point[j];
+        }
       }
     }
 #if 0
@@ -233,32 +239,34 @@ void PACK(const float *weights, float *packed) {
     balance_weights(packed + point * PANELS * PANEL_WORDS, PANELS, balances + point);
 #endif
 }
-INLINE void transform_patch(const Operands *o, const float *image, long patch, float *points, long stride) {
+INLINE void transform_patch(const Operands *o, const Pixel *image, const Pixel *padding, long patch,
+                            Point *points, long stride) {
   const long top = first_result_y(patch / PATCHES_X % PATCHES_Y) * STRIDE_Y - BEFORE_Y;
   const long left = first_result_x(patch % PATCHES_X) * STRIDE_X - BEFORE_X;
   image += patch / (PATCHES_Y * PATCHES_X) * PIXELS_Y * PIXELS_X * CHANNELS;
-  float half[SIDE_Y][SIDE_X][CHUNK] __attribute__((aligned(CACHE_LINE)));
-  const float *from[SIDE_Y > SIDE_X ? SIDE_Y : SIDE_X];
+  Point half[SIDE_Y][SIDE_X][CHUNK] __attribute__((aligned(CACHE_LINE)));
   for (long channel = 0; channel < CHANNELS; channel += CHUNK) {
     for (long line = 0, y = top; line < SIDE_Y; line++, y += DILATION_Y) {
+      const Pixel *from[SIDE_X];
       UNROLLED for (long i = 0; i < SIDE_X; i++) {
         const long x = left + i * DILATION_X;
         const int is_inside = 0 <= y && y < PIXELS_Y && 0 <= x && x < PIXELS_X;
-        from[i] = is_inside ? image + (y * PIXELS_X + x) * CHANNELS + channel : zeros;
+        from[i] = is_inside ? image + (y * PIXELS_X + x) * CHANNELS + channel : padding;
       }
       to_points_x(from, SIDE_Y > 1 ? half[line][0] : points + channel, SIDE_Y > 1 ? CHUNK : stride);
     }
     for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++) {
+      const Point *from[SIDE_Y];
       UNROLLED for (long i = 0; i < SIDE_Y; i++) from[i] = half[i][x];
       to_points_y(from, points + x * stride + channel, SIDE_X * stride);
     }
   }
 }
-INLINE void finish_patch(const Operands *o, long patch, long column, const float *sums, long stride) {
+INLINE void finish_patch(const Operands *o, long patch, long column, const Total *sums, long stride) {
   const long top = first_result_y(patch / PATCHES_X % PATCHES_Y), left = first_result_x(patch % PATCHES_X);
   const long corner = (patch / (PATCHES_Y * PATCHES_X) * RESULTS_Y + top) * RESULTS_X + left;
-  float half[OUT_Y][SIDE_X][PANEL] __attribute__((aligned(CACHE_LINE)));
-  float results[OUT_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  Total half[OUT_Y][SIDE_X][PANEL] __attribute__((aligned(CACHE_LINE)));
+  Total results[OUT_X][PANEL] __attribute__((aligned(CACHE_LINE)));
   for (long x = 0; SIDE_Y > 1 && x < SIDE_X; x++)
     to_results_y(sums + x * stride, SIDE_X * stride, half[0][x], SIDE_X * PANEL);
   for (long y = 0; y < least(OUT_Y, ceil_div(RESULTS_Y - top, SPACING_Y)); y++) {
@@ -266,22 +274,26 @@ INLINE void finish_patch(const Operands *o, long patch, long column, const float
     for (long x = 0; x < least(OUT_X, ceil_div(RESULTS_X - left, SPACING_X)); x++) {
       const long pixel = corner + y * SPACING_Y * RESULTS_X + x * SPACING_X;
       if (column + PANEL <= COLUMNS) {
-        VECTORISED for (long j = 0; j < PANEL; j++) finish(o, pixel, column + j, results[x][j]);
+        VECTORISED for (long j = 0; j < PANEL; j++) finish(o, pixel, column + j, result_of(results[x][j]));
       } else {
-        VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, pixel, column + j, results[x][j]);
+        VECTORISED for (long j = 0; j < COLUMNS % PANEL; j++) finish(o, pixel, column + j, result_of(results[x][j]));
       }
     }
   }
 }
-int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long first_row, long last_row,
+int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long first_row, long last_row,
           long first_column, long last_column) {
   const Operands operands = operands_at(addresses), *o = &operands;
   const long block_rows = rows_in_block(last_row - first_row, blocks), width = blocks->panels * PANEL;
   const long point_stride = block_rows * A_STRIDE + SKEW, sum_stride = block_rows * width + SKEW;
-  float *points = scratch, *sums = points + POINTS * point_stride;
+  Word *points = scratch;
+  Sum *sums = (Sum *)(points + POINTS * point_stride);
+  Pixel padding[CHUNK] __attribute__((aligned(CACHE_LINE)));
+  for (long j = 0; j < CHUNK; j++) padding[j] = 0;
   for (long row = first_row; row < last_row; row += block_rows) {
     const long rows = least(block_rows, last_row - row);
-    for (long r = 0; r < rows; r++) transform_patch(o, o->x0, row + r, points + r * A_STRIDE, point_stride);
+    for (long r = 0; r < rows; r++)
+      transform_patch(o, o->x0, padding, row + r, (Point *)(points + r * A_STRIDE), point_stride * PER_WORD);
     for (long first = first_column; first < last_column; first += width) {
       const long last = least(first + width, last_column);
       for (long point = 0; point < POINTS; point++) {
@@ -298,7 +310,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
           Ahead ahead = ahead_of(next, ceil_div(rows, TILE_ROWS), blocks->prefetch);
           for (long done = 0, count; done < rows; done += count) {
             count = next_tile_rows(rows - done);
-            Partial to = {sums + point * sum_stride + done * width + column - first, width, panel + PANEL};
+            Partial to = {sums + point * sum_stride + done * width + column - first, width, (const Sum *)panel + PANEL};
             Partial from = {PAIRS ? (Sum *)panel : 0};
             multiply(o, count, lines + done * A_STRIDE, panel + START_WORDS, WORDS, from, to, &ahead);
           }
@@ -306,7 +318,7 @@ int STAGE(void *const *addresses, const Blocks *blocks, float *scratch, long fir
       }
       for (long r = 0; r < rows; r++)
         for (long column = first; column < last; column += PANEL)
-          finish_patch(o, row + r, column, sums + r * width + column - first, sum_stride);
+          finish_patch(o, row + r, column, (const Total *)sums + r * width + column - first, sum_stride);
     }
   }
   return 0;
