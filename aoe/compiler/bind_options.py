@@ -14,7 +14,7 @@ from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import ModelInput, fixed_types, input_name, model_inputs
 from aoe.frontend.importer.outputs import tensor_for
 from aoe.frontend.importer.tensors import static_shape
-from aoe.frontend.open_sizes import open_sizes_of, with_valid_tops
+from aoe.frontend.open_sizes import open_sizes_of, sole_branches, with_valid_tops
 from aoe.kernels.ir.formats import Shape, is_float
 from aoe.kernels.ir.graph import ALL_DTYPES, DTYPES, Graph
 from aoe.options.fields import TENSORFLOW
@@ -53,7 +53,8 @@ def interface_of(
         if name not in dropped:
             shapes[name], ranges[name] = shape, limits
     seen = [{n: _transposed(s, transposes.get(n)) for n, s in at.items()} for at in sample_shapes]
-    open_sizes, open_axes = open_sizes_of(list(inputs.values()), shapes, ranges, seen)
+    branches = sole_branches(file.proto.graph) if gear.ranges else {}
+    open_sizes, open_axes = open_sizes_of(list(inputs.values()), shapes, ranges, seen, branches)
     for name in ranges.keys() & inputs.keys():
         tops = {a: open_sizes[size].top for a, size in enumerate(open_axes.get(name, ())) if size}
         shapes[name] = _bounded(shapes[name], tops, inputs[name])

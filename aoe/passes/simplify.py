@@ -6,10 +6,12 @@ unrolled loop or an inlined branch, and the steps that two different nodes have 
 """
 
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import MatMul, Reshape, Transpose
+from aoe.kernels.ir.sizes import is_open
 
 
 def compose_permutations(first: Sequence[int], second: Sequence[int]) -> list[int]:
@@ -40,10 +42,19 @@ def merge_repeats(graph: Graph) -> Graph:
     def merge(_: Graph, node: Node) -> Value | None:
         if isinstance(node.operation, HostProgram):
             return None  # It may draw random numbers.
-        first = computed.setdefault((node.operation, node.output.dtype, *node.inputs), node.output)
+        # What an open model makes of shapes is no constant, and each layer has its own numbers.
+        operands = map(_number_or_self, node.inputs) if is_open(*node.output.shape) else node.inputs
+        first = computed.setdefault((node.operation, node.output.dtype, *operands), node.output)
         return None if first is node.output else first
 
     return graph.rewritten(merge)
+
+
+def _number_or_self(value: Value) -> Hashable:
+    if value.is_constant and value.size == 1:
+        with suppress(FileNotFoundError):
+            return value.shape, value.dtype, value.elements().tobytes()
+    return value
 
 
 def _merge_chain(graph: Graph, outer: Node, producers: Mapping[Value, Node]) -> Value | None:

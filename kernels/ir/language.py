@@ -96,9 +96,7 @@ class Expr:
         """Return the vector of `count` whole numbers from `start` on. Either may be open."""
         if not is_open(start, count):
             return self.deferred((count,), lambda: np.arange(start, start + count), dtype)
-        return Expr(self.graph, self.graph.add(primitives.Iota(start, count), [], "int64")).cast(
-            dtype
-        )
+        return Expr(self.graph, self.graph.add(primitives.Iota(start, count), [], dtype))
 
     def axis(self, axis: int) -> int:
         """Return an axis counted from the front. Raises `ShapeError` if there is no such axis."""

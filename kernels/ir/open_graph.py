@@ -102,20 +102,16 @@ class OpenGraph(Graph):
     def of_sizes(self, sizes: Array, dtype: str) -> Value:
         if (numbers := as_numbers(sizes, dtype)) is not None:
             return constant(numbers)
-        if dtype not in WHOLE_TYPES:
-            return self.add(Map("cast"), [self.of_sizes(sizes, "int64")], dtype)
         # Mostly only a lowering reads the sizes, and then these nodes are dropped.
-        parts = [self._element(size) for size in sizes.flat]
-        result = self._added(Concat(0), parts, "int64") if len(parts) > 1 else parts[0]
-        if dtype != "int64":
-            result = self._added(Map("cast"), [result], dtype)
+        parts = [self._element(size, dtype) for size in sizes.flat]
+        result = self._added(Concat(0), parts, dtype) if len(parts) > 1 else parts[0]
         if result.shape != sizes.shape:
             result = self._added(Reshape(sizes.shape), [result], dtype)
-        result.sizes = sizes
+        result.sizes = sizes if dtype in WHOLE_TYPES else None
         return result
 
-    def _element(self, size: int) -> Value:
-        return self._added(Iota(size, 1), [], "int64") if is_open(size) else constant([size])
+    def _element(self, size: int, dtype: str = "int64") -> Value:
+        return self._added(Iota(size, 1), [], dtype) if is_open(size) else constant([size], dtype)
 
     def _added(self, primitive: Primitive, inputs: Sequence[Value], dtype: str) -> Value:
         """Add a node. In a branch, one that reads nothing of it would run in either case.

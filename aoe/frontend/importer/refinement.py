@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.sizes import (
+    UNBOUNDED,
     Quotient,
     Symbol,
     atoms_in,
@@ -95,9 +96,11 @@ def _greatest_valid(symbol: Symbol, conditions: Sequence[Condition]) -> int:
         ends = ((bounds(_rewritten(c.left, beyond)), c.relation) for c in conditions)
         return any(low > 0 or (high < 0 and relation == "==") for (low, high), relation in ends)
 
-    if not fails_from(symbol.high) or fails_from(symbol.low):
+    # Near a top that stands for no limit, one bad remainder would seem to be a limit.
+    last = min(symbol.high, UNBOUNDED // 2)
+    if not fails_from(last) or fails_from(symbol.low):
         return symbol.high
-    return symbol.low - 1 + bisect_left(range(symbol.low, symbol.high + 1), True, key=fails_from)
+    return symbol.low - 1 + bisect_left(range(symbol.low, last + 1), True, key=fails_from)
 
 
 def _with_remainder(symbol: Symbol, size: int, conditions: Sequence[Condition]) -> int:

@@ -8,14 +8,23 @@ from typing import Literal
 
 import numpy as np
 
+from aoe.frontend.importer.operators.grids import box_corner
 from aoe.frontend.importer.registry import Integers, extent, extents, integers, lowers, number
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.counting import ceil_div
-from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.formats import Array, Shape
 from aoe.kernels.ir.language import Expr, Span
 from aoe.kernels.ir.primitives import check_indices
-from aoe.kernels.ir.size_arithmetic import is_less, selected
-from aoe.kernels.ir.sizes import UNBOUNDED, is_open, largest, may_be_equal, smallest, surely_less
+from aoe.kernels.ir.sizes import (
+    UNBOUNDED,
+    bounds,
+    is_open,
+    largest,
+    may_be_equal,
+    nominal,
+    smallest,
+    surely_less,
+)
 
 _COPYING_PADS: dict[str, Literal["reflect", "edge", "wrap"]] = {
     "reflect": "reflect",
@@ -38,11 +47,12 @@ def slice_of(
     if not len(firsts) == len(lasts) == len(set(chosen)) == len(strides) or 0 in strides:
         raise ShapeError("it needs one start, one end and one non-zero step for each axis")
     cuts = zip(chosen, firsts, lasts, strides, strict=True)
-    return x.slice({axis: _clamped(x.shape[axis], *cut) for axis, *cut in cuts})
+    return x.slice({axis: _clamped(x, axis, *cut) for axis, *cut in cuts})
 
 
-def _clamped(size: int, first: int, last: int, stride: int) -> range | Span:
-    """Return the positions that a slice keeps of an axis of this size."""
+def _clamped(x: Expr, axis: int, first: int, last: int, stride: int) -> range | Span:
+    """Return the positions that a slice keeps of an axis."""
+    size = x.shape[axis]
     if not is_open(size, first, last):
         # ONNX clamps as Python does, except that a start before the axis gives its first element.
         return range(size)[max(first, -size) : last : stride]
@@ -50,13 +60,22 @@ def _clamped(size: int, first: int, last: int, stride: int) -> range | Span:
     def position(index: int, low: int, high: int) -> int:
         if not is_open(index) and abs(index) >= UNBOUNDED:
             return high if index > 0 else low
-        return smallest(largest(index + selected(is_less(index, 0), size, 0), low), high)
+        return smallest(largest(_from_the_front(x, index, size), low), high)
 
     if stride > 0:
         start, stop = position(first, 0, size), position(last, 0, size)
         return Span(start, ceil_div(largest(stop - start, 0), stride), stride)
     start, stop = position(first, 0, size - 1), position(last, -1, size - 1)
     return Span(start, ceil_div(largest(start - stop, 0), -stride), stride)
+
+
+def _from_the_front(x: Expr, index: int, size: int) -> int:
+    """Count a negative index from the front. An open one is taken to keep its usual sign."""
+    if bounds(index)[0] < 0 and (bounds(index)[1] <= 0 or nominal(index) < 0):
+        x.graph.assume_at_most(index, -1)
+        return size + index
+    x.graph.assume_at_most(0, index)
+    return index
 
 
 @lowers("Split")
@@ -90,7 +109,7 @@ def gather(x: Expr, indices: Expr, *, axis: int = 0) -> Expr:
             index, size = extent(indices), x.shape[axis]
             if not is_open(index, size):
                 check_indices(indices.value.elements(), size)
-            index += selected(is_less(index, 0), size, 0)
+            index = _from_the_front(x, index, size)
             x.graph.assume_at_most(0, index)
             x.graph.assume_at_most(index + 1, size)
             picked = x.slice({axis: Span(index, 1)})
@@ -167,9 +186,11 @@ def scatter_nd(x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none"
 
     It becomes a gather, in which each row comes from `x` or from the updates.
     """
-    _require_constant(indices)
     if reduction != "none":
         raise UnsupportedError(f"reduction {reduction!r} is not supported")
+    if is_open(*x.shape, *indices.shape) and (corner := box_corner(indices)):
+        return _with_box(x, corner, indices.shape[:-1], updates)
+    _require_constant(indices)
     depth = indices.shape[indices.axis(-1)]
     if not 0 < depth <= x.rank or updates.shape != indices.shape[:-1] + x.shape[depth:]:
         raise ShapeError(f"indices {list(indices.shape)} do not suit its data and updates")
@@ -184,6 +205,23 @@ def scatter_nd(x: Expr, indices: Expr, updates: Expr, *, reduction: str = "none"
     row = [width] if width != 1 else []
     rows = x.reshape([old, *row]).concat([updates.reshape([new, *row])], 0)
     return rows.gather(x.deferred((old,), sources, "int64"), 0).reshape(x.shape)
+
+
+def _with_box(x: Expr, corner: Sequence[int], box: Shape, updates: Expr) -> Expr:
+    """Return `x` with updates in a box of its leading axes."""
+    shape, rest = (*box, *x.shape[len(box) :]), [0] * (x.rank - len(box))
+    if not updates.rank == len(shape) == x.rank:
+        raise ShapeError(f"updates {list(updates.shape)} do not suit {list(x.shape)}")
+    before = [*corner, *rest]
+    after = [whole - start - n for whole, start, n in zip(x.shape, before, shape, strict=True)]
+    for given, wanted in zip(updates.shape, shape, strict=True):
+        x.graph.assume_equal(given, wanted)
+    for amount in (*before, *after):
+        x.graph.assume_at_most(0, amount)
+    if shape == x.shape and not any(amount != 0 for amount in before):
+        return updates.reshape(shape)
+    inside = x.constant(True, "bool").broadcast([*box, *[1] * len(rest)]).pad(before, after)
+    return updates.reshape(shape).pad(before, after).where(inside, x)
 
 
 @lowers("Trilu")

@@ -7,11 +7,14 @@ from aoe.frontend.importer.registry import lowers
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import Slide
+from aoe.kernels.ir.sizes import is_open
 
 
 def per_channel(vector: Expr, x: Expr) -> Expr:
     """Return a vector of one number for each channel, cast and shaped to broadcast with `x`."""
-    if x.rank < 2 or vector.shape != x.shape[1:2]:
+    if x.rank > 1 and vector.rank == 1 and is_open(x.shape[1], *vector.shape):
+        x.graph.assume_equal(x.shape[1], vector.shape[0])
+    elif x.rank < 2 or vector.shape != x.shape[1:2]:
         raise ShapeError(f"{list(vector.shape)} is not one number per channel of {list(x.shape)}")
     return vector.cast(x.dtype).along(1, x.rank)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import TypeVar
 
 import numpy as np
@@ -27,6 +28,11 @@ class _Stretch:
 _Positions = TypeVar("_Positions", Array, Expr)
 
 _MODES = ("asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners")
+_REPEATING = {
+    ("asymmetric", "floor"),
+    *product(("half_pixel", "pytorch_half_pixel"), ("round_prefer_floor", "round_prefer_ceil")),
+}
+"""The modes and roundings in which a whole scale just repeats each element."""
 _HALF = np.float64(0.5 + 1e-6)
 """Slightly more than a half, so that an inexact scale does not break a tie."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
@@ -143,6 +149,8 @@ def _resize_open_axis(
     """Do the same with positions that each run computes."""
     x.graph.assume_at_most(1, stretch.old)
     x.graph.assume_at_most(1, stretch.new)
+    if stretch.scale and stretch.scale % 1 == 0 and (mode, rounding) in _REPEATING:
+        return x.gather(x.counting(stretch.new) / int(stretch.scale), axis)
     places = x.counting(stretch.new, "float32")
     scale = stretch.scale or places.constant(stretch.new) / stretch.old
     sources = _coordinates(places, stretch, scale, mode).clip(0, stretch.old - 1)

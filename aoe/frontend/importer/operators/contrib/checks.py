@@ -9,6 +9,7 @@ from aoe.frontend.importer.registry import Function, lowers
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.quantized import BYTES
+from aoe.kernels.ir.sizes import may_be_equal, nominal
 
 MICROSOFT = "com.microsoft"
 
@@ -91,10 +92,20 @@ def _without_none(annotation: Any) -> tuple[Any, bool]:
 
 def require_shape(name: str, x: Expr | None, *shapes: Sequence[int | None]) -> None:
     """Raise `ShapeError` unless an input is omitted or has one of the shapes. None is any size."""
-    if x is None or any(
-        len(shape) == x.rank and all(a in (None, b) for a, b in zip(shape, x.shape, strict=True))
+    if x is None:
+        return
+    options = [
+        [(a, b) for a, b in zip(shape, x.shape, strict=True) if a is not None and a != b]
         for shape in shapes
-    ):
+        if len(shape) == x.rank
+    ]
+    # Only open sizes can differ in form and still be equal.
+    if possible := [each for each in options if all(may_be_equal(*pair) for pair in each)]:
+        likeliest = min(
+            possible, key=lambda each: (sum(nominal(a - b) != 0 for a, b in each), len(each))
+        )
+        for a, b in likeliest:
+            x.graph.assume_equal(b, a)
         return
     wanted = " or ".join(str(list(shape)).replace("None", "?") for shape in shapes)
     raise ShapeError(f"its input {name} has shape {list(x.shape)}, and not {wanted}")

@@ -15,10 +15,12 @@ from aoe.frontend.importer.operators.contrib.heads import (
 )
 from aoe.frontend.importer.operators.contrib.standard import standard
 from aoe.frontend.importer.operators.rotary import rotary_embedding
-from aoe.frontend.importer.registry import number
+from aoe.frontend.importer.registry import extent
 from aoe.kernels.errors import ShapeError, UnsupportedError
 from aoe.kernels.ir.formats import HALF_TYPES
-from aoe.kernels.ir.language import Expr
+from aoe.kernels.ir.language import Expr, Span
+from aoe.kernels.ir.size_arithmetic import is_equal
+from aoe.kernels.ir.sizes import is_open, largest, may_be_equal, surely_less
 
 
 # The epsilon serves only inputs that are not supported.
@@ -61,20 +63,28 @@ def group_query_attention(
     if local_window_size == 0 or softcap < 0:
         raise UnsupportedError("an empty window and a negative softcap are not supported")
     queries, keys, values = _in_heads(query, key, value, num_heads, kv_num_heads)
-    (batch, _, tokens, width), total = queries.shape, int(number(total_length))
+    (batch, _, tokens, width), total = queries.shape, extent(total_length)
     require_shape("seqlens_k", last_positions, [batch], [batch, 1])
     require_shape("head_sink", head_sink, [num_heads])
     require_shape("past_key", past_key, [batch, kv_num_heads, None, width])
-    if (past_key and past_key.shape) != (past_value and past_value.shape):
+    if (past_key is None) != (past_value is None):
         raise ShapeError("past_key and past_value differ in shape")
-    cached, is_first = past_key.shape[2] if past_key else 0, total == tokens
-    if not tokens <= total <= cached + tokens:
+    require_shape("past_value", past_value, past_key.shape if past_key else ())
+    # With open sizes, only a run tells whether it is the first. This is then 1 or 0 accordingly.
+    cached, is_first = past_key.shape[2] if past_key else 0, is_equal(total, tokens)
+    if surely_less(total, tokens) or surely_less(cached + tokens, total):
         raise UnsupportedError(f"{cached} past and {tokens} new tokens do not make {total}")
-    if not is_first and min(batch, tokens) > 1:
+    if not may_be_equal(several := (1 - is_first) * (batch - 1) * (tokens - 1), 0):
         raise UnsupportedError("a later step has several tokens for each of several texts")
+    query.graph.assume_at_most(tokens, total)
+    query.graph.assume_at_most(total, cached + tokens)
 
     last = last_positions.along(0, 4)
-    start = last.constant(0) if is_first else last - (tokens - 1)
+    start = last - (tokens - 1)
+    follows_cache = total == cached + tokens and _is_always(start, cached)
+    if not follows_cache:
+        query.graph.assume_equal(several, 0)
+        start = _either(is_first, last.constant(0), start)
     positions = queries.positions(2, last.dtype) + start
     if do_rotary:
         if not (cos and sin):
@@ -83,14 +93,14 @@ def group_query_attention(
         ids = _rotary_positions(positions, position_ids, batch, is_first=is_first)
         rotation = {"interleaved": rotary_interleaved, "rotary_embedding_dim": 2 * cos.shape[1]}
         queries, keys = (rotary_embedding(x, cos, sin, ids, **rotation) for x in (queries, keys))
-    if past_key and past_value and not is_first and _is_always(start, cached):
+    if past_key and past_value and follows_cache:
         keys, values = past_key.concat([keys], 2), past_value.concat([values], 2)
     else:
-        length = max(total, cached)
-        keys = _present(None if is_first else past_key, keys, start, length)
-        values = _present(None if is_first else past_value, values, start, length)
+        length = largest(total, cached)
+        keys = _present(None if is_first == 1 else past_key, keys, start, length)
+        values = _present(None if is_first == 1 else past_value, values, start, length)
 
-    scores = scores_of(queries, keys.slice({2: range(total)}), scale)
+    scores = scores_of(queries, keys.slice({2: Span(0, total)}), scale)
     if softcap:
         scores = (scores / softcap).map("tanh") * softcap
     scores = with_bias(scores, attention_bias)
@@ -104,10 +114,10 @@ def group_query_attention(
         weights = _softmax_with_sink(scores, (head_sink or scores.constant([0])).along(1, 4))
     else:
         weights = standard("Softmax", scores)
-    if is_first and local_window_size > 0:
+    if is_first != 0 and local_window_size > 0:
         # A window that lies wholly in the padding gives zeros.
         weights = weights.constant(0).where(is_hidden, weights)
-    return [weighted_values(weights, values.slice({2: range(total)})), keys, values]
+    return [weighted_values(weights, values.slice({2: Span(0, total)})), keys, values]
 
 
 def _in_heads(
@@ -125,17 +135,24 @@ def _in_heads(
     return [split_heads(query, heads), split_heads(key, groups), split_heads(value, groups)]
 
 
-def _rotary_positions(positions: Expr, given: Expr | None, batch: int, *, is_first: bool) -> Expr:
+def _rotary_positions(positions: Expr, given: Expr | None, batch: int, *, is_first: int) -> Expr:
     """Return the row of the rotary tables for each token, as [batch or 1, tokens].
 
     A first prompt counts on from the very first of the given positions.
     """
-    ids = positions.reshape([-1, positions.shape[2]])
+    ids = positions.reshape(positions.shape[::2])
     if given is None:
         return ids
-    if given.shape != (batch, ids.shape[1]):
+    if given.rank != 2 or not all(map(may_be_equal, given.shape, (batch, ids.shape[1]))):
         raise UnsupportedError("position_ids does not give one position for each token")
-    return given.slice({0: range(1), 1: range(1)}) + ids.cast(given.dtype) if is_first else given
+    require_shape("position_ids", given, [batch, ids.shape[1]])
+    counted = given.slice({0: range(1), 1: range(1)}) + ids.cast(given.dtype)
+    return _either(is_first, counted, given)
+
+
+def _either(truth: int, a: Expr, b: Expr) -> Expr:
+    """Return `a` if a truth value is 1, and `b` if it is 0. It may be open."""
+    return a.where(a.constant(truth, "bool"), b) if is_open(truth) else a if truth else b
 
 
 def _hidden(scores: Expr, positions: Expr, last: Expr, window: int) -> Expr:
@@ -146,7 +163,8 @@ def _hidden(scores: Expr, positions: Expr, last: Expr, window: int) -> Expr:
 
 
 def _is_always(x: Expr, number: int) -> bool:
-    return x.value.is_constant and bool((x.value.elements() == number).all())
+    elements = x.value.elements() if x.value.is_constant else x.value.sizes
+    return elements is not None and all(each == number for each in elements.ravel().tolist())
 
 
 def _present(past: Expr | None, new: Expr, start: Expr, length: int) -> Expr:
@@ -155,8 +173,10 @@ def _present(past: Expr | None, new: Expr, start: Expr, length: int) -> Expr:
         return _lengthened(new, length)
     past, tokens = _lengthened(past, length), new.shape[2]
     offsets = past.positions(2, start.dtype) - start
-    if tokens > 1:
-        new = new.gather(offsets.clip(0, tokens - 1).reshape([length]), 2)
+    if tokens != 1:
+        # Several texts with several tokens each are first prompts, which all start at 0.
+        shared = offsets.slice({0: range(1)}).clip(0, tokens - 1)
+        new = new.gather(shared.reshape([length]), 2)
     return past.where(offsets < 0, new.where(offsets < tokens, new.constant(0)))
 
 
