@@ -134,7 +134,7 @@ def build_gear(
     samples: Sequence[Sample] = (),
 ) -> Build:
     """Plan one gear, choose its schedules, and lay out its weights."""
-    variants, interface = running_variants_of(file, recipe, interface, costs.target, dumps)
+    variants, interface = running_variants_of(file, recipe, interface, costs.target, dumps, samples)
     require_runnable(variants.plain.plan)
     variants = with_host_costs(variants, samples, interface)
     return build_of(variants, recipe, interface, costs, weights, dumps)

@@ -29,7 +29,7 @@ from aoe.kernels.ir.control import Branch, Control, Merge
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.ir.host_cost import Basis, HostCost
-from aoe.kernels.ir.sizes import Sizes
+from aoe.kernels.ir.sizes import Sizes, symbols_in
 from aoe.kernels.ir.sizing import at_sizes
 from aoe.kernels.quiet import measuring
 from aoe.kernels.worker import CAN_START_WORKERS
@@ -77,6 +77,16 @@ def with_host_costs(
     for node, program in regions.items():
         node.operation = replace(program, cost=costs[node])
     return variants.laid_out_again()
+
+
+def observed_sizes(variants: Variants, samples: Sequence[Sample], interface: Interface) -> Sizes:
+    """Return the open sizes of the first run that succeeds, with those that depend on data."""
+    graph, build = variants.layouts.graph, stand_in_build(variants, interface)
+    for basis, inputs in inputs_to_try(build, graph, samples):
+        with suppress(_RunError):
+            (run := _Run(build, basis, {})).follow(graph, inputs)
+            return run.sizes
+    return {}
 
 
 def _hints(node: Node) -> dict[int, Array]:
@@ -147,28 +157,44 @@ class _Run:
         self._build, self._basis, self._wanted = build, basis, wanted
         self._takes_every_branch = takes_every_branch
         self.costs: dict[Node, HostCost] = {}
-        self._sizes: Sizes = {}
+        self.sizes: dict[str, int] = {}
 
     def follow(self, graph: Graph, inputs: Mapping[str, Any]) -> None:
-        """Run the wanted regions, and the nodes that they depend on. Raises `_RunError`."""
-        nodes, reads = [], Counter[Value]()
-        for node in reversed(graph.nodes):
-            if node in self._wanted or any(reads[value] for value in node.outputs):
-                nodes.append(node)
-                reads.update(node.inputs)
+        """Run the wanted regions, and those that reveal sizes. Raises `_RunError`."""
         if opened := self._build.opened:
             accepted = {tensor: inputs[name] for name, tensor in opened.plan.inputs.items()}
             try:
-                self._sizes = SizeFinder(opened, self._build.interface).of_inputs(accepted)
+                self.sizes |= SizeFinder(opened, self._build.interface).of_inputs(accepted)
             except InputError as error:
                 raise _RunError(str(error).rstrip(".")) from None
+        nodes, reads = [], Counter[Value]()
+        for node in reversed(graph.nodes):
+            is_wanted = node in self._wanted or self._unknown_sizes(node)
+            if is_wanted or any(reads[value] for value in node.outputs):
+                nodes.append(node)
+                reads.update(node.inputs)
         known = {value: inputs[name] for name, value in graph.inputs.items()}
         for node in reversed(nodes):
             known.update(zip(node.outputs, self._results(node, known), strict=True))
+            for name, (value, axis) in self._unknown_sizes(node).items():
+                self.sizes[name] = known[value].shape[axis]
             reads.subtract(node.inputs)
             for value in (*node.inputs, *node.outputs):
                 if not reads[value]:
                     known.pop(value, None)
+
+    def _unknown_sizes(self, node: Node) -> dict[str, tuple[Value, int]]:
+        """Return the sizes that a host node has and its operands lack, with where each is."""
+        if type(node.operation) is not HostProgram:
+            return {}
+        given = symbols_in(*(size for value in node.inputs for size in value.shape))
+        return {
+            symbol.name: (value, axis)
+            for value in node.outputs
+            for axis, size in enumerate(value.shape)
+            for symbol in symbols_in(size)
+            if symbol.size == size and symbol not in given and symbol.name not in self.sizes
+        }
 
     def _results(self, node: Node, known: Mapping[Value, Any]) -> Sequence[Any]:
         name = f"node '{node.origins[0].name}'"
@@ -178,12 +204,12 @@ class _Run:
                 if isinstance(node.operation, Branch) and self._takes_every_branch:
                     return operands
                 if isinstance(node.operation, Control):
-                    return _steered(node, operands, self._sizes)
+                    return _steered(node, operands, self.sizes)
                 if any(operand is _NOT_RUN for operand in operands):
                     return [_NOT_RUN] * len(node.outputs)
                 if isinstance(node.operation, HostProgram):
                     return self._run_region(node, node.operation, operands)
-                primitive = at_sizes(node.operation, self._sizes)
+                primitive = at_sizes(node.operation, self.sizes)
                 return [np.asarray(primitive.evaluate(operands, node.output.dtype))]
         except FileNotFoundError:
             raise _RunError("its weights are absent", may_retry=False) from None

@@ -3,23 +3,34 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Mapping, Sequence
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe
 from aoe.compiler.dumps import Dumps
+from aoe.compiler.host_survey import observed_sizes
 from aoe.compiler.pipeline import import_for, variants_from, variants_of
 from aoe.compiler.variants import Variants
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import input_shape_flag
 from aoe.kernels.errors import KernelError
+from aoe.kernels.ir.plan import HostStep, Kernel, Plan
+from aoe.kernels.ir.sizes import symbols_in
+from aoe.kernels.ir.sizing import Sizing
 from aoe.kernels.target import Target
+from aoe.runtime.samples import Sample
 
 _log = logging.getLogger("aoe")
 
 
 def running_variants_of(
-    file: ModelFile, recipe: Recipe, interface: Interface, target: Target, dumps: Dumps
+    file: ModelFile,
+    recipe: Recipe,
+    interface: Interface,
+    target: Target,
+    dumps: Dumps,
+    samples: Sequence[Sample] = (),
 ) -> tuple[Variants, Interface]:
     """Return the plans that a compiled model runs, and its interface.
 
@@ -28,7 +39,7 @@ def running_variants_of(
     if not (interface.open_sizes and target.packager.linker):
         return variants_of(file, recipe, interface, target, dumps), interface
     try:
-        return open_variants_of(file, recipe, interface, target, dumps)
+        return open_variants_of(file, recipe, interface, target, dumps, samples)
     except (KernelError, InputError) as error:
         # If the model is at fault, this raises the error that a fixed shape would.
         variants = variants_of(file, recipe, interface, target, dumps)
@@ -38,23 +49,56 @@ def running_variants_of(
 
 
 def open_variants_of(
-    file: ModelFile, recipe: Recipe, interface: Interface, target: Target, dumps: Dumps
+    file: ModelFile,
+    recipe: Recipe,
+    interface: Interface,
+    target: Target,
+    dumps: Dumps,
+    samples: Sequence[Sample] = (),
 ) -> tuple[Variants, Interface]:
     """Return plans with open sizes. The interface's tops move if the model does not take them."""
     source = import_for(file, recipe, interface.open_shapes, target)
+    if (suited := _with_valid_top(interface, source.sizing)) is not interface:
+        interface, source = suited, import_for(file, recipe, suited.open_shapes, target)
+    variants = variants_from(source, file, recipe, interface, target, dumps)
+    if late := source.context.late.made:
+        nominals: Mapping[str, int] = {}
+        if _reveals_in_time(variants.plain.plan, set(late)):
+            seen = observed_sizes(variants, samples, interface)
+            nominals = {name: seen.get(name) or symbol.nominal for name, symbol in late.items()}
+        source = import_for(file, recipe, interface.open_shapes, target, nominals)
+        variants = variants_from(source, file, recipe, interface, target, dumps)
+    return variants, interface
+
+
+def _with_valid_top(interface: Interface, sizing: Sizing) -> Interface:
+    """Return the interface whose top meets the conditions. Raises `ShapeError` if none is found."""
     tops = {name: size.top for name, size in interface.open_sizes.items()}
-    tops |= dict.fromkeys(source.sizing.flags, 1)
-    if broken := source.sizing.broken_by(tops):
-        if (valid := source.sizing.nearest_valid(tops)) is not None:
-            moved = [n for n, size in interface.open_sizes.items() if valid[n] != size.top]
-            interface = interface.with_tops(valid)
-            if any(interface.open_sizes[name].high is not None for name in moved):
-                flag = input_shape_flag(
-                    {n: interface.source_shapes[n] for n in interface.open_axes}
-                )
-                message = "The top of the ranges does not suit %s, so the times are for %s."
-                _log.warning(message, broken.reason, flag)
-            source = import_for(file, recipe, interface.open_shapes, target)
-        elif broken.when == 1:
-            source.sizing.check(tops)
-    return variants_from(source, file, recipe, interface, target, dumps), interface
+    tops |= dict.fromkeys(sizing.flags, 1)
+    if (broken := sizing.broken_by(tops)) is None:
+        return interface
+    if (valid := sizing.nearest_valid(tops)) is None:
+        if broken.when == 1:
+            sizing.check(tops)
+        return interface  # The top suits another branch, at least.
+    suited = interface.with_tops(valid)
+    if any(size.high not in (None, valid[name]) for name, size in interface.open_sizes.items()):
+        flag = input_shape_flag({name: suited.source_shapes[name] for name in suited.open_axes})
+        message = "The top of the ranges does not suit %s, so the times are for %s."
+        _log.warning(message, broken.reason, flag)
+    return suited
+
+
+def _reveals_in_time(plan: Plan, late: set[str]) -> bool:
+    """Return whether the host gives each late size before a step needs it.
+
+    A step may need only the size, and so not wait for the tensor that has it.
+    """
+    for step in plan.steps:
+        sizes = [size for tensor in step.outputs for size in plan.tensors[tensor].type.shape]
+        needed = step.workload.symbols if isinstance(step, Kernel) else symbols_in(*sizes)
+        if isinstance(step, HostStep):
+            late = late - {symbol.name for symbol in needed if symbol.size in sizes}
+        if any(symbol.name in late for symbol in needed):
+            return False
+    return True

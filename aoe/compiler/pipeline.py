@@ -63,12 +63,16 @@ def variants_of(
 
 
 def import_for(
-    file: ModelFile, recipe: Recipe, shapes: Mapping[str, Shape], target: Target
+    file: ModelFile,
+    recipe: Recipe,
+    shapes: Mapping[str, Shape],
+    target: Target,
+    late_nominals: Mapping[str, int] | None = None,
 ) -> Imported:
     """Import a model for these input shapes, which may have open sizes, and apply the rules."""
     file = replace(file, dtypes=target.lowering.dtypes)
     with blaming_option("model", "E10041"):
-        return import_with_rules(file, outline_of(file), shapes, recipe.switches)
+        return import_with_rules(file, outline_of(file), shapes, recipe.switches, late_nominals)
 
 
 def variants_from(

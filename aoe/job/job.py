@@ -79,7 +79,9 @@ class Job:
         for gear in gears_of(options):
             with blaming_gear(gear):
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
-                variants, interface = running_variants_of(file, recipe, interface, target, dumps)
+                variants, interface = running_variants_of(
+                    file, recipe, interface, target, dumps, samples
+                )
                 self.gears[gear.label] = with_host_costs(variants, samples, interface)
         self._interface = interface
         plans = [variants.plain.plan for variants in self.gears.values()]

@@ -30,10 +30,14 @@ attention need the short chains, and run before that pass.
 
 
 def import_with_rules(
-    file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape], switches: Switches
+    file: ModelFile,
+    outline: Outline,
+    input_shapes: Mapping[str, Shape],
+    switches: Switches,
+    late_nominals: Mapping[str, int] | None = None,
 ) -> Imported:
     """Import a model, and apply the compiled and the installed rules that `switches` allow."""
-    imported = translate(file, outline, input_shapes)
+    imported = translate(file, outline, input_shapes, late_nominals)
     # Every layer of a decoder computes the same mask. Lowering gives each its own copies of the
     # constants, after which the pass over primitives cannot tell that the masks are equal.
     wanted = COMPILED_RULES | {"merge_repeats"} if file.caches else COMPILED_RULES

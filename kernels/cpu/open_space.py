@@ -23,7 +23,7 @@ from aoe.kernels.space import Schedule
 
 _WORTH_MORE_CODE = 1.2
 """A point has code of its own only if that is faster by this factor, since it must be compiled."""
-_STAND_IN_SIZES = (64, 4096, 1 << 20)
+_STAND_IN_SIZES = (64, 8, 4096, 1 << 20)
 _MOST_STAND_INS = 256
 
 

@@ -76,16 +76,17 @@ class Sizing:
 
     def nearest_valid(self, sizes: Sizes) -> Sizes | None:
         """Return nearby sizes that meet every condition, if changing one at a time finds any."""
-        for _ in range(len(sizes) + 1):
+        for _ in range(2 * len(sizes) + 1):
             if (broken := self.broken_by(sizes)) is None:
                 return sizes
             symbols = symbols_in(broken.left, broken.right)
             # A size shrinks only if none can grow instead, which at the top of a range none can.
             changes = (
                 {symbol.name: value}
+                for asked in (self, Sizing((broken,)))
                 for way in (1, -1)
                 for symbol in symbols
-                if (value := self._next_valid(symbol, sizes, way, _FURTHEST_TOP)) is not None
+                if (value := asked._next_valid(symbol, sizes, way, _FURTHEST_TOP)) is not None
             )
             if (change := next(changes, None)) is None:
                 break

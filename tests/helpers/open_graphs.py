@@ -13,9 +13,12 @@ from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.open_variants import open_variants_of
+from aoe.compiler.pipeline import variants_of
 from aoe.frontend.gears import gears_of
+from aoe.frontend.host.evaluator import run_on_host
 from aoe.frontend.sources import read_source
 from aoe.kernels.ir.graph import Graph, Node
+from aoe.kernels.ir.sizes import symbols_in
 from aoe.kernels.ir.sizing import at_sizes
 from aoe.options import TuningOption, target_of
 
@@ -27,11 +30,29 @@ class OpenModel:
         interface, target = interface_of(file, recipe, gears_of(options)[0]), target_of(options)
         variants, self.interface = open_variants_of(file, recipe, interface, target, Dumps.off())
         self.graph, self.plan = variants.layouts.graph, variants.plain.plan
+        self.at_the_top = lambda: variants_of(file, recipe, self.interface, target).plain.plan
 
     def run(self, inputs):
         """Raises `InputError` for a size outside its range, and `ShapeError` for a condition."""
         given = self.interface.sizes_of({name: np.shape(x) for name, x in inputs.items()})
-        return interpret(_fixed(self.graph, self.plan.sizing.completed(given, inputs)), inputs)
+        sizes = self.plan.sizing.completed(given, inputs)
+        for name, value, axis in self._late_sizes(sizes):
+            sizes[name] = self._elements(value, sizes, inputs).shape[axis]
+        self.plan.sizing.check(sizes)
+        return interpret(_fixed(self.graph, sizes), inputs)
+
+    def _late_sizes(self, known):
+        """Yield each size that is not known yet, with the first value and axis that have it."""
+        for value in (value for node in self.graph.nodes for value in node.outputs):
+            for axis, size in enumerate(value.shape):
+                yield from ((s.name, value, axis) for s in symbols_in(size) if s.name not in known)
+
+    def _elements(self, value, sizes, inputs):
+        part = Graph(self.graph.inputs, {"": value}, self.graph.nodes).rewritten(lambda *_: None)
+        last = part.nodes.pop()
+        part.outputs = dict(enumerate(last.inputs))
+        results = run_on_host(last.operation, list(interpret(_fixed(part, sizes), inputs).values()))
+        return results[last.outputs.index(value)]
 
 
 def _fixed(graph, sizes):

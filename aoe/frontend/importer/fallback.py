@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -20,6 +20,7 @@ from aoe.frontend.host.onnxruntime_evaluator import (
 from aoe.frontend.host.programs import may_be_random, with_constants
 from aoe.frontend.host.session import SessionError
 from aoe.frontend.host.trials import observed_types
+from aoe.frontend.importer.late_sizes import LateSizes
 from aoe.frontend.importer.nodes import domain_of, is_standard, node_tensors, schema_of
 from aoe.frontend.importer.tensors import Tensors, check_size, static_shape
 from aoe.frontend.subgraphs import all_nodes, subgraphs
@@ -48,10 +49,12 @@ class HostFallback:
         inputs: Mapping[str, Value],
         reason: str,
         known: Mapping[str, onnx.TypeProto],
+        late: LateSizes | None = None,
     ) -> list[Value]:
         """Add a host node, or constant-fold it, and return a value for each output that has a name.
 
-        `known` has the types of outputs about which ONNX would infer less.
+        `known` has the types of outputs about which ONNX would infer less. `late` may give
+        symbols to the sizes that are still unknown.
         """
         model, operands = self._model(node, inputs)
         types = self._inferred_types(node, inputs, model) | dict(known)
@@ -70,6 +73,12 @@ class HostFallback:
         program = HostProgram(serialized, node.domain, reason, runnable, may_join)
         if runnable and _can_fold(node, inputs, types):
             return self._fold(partial(_run_on_constants, program, operands), types)
+        if late and runnable:
+            completed = {
+                name: late.completed(name, each, self.tensors) for name, each in types.items()
+            }
+            if completed != types:  # Inside a region, its results would reveal nothing.
+                program, types = replace(program, may_join=False), completed
         outputs = [self.tensors.variable(type_) for type_ in types.values()]
         self.graph.nodes.append(Node(program, operands, outputs, self.graph.origins))
         return outputs

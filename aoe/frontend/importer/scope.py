@@ -18,6 +18,7 @@ from aoe.frontend.importer.custom import CustomOperator, find_custom
 from aoe.frontend.importer.custom_nodes import lower_custom, plain_attributes
 from aoe.frontend.importer.fallback import HostFallback
 from aoe.frontend.importer.functions import standard_body
+from aoe.frontend.importer.late_sizes import LateSizes
 from aoe.frontend.importer.nodes import domain_of, opsets_of, origins_of, schema_of
 from aoe.frontend.importer.operators.control import fixed_shape_results
 from aoe.frontend.importer.registry import Lowering, find_lowering
@@ -54,6 +55,7 @@ class Context:
     opsets: Mapping[str, int]
     newer_operators: Mapping[str, int]
     declared: dict[str, onnx.TypeProto]
+    late: LateSizes
     budget: UnrollBudget | None = None
     """The nodes left to unroll. It is set only where no node may go to the host, as in a loop."""
     is_user_graph: bool = True
@@ -203,7 +205,10 @@ class Scope:
         if node.domain == CONTROL_DOMAIN:
             raise UnsupportedError(reason)
         if self.context.budget is None:
-            return self._host.add(node, inputs, reason, self._fixed_shape_types(node))
+            # A size is revealed once in each run, so not in a subgraph or a branch.
+            is_outermost = len(self.values.maps) == 1 and self.paths.keys().isdisjoint(inputs)
+            late = self.context.late if is_outermost else None
+            return self._host.add(node, inputs, reason, self._fixed_shape_types(node), late)
         if not any(subgraphs(node)) and all(value.is_constant for value in inputs.values()):
             outputs = self._host.add(node, inputs, reason, {})
             if all(value.is_constant for value in outputs):

@@ -11,10 +11,11 @@ from aoe.frontend.importer.branch_nodes import CONTROL_DOMAIN
 from aoe.frontend.importer.branches import FlatNodes, blaming
 from aoe.frontend.importer.functions import inlined_outline
 from aoe.frontend.importer.inputs import fixed_types, model_inputs
+from aoe.frontend.importer.late_sizes import LateSizes
 from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.model_file import ModelFile, ModelSource, read_model
 from aoe.frontend.importer.nodes import opsets_of, origins_of, stored_tensors
-from aoe.frontend.importer.refinement import solved
+from aoe.frontend.importer.refinement import Solution, solved
 from aoe.frontend.importer.scope import Context, Scope
 from aoe.frontend.importer.tensors import Tensors, external_file
 from aoe.frontend.subgraphs import all_nodes
@@ -77,29 +78,45 @@ def import_model(model: ModelSource, input_shapes: Mapping[str, Shape]) -> Graph
     return translate(file, outline_of(file), input_shapes).graph
 
 
-def translate(file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape]) -> Imported:
+def translate(
+    file: ModelFile,
+    outline: Outline,
+    input_shapes: Mapping[str, Shape],
+    late_nominals: Mapping[str, int] | None = None,
+) -> Imported:
     """Lower an outline's nodes for these input shapes, and drop those that no output needs.
 
-    If a shape has open sizes, the context's graph is an `OpenGraph`, which has the conditions.
+    If a shape has open sizes, a first import finds which sizes must be equal, and unless
+    `late_nominals` lists them, which of those that depend on data are worth a symbol.
     """
     if not any(is_open(*shape) for shape in input_shapes.values()):
-        return _translated(file, outline, input_shapes, Graph(dtypes=file.dtypes))
-    first = OpenGraph(dtypes=file.dtypes)
-    imported = _translated(file, outline, input_shapes, first)
-    if (solution := solved(first.conditions)) is None:
+        return _translated(file, outline, input_shapes, Graph(dtypes=file.dtypes), LateSizes({}))
+    first, late = OpenGraph(dtypes=file.dtypes), LateSizes(late_nominals)
+    imported = _translated(file, outline, input_shapes, first, late)
+    kept = late.worth_keeping(imported.graph)
+    early = (c for c in first.conditions if not any(s.name in late.made for s in c.symbols))
+    solution = solved(early)
+    if solution is None and kept.keys() == late.made.keys():
         return imported
+    solution = solution or Solution({}, [])
     shapes = {name: solution.applied(shape) for name, shape in input_shapes.items()}
     graph = OpenGraph(dtypes=file.dtypes, conditions=solution.conditions)
-    return _translated(file, outline, shapes, graph)
+    return _translated(file, outline, shapes, graph, LateSizes(kept))
 
 
 def _translated(
-    file: ModelFile, outline: Outline, input_shapes: Mapping[str, Shape], graph: Graph
+    file: ModelFile,
+    outline: Outline,
+    input_shapes: Mapping[str, Shape],
+    graph: Graph,
+    late: LateSizes,
 ) -> Imported:
     source = file.proto.graph
     tensors = Tensors(file.folder, file.dtypes)
     declared = {info.name: info.type for info in (*source.value_info, *source.output)}
-    context = Context(graph, tensors, opsets_of(outline.proto), outline.newer_operators, declared)
+    context = Context(
+        graph, tensors, opsets_of(outline.proto), outline.newer_operators, declared, late
+    )
     scope = Scope(context, outline.proto.graph)
     weights = {tensor.name for tensor in file.weights}
     inputs = [each for each in model_inputs(outline.proto.graph) if each.name not in weights]
@@ -136,7 +153,10 @@ def apply_edits(imported: Imported, edited: Outline) -> Imported:
     graph = replace(
         imported.context.graph, inputs=dict(imported.graph.inputs), outputs={}, nodes=[]
     )
-    context = replace(imported.context, graph=graph, newer_operators=edited.newer_operators)
+    late = LateSizes({name: each.nominal for name, each in imported.context.late.made.items()})
+    context = replace(
+        imported.context, graph=graph, newer_operators=edited.newer_operators, late=late
+    )
     scope = Scope(context, edited.proto.graph)
     computed = {name for outputs in imported.lowered for name in outputs}
     for name, value in imported.values.items():
