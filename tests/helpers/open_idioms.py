@@ -166,6 +166,9 @@ IDIOMS = {
 
 ON_THE_HOST = {
     "squeezed_without_axes": _text("z = Squeeze(x) y = Relu(z)"),
+    "squeezed_by_an_empty_list": _text(
+        "none = Slice([1], [0], [0]) z = Squeeze(x, none) y = Relu(z)"
+    ),
     "inexact_scale": _image("z = Resize(x, , [1.0, 1.0, 0.7, 1.3]) y = Relu(z)"),
     "host_node_between_kernels": _text(
         "a = Exp(x) b = Mod<fmod = 1>(a, 2.0) y = Softmax<axis = 1>(b)"

@@ -150,6 +150,10 @@ class HostFallback:
             # ONNX stops after two axes if `output_shape` is smaller than the input.
             if len(result.tensor_type.shape.dim) < 3:
                 result.tensor_type.ClearField("shape")
+        has_no_axes = node.input[1:] and node.input[1] in hints and 0 in hints[node.input[1]].dims
+        for result in types.values() if node.op_type == "Squeeze" and has_no_axes else ():
+            # ONNX takes an empty list to drop no axis, and ONNX Runtime to drop every axis of 1.
+            result.tensor_type.ClearField("shape")
         if all(name in types and types[name].WhichOneof("value") for name in node.output if name):
             return types
         try:

@@ -141,7 +141,7 @@ class _Folding:
             return _combined(form, second, function)
         # Dynamic quantization scales its sums by numbers that are known only as the model runs.
         is_scale = function == "mul" and not form.is_of_bytes and not form.length
-        if not is_constant and not (is_scale and sum(size > 1 for size in other.shape) <= 1):
+        if not is_constant and not (is_scale and sum(size != 1 for size in other.shape) <= 1):
             return None
         if function in ("mul", "div"):
             return form.scaled(function, other.cast("float32"))

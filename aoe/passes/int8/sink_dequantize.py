@@ -34,6 +34,7 @@ from aoe.kernels.ir.quantized import (
     number_in,
     summed_axes,
 )
+from aoe.kernels.ir.sizes import surely_at_most
 
 _MAX_POOLED = np.iinfo("int32").max // 255
 _MAX_SUMMED_PRODUCTS = _MAX_POOLED // 255
@@ -47,7 +48,7 @@ class _Quantized(NamedTuple):
     zero: Expr
 
     def varies_along(self, axis: int) -> bool:
-        return max(self.scale.shape[axis], self.zero.shape[axis]) > 1
+        return any(each.shape[axis] not in (0, 1) for each in (self.scale, self.zero))
 
     @property
     def varying_axes(self) -> list[int]:
@@ -129,7 +130,7 @@ def _multiplied(operation: Conv | MatMul, a: _Quantized, b: _Quantized) -> _Quan
         return None
     if isinstance(operation, Conv) and a.varying_axes:
         return None
-    if prod(b.codes.shape[axis] for axis in b_axes) > _MAX_SUMMED_PRODUCTS:
+    if not surely_at_most(prod(b.codes.shape[axis] for axis in b_axes), _MAX_SUMMED_PRODUCTS):
         return None
     sums = integer_matmul(operation, a.codes, a.zero, b.codes, b.zero)
     row, column = as_in_result(operation, a.scale.cast("float32"), b.scale.cast("float32"))
@@ -143,9 +144,9 @@ def _pooled(x: _Quantized, pool: Window | Reduce) -> _Quantized | None:
         terms = prod(shape[axis] for axis in pool.axes)
     else:
         terms = prod(slide.size for slide in pool.slides)
-    if terms > _MAX_POOLED:
+    if not surely_at_most(terms, _MAX_POOLED):
         return None
-    counts = x.codes.constant(terms, "int32")
+    counts = x.codes.counting(1, "int32", terms).reshape([])
     if isinstance(pool, Window) and any(slide.before or slide.after for slide in pool.slides):
         plane = [1 if s == Slide() else size for s, size in zip(pool.slides, shape, strict=True)]
         counts = counts.constant(1).broadcast(plane).window("sum", pool.slides)
