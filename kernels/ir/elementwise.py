@@ -165,7 +165,7 @@ def apply(function: str, arguments: Sequence[Array], dtype: str) -> Array:
     if working is None:
         working = next(filter(is_float, (a.dtype.name for a in arguments if a.ndim)), None)
     with np.errstate(all="ignore"):
-        if working is not None:
+        if working is not None and function != "cast":  # A cast overflows, even of a scalar.
             arguments = [_as_working_type(argument, working) for argument in arguments]
         return np.asarray(FUNCTIONS[function].compute(*arguments)).astype(dtype, copy=False)
 

@@ -55,7 +55,8 @@ def test_random_graphs(batch):
 
 
 def test_seeds_that_once_failed():
-    assert_no_faults(survey([5827, 6182, 6402, 6583, 6643, 6761, 6763, 6788, 7413, 7792]))
+    seeds = [5827, 6182, 6402, 6583, 6643, 6761, 6763, 6788, 7413, 7792, 9135, 9405]
+    assert_no_faults(survey(seeds))
 
 
 @pytest.mark.acceptance

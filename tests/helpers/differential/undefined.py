@@ -41,7 +41,8 @@ def why_undefined(node, values):
     floats = [x.astype(float) for x in operands if x.dtype.kind == "f"]
     if op in ("Cast", "CastLike"):
         return _why_cast_is_undefined(node, operands)
-    if node.domain and ("MatMul" in op or "Gemm" in op) and not all(x.size for x in operands):
+    is_own = node.domain or op in ("MatMulInteger", "QLinearMatMul")
+    if is_own and ("MatMul" in op or "Gemm" in op) and not all(x.size for x in operands):
         return "ONNX Runtime's own products leave a sum of no terms unwritten"
     if ("Conv" in op or "MatMul" in op or "Gemm" in op) and _may_saturate(operands):
         return "without VNNI, ONNX Runtime adds pairs of products of bytes in 16 bits"
