@@ -134,7 +134,7 @@ class InferenceSession:
             self._awaits_example = True
             return description
         try:
-            self.compiled = self._compilation.compiled()
+            self.compiled = _started(self._compilation.compiled())
         except InputError as error:
             # The sizes were guessed, and the first run's may suit the model where these do not.
             self._awaits_example = self._compilation.guesses_sizes() and not self._is_users(error)
@@ -182,9 +182,8 @@ class InferenceSession:
             if not self._awaits_example:
                 return
             try:
-                self.compiled = self._compilation.compiled(
-                    {name: inputs[name] for name in self._inputs if name in inputs}
-                )
+                example = {name: inputs[name] for name in self._inputs if name in inputs}
+                self.compiled = _started(self._compilation.compiled(example))
             except AoeError as error:
                 self._leave_to_host(error)
             self._awaits_example = False
@@ -226,6 +225,13 @@ class InferenceSession:
         except Exception as error:  # noqa: BLE001 (ONNX Runtime's errors share no base class)
             cause = SessionError("run", error).cause
             raise InputError(f"The run failed: {cause}. Check the inputs.") from None
+
+
+def _started(model: CompiledModel) -> CompiledModel:
+    """Load a model's code and pack its weights now, so that no run waits for that."""
+    for gear in model.gears:
+        _ = gear.executor
+    return model
 
 
 def _as_converted(description: Description, model: CompiledModel) -> Description:
