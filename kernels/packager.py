@@ -20,6 +20,15 @@ InputAxes: TypeAlias = Mapping[str, Sequence[int | Symbol]]
 """For each input that has open sizes, the size or the symbol of each axis."""
 
 
+class Wish(NamedTuple):
+    """A point at which an open kernel is to have a schedule, with the bank's if there is one."""
+
+    point: Sizes
+    record: Schedule | None = None
+    share_of_default: float = 1
+    """The record's time over the default's."""
+
+
 class Bucket(NamedTuple):
     """A kernel's schedule for the sizes around one point."""
 
@@ -96,10 +105,8 @@ class Linker(Protocol):
     def link(self, plan: Plan, schedules: Schedules) -> bytes:
         """Return the library."""
 
-    def buckets(
-        self, workload: Workload, banked: Sequence[tuple[Sizes, Schedule | None]]
-    ) -> list[Bucket]:
-        """Choose a kernel's schedule at each point, given the bank's there. Nothing is measured."""
+    def buckets(self, workload: Workload, wishes: Sequence[Wish]) -> list[Bucket]:
+        """Choose a kernel's schedule at each point, the likeliest first. Nothing is measured."""
 
     def packing_like(self, workload: Workload, others: Mapping[Workload, Schedule]) -> Schedule:
         """Return the best untuned schedule that can use the weights as these kernels pack them.

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from math import prod
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.memory import open_lifetimes
@@ -15,8 +16,7 @@ from aoe.kernels.ir.points import TUNED_POINTS, at_point, points_of
 from aoe.kernels.ir.sizes import Sizes, symbols_in
 from aoe.kernels.ir.sizing import open_sizes_in
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.packager import Bucket, Linker, OpenPlan
-from aoe.kernels.space import Schedule
+from aoe.kernels.packager import Bucket, Linker, OpenPlan, Wish
 from aoe.records.operators import CostTable, find_records, knobs_of
 
 
@@ -27,9 +27,9 @@ def symbols_of(plan: Plan) -> tuple[str, ...]:
     return tuple(sorted({symbol.name for symbol in symbols}))
 
 
-def with_tuned_points(kernels: Sequence[Kernel], interface: Interface) -> list[Kernel]:
-    """Return the kernels, and each open one again at the other points that a compile looks up."""
-    samples = _sampled_sizes(interface)
+def with_tuned_points(kernels: Sequence[Kernel], plan: Plan, interface: Interface) -> list[Kernel]:
+    """Return some of a plan's kernels, and each open one again at the other points to tune."""
+    samples = _likely_sizes(plan.kernels, interface)
 
     @cache
     def elsewhere(workload: Workload) -> list[Workload]:
@@ -41,30 +41,36 @@ def with_tuned_points(kernels: Sequence[Kernel], interface: Interface) -> list[K
 
 def open_plan_of(plan: Plan, interface: Interface, costs: CostTable, linker: Linker) -> OpenPlan:
     """Give each kernel its buckets, with the bank's schedules where it has any."""
-    samples, buckets = _sampled_sizes(interface), dict[str, Sequence[Bucket]]()
+    samples, buckets = _likely_sizes(plan.kernels, interface), dict[str, Sequence[Bucket]]()
     for key, kernel in plan.distinct_kernels.items():
-        workload = kernel.workload
-        if workload.symbols:
-            points = points_of(workload, samples)
-            banked = _banked([at_point(workload, each) for each in points[:TUNED_POINTS]], costs)
+        if (workload := kernel.workload).symbols:
+            wishes = _wishes(workload, points_of(workload, samples), costs)
         else:
-            points, banked = [{}], [costs.choices([workload])[key].schedule]
-        banked += [None] * (len(points) - len(banked))
-        buckets[key] = linker.buckets(workload, list(zip(points, banked, strict=True)))
+            wishes = [Wish({}, costs.choices([workload])[key].schedule)]
+        buckets[key] = linker.buckets(workload, wishes)
     return OpenPlan(plan, symbols_of(plan), buckets, open_lifetimes(plan))
 
 
-def _sampled_sizes(interface: Interface) -> list[Sizes]:
+def _likely_sizes(kernels: Sequence[Kernel], interface: Interface) -> list[Sizes]:
+    """Return the sizes that matter most: a decoder's step, and the samples from the largest."""
     sampled = {name: size.sampled for name, size in interface.open_sizes.items() if size.sampled}
-    return [dict(zip(sampled, each, strict=True)) for each in zip(*sampled.values(), strict=False)]
+    samples: list[Sizes] = [
+        dict(zip(sampled, each, strict=True)) for each in zip(*sampled.values(), strict=False)
+    ]
+    samples.sort(key=lambda sizes: -prod(sizes.values()))
+    appending = (k.workload for k in kernels if k.workload.output.spare != 0)
+    lengths = (shape[-2] for w in appending for shape in w.argument_shapes(w.head)[1:])
+    step = {symbol.name: 1 for symbol in symbols_in(*lengths) if symbol.low <= 1}
+    return [step, *samples] if step else samples
 
 
-def _banked(workloads: Sequence[Workload], costs: CostTable) -> list[Schedule | None]:
-    """Return the schedule of each workload's record, if that was no slower than the default."""
-    records = find_records(costs.bank, costs.target, [workload.key for workload in workloads])
-    found: dict[str, Schedule] = {}
-    for key, record in records.items():
-        with suppress(IllegalScheduleError):
-            if record.cost_us <= record.default_us:
-                found[key] = knobs_of(record)
-    return [found.get(workload.key) for workload in workloads]
+def _wishes(workload: Workload, points: Sequence[Sizes], costs: CostTable) -> list[Wish]:
+    """Give each tuned point its record, if that was no slower than the default."""
+    keys = [at_point(workload, point).key for point in points[:TUNED_POINTS]]
+    records, wishes = find_records(costs.bank, costs.target, keys), list(map(Wish, points))
+    for number, key in enumerate(keys):
+        if (record := records.get(key)) and 0 < record.cost_us <= record.default_us:
+            with suppress(IllegalScheduleError):
+                share = record.cost_us / record.default_us
+                wishes[number] = Wish(points[number], knobs_of(record), share)
+    return wishes

@@ -85,6 +85,7 @@ class Job:
                 self.gears[gear.label] = with_host_costs(variants, samples, interface)
         self._interface = interface
         plans = [variants.plain.plan for variants in self.gears.values()]
+        self._plan = plans[-1]
         warn_of_host_steps(plans[-1], target)
         if self._ops:
             kernels = (kernel for plan in plans for kernel in plan.kernels)
@@ -138,7 +139,9 @@ class Job:
             tasks.search_operators(self._selected(plain.kernels), options.seed)
         elif not costs.target.lowering.cuts_groups:
             chains = list(filter(_is_a_subgraph, plain.kernels))
-            tasks.search_operators(with_tuned_points(chains, self._interface), options.seed)
+            tasks.search_operators(
+                with_tuned_points(chains, self._plan, self._interface), options.seed
+            )
         if tasks.on_device:
             tasks.on_device(self._selected(plain.kernels), tasks)
         if options.Fop_format:
@@ -175,7 +178,7 @@ class Job:
     def _selected(self, kernels: Sequence[Kernel]) -> list[Kernel]:
         """Return the kernels that `tune_ops_file` selects. Any of its nodes selects a fused one."""
         chosen = [k for k in kernels if self._ops is None or self._ops.selects(k.origins)]
-        return with_tuned_points(chosen, self._interface)
+        return with_tuned_points(chosen, self._plan, self._interface)
 
 
 def _is_a_subgraph(kernel: Kernel) -> bool:

@@ -8,17 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from itertools import islice, product
+from math import prod
 
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.space import STRIP, Call, CpuSpace, Ways, ways_of
 from aoe.kernels.cpu.stages.stage import Stage
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError, OpenSizeError
-from aoe.kernels.ir.points import is_filled
+from aoe.kernels.ir.points import TUNED_POINTS, is_filled
+from aoe.kernels.ir.primitives import MatMul
 from aoe.kernels.ir.sizes import Sizes, is_open
 from aoe.kernels.ir.sizing import at_sizes
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.packager import Bucket
+from aoe.kernels.packager import Bucket, Wish
 from aoe.kernels.space import Schedule
 
 _WORTH_MORE_CODE = 1.2
@@ -69,32 +72,74 @@ class OpenSpace(CpuSpace):
         space.check(schedule)
         return space.call(schedule)
 
-    def buckets(self, banked: Sequence[tuple[Sizes, Schedule | None]]) -> Iterator[Bucket]:
-        """Yield a bucket for each point, with the schedule that is given for it if that suits.
-
-        The first point decides how the weights are packed, since all share them.
-        """
-        used: list[list[Stage]] = [[] for _ in self._ways]
-        for point, record in banked or [(self.point, None)]:
-            space = self._restricted(point, self._sharing_weights(used, any_code=bool(record)))
-            schedule = record if record and space._accepts(record) else space.default()
-            if used[0] and schedule is not record:
-                thrifty = self._restricted(point, used)
-                limit_us = space.estimate_us(schedule) * _WORTH_MORE_CODE
-                if thrifty.estimate_us(thrifty.default()) <= limit_us:
-                    schedule = thrifty.default()
+    def buckets(self, wishes: Sequence[Wish]) -> Iterator[Bucket]:
+        """Yield a bucket for each point, with the schedule that is banked for it if that suits."""
+        wishes = wishes or [Wish(self.point)]
+        leaders = self._leading_stages(wishes[:TUNED_POINTS])
+        used = [[stage] for stage in leaders]
+        for point, record, _ in wishes:
+            schedule = record if record and self._suits(point, record, leaders) else None
+            if schedule is None:
+                schedule = self._best(point, used, leaders)
             for stages, stage in zip(used, self._open_stages(schedule), strict=True):
                 stages += [] if stage in stages else [stage]
             yield Bucket(point, schedule, schedule is record)
 
-    def _sharing_weights(self, used: Sequence[list[Stage]], *, any_code: bool) -> list[list[Stage]]:
-        """Return each link's stages that can use the weights as those in `used` pack them."""
-        return [
-            own
-            if own and own[0].packing and not any_code
-            else [stage for stage in stages if not own or stage.packing == own[0].packing]
-            for own, (_, stages) in zip(used, self._ways, strict=True)
+    def _leading_stages(self, wishes: Sequence[Wish]) -> list[Stage]:
+        """Return the stages that decide how the weights are packed, which all points share.
+
+        They are those that are best at one of these points, and lose the least at the others.
+        The first counts twice.
+        """
+        # A matmul's best layout changes with its rows: few only wait for their weights.
+        is_matmul = isinstance(self.workload.head.primitive, MatMul)
+        has_weights = any(stage.packing for _, stages in self._ways for stage in stages)
+        if not has_weights or not (is_matmul or any(wish.record for wish in wishes)):
+            wishes = wishes[:1]
+        spaces = [self._restricted(wish.point, [own for _, own in self._ways]) for wish in wishes]
+        bests = [
+            wish.record if wish.record and space._accepts(wish.record) else space.default()
+            for wish, space in zip(wishes, spaces, strict=True)
         ]
+
+        def relative_time(stages: Sequence[Stage]) -> float:
+            times = []
+            for wish, space in zip(wishes, spaces, strict=True):
+                if wish.record and self._suits(wish.point, wish.record, stages):
+                    times.append(wish.share_of_default)
+                else:
+                    own = self._restricted(wish.point, [[stage] for stage in stages])
+                    times.append(own.default_us / space.default_us)
+            return times[0] * prod(times)
+
+        contenders = list(dict.fromkeys(tuple(self._open_stages(best)) for best in bests))
+        return list(min(contenders, key=relative_time) if contenders[1:] else contenders[0])
+
+    def _best(
+        self, point: Sizes, used: Sequence[list[Stage]], leaders: Sequence[Stage]
+    ) -> Schedule:
+        """Return a point's untuned schedule. It has new code only where no weights are packed."""
+        thrifty = self._restricted(point, used)
+        allowed = [
+            own if leader.packing else [stage for stage in stages if not stage.packing]
+            for own, leader, (_, stages) in zip(used, leaders, self._ways, strict=True)
+        ]
+        free = thrifty if allowed == used else self._restricted(point, allowed)
+        return (
+            free if free.default_us * _WORTH_MORE_CODE < thrifty.default_us else thrifty
+        ).default()
+
+    @cached_property
+    def default_us(self) -> float:
+        return self.estimate_us(self.default())
+
+    def _suits(self, point: Sizes, schedule: Schedule, leaders: Sequence[Stage]) -> bool:
+        """Return whether a schedule is legal at a point, and packs weights as the leaders do."""
+        try:
+            stages = [stage for stage, _ in self.call_at(point, schedule).stages]
+        except IllegalScheduleError:
+            return False
+        return all(a.packing == b.packing for a, b in zip(stages, leaders, strict=True))
 
     def _restricted(self, point: Sizes, stages: Sequence[Sequence[Stage]]) -> OpenSpace:
         ways = [(link, own) for (link, _), own in zip(self._ways, stages, strict=True)]

@@ -17,7 +17,6 @@ from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.formats import Array, aligned_array
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.primitives import MatMul
-from aoe.kernels.ir.sizes import Sizes
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.packager import (
     Bucket,
@@ -28,6 +27,7 @@ from aoe.kernels.packager import (
     Packager,
     Schedules,
     Standalone,
+    Wish,
 )
 from aoe.kernels.space import Schedule
 
@@ -75,12 +75,10 @@ class CpuLinker(Linker):
     def link(self, plan: Plan, schedules: Schedules) -> bytes:
         return self._codegen.library(self._codegen.plan_program(plan, schedules))
 
-    def buckets(
-        self, workload: Workload, banked: Sequence[tuple[Sizes, Schedule | None]]
-    ) -> list[Bucket]:
+    def buckets(self, workload: Workload, wishes: Sequence[Wish]) -> list[Bucket]:
         if isinstance(space := self._codegen.space(workload), OpenSpace):
-            return list(space.buckets(banked))
-        [(point, record)] = banked
+            return list(space.buckets(wishes))
+        [(point, record, _)] = wishes
         return [Bucket(point, record or space.default(), record is not None)]
 
     def packing_like(self, workload: Workload, others: Mapping[Workload, Schedule]) -> Schedule:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.primitives import MatMul, Slice
-from aoe.kernels.ir.sizes import Sizes, Symbol, evaluate, substituted
+from aoe.kernels.ir.sizes import Sizes, Symbol, substituted
 from aoe.kernels.ir.sizing import Holder, at_sizes, with_each_size
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 
@@ -22,7 +22,9 @@ TUNED_POINTS = 3
 _MOST_POINTS = 10
 _SPACING = 3
 """The least distance between two points."""
-_NEAR_HALVINGS, _HALVINGS, _DOUBLINGS = 5, 12, 4
+_NEAR_HALVINGS, _HALVINGS = 5, 12
+_LARGE = 1024
+"""A ladder goes up to this size, or to four times the top. Larger sizes want the same blocks."""
 
 
 class Position(NamedTuple):
@@ -54,7 +56,6 @@ def points_of(workload: Workload, samples: Sequence[Sizes] = ()) -> list[Sizes]:
     symbols, position = workload.symbols, position_of(workload)
     top = {symbol.name: symbol.nominal for symbol in symbols}
     sampled = [top | {n: max(each[n], 1) for n in top.keys() & each.keys()} for each in samples]
-    sampled.sort(key=lambda point: -evaluate(position.work, point))
     found: dict[Position, Sizes] = {}
     for point in (*sampled[:TUNED_POINTS], top, *_ladder(symbols, top)):
         own = at_sizes(position, point)
@@ -101,5 +102,6 @@ def _ladder(symbols: Sequence[Symbol], top: Sizes) -> Iterator[Sizes]:
     long = long or [symbol for symbol in symbols if symbol.nominal]
     yield from (scaled(2**-n, long) for n in range(1, _NEAR_HALVINGS + 1))
     yield from (scaled(0, [symbol]) for symbol in long if len(long) > 1)
-    yield from (scaled(2**n, long) for n in range(1, _DOUBLINGS + 1))
+    doublings = (_LARGE // max((symbol.nominal for symbol in long), default=1)).bit_length()
+    yield from (scaled(2**n, long) for n in range(1, max(doublings, 3)))
     yield from (scaled(2**-n, long) for n in range(_NEAR_HALVINGS + 1, _HALVINGS + 1))
