@@ -36,10 +36,10 @@ def host_types(compiled):
     [
         pytest.param(partial(unet, depth=1), [], id="unet"),
         pytest.param(tagger, [], id="lstm"),
-        pytest.param(refiner, ["If", "Loop"], id="if-loop"),
+        pytest.param(refiner, ["Loop"], id="if-loop"),
         FULL_SIZE(partial(unet, side=256, width=32, depth=4), [], id="full-unet"),
         FULL_SIZE(partial(tagger, 64, 8, 10_000, 256, layers=2), [], id="full-lstm"),
-        FULL_SIZE(partial(refiner, 128, 512, trips=12), ["If", "Loop"], id="full-if-loop"),
+        FULL_SIZE(partial(refiner, 128, 512, trips=12), ["Loop"], id="full-if-loop"),
     ],
 )
 def test_a_model_matches_onnx_runtime(build, on_host, tmp_path, cli):

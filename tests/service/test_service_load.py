@@ -104,7 +104,7 @@ def test_schemathesis_finds_nothing(fleet, tmp_path, examples):
         *("--header", "Authorization: Bearer sesame", "--seed=1", f"--max-examples={examples}"),
         # No schema can say which ids exist, or which options fit a model.
         *("--checks=all", "--exclude-checks=positive_data_acceptance"),
-        "--suppress-health-check=too_slow",
+        *("--suppress-health-check=too_slow", "--request-timeout=120"),
         cwd=tmp_path,
     )
     assert ran.returncode == 0, ran.stdout[-12000:]

@@ -77,10 +77,12 @@ def test_the_json_report(cli, tmp_path):
         "models"
     ]
     times = ["default_us", "tuned_us"]
-    assert list(report) == [
+    released = [
         *("model", "target", "timing", *times, "bound_us", "evaluations", "tasks", "operators"),
         *("groups", "left", "gears", "output", "calibrated", "failed_candidates"),
     ]
+    assert list(report)[: len(released)] == released
+    assert {"host_us", "accuracy", "tuned_us_range"} <= set(report)
     assert list(report.values())[:3] == ["model.onnx", "Ascend310P3", "simulated"]
     assert 0 < report["bound_us"] < report["tuned_us"] <= report["default_us"]
     total = report["tasks"]["total"]
