@@ -80,7 +80,7 @@ def test_version(cli):
         ("--model=m --soc-version=no-such-chip", "no-such-chip"),
         ("--model=m --input_shape=1,3,8,8", "not NAME:SIZES"),
         ("--model=m --input_shape=x:1x3", "not NAME:SIZES"),
-        ("--model=m --input_shape=x:-2,3", "not NAME:SIZES"),
+        ("--model=m --input_shape=x:-2,3", "give 0 or more, or -1"),
         ("--model=m --input_shape=x:8~1,3", "not a size or a range"),
         ("--model=m --input_shape=x:1;x:2", "given twice"),
         ("--model=absent.onnx", "absent.onnx"),
