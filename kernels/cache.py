@@ -35,6 +35,12 @@ class CompileCache:
 
         A folder that cannot be used only costs time.
         """
+        if (contents := self.find(key)) is None:
+            self.put(key, contents := make())
+        return contents
+
+    def find(self, key: str) -> bytes | None:
+        """Return the stored contents, unless they are missing or damaged."""
         path = self.folder / key
         with suppress(OSError):
             stored = path.read_bytes()
@@ -42,14 +48,16 @@ class CompileCache:
                 with suppress(OSError):
                     path.touch()
                 return contents
-        contents = make()
+        return None
+
+    def put(self, key: str, contents: bytes) -> None:
+        """Store contents in place of any that are there, if the folder can be used."""
         with suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with NamedTemporaryFile(dir=self.folder, delete=False) as file:
                 file.write(_checksum(contents) + contents)
-            os.replace(file.name, path)
-            self.note_added(path)
-        return contents
+            os.replace(file.name, self.folder / key)
+            self.note_added(self.folder / key)
 
     def note_added(self, added: Path) -> None:
         """Count a new file, and if the folder is now over its limit, delete the longest unused."""

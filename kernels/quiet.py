@@ -5,17 +5,22 @@ Windows has no `fcntl`, so that is imported only when the lock is taken, which o
 
 from __future__ import annotations
 
+import hashlib
 import logging
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from aoe.kernels.errors import ToolError
 
 _NAME = "aoe-measuring.lock"
 _WARNING_SECONDS = 20
+_PROBE_SECONDS, _PROBES = 0.03, 3
+_QUIET_SHARE = 0.85
 
 
 def measuring() -> AbstractContextManager[None]:
@@ -26,6 +31,27 @@ def measuring() -> AbstractContextManager[None]:
 def making_noise() -> AbstractContextManager[None]:
     """Share the lock, for heavy work that would disturb a measurement."""
     return _holding(is_exclusive=False)
+
+
+def is_busy(threads: int) -> bool:
+    """Return whether other programs keep so many threads from having a core each.
+
+    It takes the lock, and asks a few times, since a short disturbance spoils no median.
+    """
+    with measuring(), ThreadPoolExecutor(threads) as pool:
+        for _ in range(_PROBES):
+            started = time.perf_counter()
+            used = sum(pool.map(_processor_seconds_until, [started + _PROBE_SECONDS] * threads))
+            if used >= _QUIET_SHARE * threads * (time.perf_counter() - started):
+                return False
+    return True
+
+
+def _processor_seconds_until(deadline: float) -> float:
+    block, before = bytes(1 << 19), time.thread_time()
+    while time.perf_counter() < deadline:
+        hashlib.sha512(block)  # It releases Python's lock.
+    return time.thread_time() - before
 
 
 @contextmanager

@@ -99,6 +99,10 @@ class Runner(Timer[Workload, Schedule], Protocol):
     def usage(self, workload: Workload, schedule: Schedule) -> Usage:
         """Break a kernel's time down by unit, for profiles."""
 
+    def note_rates(self, multiply_adds_per_us: float, bytes_per_us: float) -> None:
+        """Learn of rates that a run has reached. Measured peaks that they beat were too low."""
+        return
+
     def precompile(self, workloads: Iterable[Workload]) -> None:
         """Build together the default schedules that are about to be measured, if that is faster."""
         return

@@ -87,8 +87,8 @@ def plan_margins(plan: Plan, target: Target, time: PlanTime) -> Margins:
     return target.margins(work_of(plan, time), time.total_us)
 
 
-def roofline_us(uncut: Plan, target: Target) -> float:
-    """Return the time that no plan of this model can beat."""
+def roofline_us(uncut: Plan, target: Target, reached_us: float = 0) -> float:
+    """Return the time that no plan of this model can beat. One has taken `reached_us`, if given."""
     uncut = at_nominal(uncut)
     # One roofline for the whole model: another plan might overlap one layer's traffic with
     # another layer's work, so a sum of the layers' rooflines would not be a bound.
@@ -99,7 +99,11 @@ def roofline_us(uncut: Plan, target: Target) -> float:
     runs = Flow(uncut).runs(work)
     kernels = [step for step in compress(uncut.steps, runs) if isinstance(step, Kernel)]
     multiply_adds = sum(each * count for each, count in zip(work, runs, strict=True))
-    return target.runner.roofline.bound(multiply_adds, _unavoidable_bytes(uncut, kernels))
+    nbytes, runner = _unavoidable_bytes(uncut, kernels), target.runner
+    if reached_us:
+        uncached = max(nbytes - runner.roofline.cached_bytes, 0)
+        runner.note_rates(multiply_adds / reached_us, uncached / reached_us)
+    return runner.roofline.bound(multiply_adds, nbytes)
 
 
 def _unavoidable_bytes(plan: Plan, kernels: Sequence[Kernel]) -> int:

@@ -211,6 +211,8 @@ def print_report(report: TuningReport) -> None:
         common.print_text(f"  {label:7}{rounded(time_us):>12} us {timing_label(report)}   {remark}")
     if real := range_sentence(report.tuned_us_range, report.no_range_reason):
         common.print_text(f"\n{real}")
+    for sentence in _whole_model_sentences(report):
+        common.print_text(f"\n{sentence}")
     if report.timed_shapes:
         common.print_text(f"\nThose are for {common.shapes_text(report.timed_shapes)}.")
     if report.is_slower_branch:
@@ -251,6 +253,22 @@ def print_report(report: TuningReport) -> None:
         common.print_text("\n" + "\n".join(lines))
     if report.output:
         common.print_text(f"\nWrote {report.output}.")
+
+
+def _whole_model_sentences(report: TuningReport) -> Iterator[str]:
+    ours, theirs = report.whole_us, report.onnxruntime_us
+    if ours and theirs:
+        yield (
+            f"Run whole and in turn (measured): {rounded(ours)} us here, and {rounded(theirs)} us "
+            f"in ONNX Runtime. That is {theirs / ours:.2f}x its speed."
+        )
+    elif report.no_onnxruntime_reason:
+        yield f"There is no time for ONNX Runtime: {report.no_onnxruntime_reason}."
+    if report.is_noisy:
+        yield (
+            "This run was noisy: other programs kept the cores busy, so its times are too long. "
+            "Tune again on a quiet machine, with REPEAT_TUNE=True."
+        )
 
 
 def _sum_of(sizes: list[int]) -> str:

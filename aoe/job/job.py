@@ -25,6 +25,8 @@ from aoe.frontend.gears import blaming_gear, gears_of
 from aoe.frontend.importer import ModelFile
 from aoe.job.deeper_stage import search_deeper
 from aoe.job.format_stage import search_formats
+from aoe.job.in_place.bench import Bench
+from aoe.job.in_place.comparison import with_whole_times
 from aoe.job.profile_reporting import with_profile
 from aoe.job.report import TuningReport
 from aoe.job.reporting import over_gears, report_on
@@ -32,6 +34,7 @@ from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
 from aoe.job.tasks import Tasks
 from aoe.kernels.ir.plan import Kernel
 from aoe.kernels.ir.primitives import Conv, MatMul
+from aoe.kernels.quiet import is_busy
 from aoe.kernels.runner import timing_label
 from aoe.kernels.target import Target
 from aoe.options import (
@@ -75,6 +78,7 @@ class Job:
             self._profile.check_chip(target)
         self._ops = read_tune_ops(options.tune_ops_file) if options.tune_ops_file else None
         self.gears: dict[str | None, Variants] = {}
+        self._benches: dict[str | None, Bench] = {}
         dumps, samples = Dumps.from_environment(), read_samples(options, file)
         for gear in gears_of(options):
             with blaming_gear(gear):
@@ -83,6 +87,9 @@ class Job:
                     file, recipe, interface, target, dumps, samples
                 )
                 self.gears[gear.label] = with_host_costs(variants, samples, interface)
+            self._benches[gear.label] = Bench(
+                file, recipe, interface, samples, self.gears[gear.label]
+            )
         self._interface = interface
         plans = [variants.plain.plan for variants in self.gears.values()]
         self._plan = plans[-1]
@@ -101,11 +108,13 @@ class Job:
     def tune(self, tasks: Tasks) -> TuningReport:
         """Tune every gear, the largest first, since a time budget is best spent there."""
         estimates = Estimates(tasks.costs.target, tasks.is_out_of_time)
+        began_noisy = _is_noisy(tasks.costs.target)
         reports = {
             label: self._tune_gear(self.gears[label], tasks, estimates)
             for label in reversed(self.gears)
         }
         report = self._merged({label: reports[label] for label in self.gears}, tasks)
+        report = replace(report, is_noisy=report.is_noisy or began_noisy)
         _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, timing_label(report))
         return report
 
@@ -120,9 +129,13 @@ class Job:
 
     def _merged(self, reports: Mapping[str | None, TuningReport], tasks: Tasks) -> TuningReport:
         report = replace(over_gears(reports, tasks.stats), timed_shapes=self._interface.top_shapes)
+        if _runs_here(target := tasks.costs.target):
+            bench = list(self._benches.values())[-1]
+            report = with_whole_times(report, bench, bench.variants, tasks)
+            report = replace(report, is_noisy=_is_noisy(target))
         if self._profile is None:
             return report
-        return with_profile(report, self._profile, self.gears[None].plain.plan, tasks.costs.target)
+        return with_profile(report, self._profile, self.gears[None].plain.plan, target)
 
     def tuned_plan(self, costs: CostTable) -> Build:
         """Return the largest gear as it now compiles, with no weights."""
@@ -179,6 +192,15 @@ class Job:
         """Return the kernels that `tune_ops_file` selects. Any of its nodes selects a fused one."""
         chosen = [k for k in kernels if self._ops is None or self._ops.selects(k.origins)]
         return with_tuned_points(chosen, self._plan, self._interface)
+
+
+def _runs_here(target: Target) -> bool:
+    """Return whether a compiled model is machine code for this machine."""
+    return target.packager.linker is not None and target.timing == "measured"
+
+
+def _is_noisy(target: Target) -> bool:
+    return _runs_here(target) and is_busy(target.hardware.cores)
 
 
 def _is_a_subgraph(kernel: Kernel) -> bool:

@@ -103,6 +103,14 @@ class TuningReport:
     """Our error in a simulated gain: one of up to 1 plus this may be none on a real chip."""
     timed_shapes: dict[str, list[int]] = field(default_factory=dict)
     """The shape that the times are for, of each input that has open sizes."""
+    whole_us: float | None = None
+    """On `cpu`, a real run of the whole tuned model. `tuned_us` is a sum of its parts."""
+    onnxruntime_us: float | None = None
+    """The same model in ONNX Runtime, measured in turn with `whole_us`."""
+    no_onnxruntime_reason: str | None = None
+    """Why a tune on `cpu` has no `onnxruntime_us`."""
+    is_noisy: bool = False
+    """Whether other programs kept the cores busy, so that measured times are too long."""
 
     def to_json(self) -> dict[str, Any]:
         """Return one entry of `models` in the output of `aoe tune --json`."""

@@ -47,7 +47,7 @@ def report_on(
         is_slower_branch=(flow := Flow(best.plan)).times_slower_branch,
         is_sampled_branch=bool(flow.untimed),
         host_us=after.host_us,
-        bound_us=roofline_us(plain, target),
+        bound_us=roofline_us(plain, target, after.total_us),
         evaluations=stats.evaluations,
         failed_candidates=stats.failed_candidates,
         tasks=_counts(stats),

@@ -53,7 +53,7 @@ def section_for(build: Build, profile: Profile, name: str, untuned: Plan | None)
         no_range_reason=profile.margins.no_range_reason,
         gain_error=profile.margins.gain_error,
         host_us=profile.host_us,
-        bound_us=roofline_us(plan, target),
+        bound_us=roofline_us(plan, target, min(before_us, profile.total_us)),
         evaluations=0,
         tasks=TaskCounts(0, 0, 0),
         operators=operators,

@@ -10,7 +10,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from math import inf
 from pathlib import Path
@@ -108,7 +108,9 @@ def _tune(
     )
 
     def search(file: ModelFile, options: TuningOption) -> TuningReport:
-        return Job(file, options, target).tune(tasks)
+        report = Job(file, options, target).tune(tasks)
+        reason = report.no_onnxruntime_reason
+        return replace(report, no_onnxruntime_reason=reason and sources.with_display_names(reason))
 
     if settings.runner and target.name.casefold() == str(settings.runner_soc_version).casefold():
         stage = device_stage(settings.runner, target, settings.runner_timeout, report_progress)

@@ -28,6 +28,9 @@ class Peaks(NamedTuple):
     """In float32."""
     bytes_per_us: float
 
+    def at_least(self, other: Peaks) -> Peaks:
+        return Peaks(*map(max, self, other))
+
 
 def peaks_source(machine: Machine) -> str:
     return render_template("prelude.h") + render_template(

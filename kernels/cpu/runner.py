@@ -8,6 +8,7 @@ from functools import cached_property
 
 from aoe.kernels.cores import available_cores
 from aoe.kernels.cpu.codegen import CodeGenerator
+from aoe.kernels.cpu.peaks import Peaks
 from aoe.kernels.cpu.stages.stage import CYCLES_PER_US, DRAM_BYTES_PER_CYCLE
 from aoe.kernels.cpu.stopwatch import Stopwatch
 from aoe.kernels.errors import ProgramError, ToolError
@@ -29,13 +30,17 @@ class CpuRunner(Runner):
     def __init__(self, codegen: CodeGenerator) -> None:
         self._codegen, self._machine = codegen, codegen.machine
 
-    @cached_property
+    @property
     def roofline(self) -> Roofline:
         machine = self._machine
         if machine.is_here:
             return Roofline(*self._stopwatch.peaks, machine.l3_bytes)
         cycles, lanes = CYCLES_PER_US * machine.threads, machine.instructions.vector_bytes // 4
         return Roofline(2 * lanes * cycles, DRAM_BYTES_PER_CYCLE * cycles, machine.l3_bytes)
+
+    def note_rates(self, multiply_adds_per_us: float, bytes_per_us: float) -> None:
+        if self._machine.is_here:
+            self._stopwatch.raise_peaks(Peaks(multiply_adds_per_us, bytes_per_us))
 
     def precompile(self, workloads: Iterable[Workload]) -> None:
         if self._machine.is_concrete:

@@ -14,13 +14,14 @@ from aoe.kernels.cpu.source import render_template
 from aoe.kernels.cpu.toolchain import Toolchain
 from aoe.kernels.cpu.trial import Candidate, prepare_operands, time_candidates
 from aoe.kernels.ir.workload import Workload, digest
-from aoe.kernels.quiet import making_noise, measuring
+from aoe.kernels.quiet import is_busy, making_noise, measuring
 
 BASE_TIMEOUT_SECONDS = 20.0
 
 _TIMEOUT_FACTOR = 30
 """Each run adds this many times its estimate to the timeout."""
 _REFERENCE_SECONDS = 600
+_ABOVE_ROUNDING = 1 + 1e-9
 
 _child = Child()
 
@@ -31,6 +32,7 @@ class Stopwatch:
     def __init__(self, machine: Machine, toolchain: Toolchain) -> None:
         self._machine, self._toolchain = machine, toolchain
         self.library_of = lru_cache(256)(self._new_library)
+        self._has_measured_peaks = False
 
     def times(
         self,
@@ -60,17 +62,38 @@ class Stopwatch:
 
     @cached_property
     def peaks(self) -> Peaks:
-        """This machine's peak rates, which are measured once and then kept in the compile cache."""
+        """This machine's peak rates. The compile cache keeps the best that were ever measured.
+
+        Each process measures them again, until one has done so on a quiet machine.
+        """
+        peaks, was_quiet = self._stored_peaks()
+        return peaks if was_quiet else self._measure_peaks()
+
+    def raise_peaks(self, reached: Peaks) -> None:
+        """Measure the peaks again if a run has beaten them, and raise them to its rates."""
+        if (known := self.peaks).at_least(reached) != known:
+            fresh = known if self._has_measured_peaks else self._measure_peaks()
+            self.peaks = fresh.at_least(Peaks(*(rate * _ABOVE_ROUNDING for rate in reached)))
+
+    def _stored_peaks(self) -> tuple[Peaks, bool]:
+        stored = self._toolchain.cache.find(self._peaks_key)
+        rates, was_quiet = json.loads(stored) if stored else ((0, 0), False)
+        return Peaks(*rates), was_quiet
+
+    def _measure_peaks(self) -> Peaks:
         machine, library = self._machine, self.library_of(peaks_source(self._machine))
+        began_busy = is_busy(machine.threads)
+        with measuring():
+            peaks = _child.call(measure_peaks, library, machine, seconds=_REFERENCE_SECONDS)
+        earlier, was_quiet = self._stored_peaks()
+        peaks, self._has_measured_peaks = peaks.at_least(earlier), True
+        was_quiet = was_quiet or not (began_busy or is_busy(machine.threads))
+        self._toolchain.cache.put(self._peaks_key, json.dumps([peaks, was_quiet]).encode())
+        return peaks
 
-        def measure() -> bytes:
-            with measuring():
-                return json.dumps(
-                    _child.call(measure_peaks, library, machine, seconds=_REFERENCE_SECONDS)
-                ).encode()
-
-        key = digest(["peaks", machine.to_json(), self._toolchain.version])
-        return Peaks(*json.loads(self._toolchain.cache.get(key, measure)))
+    @cached_property
+    def _peaks_key(self) -> str:
+        return digest(["best peaks", self._machine.to_json(), self._toolchain.version])
 
     @cached_property
     def _engine(self) -> bytes:

@@ -65,6 +65,7 @@ def test_the_checked_interior_is_seeded_by_the_workload():
 
 def test_the_peaks_are_measured_once_and_then_cached(monkeypatch):
     target = find_target("cpu")
+    monkeypatch.setattr("aoe.kernels.cpu.stopwatch.is_busy", lambda threads: False)
     peaks = MEASURE_PEAKS(Stopwatch(target.machine, target.toolchain))
     assert all(0 < rate < np.inf for rate in peaks)
     monkeypatch.setattr("aoe.kernels.cpu.stopwatch._child", None)

@@ -19,7 +19,7 @@ from aoe.kernels.ir.plan import HostStep, Join, Kernel, Plan
 from aoe.kernels.ir.quantized import multiplies_bytes
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.margins import Margins
-from aoe.kernels.runner import TimeSource, cost_us
+from aoe.kernels.runner import TimeSource, Usage, cost_us
 
 Trait: TypeAlias = Literal["int8", "float32", "erf"]
 """A property of a layer that decides which advice can help it."""
@@ -121,10 +121,9 @@ def retimed(build: Build) -> Build:
 def profile_of(build: Build, time: PlanTime | None = None) -> Profile:
     """Profile a build, by default with the times that it was compiled with."""
     plan, target, time = build.plan, build.target, time or time_of(build)
-    usages = {
-        key: target.runner.usage(workload, build.choices[key].schedule)
-        for key, workload in build.workloads.items()
-    }
+    if target.runner.is_noisy and not build.is_estimated:
+        _note_fastest_rates(build, time)
+    usages = _usages(build)
     buffers = plan.buffers()
 
     def layer(step: object, timed: StepTime) -> Layer:
@@ -160,6 +159,28 @@ def profile_of(build: Build, time: PlanTime | None = None) -> Profile:
         peak_bytes_per_us=target.runner.roofline.bytes_per_us,
         margins=plan_margins(plan, target, time),
     )
+
+
+def _usages(build: Build) -> dict[str, Usage]:
+    return {
+        key: build.target.runner.usage(workload, build.choices[key].schedule)
+        for key, workload in build.workloads.items()
+    }
+
+
+def _note_fastest_rates(build: Build, time: PlanTime) -> None:
+    """Tell the runner what the kernels have reached, so that none is shown above the peaks."""
+    usages = _usages(build)
+    timed = [(usages[k.workload.key], us) for k, us in _us_of_one_run(build.plan, time)]
+    build.target.runner.note_rates(
+        max((usage.multiply_adds / us for usage, us in timed), default=0),
+        max((usage.dram_bytes / us for usage, us in timed), default=0),
+    )
+
+
+def _us_of_one_run(plan: Plan, time: PlanTime) -> list[tuple[Kernel, float]]:
+    pairs = zip(plan.kernels, (step for step in time.steps if step.workload_key), strict=True)
+    return [(kernel, step.us / step.runs) for kernel, step in pairs if step.runs and step.us]
 
 
 def _bound_of(busy: dict[str, float], us: float) -> str:

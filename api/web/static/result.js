@@ -21,6 +21,9 @@ const rangeNote = (range, reason) =>
 
 const hostFigure = (us, timing) => (us ? [time("Of which on the host", us, timing)] : []);
 
+const peerFigure = ({ onnxruntime_us: theirs, whole_us: ours }) =>
+  theirs ? [figure("ONNX Runtime", `${microseconds(theirs)} µs`, ["measured", `our whole model: ${microseconds(ours)} µs`])] : [];
+
 const hostWarning = (us, total) =>
   us > total / 2
     ? [element("p", element("b", `The host takes ${Math.round((100 * us) / total)}% of this model's time, and tuning cannot shorten that.`))]
@@ -43,9 +46,12 @@ function reportView(report) {
     time("Before", report.default_us, timing, report.default_us_range),
     time("After", report.tuned_us, timing, report.tuned_us_range),
     ...hostFigure(report.host_us, timing),
+    ...peerFigure(report),
     time("Roofline", report.bound_us, timing),
   );
   const facts = [
+    report.is_noisy && "This run was noisy: other programs kept the cores busy, so its times are too long.",
+    report.no_onnxruntime_reason && `There is no time for ONNX Runtime: ${report.no_onnxruntime_reason}.`,
     rangeNote(report.tuned_us_range, report.no_range_reason),
     `${counted(tasks.total, "task")}: ${tasks.run} searched, ${tasks.reused} from the bank.`,
     report.gears?.length && `These times are for the largest of ${counted(report.gears.length, "gear")}.`,
