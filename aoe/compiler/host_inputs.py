@@ -31,7 +31,7 @@ _LONGEST_SETTING = 8
 def stand_in_build(variants: Variants, interface: Interface) -> Build:
     """Return a build with no schedules or weights, which can say what inputs it takes."""
     plan = variants.plain.plan
-    opened = OpenPlan(plan, symbols, {}, ()) if (symbols := symbols_of(plan)) else None
+    opened = OpenPlan(plan, symbols, {}, {}) if (symbols := symbols_of(plan)) else None
     top = at_nominal(plan) if opened else plan
     return Build(top, variants.layouts.target, "", {}, {}, interface=interface, opened=opened)
 

@@ -4,7 +4,7 @@ Columns are float64: whole numbers are exact there, and division is several time
 """
 
 from collections.abc import Iterable
-from typing import TypeAlias, TypeVar, cast, overload
+from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ def ceil_div(a: Num, b: Num) -> Num:
         if b == 1:
             return a
     if is_open(a, b):
-        return cast("Num", (a + b - 1) // b)
+        return (a + b - 1) // b
     quotient: Num = np.ceil(a / b)
     return quotient
 
@@ -39,7 +39,7 @@ def floor_div(a: Num, b: Num) -> Num:
     if type(a) is int and type(b) is int:
         return a // b
     if is_open(a, b):
-        return cast("Num", a // b)
+        return a // b
     quotient: Num = np.floor(a / b)
     return quotient
 

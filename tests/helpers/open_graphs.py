@@ -11,6 +11,7 @@ from graph_interpreter import interpret
 
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
+from aoe.compiler.driver import compile_model
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.open_variants import open_variants_of
 from aoe.compiler.pipeline import variants_of
@@ -21,6 +22,12 @@ from aoe.kernels.ir.graph import Graph, Node
 from aoe.kernels.ir.sizes import symbols_in
 from aoe.kernels.ir.sizing import at_sizes
 from aoe.options import TuningOption, target_of
+
+
+def compiled(model, input_shape):
+    """Return the real thing, which runs as C."""
+    options = TuningOption(soc_version="cpu", input_shape=input_shape)
+    return compile_model(model, options, measures=False)
 
 
 class OpenModel:

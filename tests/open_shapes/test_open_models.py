@@ -8,11 +8,10 @@ import onnx
 import pytest
 from llamas import Llama
 from model_builders import run_onnxruntime
-from open_graphs import OpenModel
+from open_graphs import OpenModel, compiled
 from open_idioms import IDIOMS, ON_THE_HOST, feature_pyramid, parsed
 
 import aoe
-from aoe.compiler.driver import compile_model
 from aoe.errors import InputError
 from aoe.kernels.errors import ShapeError
 
@@ -53,11 +52,6 @@ def input_shape(model, ranges=None):
 
     shapes = ((info.name, info.type.tensor_type.shape.dim) for info in model.graph.input)
     return ";".join(f"{name}:{','.join(map(text, axes))}" for name, axes in shapes if axes)
-
-
-def compiled(model, shapes):
-    options = aoe.TuningOption(soc_version="cpu", input_shape=shapes)
-    return compile_model(model, options, measures=False)
 
 
 def check_idiom(name, make, draws):

@@ -13,7 +13,7 @@ from aoe.errors import InputError
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.formats import BFLOAT16, Array, Shape
 from aoe.kernels.ir.graph import DTYPES, OPAQUE, Value
-from aoe.kernels.ir.sizes import bounds, is_open
+from aoe.kernels.ir.sizes import Size, bounds
 
 MAX_ELEMENTS = 2**36
 MAX_RANK = 32
@@ -88,8 +88,8 @@ class Tensors:
 
     def tensor_type(self, element_type: int, shape: Sequence[int | None] | None) -> onnx.TypeProto:
         """Return ONNX's type for a shape that may have open sizes, and None for unknown ones."""
-        axes = shape and [self._name_of(n) if n is not None and is_open(n) else n for n in shape]
-        return helper.make_tensor_type_proto(element_type, axes)
+        axes = [self._name_of(n) if isinstance(n, Size) else n for n in shape or ()]
+        return helper.make_tensor_type_proto(element_type, None if shape is None else axes)
 
     def _name_of(self, size: int) -> str:
         name = self._names.setdefault(size, f"aoe.size{len(self._names)}")

@@ -119,7 +119,7 @@ def _coordinates(
         return places / scale
     if mode == "align_corners":
         return places * (stretch.old - 1) / largest(stretch.new - 1, 1)
-    centred = (places + 0.5) / scale - 0.5
+    centred: _Positions = (places + 0.5) / scale - 0.5
     return centred * is_less(1, stretch.new) if mode == "pytorch_half_pixel" else centred
 
 
