@@ -30,6 +30,7 @@ from aoe.kernels.ir.sizes import is_open
 
 _LONGEST_HINT = 64
 """Shape inference sees only constants up to this size, which covers sizes, axes and scales."""
+_TRIAL_SIZES = (3, 100_003)
 
 _Types: TypeAlias = dict[str, onnx.TypeProto]
 _Refusal: TypeAlias = SessionError | UnsupportedError
@@ -179,16 +180,25 @@ class HostFallback:
             onnx.shape_inference.infer_node_outputs,
             schema,
             node,
-            types,
             opset_imports=self._opset_imports(),
         )
         try:
-            return infer(hints)
+            results = infer(types, hints)
         except onnx.shape_inference.InferenceError as error:
             # ONNX cannot read some types that its own schemas allow, such as Pad's int32 axes.
             if "ParseData" not in str(error):
                 raise
-            return infer({})
+            results = infer(types, hints := {})
+        # Some older operators, such as Slice, pass an open size on even where they change it.
+        for size in _TRIAL_SIZES if any(map(self.tensors.open_axes, results.values())) else ():
+            with suppress(onnx.shape_inference.InferenceError):
+                tried = infer({n: self.tensors.at_size(t, size) for n, t in types.items()}, hints)
+                for name, result in results.items():
+                    axes = tried.get(name, result).tensor_type.shape.dim
+                    for axis in self.tensors.open_axes(result):
+                        if axis < len(axes) and axes[axis].dim_value not in (0, size):
+                            result.tensor_type.shape.dim[axis].Clear()
+        return results
 
     def _assumed_type(self, name: str, inputs: Mapping[str, Value]) -> onnx.TypeProto:
         """Guess an undefined operator's output type, so that the rest can be tuned."""

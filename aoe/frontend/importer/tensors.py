@@ -4,6 +4,7 @@ import errno
 import os
 import re
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import onnx
@@ -85,6 +86,18 @@ class Tensors:
         return (
             axis.dim_value if axis.HasField("dim_value") else self._open_sizes.get(axis.dim_param)
         )
+
+    def open_axes(self, type_: onnx.TypeProto) -> list[int]:
+        """Return the axes of a type that have one of our open sizes."""
+        axes = type_.tensor_type.shape.dim
+        return [axis for axis, each in enumerate(axes) if each.dim_param in self._open_sizes]
+
+    def at_size(self, type_: onnx.TypeProto, size: int) -> onnx.TypeProto:
+        """Return a copy of a type with this number in place of every open size."""
+        fixed = deepcopy(type_)
+        for axis in self.open_axes(type_):
+            fixed.tensor_type.shape.dim[axis].dim_value = size
+        return fixed
 
     def tensor_type(self, element_type: int, shape: Sequence[int | None] | None) -> onnx.TypeProto:
         """Return ONNX's type for a shape that may have open sizes, and None for unknown ones."""
