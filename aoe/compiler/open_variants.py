@@ -15,6 +15,7 @@ from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import input_shape_flag
 from aoe.kernels.errors import KernelError
+from aoe.kernels.ir.graph import HostNode
 from aoe.kernels.ir.plan import HostStep, Kernel, Plan
 from aoe.kernels.ir.sizes import symbols_in
 from aoe.kernels.ir.sizing import Sizing
@@ -39,13 +40,24 @@ def running_variants_of(
     if not (interface.open_sizes and target.packager.linker):
         return variants_of(file, recipe, interface, target, dumps), interface
     try:
-        return open_variants_of(file, recipe, interface, target, dumps, samples)
+        variants, suited = open_variants_of(file, recipe, interface, target, dumps, samples)
     except (KernelError, InputError) as error:
         # If the model is at fault, this raises the error that a fixed shape would.
-        variants = variants_of(file, recipe, interface, target, dumps)
-        cause = str(error).rstrip(".")
-        _log.warning("No size can stay open (%s), so each new shape is compiled anew.", cause)
-        return variants, interface
+        fixed, cause = variants_of(file, recipe, interface, target, dumps), str(error).rstrip(".")
+    else:
+        if not (stuck := _unrunnable(variants)):
+            return variants, suited
+        # The host cannot stand in for a custom operator that needs to know a size.
+        if _unrunnable(fixed := variants_of(file, recipe, interface, target, dumps)):
+            return variants, suited
+        cause = f"for node '{stuck.origin.name}', {stuck.reason}"
+    _log.warning("No size can stay open (%s), so each new shape is compiled anew.", cause)
+    return fixed, interface
+
+
+def _unrunnable(variants: Variants) -> HostNode | None:
+    nodes = (node for step in variants.plain.plan.host_steps for node in step.nodes)
+    return next((node for node in nodes if not node.runnable), None)
 
 
 def open_variants_of(

@@ -12,6 +12,7 @@ from aoe.artifact.interface import parameter_name
 from aoe.errors import InputError
 from aoe.frontend.aipp.run_inputs import AippSettings, dynamic_inputs, is_plain_bytes, settings_from
 from aoe.frontend.aipp.settings import Aipp
+from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.formats import Shape
 from aoe.runtime.interpreter import ShapeMismatchError, accepted_inputs
 
@@ -43,6 +44,8 @@ def gear_and_inputs(
             "or run one of the model's `gears`."
         )
     others = [error for error in mismatches if not isinstance(error, ShapeMismatchError)]
+    if len(builds) == 1 and not others:
+        _require_suited(builds[0], inputs)
     if len(builds) == 1 or others:
         raise (others or mismatches)[-1]
     given = ", ".join(f"'{name}' {list(np.shape(value))}" for name, value in inputs.items())
@@ -54,6 +57,15 @@ def gear_and_inputs(
         f"No gear takes {given}. The gears are {gears}; the last takes {takes}. "
         "Pad the inputs to one of them, or compile with more gears."
     )
+
+
+def _require_suited(build: Build, inputs: Mapping[str, Any]) -> None:
+    """Name the condition, if one is why a plan has a fixed size where its input has a range."""
+    if build.opened and (shapes := open_shapes_in(build, inputs)):
+        try:
+            build.opened.plan.sizing.check(build.interface.sizes_of(shapes))
+        except ShapeError as error:
+            raise InputError(str(error)) from None
 
 
 def open_shapes_in(build: Build, inputs: Mapping[str, Any]) -> dict[str, Shape] | None:

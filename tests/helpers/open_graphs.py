@@ -31,8 +31,8 @@ def compiled(model, input_shape):
 
 
 class OpenModel:
-    def __init__(self, model, input_shape):
-        options = TuningOption(soc_version="cpu", input_shape=input_shape)
+    def __init__(self, model, input_shape, **more):
+        options = TuningOption(soc_version="cpu", input_shape=input_shape, **more)
         file, recipe = read_source(model, options), recipe_of(options)
         interface, target = interface_of(file, recipe, gears_of(options)[0]), target_of(options)
         variants, self.interface = open_variants_of(file, recipe, interface, target, Dumps.off())

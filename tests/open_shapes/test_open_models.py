@@ -164,6 +164,27 @@ def test_sizes_that_do_not_suit_are_named_with_some_that_do(caplog, tmp_path):
     assert_matches(model.run(inputs), feature_pyramid(layers=1), inputs)
 
 
+def test_a_size_that_the_model_fixes_is_blamed_on_the_node_that_does():
+    model = compiled(parsed("(float[n] x) => (y) { y = Add(x, [1.0, 2.0, 3.0]) }"), "x:2~3")
+    with pytest.raises(InputError, match=r"\(Add\) needs .*n is 2\. Make it 3"):
+        model.run({"x": np.zeros(2, "float32")})
+
+
+def test_an_open_size_broadcasts_if_it_does_at_the_top():
+    model = parsed("(float[n, 2] x, float[m, 2] bias) => (y) { y = Add(x, bias) }")
+    subject = OpenModel(model, "x:1~8,2;bias:-1,2")
+    for rows in (1, 5):
+        inputs = {"x": np.ones((5, 2), "f"), "bias": np.arange(2 * rows, dtype="f").reshape(-1, 2)}
+        assert_matches(subject.run(inputs), model, inputs)
+
+
+def test_an_input_in_another_format_stays_open():
+    model = feature_pyramid(layers=1)
+    subject = OpenModel(model, "x:1,2~20,2~20,3", input_format="NHWC")
+    image = np.random.default_rng(0).normal(size=(1, 3, 6, 10)).astype("float32")
+    assert_matches(subject.run({"x": image.transpose(0, 2, 3, 1)}), model, {"x": image})
+
+
 def test_an_invalid_model_is_blamed_as_with_fixed_shapes():
     model = parsed(
         "(float[n, 3] x) => (y) { w = Constant<value = float[2, 1] {1, 2}>() y = MatMul(x, w) }"
