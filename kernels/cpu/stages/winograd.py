@@ -20,9 +20,8 @@ from aoe.kernels.ir.quantized import BYTES, multiplies_bytes
 from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 from aoe.kernels.space import Schedule
 
-_SIZES = (2, 3, 4, 5, 6)
-"""The numbers of results along each side of a patch."""
-_LEAST_SAVING = 1.15
+_LEAST_SAVING = {2: 1.15, 3: 1.15, 4: 1.15, 5: 4, 6: 4}
+"""By the results along each side of a patch. Large ones lose digits, so they must save much."""
 _MIN_CHANNELS, _MIN_PAIRED_CHANNELS, _MAX_CHUNK = 8, 48, 64
 _EXPOSED = 0.3
 
@@ -50,12 +49,12 @@ def _savings(workload: Workload) -> dict[int, float]:
         has_types = image.dtype == weights.dtype == workload.head.dtype == "float32"
     if not (has_types and image.shape[1] == channels >= _MIN_CHANNELS):
         return {}
-    patches = {size: _axes_of(workload, size) for size in _SIZES}
+    patches = {size: _axes_of(workload, size) for size in _LEAST_SAVING}
     return {
         size: saving
         for size, (y, x) in patches.items()
         if weights.place in WEIGHT_PLACES and y.is_possible and x.is_possible
-        if (saving := y.saving * x.saving) >= _LEAST_SAVING
+        if (saving := y.saving * x.saving) >= _LEAST_SAVING[size]
         if not y.is_whole or _stays_exact(workload, y, x)
     }
 
