@@ -63,10 +63,8 @@ def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
     can_stay = is_ready and all(
         n % per_word == 0 for n in (matrices.depth, stride) if n is not None
     )
-    instructions, has_weights = (
-        machine.instructions,
-        workload.inputs[matrices.b].place in WEIGHT_PLACES,
-    )
+    instructions = machine.instructions
+    has_weights = workload.inputs[matrices.b].place in WEIGHT_PLACES
     may_wait = has_weights and bounds(matrices.batch_rows)[0] <= MOST_NARROW_ROWS
     widths = (0, 1) if may_wait and narrow_arithmetic_of(workload, instructions) else (0,)
     codes = [
@@ -78,7 +76,10 @@ def gemm_stages(workload: Workload, machine: Machine) -> Iterator[Gemm]:
     if suits_pairs(workload, machine):
         # A gear of very few rows may have to read the weights as a larger one packs them.
         paired = paired_tiles(machine, bounds(matrices.batch_rows)[1])
-        codes += [(tile, {"gathers": 1, "pairs": 1}) for tile in paired]
+        codes += [
+            (tile, {"gathers": 1, "pairs": 1, "narrow": narrow})
+            for tile, narrow in product(paired, widths)
+        ]
     for (rows, vectors), knobs in codes:
         if suits_rows((rows, vectors), matrices.batch_rows, instructions):
             yield Gemm(workload, machine, matrices, tile_rows=rows, tile_vectors=vectors, **knobs)

@@ -8,7 +8,7 @@ from math import prod
 
 from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.machine import Machine
-from aoe.kernels.cpu.source import ample, register_type, render_template
+from aoe.kernels.cpu.source import C_TYPES, ample, register_type, render_template
 from aoe.kernels.cpu.stages.arithmetic import Arithmetic, arithmetic_of, narrow_arithmetic_of
 from aoe.kernels.cpu.stages.matrices import Matrices, matrices_of
 from aoe.kernels.cpu.stages.pairs import PAIRED_WORDS, paired_step_cycles
@@ -118,11 +118,13 @@ class TiledStage(Stage):
         """Return the C of the microkernel, which multiplies one register tile."""
         unroll = PAIRED_WORDS if self.pairs else _UNROLL
         lines = unroll * self.step_bytes / CACHE_LINE
-        paired = ("pairs.h", "lane_sum.h", "balance.h") if self.pairs else ()
+        b_type, as_b = C_TYPES[self.arithmetic.b_dtype], self.arithmetic.as_b("words[j]")
+        paired = render_template("pairs.h") + render_template("lane_sum.h")
+        paired += render_template("balance.h", b_type=b_type, as_b=as_b)
         return render_template(
             "multiply.h",
             pairs=self.pairs,
-            paired="".join(map(render_template, paired)),
+            paired=paired if self.pairs else "",
             unroll=unroll,
             step=self.step_bytes // self.word_bytes,
             load_b=self.arithmetic.load_b,
@@ -172,7 +174,10 @@ class TiledStage(Stage):
     def _step_cycles(self, rows: int) -> float:
         """Estimate the cycles that a tile of so many rows takes for one word of depth."""
         if self.pairs:
-            return paired_step_cycles(rows, self.vectors, self.machine)
+            return (
+                paired_step_cycles(rows, self.vectors, self.machine)
+                + self.knobs["narrow"] * self.vectors / 2
+            )
         sums, loads = rows * self.vectors * self.arithmetic.instructions, rows + self.vectors
         sums += self.knobs["narrow"] * self.vectors
         # Products of integers in several instructions compete with the broadcasts for the units.

@@ -14,41 +14,50 @@ typedef struct { float scales[LINE], halves[LINE]; } Balance;
 INLINE float power_below(float x) { return from_bits(least(bits_of(x) & EXPONENT, 253 << 23)); }
 INLINE float inverse_of(float power) { return power ? from_bits((254 << 23) - bits_of(power)) : 0; }
 
+INLINE void read_words(const Word *panel, long k, float *words) {
+  UNROLLED for (int v = 0; v < VECTORS; v++)
+    ((Words *)words)[v] = vector_at(panel + 2 * PANEL + k * STEP + v * (STEP / VECTORS));
+}
+
 static void balance_weights(Word *panels, long count, Balance *balance) {
-  const long panel_words = (2 + WORDS) * PANEL;
+  const long panel_words = 2 * PANEL + WORDS * STEP;
+  float words[PANEL], *scales = balance->scales;
   __builtin_memset(balance, 0, sizeof *balance);
-  for (Word *b = panels + 2 * PANEL; b < panels + count * panel_words; b += panel_words)
+  for (Word *panel = panels; panel < panels + count * panel_words; panel += panel_words)
     for (long k = 0; k < WORDS; k++) {
-      int32_t largest = bits_of(balance->scales[k]);
+      int32_t largest = bits_of(scales[k]);
+      read_words(panel, k, words);
       for (long j = 0; j < PANEL; j++) {
-        const int32_t exponent = bits_of(b[k * PANEL + j]) & EXPONENT, finite = exponent == EXPONENT ? 0 : exponent;
+        const int32_t exponent = bits_of(words[j]) & EXPONENT, finite = exponent == EXPONENT ? 0 : exponent;
         largest = finite > largest ? finite : largest;
       }
-      balance->scales[k] = power_below(from_bits(largest));
+      scales[k] = power_below(from_bits(largest));
     }
   // Every other pair changes a sign, or operands that are mostly positive would make its sums grow.
   for (long k = 0; k < WORDS - WORDS % 6; k++) {
     balance->halves[k] = k % 6 < 4 ? -0.5f : 0;
-    balance->scales[k] *= k % 6 ? 1 : -1;
+    scales[k] *= k % 6 ? 1 : -1;
   }
 
   for (Word *panel = panels; panel < panels + count * panel_words; panel += panel_words) {
-    Word *b = panel + 2 * PANEL;
     double squares[PANEL] = {0}, products[PANEL] = {0};
-    float inverses[PANEL];
+    float inverses[PANEL], before[PANEL] = {0};
     for (long k = 0; k < WORDS; k++) {
-      const float inverse = balance->scales[k] ? 1 / balance->scales[k] : 0;
-      VECTORISED for (long j = 0; j < PANEL; j++) {
-        const double scaled = b[k * PANEL + j] *= inverse;
-        squares[j] += scaled * scaled;
-      }
+      const float inverse = scales[k] ? 1 / scales[k] : 0;
+      read_words(panel, k, words);
+      VECTORISED for (long j = 0; j < PANEL; j++) squares[j] += (double)(words[j] * inverse) * (words[j] * inverse);
     }
     for (long j = 0; j < PANEL; j++)
       inverses[j] = inverse_of(panel[PANEL + j] = power_below(__builtin_sqrt(squares[j] / WORDS)));
     for (long k = 0; k < WORDS; k++) {
-      VECTORISED for (long j = 0; j < PANEL; j++) b[k * PANEL + j] *= inverses[j];
+      const float inverse = scales[k] ? 1 / scales[k] : 0;
+      $b_type *packed = (void *)(panel + 2 * PANEL + k * STEP);
+      read_words(panel, k, words);
+      VECTORISED for (long j = 0; j < PANEL; j++) words[j] = words[j] * inverse * inverses[j];
+      VECTORISED for (long j = 0; j < PANEL; j++) packed[j] = $as_b;
       if (k % 2 && balance->halves[k])
-        VECTORISED for (long j = 0; j < PANEL; j++) products[j] += (double)b[k * PANEL + j] * b[(k - 1) * PANEL + j];
+        VECTORISED for (long j = 0; j < PANEL; j++) products[j] += (double)words[j] * before[j];
+      __builtin_memcpy(before, words, sizeof words);
     }
     for (long j = 0; j < PANEL; j++) panel[j] = -products[j];
   }

@@ -18,7 +18,7 @@ INLINE void accumulate_six(const Operands *o, const int rows, Sums sums[][VECTOR
     const int words[3] = {2 * half, 2 * half + 1, 4 + half};
     Words panel[3][VECTORS];
     UNROLLED for (int i = 0; i < 3; i++)
-      UNROLLED for (int v = 0; v < VECTORS; v++) panel[i][v] = *(const Words *)(b + words[i] * PANEL + v * LANES);
+      UNROLLED for (int v = 0; v < VECTORS; v++) panel[i][v] = vector_at(b + words[i] * STEP + v * (STEP / VECTORS));
     UNROLLED for (int r = 0; r < rows; r++) {
       const int far = (r + rows / 2) % rows;  // Its plain products do not wait for this row's pairs.
       Words spread[3];
