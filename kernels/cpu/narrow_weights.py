@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from aoe.kernels.ir.formats import BFLOAT16, Array
+from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import Graph, Node, Value
 from aoe.kernels.ir.primitives import MatMul, NarrowMatMul
 from aoe.kernels.ir.sizes import bounds
@@ -48,6 +48,6 @@ def _narrow_type_of(weights: Array) -> str | None:
     flat = weights.ravel("K")
     chunks = [flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK)]
     if not any(np.bitwise_or.reduce(chunk.view("uint32")) & 0xFFFF for chunk in chunks):
-        return BFLOAT16
+        return "bfloat16"
     with np.errstate(over="ignore"):
         return "float16" if all((x.astype("float16") == x).all() for x in chunks) else None

@@ -165,7 +165,8 @@ class Cases(random.Random):
         if self.random() < 0.5:
             a = draft.input((self.choice(SIZES[3:]), depth))
             b = draft.input((depth, self.choice([*SIZES, 200])), place="weight")
-            return self.finished(draft, draft.step(MatMul(), a, b))
+            product = self.choice([MatMul(), NarrowMatMul(), NarrowMatMul(fits="float16")])
+            return self.finished(draft, draft.step(product, a, b))
         space = [self.randint(7, 13) for _ in range(2)]
         x = draft.input((self.choice(FEW), min(depth, 80), *space), "NHWC")
         slides = self.choice([[self.slide(n) for n in space], [Slide(1, 2)] * 2])
@@ -305,6 +306,15 @@ class Cases(random.Random):
             x = draft.step(Reduce(self.choice(["sum", "max", "min"]), axes), x)
         return draft.workload(self.format())
 
+    def dense_rows(self):
+        """Return a softmax or a norm of rows of floats, whose last vector is rarely whole."""
+        draft, length = Draft(), self.choice([*range(4, 70), 20_001])
+        x = draft.input((self.choice(FEW), length))
+        if self.random() < 0.5:
+            x = draft.step("sub", x, draft.step(Reduce(self.choice(["sum", "min"]), (1,)), x))
+        self.softmax(draft, x, (1,))
+        return draft.workload()
+
     def pool(self):
         draft, space = self.draft(), self.space(self.randint(1, 3))
         x = draft.input((self.choice(FEW), self.choice(SIZES), *space), self.format())
@@ -372,7 +382,15 @@ class Cases(random.Random):
 FLOAT_KINDS = [
     *("convolution", "winograd", "depthwise", "matmul", "few_rows"),
     *("inverted_residual", "attention", "reduction", "pool", "move"),
-    *("few_queries", "transposition", "other_winograd", "pairs", "narrow", "block_weights"),
+    *(
+        "few_queries",
+        "transposition",
+        "dense_rows",
+        "other_winograd",
+        "pairs",
+        "narrow",
+        "block_weights",
+    ),
 ]
 
 

@@ -296,10 +296,13 @@ class LoopNest(Stage):
         regions: Sequence[Region | None] = [*self._regions] or [None]
         for region in regions:
             body = [
-                *self._statements_for(last, known, region),
+                *self._statements_for(last, known, region, is_long=is_long),
                 store_statement(self.workload, self._at(self._result_strides)),
             ]
-            lines += self._in_loops(body, region, over_reduced=self._varies(last))
+            if self._works_by_vectors and not is_long and self._varies(last):
+                lines += self._by_vectors(body)
+            else:
+                lines += self._in_loops(body, region, over_reduced=self._varies(last))
         return lines
 
     def _places(self, row: str) -> list[str]:
@@ -340,6 +343,11 @@ class LoopNest(Stage):
         if reducer == "sum" and is_float(dtype) and is_long:
             dtype = "float64"
         name, start = self._total(total), literal(neutral_element(reducer, dtype), dtype)
+        region = self._regions[0] if self._regions else None
+        statements = self._statements_for(argument, known, region, is_long=is_long)
+        known.append(total)
+        if self._works_by_vectors and not is_long:
+            return self._reduction_by_vectors(name, reducer, f"v{argument}", statements)
         if self._lane.is_reduced:
             opening = [f"{register_type(dtype)} {name} = {start};"]
             how = f'_Pragma("omp simd reduction({_OPERATORS[reducer]}:{name})")'
@@ -347,22 +355,61 @@ class LoopNest(Stage):
             opening = [f"{register_type(dtype)} total{total}[{_CHUNK}];"]
             opening += loop(self._lane.name, "first", "last", [f"{name} = {start};"])
             how = "VECTORISED"
-        region = self._regions[0] if self._regions else None
-        body = [
-            *self._statements_for(argument, known, region),
-            f"{name} = {reduce_expression(reducer, name, f'v{argument}')};",
-        ]
-        known.append(total)
+        body = [*statements, f"{name} = {reduce_expression(reducer, name, f'v{argument}')};"]
         return opening + self._in_loops(body, None, over_reduced=True, how=how)
+
+    @property
+    def _works_by_vectors(self) -> bool:
+        """Whether it reduces dense rows of floats, each of which may fill a vector."""
+        workload = self.workload
+        return (
+            self._reduced == [self._lane]
+            and not self._regions
+            and not self._is_strided
+            and self.lanes <= bounds(self._length)[1]
+            and {*workload.dtypes, workload.output.dtype} == {"float32"}
+        )
+
+    def _reduction_by_vectors(
+        self, name: str, reducer: str, value: str, statements: list[str]
+    ) -> list[str]:
+        """Return a pass with a total in each lane. A compiler would join those one at a time."""
+        start, own = literal(neutral_element(reducer, "float32"), "float32"), f"{name}_lanes"
+
+        def adding(term: str) -> str:
+            return f"{own}[lane] = {reduce_expression(reducer, f'{own}[lane]', term)};"
+
+        lines = [f"float {own}[{self.lanes}];"]
+        lines += loop("lane", 0, self.lanes, [f"{own}[lane] = {start};"], "VECTORISED")
+        fresh = f"const float fresh = lane < repeated ? {start} : {value};"
+        lines += self._by_vectors([*statements, fresh, adding("fresh")])
+        for half in (self.lanes >> n for n in range(1, self.lanes.bit_length())):
+            how = "VECTORISED" if half >= 4 else "UNROLLED"
+            lines += loop("lane", 0, half, [adding(f"{own}[lane + {half}]")], how)
+        return [*lines, f"const float {name} = {own}[0];"]
+
+    def _by_vectors(self, body: list[str]) -> list[str]:
+        """Return loops over a row. Its last vector repeats some elements, so none is left over."""
+        text = render_template(
+            "by_vectors.h",
+            length=self._length,
+            lanes=self.lanes,
+            index=self._lane.name,
+            body=text_of(body, 2),
+        )
+        return text.splitlines()
 
     def _total(self, value: int) -> str:
         return f"total{value}" + ("" if self._lane.is_reduced else f"[{self._lane.name} - first]")
 
-    def _statements_for(self, goal: int, known: list[int], region: Region | None) -> list[str]:
+    def _statements_for(
+        self, goal: int, known: list[int], region: Region | None, *, is_long: bool
+    ) -> list[str]:
         """Return statements that compute `goal`, and add the values they keep to `known`."""
         workload, lines = self.workload, []
         extents = [axis.extent for axis in self._reduced]
         place = linear((axis.name, prod(extents[n + 1 :])) for n, axis in enumerate(self._reduced))
+        place = "place" if self._works_by_vectors and not is_long else place
         for value in self._needed(goal, known):
             if value in known and value in self._totals:
                 expression = conversion(self._total(value), "", workload.dtypes[value])

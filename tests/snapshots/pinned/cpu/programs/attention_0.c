@@ -254,8 +254,8 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
   }
   return 0;
 }
-#define STAGE stage_9af178bcc3238311fe780649
-#define PACK stage_9af178bcc3238311fe780649_pack
+#define STAGE stage_56e68a5a7d4c1cb4770a77fd
+#define PACK stage_56e68a5a7d4c1cb4770a77fd_pack
 typedef struct {
   const float *x0;
   float *result;
@@ -272,26 +272,127 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
     for (long row = first_row; row < last_row; row++) {
       const long i2 = row;
       float *restrict kept3 = (void *)(scratch + 0);
-      float total1 = -__builtin_inff();
-      _Pragma("omp simd reduction(max:total1)") for (long i3 = 0; i3 < 256; i3++) {
-        const float v0 = o->x0[i2 * 256 + i3];
-        total1 = total1 < v0 ? v0 : total1;
+      float total1_lanes[16];
+      VECTORISED for (long lane = 0; lane < 16; lane++) {
+        total1_lanes[lane] = -__builtin_inff();
       }
-      float total4 = 0.0f;
-      _Pragma("omp simd reduction(+:total4)") for (long i3 = 0; i3 < 256; i3++) {
-        const float v0 = o->x0[i2 * 256 + i3];
-        const float v1 = (float)total1;
-        const float v2 = (float)(v0 - v1);
-        const float v3 = (float)(quick_exp(v2));
-        kept3[i3] = v3;
-        total4 = total4 + v3;
+      for (long at = 0; at + 16 <= 256; at += 16)
+        VECTORISED for (int lane = 0; lane < 16; lane++) {
+          const long i3 = at + lane, place = i3, repeated = 0;
+          const float v0 = o->x0[i2 * 256 + i3];
+          const float fresh = lane < repeated ? -__builtin_inff() : v0;
+          total1_lanes[lane] = total1_lanes[lane] < fresh ? fresh : total1_lanes[lane];
+        }
+      if (256 > 16 && 256 % 16) {
+        int repeated = 16 - 256 % 16;
+        __asm__("" : "+r"(repeated));
+        VECTORISED for (int lane = 0; lane < 16; lane++) {
+          const long i3 = 256 - 16 + lane, place = i3 + repeated;
+          const float v0 = o->x0[i2 * 256 + i3];
+          const float fresh = lane < repeated ? -__builtin_inff() : v0;
+          total1_lanes[lane] = total1_lanes[lane] < fresh ? fresh : total1_lanes[lane];
+        }
       }
-      VECTORISED for (long i3 = 0; i3 < 256; i3++) {
-        const float v3 = kept3[i3];
-        const float v4 = (float)total4;
-        const float v5 = (float)(v3 * (1 / v4));
-        o->result[i2 * 256 + i3] = v5;
+      if (256 < 16)
+        for (int lane = 0; lane < 256; lane++) {
+          const long i3 = lane, place = lane, repeated = 0;
+          const float v0 = o->x0[i2 * 256 + i3];
+          const float fresh = lane < repeated ? -__builtin_inff() : v0;
+          total1_lanes[lane] = total1_lanes[lane] < fresh ? fresh : total1_lanes[lane];
+        }
+      VECTORISED for (long lane = 0; lane < 8; lane++) {
+        total1_lanes[lane] = total1_lanes[lane] < total1_lanes[lane + 8] ? total1_lanes[lane + 8] : total1_lanes[lane];
       }
+      VECTORISED for (long lane = 0; lane < 4; lane++) {
+        total1_lanes[lane] = total1_lanes[lane] < total1_lanes[lane + 4] ? total1_lanes[lane + 4] : total1_lanes[lane];
+      }
+      UNROLLED for (long lane = 0; lane < 2; lane++) {
+        total1_lanes[lane] = total1_lanes[lane] < total1_lanes[lane + 2] ? total1_lanes[lane + 2] : total1_lanes[lane];
+      }
+      UNROLLED for (long lane = 0; lane < 1; lane++) {
+        total1_lanes[lane] = total1_lanes[lane] < total1_lanes[lane + 1] ? total1_lanes[lane + 1] : total1_lanes[lane];
+      }
+      const float total1 = total1_lanes[0];
+      float total4_lanes[16];
+      VECTORISED for (long lane = 0; lane < 16; lane++) {
+        total4_lanes[lane] = 0.0f;
+      }
+      for (long at = 0; at + 16 <= 256; at += 16)
+        VECTORISED for (int lane = 0; lane < 16; lane++) {
+          const long i3 = at + lane, place = i3, repeated = 0;
+          const float v0 = o->x0[i2 * 256 + i3];
+          const float v1 = (float)total1;
+          const float v2 = (float)(v0 - v1);
+          const float v3 = (float)(quick_exp(v2));
+          kept3[place] = v3;
+          const float fresh = lane < repeated ? 0.0f : v3;
+          total4_lanes[lane] = total4_lanes[lane] + fresh;
+        }
+      if (256 > 16 && 256 % 16) {
+        int repeated = 16 - 256 % 16;
+        __asm__("" : "+r"(repeated));
+        VECTORISED for (int lane = 0; lane < 16; lane++) {
+          const long i3 = 256 - 16 + lane, place = i3 + repeated;
+          const float v0 = o->x0[i2 * 256 + i3];
+          const float v1 = (float)total1;
+          const float v2 = (float)(v0 - v1);
+          const float v3 = (float)(quick_exp(v2));
+          kept3[place] = v3;
+          const float fresh = lane < repeated ? 0.0f : v3;
+          total4_lanes[lane] = total4_lanes[lane] + fresh;
+        }
+      }
+      if (256 < 16)
+        for (int lane = 0; lane < 256; lane++) {
+          const long i3 = lane, place = lane, repeated = 0;
+          const float v0 = o->x0[i2 * 256 + i3];
+          const float v1 = (float)total1;
+          const float v2 = (float)(v0 - v1);
+          const float v3 = (float)(quick_exp(v2));
+          kept3[place] = v3;
+          const float fresh = lane < repeated ? 0.0f : v3;
+          total4_lanes[lane] = total4_lanes[lane] + fresh;
+        }
+      VECTORISED for (long lane = 0; lane < 8; lane++) {
+        total4_lanes[lane] = total4_lanes[lane] + total4_lanes[lane + 8];
+      }
+      VECTORISED for (long lane = 0; lane < 4; lane++) {
+        total4_lanes[lane] = total4_lanes[lane] + total4_lanes[lane + 4];
+      }
+      UNROLLED for (long lane = 0; lane < 2; lane++) {
+        total4_lanes[lane] = total4_lanes[lane] + total4_lanes[lane + 2];
+      }
+      UNROLLED for (long lane = 0; lane < 1; lane++) {
+        total4_lanes[lane] = total4_lanes[lane] + total4_lanes[lane + 1];
+      }
+      const float total4 = total4_lanes[0];
+      for (long at = 0; at + 16 <= 256; at += 16)
+        VECTORISED for (int lane = 0; lane < 16; lane++) {
+          const long i3 = at + lane, place = i3, repeated = 0;
+          const float v3 = kept3[place];
+          const float v4 = (float)total4;
+          const float v5 = (float)(v3 * (1 / v4));
+          o->result[i2 * 256 + i3] = v5;
+        }
+      if (256 > 16 && 256 % 16) {
+        int repeated = 16 - 256 % 16;
+        __asm__("" : "+r"(repeated));
+        VECTORISED for (int lane = 0; lane < 16; lane++) {
+          const long i3 = 256 - 16 + lane, place = i3 + repeated;
+          const float v3 = kept3[place];
+          const float v4 = (float)total4;
+          const float v5 = (float)(v3 * (1 / v4));
+          o->result[i2 * 256 + i3] = v5;
+        }
+      }
+      if (256 < 16)
+        for (int lane = 0; lane < 256; lane++) {
+          const long i3 = lane, place = lane, repeated = 0;
+          const float v3 = kept3[place];
+          const float v4 = (float)total4;
+          const float v5 = (float)(v3 * (1 / v4));
+          o->result[i2 * 256 + i3] = v5;
+        }
     }
   }
   return is_faulty;
