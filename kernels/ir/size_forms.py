@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from aoe.kernels.ir.sizes import (
@@ -58,7 +59,25 @@ def size_from_json(data: Any) -> int:
     """Read what `size_to_json` gave. Raises `TypeError`, `ValueError` or `KeyError` if damaged."""
     if not isinstance(data, dict):
         return _whole(data)
-    return sum_of((map(_atom_from_json, atoms), _whole(factor)) for factor, *atoms in data["sum"])
+    return _size_of(_Terms(data["sum"]))
+
+
+class _Terms:
+    """A sum's JSON data as a key. A plan repeats a few sizes thousands of times."""
+
+    def __init__(self, terms: Any) -> None:
+        self.terms, self._text = terms, repr(terms)
+
+    def __hash__(self) -> int:
+        return hash(self._text)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Terms) and self._text == other._text
+
+
+@lru_cache(1024)
+def _size_of(key: _Terms) -> int:
+    return sum_of((map(_atom_from_json, atoms), _whole(factor)) for factor, *atoms in key.terms)
 
 
 def _atom_to_json(atom: Atom) -> list[Any]:
