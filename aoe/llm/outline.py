@@ -109,7 +109,7 @@ class Outline(BaseModel):
             vocabulary=decode.vocabulary,
             caches={n: (present, decode.cache_axis(n)) for n, present in decode.pairs().items()},
             first_caches=graphs.stages.first_caches(),
-            source=graphs.encoder and _source_of(graphs.encoder),
+            source=_source_of(graphs.encoder) if graphs.encoder else None,
             start_token=start if type(start) is int else None,
             has_fixed_lengths=bool(decode.fixed_past or prefill.fixed_tokens),
             weight_files=sorted(set(weights)),
@@ -149,5 +149,5 @@ def _source_of(encoder: ModelFile) -> Source:
         dtype=main.dtype,
         axes=tuple(main.dimensions or ())[1:],
         vocabulary=weights[table.input[0]].dims[0] if table else None,
-        mask_dtype=mask and mask.dtype,
+        mask_dtype=mask.dtype if mask else None,
     )

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from aoe.compiler.host_warnings import host_dominates
 from aoe.errors import AoeError, BankError, InputError
 from aoe.options import TuningOption, changed
 from aoe.runtime.inputs import without_fixed
@@ -19,6 +21,8 @@ from aoe.session.description import Description, ModelMetadata, NodeArg, tensor_
 
 _CONVERSIONS = ("input_format", "input_fp16_nodes", "insert_op_conf", "output_type")
 """The options that change a model's inputs or outputs in ways that only its kernels do."""
+_LEAST_KERNEL_US = 1000
+"""Kernels that take less cannot win back what crossing to the host and back costs."""
 
 
 class InferenceSession:
@@ -142,6 +146,13 @@ class InferenceSession:
                 self._leave_to_host(error)
         except AoeError as error:
             self._leave_to_host(error)
+        if self.compiled and _cannot_gain(self.compiled) and not self._has_conversions():
+            with suppress(InputError):  # It may lack a custom operator.
+                self._host_session()
+                self.compiled = None
+                settings.warn_once(
+                    "ONNX Runtime runs a model that has too little work for kernels."
+                )
         return _as_converted(description, self.compiled) if self.compiled else description
 
     def _run(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
@@ -225,6 +236,14 @@ class InferenceSession:
         except Exception as error:  # noqa: BLE001 (ONNX Runtime's errors share no base class)
             cause = SessionError("run", error).cause
             raise InputError(f"The run failed: {cause}. Check the inputs.") from None
+
+
+def _cannot_gain(model: CompiledModel) -> bool:
+    """Return whether the host has most of a model's work, and the kernels next to none."""
+    if not model.build.plan.host_steps:
+        return False
+    host_us, total_us = model.host_us, model.latency_us
+    return host_dominates(host_us, total_us) and total_us - host_us < _LEAST_KERNEL_US
 
 
 def _started(model: CompiledModel) -> CompiledModel:

@@ -56,7 +56,7 @@ def describe(model: Model, options: TuningOption) -> Description:
     del file, proto, graph, inputs  # So the weights are not in memory twice.
     with suppress(SessionError):
         arguments = _arguments_of(described_session(loadable, folder))
-    return Description(*arguments, **facts)
+    return Description(arguments[0], arguments[1], arguments[2], **facts)
 
 
 def weight_files_of(file: ModelFile) -> list[str]:

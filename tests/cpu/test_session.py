@@ -24,6 +24,7 @@ def sessions(compile_cache, tmp_path, monkeypatch):
     """An empty cache of sessions, beside the kernels' cache that all tests share."""
     folder = tmp_path / "sessions"
     monkeypatch.setattr("aoe.support.environment.session_cache_folder", lambda: folder)
+    monkeypatch.setattr("aoe.session.session._LEAST_KERNEL_US", 0)
     settings.warn_once.cache_clear()
     return folder
 
@@ -104,6 +105,17 @@ def test_the_host_still_runs_once_the_class_is_swapped(monkeypatch):
     session = onnxruntime.InferenceSession(b.model(b.on_host(b.input("x", [8]))))
     assert session.compiled.build.plan.host_steps
     np.testing.assert_array_equal(session.run(None, {"x": values(8)}), [values(8)])
+
+
+def test_a_model_that_is_nearly_all_the_hosts_is_left_to_it(monkeypatch, caplog):
+    monkeypatch.setattr("aoe.session.session._LEAST_KERNEL_US", 1000)
+    monkeypatch.setattr("aoe.runtime.model.CompiledModel.host_us", 100)
+    monkeypatch.setattr("aoe.runtime.model.CompiledModel.latency_us", 150)
+    b = ModelBuilder()
+    session = aoe.InferenceSession(model := b.model(b.on_host(b.input("x", [8]))))
+    assert_same(session, model, {"x": values(8)})
+    assert session.compiled is None
+    assert "too little work" in caplog.text
 
 
 def test_strings_and_sequences_go_through_the_host():
@@ -231,7 +243,7 @@ def test_a_changed_option_bank_machine_or_version_compiles_again(compiles, monke
         lambda: options.update(disable_reuse_memory=True),
         lambda: aoe.tune(model, soc_version="cpu", jobs=1),
         lambda: monkeypatch.setattr("aoe.kernels.cpu.machine._cache_sizes", lambda: (2**15,) * 3),
-        lambda: monkeypatch.setattr(compiling, "software_digest", lambda: "a later one"),
+        lambda: monkeypatch.setattr("aoe.session.keys.software_digest", lambda: "a later one"),
     ]
     hits = []
     for count, change in enumerate(changes, 1):
@@ -276,6 +288,7 @@ def test_a_full_cache_keeps_the_newest_model(sessions, compiles, monkeypatch):
         assert len(list(sessions.glob("*.aoem"))) == 1
 
 
+@pytest.mark.acceptance
 def test_a_large_model_is_compiled_in_a_child_which_passes_on_its_warnings(
     compiles, tmp_path, monkeypatch, caplog
 ):

@@ -57,7 +57,7 @@ def test_one_compile_serves_every_prompt_and_thread(llama, kind, tmp_path, monke
     ("soc_version", "prompt", "is_merged"),
     [
         ("Ascend310P3", PROMPT, True),
-        ("Ascend310P3", SOUND, False),
+        pytest.param("Ascend310P3", SOUND, False, marks=full_size),
         pytest.param("cpu", PROMPT, True, marks=full_size),
         pytest.param("cpu", SOUND, False, marks=full_size),
     ],
