@@ -86,7 +86,9 @@ def open_variants_of(
 def _with_valid_top(interface: Interface, sizing: Sizing) -> Interface:
     """Return the interface whose top meets the conditions. Raises `ShapeError` if none is found."""
     tops = {name: size.top for name, size in interface.open_sizes.items()}
-    tops |= dict.fromkeys(sizing.flags, 1)
+    # No value of a mode is the top, so the conditions in its branches are passed over.
+    symbols = (symbol for each in sizing.conditions for symbol in each.symbols)
+    tops |= {each.name: 1 for each in symbols if each.name in sizing.flags and each.high == 1}
     if (broken := sizing.broken_by(tops)) is None:
         return interface
     if (valid := sizing.nearest_valid(tops)) is None:

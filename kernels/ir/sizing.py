@@ -49,7 +49,7 @@ class Sizing:
 
     conditions: tuple[Condition, ...] = ()
     flags: tuple[str, ...] = ()
-    """The inputs of one truth value that choose between shapes. Each names a symbol, 0 or 1."""
+    """The inputs of one element that choose a branch. Each is the value of a symbol of its name."""
 
     def completed(self, sizes: Sizes, inputs: Mapping[str, Any]) -> dict[str, int]:
         """Return a run's sizes with its flags. Raises `ShapeError` if a condition fails."""

@@ -156,6 +156,12 @@ IDIOMS = {
         k=(1, 3),
     ),
     "argmax": _text("y = ArgMax<axis = 1, select_last_index = 1>(x)"),
+    "branch_on_a_mode": _text(
+        """is_first = Equal(mode, 1) y = If<
+        then_branch = a () => (float[?, ?, ?] p) { p = Gather<axis = 1>(x, [0]) },
+        else_branch = b () => (float[?, ?, ?] q) { q = Concat<axis = 1>(x, x) }>(is_first)""",
+        ", int64 mode",
+    ),
     "branch_on_a_length": _text(
         f"""{_LENGTH} is_long = Greater(s, 4) y = If<
         then_branch = a () => (float[?, ?, ?] p) {{ p = Gather<axis = 1>(x, [4]) }},

@@ -129,19 +129,26 @@ def _translated(
             graph.inputs[name] = tensors.variable(type_)
             scope.define(name, graph.inputs[name])
     if isinstance(graph, OpenGraph):
-        _add_flags(graph)
+        _add_flags(graph, outline.proto.graph.node)
     for tensor in file.weights:
         _define_weight(scope, tensor)
     return _add_nodes(scope, outline, {})
 
 
-def _add_flags(graph: OpenGraph) -> None:
-    """Make a symbol of each input that is one truth value, since it may choose between shapes."""
+def _add_flags(graph: OpenGraph, nodes: Sequence[onnx.NodeProto]) -> None:
+    """Make a symbol of each input that may choose a branch: a truth value, or a tested mode."""
     sizes = (size for value in graph.inputs.values() for size in value.shape)
     taken = {symbol.name for symbol in symbols_in(*sizes)}
+    conditions = {name for node in nodes if node.op_type == "If" for name in node.input}
+    tests = (n for n in nodes if n.op_type == "Equal" and conditions.intersection(n.output))
+    modes = {name for node in tests for name in node.input}
     for name, value in graph.inputs.items():
-        if value.dtype == "bool" and value.size == 1 and name not in taken:
-            value.sizes = np.full(value.shape, Symbol(name, 0, 1, 1).size, object)
+        is_mode = name in modes and value.dtype in ("int32", "int64")
+        if value.size == 1 and name not in taken and (is_mode or value.dtype == "bool"):
+            low, high = (
+                (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max) if is_mode else (0, 1)
+            )
+            value.sizes = np.full(value.shape, Symbol(name, low, high, 1).size, object)
             graph.flags.append(name)
 
 
