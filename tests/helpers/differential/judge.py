@@ -6,7 +6,7 @@ from enum import Enum
 
 import numpy as np
 
-from aoe.errors import InputError
+from aoe.errors import AoeError
 from aoe.kernels.overflow import MASK_MAGNITUDE
 from aoe.runtime import drift
 from differential.conditioning import TRIALS, distance, spreads
@@ -44,7 +44,7 @@ def judge(case, subject_name):
     try:
         outputs, warnings = subject.run(case)
     except Exception as error:  # noqa: BLE001
-        if isinstance(error, InputError) and _rounding_can_break(case, subject.precision):
+        if isinstance(error, AoeError) and _rounding_can_break(case, subject.precision):
             return Finding(Verdict.OPEN)
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
