@@ -23,8 +23,11 @@ from aoe.kernels.target import Target
 CODE_VERSION = 2
 """Raise it with any change to the generated C, so that banked times are measured again."""
 
-_PYTHON_CALL_US, _PYTHON_TENSOR_US = 15.0, 3.5
-"""What `run` typically spends in Python: once, and on each input and output."""
+_PYTHON_CALL_US, _PYTHON_TENSOR_US = 10.5, 2.6
+"""What `run` typically spends in Python: once, and on each input and output.
+
+These are the geometric means of a Zen 2's times, 15 and 3.5, and a Zen 5's, 7.3 and 2.0.
+"""
 _ADDRESS_SPACE = 1 << 47
 
 
