@@ -254,7 +254,10 @@ class Expr:
 
     def concat(self, others: Sequence[Expr], axis: int) -> Expr:
         axis = self.axis(axis)
-        first, *rest = [part for part in (self, *others) if part.value.size != 0] or [self]
+        parts = (self, *others)
+        if all(part.value.size == 0 for part in parts):
+            return self.reshape(primitives.Concat(axis).result_shape([p.shape for p in parts]))
+        first, *rest = (part for part in parts if part.value.size != 0)
         return first._apply(primitives.Concat(axis), *rest) if rest else first
 
     def _apply(self, primitive: Primitive, *others: Expr) -> Expr:

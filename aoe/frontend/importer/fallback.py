@@ -144,7 +144,9 @@ class HostFallback:
         schema, hints, objection = schema_of(node, self.opsets), _hints(inputs), None
         types: _Types = {}
         try:
-            types = self._infer(schema, node, inputs, hints) if schema else {}
+            # ONNX refuses a deprecated operator, which ONNX Runtime may still run.
+            if schema and not schema.deprecated:
+                types = self._infer(schema, node, inputs, hints)
         except onnx.shape_inference.InferenceError as error:
             objection = error
         for result in types.values() if node.op_type == "ConvTranspose" else ():
