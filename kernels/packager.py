@@ -114,6 +114,9 @@ class Linker(Protocol):
         If none can, or only at a great loss of speed, it is the default.
         """
 
+    def rivals(self, workload: Workload, schedule: Schedule) -> list[Schedule]:
+        """Return schedules of other kinds that may be faster inside a model, the best first."""
+
     def link_open(self, opened: OpenPlan) -> bytes:
         """Return a library that runs at any sizes."""
 

@@ -6,7 +6,7 @@ import json
 import mmap
 import os
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
@@ -93,6 +93,8 @@ class Build:
     """The open sizes that `plan` is for, if they are not the top."""
     is_estimated: bool = False
     """Whether the kernels that the bank lacked were only estimated, and not timed."""
+    for_library: Callable[[], Build] | None = None
+    """If the host runs something only for speed, what compiles it without. A file lacks this."""
 
     @property
     def running_plan(self) -> Plan:

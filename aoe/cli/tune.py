@@ -206,7 +206,8 @@ def print_report(report: TuningReport) -> None:
         ("bound", report.bound_us, "the roofline"),
     ]
     if report.host_us:
-        times.insert(2, ("host", report.host_us, "its regions, which are part of both"))
+        part_of = "the time after" if report.faster_on_host else "both"
+        times.insert(2, ("host", report.host_us, f"its regions, which are part of {part_of}"))
     for label, time_us, remark in times:
         common.print_text(f"  {label:7}{rounded(time_us):>12} us {timing_label(report)}   {remark}")
     if real := range_sentence(report.tuned_us_range, report.no_range_reason):
@@ -264,6 +265,9 @@ def _whole_model_sentences(report: TuningReport) -> Iterator[str]:
         )
     elif report.no_onnxruntime_reason:
         yield f"There is no time for ONNX Runtime: {report.no_onnxruntime_reason}."
+    if types := report.faster_on_host:
+        what = "the whole model" if "*" in types else f"the nodes of type {', '.join(types)}"
+        yield f"The host was faster than our kernels for {what}, so a compile uses it there."
     if report.is_noisy:
         yield (
             "This run was noisy: other programs kept the cores busy, so its times are too long. "

@@ -6,6 +6,7 @@ import hashlib
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from weakref import WeakValueDictionary
 
@@ -18,6 +19,7 @@ from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.host_warnings import warn_if_host_dominates
+from aoe.compiler.hosted_variants import hosted_variants_of
 from aoe.compiler.open_plans import open_plan_of, symbols_of
 from aoe.compiler.open_variants import running_variants_of
 from aoe.compiler.pipeline import require_runnable, warn_of_host_steps
@@ -34,11 +36,13 @@ from aoe.kernels.ir.plan import Plan
 from aoe.kernels.runner import timing_label
 from aoe.knowledge_bank.empty import EmptyBank
 from aoe.knowledge_bank.excerpt import Excerpt
+from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
 from aoe.options import TuningOption, target_of, warn_of_unused_options
 from aoe.options.operator_names import Selection, listed
 from aoe.options.targets import as_target_errors
 from aoe.records.operators import CostTable, open_bank
+from aoe.records.placements import Placement, costs_from, snapshot
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.samples import Sample, read_samples
 from aoe.runtime.shape_plans import ShapePlannedModel
@@ -75,6 +79,14 @@ def compile_model(
     if options.op_debug_level == _UNOPTIMISED_LEVEL:
         bank = graph_bank = EmptyBank()
     samples = read_samples(options, file)
+
+    def for_library(interface: Interface, records: list[Record]) -> Build:
+        costs = costs_from(records, target)
+        build = build_gear(
+            file, recipe, interface, costs, weights, Dumps.off(), samples, may_host_for_speed=False
+        )
+        return _with_own_memory(build, everything=options.disable_reuse_memory)
+
     with open_bank() as own_bank:
         banks = Excerpt(bank or own_bank), Excerpt(graph_bank or bank or own_bank)
         costs = CostTable(banks[0], target, banks[1], measures=measures)
@@ -82,6 +94,9 @@ def compile_model(
             with blaming_gear(gear):
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 build = build_gear(file, recipe, interface, costs, weights, dumps, samples)
+            if build.plan.is_hosted_for_speed:
+                remake = partial(for_library, interface, snapshot(costs))
+                build = replace(build, for_library=remake)
             builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
     if interface.open_sizes and not build.opened:
         source = Source(
@@ -94,7 +109,8 @@ def compile_model(
     if linker := target.packager.linker:
         builds = list(with_spilled_weights(packing_alike(builds, linker)))
     compiled = model_of(builds)
-    warn_if_host_dominates(compiled.host_us, compiled.latency_us, timing_label(compiled))
+    if not builds[-1].plan.is_hosted_for_speed:
+        warn_if_host_dominates(compiled.host_us, compiled.latency_us, timing_label(compiled))
     warn_of_host_steps(builds[-1].plan, target)
     if shortage := compiled.memory_use().shortage(target):
         raise option_error(None, shortage, "E10042")
@@ -132,11 +148,15 @@ def build_gear(
     weights: WeightPool,
     dumps: Dumps,
     samples: Sequence[Sample] = (),
+    *,
+    may_host_for_speed: bool = True,
 ) -> Build:
     """Plan one gear, choose its schedules, and lay out its weights."""
     variants, interface = running_variants_of(file, recipe, interface, costs.target, dumps, samples)
     require_runnable(variants.plain.plan)
-    variants = with_host_costs(variants, samples, interface)
+    placement = variants.placement(costs.graph_bank) if may_host_for_speed else Placement()
+    hosted = hosted_variants_of(file, recipe, interface, costs.target, samples, placement)
+    variants = hosted or with_host_costs(variants, samples, interface)
     return build_of(variants, recipe, interface, costs, weights, dumps)
 
 

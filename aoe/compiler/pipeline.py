@@ -20,7 +20,7 @@ from aoe.frontend.importer.translation import Imported, outline_of
 from aoe.frontend.inspection import without_names
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.formats import Shape
-from aoe.kernels.ir.graph import Graph, HostNode
+from aoe.kernels.ir.graph import FASTER_ON_HOST, Graph, HostNode
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.sizing import Sizing
 from aoe.kernels.target import Target
@@ -162,7 +162,7 @@ def require_runnable(plan: Plan) -> None:
 
 def warn_of_host_steps(plan: Plan, target: Target) -> None:
     """Warn of the nodes that are left to the host, in a few lines however many they are."""
-    nodes = [node for step in plan.host_steps for node in step.nodes]
+    nodes = [n for step in plan.host_steps for n in step.nodes if n.reason != FASTER_ON_HOST]
     if not nodes:
         return
     groups = _grouped(nodes)

@@ -22,9 +22,10 @@ from aoe.knowledge_bank.store import Bank
 from aoe.passes.growing_caches import with_growing_caches
 from aoe.passes.layout import Layouts
 from aoe.passes.places import assign_places
-from aoe.records import graphs
+from aoe.records import graphs, placements
 from aoe.records.graphs import CUT_SEARCHES, GraphSearch
 from aoe.records.operators import CostTable
+from aoe.records.placements import Placement, placement_in
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,7 @@ class Variants:
     def contenders(self, costs: CostTable) -> list[Variant]:
         """Return the best plan for each set of tuning switches, fastest first."""
         variants = []
-        for groups in self.uncut(costs.graph_bank):
+        for groups in self._in_the_faster_layout(costs.graph_bank):
             suggestions = [[], self._others_cuts(groups, costs.graph_bank)]
             for searches in (CUT_SEARCHES[:1], CUT_SEARCHES):
                 # A search that was interrupted has not yet shown its cuts to be worth costing.
@@ -91,6 +92,18 @@ class Variants:
             chosen = dict.fromkeys(_best_cuts(groups, cuts, costs) for cuts in suggestions)
             variants += [Variant(groups, cuts) for cuts in chosen]
         return sorted(variants, key=lambda variant: costs.total_us(variant.plan.kernels))
+
+    def placement(self, bank: Bank) -> Placement:
+        """Return what a tune has chosen by running the whole model."""
+        if self._target.packager.linker is None:
+            return Placement()
+        return placement_in(placements.find(bank, self._target, self.layouts.key))
+
+    def _in_the_faster_layout(self, bank: Bank) -> list[Groups]:
+        """Return the uncut plans, or only one if they were measured against each other."""
+        both = self.uncut(bank)
+        layout = self.placement(bank).layout if len(both) > 1 else None
+        return {"default": both[:1], "searched": both[1:], None: both}[layout]
 
     def _own_cuts(self, groups: Groups, bank: Bank, searches: Sequence[GraphSearch]) -> list[Cut]:
         """Return the cuts that searches of this very plan found."""

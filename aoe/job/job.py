@@ -2,6 +2,7 @@
 
 Operators come first, as they are what every other plan is judged against. Formats and cuts then
 propose other kernels, which are tuned in turn, and the deeper search works on the plan that wins.
+On a processor, runs of the whole model have the last word.
 """
 
 from __future__ import annotations
@@ -26,7 +27,8 @@ from aoe.frontend.importer import ModelFile
 from aoe.job.deeper_stage import search_deeper
 from aoe.job.format_stage import search_formats
 from aoe.job.in_place.bench import Bench
-from aoe.job.in_place.comparison import with_whole_times
+from aoe.job.in_place.comparison import with_placement, with_whole_times
+from aoe.job.in_place.search import search_in_place
 from aoe.job.profile_reporting import with_profile
 from aoe.job.report import TuningReport
 from aoe.job.reporting import over_gears, report_on
@@ -90,7 +92,7 @@ class Job:
             self._benches[gear.label] = Bench(
                 file, recipe, interface, samples, self.gears[gear.label]
             )
-        self._interface = interface
+        self._interface, self._largest = interface, self._benches[gear.label]
         plans = [variants.plain.plan for variants in self.gears.values()]
         self._plan = plans[-1]
         warn_of_host_steps(plans[-1], target)
@@ -110,7 +112,7 @@ class Job:
         estimates = Estimates(tasks.costs.target, tasks.is_out_of_time)
         began_noisy = _is_noisy(tasks.costs.target)
         reports = {
-            label: self._tune_gear(self.gears[label], tasks, estimates)
+            label: self._tune_gear(self._benches[label], tasks, estimates)
             for label in reversed(self.gears)
         }
         report = self._merged({label: reports[label] for label in self.gears}, tasks)
@@ -121,17 +123,21 @@ class Job:
     @as_target_errors()
     def report(self, tasks: Tasks) -> TuningReport:
         """Report on the model as it now compiles, with no search."""
-        costs, reports = tasks.costs, {}
-        for label, variants in self.gears.items():
-            best = best_of(variants.contenders(costs), costs)
-            reports[label] = report_on(self._name, variants.plain.plan, best, costs, tasks.stats)
+        reports = {label: self._report_on(bench, tasks) for label, bench in self._benches.items()}
         return self._merged(reports, tasks)
+
+    def _report_on(self, bench: Bench, tasks: Tasks) -> TuningReport:
+        costs, plain = tasks.costs, bench.variants.plain.plan
+        best = best_of(bench.placed(costs).contenders(costs), costs)
+        report = report_on(self._name, plain, best, costs, tasks.stats)
+        if _runs_here(costs.target) and best.plan != plain:
+            return with_placement(report, bench, costs)
+        return report
 
     def _merged(self, reports: Mapping[str | None, TuningReport], tasks: Tasks) -> TuningReport:
         report = replace(over_gears(reports, tasks.stats), timed_shapes=self._interface.top_shapes)
         if _runs_here(target := tasks.costs.target):
-            bench = list(self._benches.values())[-1]
-            report = with_whole_times(report, bench, bench.variants, tasks)
+            report = with_whole_times(report, self._largest, tasks)
             report = replace(report, is_noisy=_is_noisy(target))
         if self._profile is None:
             return report
@@ -139,11 +145,12 @@ class Job:
 
     def tuned_plan(self, costs: CostTable) -> Build:
         """Return the largest gear as it now compiles, with no weights."""
-        best = best_of(list(self.gears.values())[-1].contenders(costs), costs)
+        best = best_of(self._largest.placed(costs).contenders(costs), costs)
         return Build(best.plan, costs.target, costs.target.stamp, choices_of(best, costs), {})
 
-    def _tune_gear(self, variants: Variants, tasks: Tasks, estimates: Estimates) -> TuningReport:
-        options, costs, plain = self._options, tasks.costs, variants.plain.plan
+    def _tune_gear(self, bench: Bench, tasks: Tasks, estimates: Estimates) -> TuningReport:
+        options, costs, variants = self._options, tasks.costs, bench.variants
+        plain = variants.plain.plan
         if options.time_budget:
             # The report needs these costs anyway, and they put the costliest operators first.
             costs.total_us(plain.kernels)
@@ -165,6 +172,8 @@ class Job:
         elif trials:
             kernels = self._selected(_could_still_win(variants, costs))
             search_deeper(kernels, variants.layouts.key, tasks, trials, options.seed)
+        if _runs_here(costs.target) and tunes_operators(options) and self._ops is None:
+            search_in_place(bench, tasks)
 
         contenders = variants.contenders(costs)
         best = best_of(contenders, costs)
@@ -173,7 +182,7 @@ class Job:
             bank_subgraphs(contenders, tasks)
         if shortage := best.memory_use(costs).shortage(costs.target):
             _log.warning("%s cannot be compiled. %s", self._name, shortage)
-        return report_on(self._name, plain, best, costs, tasks.stats)
+        return self._report_on(bench, tasks)
 
     def _tune_alternatives(self, variants: Variants, tasks: Tasks, estimates: Estimates) -> None:
         """Tune the kernels of the other formats, and of each cut and what it would replace."""

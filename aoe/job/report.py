@@ -109,6 +109,8 @@ class TuningReport:
     """The same model in ONNX Runtime, measured in turn with `whole_us`."""
     no_onnxruntime_reason: str | None = None
     """Why a tune on `cpu` has no `onnxruntime_us`."""
+    faster_on_host: list[str] = field(default_factory=list)
+    """The operator types that go to the host because it runs them faster, or "*" for all."""
     is_noisy: bool = False
     """Whether other programs kept the cores busy, so that measured times are too long."""
 

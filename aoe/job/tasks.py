@@ -97,15 +97,20 @@ class Tasks:
     def is_out_of_time(self) -> bool:
         return time.time() >= self.deadline
 
-    def search_graph(self, problem: dict[str, Any], search: Callable[[], Record]) -> None:
-        """Ensure that the bank has a record that solves `problem`, unless time runs out."""
+    def search_graph(
+        self, problem: dict[str, Any], search: Callable[[], Record], *, again: bool = False
+    ) -> None:
+        """Ensure that the bank has a record that solves `problem`, unless time runs out.
+
+        With `again`, only one that this job has made will do.
+        """
         bank, target, key = self.costs.bank, self.costs.target, digest(problem)
         self.stats.see([key])
         held = graphs.find(bank, target, problem)
         saved = self.checkpoint.entries.get(key)
         if saved and (saved["structure"], saved["stamp"]) == (target.structure, target.stamp):
             record = Record.model_validate(saved | {"checked": True})
-        elif held is not None and is_current(held, target) and not self.repeat:
+        elif held is not None and is_current(held, target) and not (self.repeat or again):
             return
         else:
             try:
@@ -123,7 +128,9 @@ class Tasks:
         bank, target = self.costs.bank, self.costs.target
 
         def displaces(new: Record, incumbent: Record | None) -> bool:
-            return incumbent is None or graphs.rank(new, target) < graphs.rank(incumbent, target)
+            if incumbent is None or graphs.is_measured(new):
+                return new != incumbent  # Times from different moments cannot be ranked.
+            return graphs.rank(new, target) < graphs.rank(incumbent, target)
 
         # Looking first keeps a tune with nothing new from writing, so a read-only bank serves it.
         for record in records:

@@ -112,7 +112,8 @@ class _Session:
         finally:
             self._context.on_model(file.name, tasks, report)
         self.has_work_left |= bool(report.left)
-        warn_if_host_dominates(report.host_us, report.tuned_us, timing_label(report))
+        if not report.faster_on_host:
+            warn_if_host_dominates(report.host_us, report.tuned_us, timing_label(report))
         if self._context.on_plan:
             self._context.on_plan(report, job.tuned_plan(tasks.costs))
         return report

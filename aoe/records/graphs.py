@@ -1,8 +1,8 @@
 """The records that cover more than one kernel.
 
 A *subgraph* record gives the cut for a group of kernels, and serves other models that have them.
-A *graph* record is the result of one search over a whole model: its formats, or its cuts.
-Neither can be costed without a model, so whoever applies one costs it.
+A *graph* record is the result of one search over a whole model: its formats, its cuts, or
+on a processor its placement. None can be costed without a model.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any, Literal, TypeAlias
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from aoe.kernels.errors import IllegalScheduleError, ShapeError
 from aoe.kernels.ir.groups import Cut, Groups
@@ -22,20 +22,24 @@ from aoe.knowledge_bank.record import Record, canonical
 from aoe.knowledge_bank.store import Bank
 from aoe.records.operators import is_current
 
-GraphSearch: TypeAlias = Literal["formats", "cuts", "unequal cuts"]
+GraphSearch: TypeAlias = Literal["formats", "cuts", "unequal cuts", "placement"]
 
 CUT_SEARCHES: tuple[GraphSearch, ...] = ("cuts", "unequal cuts")
+MEASURED_IN_PLACE = "measured in place"
 _METHOD = "dynamic programming"
 
 
-class _Result(BaseModel):
-    """A graph record has `formats` or `cuts`. A subgraph record has one cut, from step 0."""
+class Result(BaseModel):
+    """A graph record has `formats`, `cuts` or a placement. A subgraph record has a cut from 0."""
 
     model_config = ConfigDict(extra="forbid")
 
     version: Literal[1]
     formats: list[str] = []
     cuts: list[Cut] = []
+    layout: Literal["default", "searched"] | None = None
+    on_host: list[str] = []
+    host_us: float = Field(default=0, ge=0, allow_inf_nan=False)
 
 
 def search_problem(search: GraphSearch, graph_key: str) -> dict[str, Any]:
@@ -52,7 +56,7 @@ def find(bank: Bank, target: Target, problem: dict[str, Any], kind: str = "graph
 def graph_record(
     problem: dict[str, Any], target: Target, cost_us: float, default_us: float, **result: Any
 ) -> Record:
-    """Return the record of a search over a whole model. `result` is its formats or its cuts."""
+    """Return the record of a search over a whole model. `result` is what it chose."""
     return _record("graph", problem, target, cost_us, default_us, result)
 
 
@@ -75,7 +79,7 @@ def _record(
     default_us: float,
     result: dict[str, Any],
 ) -> Record:
-    schedule = _Result(version=1, **result).model_dump(mode="json", exclude_unset=True)
+    schedule = Result(version=1, **result).model_dump(mode="json", exclude_unset=True)
     return Record(
         kind=kind,
         target=target.name,
@@ -95,6 +99,11 @@ def describe(record: Record) -> str:
     return str(record.workload.get("about", record.kind))
 
 
+def is_measured(record: Record) -> bool:
+    """Return whether its costs are those of real runs of a whole model."""
+    return record.found_by == MEASURED_IN_PLACE
+
+
 def check_key(record: Record) -> None:
     """Raise `ShapeError` unless the record's key is the digest of its problem."""
     if digest(record.workload) != record.key:
@@ -103,7 +112,7 @@ def check_key(record: Record) -> None:
 
 def check_schedule(record: Record) -> None:
     """Raise `IllegalScheduleError` unless the record's formats or cuts can be read."""
-    result = _result_of(record)
+    result = result_of(record)
     if result is None or (record.kind == "subgraph" and len(result.cuts) != 1):
         raise IllegalScheduleError("it holds neither formats nor cuts that this version can read")
 
@@ -114,9 +123,9 @@ def rank(record: Record, target: Target) -> tuple[float, float, str]:
     return doubt, record.cost_us, canonical(record.schedule)
 
 
-def _result_of(record: Record) -> _Result | None:
+def result_of(record: Record) -> Result | None:
     try:
-        return _Result.model_validate(record.schedule)
+        return Result.model_validate(record.schedule)
     except ValidationError:
         return None
 
@@ -131,7 +140,7 @@ def formats_in(
     record: Record, offered: Sequence[Sequence[FormatChoice]]
 ) -> list[FormatChoice] | None:
     """Return the choice that the record names for each kernel, or None unless all are offered."""
-    labels = result.formats if (result := _result_of(record)) else []
+    labels = result.formats if (result := result_of(record)) else []
     pairs = zip(labels, offered, strict=False)
     found = [choice for text, choices in pairs for choice in choices if label(choice) == text]
     return found if len(found) == len(labels) == len(offered) else None
@@ -139,7 +148,7 @@ def formats_in(
 
 def cuts_in(record: Record, groups: Groups) -> list[Cut]:
     """Return those of a graph record's cuts that the plan allows."""
-    result = _result_of(record)
+    result = result_of(record)
     return [cut for cut in result.cuts if groups.pieces(cut)] if result else []
 
 
@@ -148,8 +157,8 @@ def matching_cuts(record: Record, groups: Groups) -> Iterator[Cut]:
 
     Blocks may repeat more or less often than in the model that the record came from.
     """
-    match record.workload.get("steps"), _result_of(record):
-        case [str(first), *_, str(last)] as steps, _Result(cuts=[cut]):
+    match record.workload.get("steps"), result_of(record):
+        case [str(first), *_, str(last)] as steps, Result(cuts=[cut]):
             known = {step for step in steps if isinstance(step, str)}
         case _:
             return

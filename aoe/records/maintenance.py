@@ -72,8 +72,8 @@ class KnownChips:
 
 
 def timing_of(record: Record) -> TimeSource:
-    """Return where a record's costs came from. Those of graph records are always estimates."""
-    if device.is_measurement(record):
+    """Return where a record's costs came from. Those of formats and cuts are estimates."""
+    if device.is_measurement(record) or graphs.is_measured(record):
         return "measured"
     return kind_of(record.target).timing if _is_operator(record) else "simulated"
 

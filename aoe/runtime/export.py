@@ -20,6 +20,7 @@ from aoe.support.files import write_file
 
 def export_libraries(builds: Sequence[Build], path: str | os.PathLike[str]) -> list[str]:
     """Write a library and a header for each gear, and return the files' names."""
+    builds = [build.for_library() if build.for_library else build for build in builds]
     linkers = [require_exportable(build) for build in builds]
     stem, written = re.sub(r"(?i)\.(so|aoem)$", "", os.fspath(path)), []
     for build, linker in zip(builds, linkers, strict=True):
@@ -61,6 +62,11 @@ def require_exportable(build: Build) -> Linker:
     if linker is None:
         raise InputError(
             f"{build.target.name} is simulated, so it has no library. Give soc_version cpu."
+        )
+    if plan.is_hosted_for_speed:
+        raise InputError(
+            "This file leaves work to ONNX Runtime, which was faster, and a library cannot hold "
+            "that. Compile the source again, with --shared_library or `model.export`."
         )
     if plan.host_steps:
         raise InputError(

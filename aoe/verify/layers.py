@@ -133,7 +133,9 @@ def _names(known: Sequence[str], steps: Iterable[HostStep]) -> list[str]:
 def _why_unchecked(plan: Plan, *, has_numbers: bool) -> str | None:
     buffers = plan.buffers()
     from_host = {tensor for step in plan.host_steps for tensor in step.outputs}
-    if not plan.kernels and any(buffers[tensor] in from_host for tensor in plan.outputs.values()):
+    is_the_hosts = not plan.kernels and any(buffers[t] in from_host for t in plan.outputs.values())
+    # One that a tune has sent there is optimised, and the reference is not, so that is a check.
+    if is_the_hosts and not plan.is_hosted_for_speed:
         return _ALL_ON_THE_HOST
     return None if has_numbers else _NO_NUMBERS
 

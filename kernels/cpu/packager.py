@@ -11,6 +11,7 @@ from aoe.kernels.cpu.codegen import CodeGenerator
 from aoe.kernels.cpu.engine import Engine, Library, addresses_of
 from aoe.kernels.cpu.machine import can_run, is_linux
 from aoe.kernels.cpu.open_space import OpenSpace
+from aoe.kernels.cpu.rivals import rivals_of
 from aoe.kernels.cpu.space import CpuSpace, ways_of
 from aoe.kernels.cpu.standalone import standalone
 from aoe.kernels.errors import ShapeError
@@ -97,6 +98,9 @@ class CpuLinker(Linker):
         is_matmul = isinstance(workload.head.primitive, MatMul)
         loss = space.estimate_us(alike) / space.estimate_us(space.default())
         return alike if is_matmul or loss <= _LOSS_WORTH_SHARING else space.default()
+
+    def rivals(self, workload: Workload, schedule: Schedule) -> list[Schedule]:
+        return rivals_of(self._codegen.space(workload), schedule, self._codegen.machine)
 
     def link_open(self, opened: OpenPlan) -> bytes:
         return self._codegen.library(self._codegen.open_program(opened))

@@ -27,6 +27,8 @@ ALL_DTYPES = DTYPES | {BFLOAT16}
 """Those that some target has."""
 OPAQUE = "opaque"
 """The type of what only the host can hold: sequences, strings, shapes that depend on data."""
+FASTER_ON_HOST = "a tune measured it to be faster there"
+"""The reason of a host node that has a lowering all the same."""
 
 _KEPT_ELEMENTS = 4096
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from aoe.kernels.ir.control import Control
-from aoe.kernels.ir.graph import ALL_DTYPES, HostNode, HostProgram, Origin, Value
+from aoe.kernels.ir.graph import ALL_DTYPES, FASTER_ON_HOST, HostNode, HostProgram, Origin, Value
 from aoe.kernels.ir.sizing import Sizing
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import TensorType, Workload
@@ -129,6 +129,11 @@ class Plan:
     @property
     def host_steps(self) -> list[HostStep]:
         return [step for step in self.steps if isinstance(step, HostStep)]
+
+    @property
+    def is_hosted_for_speed(self) -> bool:
+        """Whether the host runs some node only because that is faster."""
+        return any(node.reason == FASTER_ON_HOST for step in self.host_steps for node in step.nodes)
 
     @property
     def control_steps(self) -> list[ControlStep]:

@@ -32,6 +32,13 @@ from aoe.tuners.measured import tune_measured, wins_beyond_noise
 pytestmark = pytest.mark.usefixtures("compile_cache")
 
 
+@pytest.fixture(autouse=True)
+def _kernels_alone(monkeypatch):
+    """Leave out the runs of the whole model, which `test_cpu_in_place.py` is about."""
+    monkeypatch.setattr("aoe.job.job.search_in_place", lambda bench, tasks: None)
+    monkeypatch.setattr("aoe.job.job.with_whole_times", lambda report, bench, tasks: report)
+
+
 def dense_layer(rows=48):
     b = ModelBuilder()
     return b.model(

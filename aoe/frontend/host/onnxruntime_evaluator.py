@@ -22,6 +22,9 @@ from aoe.kernels.ir.graph import DTYPES
 
 Loaded = TypeVar("Loaded")
 
+WHOLE_MODEL_GRAPH = "whole model"
+"""The name of a program's graph if that is a whole source model."""
+
 _EXCHANGED_TYPES = {
     onnx.TensorProto.UNDEFINED,
     onnx.TensorProto.STRING,
@@ -59,7 +62,8 @@ def load_with(load: Callable[[bytes], Loaded], model: onnx.ModelProto) -> Loaded
     # With fixed sizes, it would refuse a branch that suits only other sizes, and is never taken.
     # Some of its own operators, though, do not load unless they know the shapes of their weights.
     needed = {name for node in prepared.graph.node if node.domain for name in node.input[1:]}
-    for info in prepared.graph.input:
+    keeps_shapes = model.graph.name == WHOLE_MODEL_GRAPH and len(all_graphs(model.graph)) == 1
+    for info in () if keeps_shapes else prepared.graph.input:
         if info.type.HasField("tensor_type") and info.name not in needed:
             info.type.tensor_type.ClearField("shape")
     return _in_a_known_opset(prepared, load)

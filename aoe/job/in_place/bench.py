@@ -8,14 +8,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
-
 from aoe.artifact.compiled_file import Build, time_of, write_builds
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe
 from aoe.compiler.driver import WeightPool, build_of
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_inputs import inputs_to_try
+from aoe.compiler.hosted_variants import hosted_variants_of
 from aoe.compiler.pipeline import require_runnable
 from aoe.compiler.variants import Variants
 from aoe.errors import AoeError
@@ -26,6 +25,7 @@ from aoe.kernels.child import Child, limit_to_half_the_memory
 from aoe.kernels.errors import KernelError, ToolError
 from aoe.kernels.quiet import measuring
 from aoe.records.operators import CostTable
+from aoe.records.placements import Placement
 from aoe.runtime.samples import Sample
 
 FAILURES = (AoeError, KernelError, ToolError, OSError, ValueError)
@@ -34,6 +34,8 @@ FAILURES = (AoeError, KernelError, ToolError, OSError, ValueError)
 _BASE_TIMEOUT_SECONDS = 60
 _TIMEOUT_FACTOR = 60
 """Each round adds this many times each build's latency to the timeout."""
+
+_child = Child(limit_to_half_the_memory)
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,18 @@ class Bench:
     samples: Sequence[Sample]
     variants: Variants
     weights: WeightPool = field(default_factory=WeightPool)
+    _hosted: dict[Placement, Variants | None] = field(default_factory=dict)
 
-    def build(self, variants: Variants, costs: CostTable) -> Build:
-        """Return what a compile makes of these plans. Raises one of `FAILURES`."""
-        require_runnable(variants.plain.plan)
+    def placed(self, costs: CostTable) -> Variants:
+        """Return the plans that a compile chooses among, with the host's part as it is banked."""
+        if (placement := self.variants.placement(costs.graph_bank)) not in self._hosted:
+            settings = self.recipe, self.interface, costs.target, self.samples
+            self._hosted[placement] = hosted_variants_of(self.file, *settings, placement)
+        return self._hosted[placement] or self.variants
+
+    def build(self, costs: CostTable) -> Build:
+        """Return what a compile makes with these records. Raises one of `FAILURES`."""
+        require_runnable((variants := self.placed(costs)).plain.plan)
         return build_of(variants, self.recipe, self.interface, costs, self.weights, Dumps.off())
 
     def measure(self, builds: Sequence[Build], rounds: int) -> Results:
@@ -72,7 +82,7 @@ class Bench:
         samples = [
             sample
             for sample in self.samples
-            if all(np.shape(sample.feeds.get(name)) == tuple(shape) for name, shape in tops)
+            if all(sample.shapes.get(name) == tuple(shape) for name, shape in tops)
         ]
         found = [each for _, each in inputs_to_try(build, self.variants.layouts.graph, samples)]
         if not found:
@@ -80,4 +90,6 @@ class Bench:
         return found
 
 
-_child = Child(limit_to_half_the_memory)
+def cause_of(error: Exception) -> str:
+    """Return an error's first sentence, without the fix, which is for a compile."""
+    return str(error).partition("\n")[0].partition(". ")[0].rstrip(".:")

@@ -17,6 +17,7 @@ from aoe.artifact.compiled_file import Build, read_builds
 from aoe.errors import AoeError
 from aoe.frontend.host.session import SessionError, plain_session
 from aoe.kernels.runner import Failure, Timing
+from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.interpreter import accepted_inputs
 from aoe.runtime.native import LoadedWeights, NativeExecutor
 
@@ -106,6 +107,8 @@ class _BuildRunner(_Runner):
     def __init__(self, build: Build, loaded: LoadedWeights) -> None:
         super().__init__()
         self.executor, self._plan = NativeExecutor(build, loaded=loaded), build.running_plan
+        self._build = build
+        self._has_dynamic_aipp = any(x.is_dynamic for x in build.interface.inlets.values())
         self._inputs: Mapping[str, Any] = {}
         self._kernel_us = np.zeros(len(self._plan.kernels))
         self._turns: list[Any] = []
@@ -131,7 +134,11 @@ class _BuildRunner(_Runner):
         return Entry(Timing(tuple(self.us)), kernels)
 
     def _run(self) -> None:
-        accepted = accepted_inputs(self._plan, self._inputs)
+        """Do what `CompiledModel.run` does, whose checks count in a short model."""
+        inputs = self._inputs
+        if not self._has_dynamic_aipp:  # Its settings are among the inputs already.
+            _, inputs = gear_and_inputs([self._build], inputs, None)
+        accepted = accepted_inputs(self._plan, inputs)
         self.executor.run_accepted(accepted, kernel_us=self._kernel_us)
 
     def _time_runs(self) -> int:

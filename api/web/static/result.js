@@ -29,6 +29,11 @@ const hostWarning = (us, total) =>
     ? [element("p", element("b", `The host takes ${Math.round((100 * us) / total)}% of this model's time, and tuning cannot shorten that.`))]
     : [];
 
+function hostChoice(types) {
+  const what = types.includes("*") ? "the whole model" : `the nodes of type ${types.join(", ")}`;
+  return [element("p", `The host was faster than our kernels for ${what}, so a compile uses it there.`)];
+}
+
 function compileView({ latency_us: us, latency_us_range: range, no_range_reason: reason, host_us: host, bank, ...timed }) {
   const timing = timingLabel(timed);
   const hits = figure("Tune bank", counted(bank.hits, "hit"), [counted(bank.misses, "miss", "misses")]);
@@ -58,7 +63,7 @@ function reportView(report) {
     groups.length && `${counted(groups.length, "group")} of kernels in pieces.`,
     left.length && `The time budget left ${left.length} unfinished.`,
   ];
-  const warning = hostWarning(report.host_us, report.tuned_us);
+  const warning = report.faster_on_host?.length ? hostChoice(report.faster_on_host) : hostWarning(report.host_us, report.tuned_us);
   return [...warning, figures, element("p.soft", facts.filter(Boolean).join(" ")), ...measuredView(report), ...layersView(report)];
 }
 
