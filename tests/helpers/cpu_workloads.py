@@ -134,7 +134,7 @@ class Cases(random.Random):
             slides.append(Slide(*self.choice(shapes), self.randint(0, 3), self.randint(0, 3)))
         self.shuffle(slides)
         space = [slide.reach + self.randint(8, 14 * (3 - len(slides))) for slide in slides]
-        x = draft.input((self.choice(FEW), self.choice([8, 11, 48, 53]), *space), "NHWC")
+        x = draft.input((self.choice(FEW), self.choice([8, 11, 48, 197]), *space), "NHWC")
         return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides))
 
     def depthwise(self, draft=None):

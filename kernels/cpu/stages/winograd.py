@@ -22,7 +22,7 @@ from aoe.kernels.space import Schedule
 
 _LEAST_SAVING = {2: 1.15, 3: 1.15, 4: 1.15, 5: 4, 6: 4}
 """By the results along each side of a patch. Large ones lose digits, so they must save much."""
-_MIN_CHANNELS, _MIN_PAIRED_CHANNELS, _MAX_CHUNK = 8, 48, 64
+_MIN_CHANNELS, _MIN_PAIRED_CHANNELS, _MAX_CHUNK = 8, 192, 64
 _EXPOSED = 0.3
 
 
