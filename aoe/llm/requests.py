@@ -32,6 +32,7 @@ Tune = Callable[[ModelFile, TuningOption], object]
 
 _MAX_INTERPOLATED_STEPS = 512
 """An answer with more decode steps than this has its middle step costed too."""
+from aoe.kernels.ir.primitives import BlockMatMul
 
 _log = logging.getLogger("aoe")
 
@@ -68,12 +69,14 @@ class Requests:
         settings, target = self._settings, self._costs.target
         if settings.loop > 1 and not settings.no_warm_up:
             _log.warning("Once warm, every request takes the same time, so loop changes nothing.")
-        if any(node.op_type == "MatMulNBits" for node in self.stages.decode.nodes):
+        cases = [self._case(lengths) for lengths in settings.cases]
+        heads = (kernel.workload.head.primitive for kernel in self._stage_costs[-1].plan.kernels)
+        has_blocks = any(node.op_type == "MatMulNBits" for node in self.stages.decode.nodes)
+        if has_blocks and not any(isinstance(head, BlockMatMul) for head in heads):
             _log.warning(
                 "The weights of MatMulNBits are unpacked to floats when a model is built, so they "
                 "take a float's memory and time in these figures."
             )
-        cases = [self._case(lengths) for lengths in settings.cases]
         worst = max(cases, key=lambda case: case["host_ms"] / case["e2e_ms"])
         warn_if_host_dominates(worst["host_ms"], worst["e2e_ms"], timing_label(target))
         for cost in filter(None, (self._vision_cost, self._stage_costs[-1])):
