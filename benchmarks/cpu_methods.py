@@ -33,14 +33,14 @@ def convolution(
 
 
 KERNELS = {
-    "128 × 768 by 768 × 3072": matmul(MatMul(), 128, 768, 3072),
-    "1 × 576 by 576 × 1536, weights that fit bfloat16": matmul(NarrowMatMul(), 1, 576, 1536),
-    "3x3, 128 channels, 28 × 28": convolution(128, (28, 28), 3),
-    "3x3, 512 channels, 7 × 7": convolution(512, (7, 7), 3),
-    "3x3 with stride 2, 64 channels, 56 × 56": convolution(64, (56, 56), 3, 2),
-    "5x5, 32 channels, 56 × 56": convolution(32, (56, 56), 5),
+    "128x768 by 768x3072": matmul(MatMul(), 128, 768, 3072),
+    "1x576 by 576x1536, weights that fit bfloat16": matmul(NarrowMatMul(), 1, 576, 1536),
+    "3x3, 128 channels, 28x28": convolution(128, (28, 28), 3),
+    "3x3, 512 channels, 7x7": convolution(512, (7, 7), 3),
+    "3x3 with stride 2, 64 channels, 56x56": convolution(64, (56, 56), 3, 2),
+    "5x5, 32 channels, 56x56": convolution(32, (56, 56), 5),
     "5 taps, 256 channels, 512 long": convolution(256, (512,), 5),
-    "3x3 in int8, 128 channels, 28 × 28": convolution(128, (28, 28), 3, dtype="int8"),
+    "3x3 in int8, 128 channels, 28x28": convolution(128, (28, 28), 3, dtype="int8"),
 }
 
 

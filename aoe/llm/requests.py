@@ -19,6 +19,7 @@ from aoe.errors import InputError, option_error
 from aoe.frontend.importer import ModelFile, read_model
 from aoe.frontend.importer.inputs import model_inputs
 from aoe.kernels.ir.formats import Layout, Shape
+from aoe.kernels.ir.primitives import BlockMatMul
 from aoe.kernels.runner import timing_label
 from aoe.llm.costs import StageCost, Times, stage_cost
 from aoe.llm.decoder import Decoder, Step
@@ -32,7 +33,6 @@ Tune = Callable[[ModelFile, TuningOption], object]
 
 _MAX_INTERPOLATED_STEPS = 512
 """An answer with more decode steps than this has its middle step costed too."""
-from aoe.kernels.ir.primitives import BlockMatMul
 
 _log = logging.getLogger("aoe")
 

@@ -125,7 +125,10 @@ class Cases(random.Random):
         slides = [Slide(3, 1, 1, self.randint(0, 2), self.randint(0, 2)) for _ in space]
         return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides))
 
-    def other_winograd(self):
+    def paired_winograd(self):
+        return self.other_winograd([192, 197])
+
+    def other_winograd(self, channels=(8, 11, 48)):
         """Return a convolution along one axis or two, with other taps, a stride or a dilation."""
         draft, slides = Draft(), []
         for _ in range(self.randint(1, 2)):
@@ -134,7 +137,7 @@ class Cases(random.Random):
             slides.append(Slide(*self.choice(shapes), self.randint(0, 3), self.randint(0, 3)))
         self.shuffle(slides)
         space = [slide.reach + self.randint(8, 14 * (3 - len(slides))) for slide in slides]
-        x = draft.input((self.choice(FEW), self.choice([8, 11, 48, 197]), *space), "NHWC")
+        x = draft.input((self.choice(FEW), self.choice(channels), *space), "NHWC")
         return self.finished(draft, self.conv_step(draft, x, self.choice(SIZES), slides))
 
     def depthwise(self, draft=None):
@@ -359,12 +362,15 @@ class Cases(random.Random):
         self.epilogue(draft, draft.step(head, *sources), format := self.format())
         return draft.workload(format)
 
-    def schedule(self, workload, machine, method=None):
-        """Return a random legal schedule. `method` names a knob that should not be 0."""
+    def stage_among(self, stages, method):
+        return self.choice([s for s in stages if all(map(s.knobs.get, method.split()))] or stages)
+
+    def schedule(self, workload, machine, method=""):
+        """Return a random legal schedule. `method` names the knobs that should not be 0."""
         links, schedule = links_of(workload), {}
         for number, link in enumerate(links):
             stages = stages_of(link.workload, machine)
-            stage = self.choice([each for each in stages if each.knobs.get(method)] or stages)
+            stage = self.stage_among(stages, method)
             knobs = stage.knobs | {
                 name: self.choice(values) for name, values in stage.block_options().items()
             }
@@ -386,6 +392,7 @@ FLOAT_KINDS = [
         "few_queries",
         "transposition",
         "dense_rows",
+        "paired_winograd",
         "other_winograd",
         "pairs",
         "narrow",
@@ -401,7 +408,9 @@ def case_of(kind, seed, machine):
 
 
 def method_for(kind):
-    """Return the knob that a kind of workload is meant to exercise."""
+    """Return the knobs that a kind of workload is meant to exercise."""
+    if kind == "paired_winograd":
+        return "winograd pairs"
     return "winograd" if "winograd" in kind else "streams" if "few" in kind else kind
 
 

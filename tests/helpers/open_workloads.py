@@ -222,7 +222,7 @@ class OpenCases(Cases):
     def buckets(self, workload, machine, method):
         """Return one random code, with random blocks and splits at each of the points."""
         ways, buckets = ways_of(workload, machine), []
-        chosen = [self.choice([s for s in own if s.knobs.get(method)] or own) for _, own in ways]
+        chosen = [self.stage_among(own, method) for _, own in ways]
         for point in points_of(workload):
             schedule, links = {}, [at_sizes(link, point) for link, _ in ways]
             for number, (link, stage) in enumerate(zip(links, chosen, strict=True)):
