@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from aoe.kernels.errors import ToolError
 
@@ -56,12 +56,25 @@ def _processor_seconds_until(deadline: float) -> float:
 
 @contextmanager
 def _holding(*, is_exclusive: bool) -> Iterator[None]:
-    """Hold the lock. The system releases it when its process ends, however that happens."""
+    """Hold the lock, which a thread that holds it must not ask for again.
+
+    `flock` lets sharers pass one who waits to be alone, for as long as they overlap. So each waits
+    inside a turnstile, which keeps later ones out.
+    """
+    with ExitStack() as held:
+        with _locked(f"{_NAME}.turnstile", is_exclusive=True):
+            held.enter_context(_locked(_NAME, is_exclusive=is_exclusive))
+        yield
+
+
+@contextmanager
+def _locked(name: str, *, is_exclusive: bool) -> Iterator[None]:
+    """Hold one file's lock. The system releases it when its process ends, however that happens."""
     import fcntl
 
     kind = fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH
     try:
-        descriptor = _open_lock()
+        descriptor = _open_lock(name)
     except OSError as error:
         raise ToolError(
             f"Cannot open the lock {error.filename}: {error.strerror}. Delete it, or make room."
@@ -89,9 +102,9 @@ def _warning_if_slow() -> Iterator[None]:
         notice.cancel()
 
 
-def _open_lock() -> int:
+def _open_lock(name: str) -> int:
     # TMPDIR differs among users and jobs, who must all find the same file.
-    path = os.path.join("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir(), _NAME)
+    path = os.path.join("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir(), name)
     with suppress(FileExistsError):
         os.fchmod(descriptor := os.open(path, os.O_CREAT | os.O_EXCL), 0o444)
         return descriptor

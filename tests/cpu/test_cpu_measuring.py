@@ -3,7 +3,9 @@
 import os
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from queue import Queue
 
 import numpy as np
 import pytest
@@ -95,6 +97,26 @@ def test_a_measurement_waits_for_another_process_even_if_that_is_killed(
         process.kill()
         process.communicate()
     assert order == ["waiting", "measuring"]
+
+
+def test_a_later_compile_does_not_pass_a_waiting_measurement(monkeypatch):
+    events, order = Queue(), []
+
+    def waiting():
+        events.put("waits")
+        return nullcontext()
+
+    def hold(lock):
+        with lock():
+            order.append(lock)
+            events.put("holds")
+
+    monkeypatch.setattr(quiet, "_warning_if_slow", waiting)
+    with ThreadPoolExecutor(2) as threads, quiet.making_noise():
+        for lock in (quiet.measuring, quiet.making_noise):
+            threads.submit(hold, lock)
+            assert events.get() == "waits"
+    assert order == [quiet.measuring, quiet.making_noise]
 
 
 def test_a_fork_does_not_keep_the_lock(monkeypatch):
