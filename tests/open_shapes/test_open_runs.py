@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from llamas import Llama
 from model_builders import ModelBuilder, run_onnxruntime, save
 
 import aoe
@@ -106,28 +105,24 @@ def test_a_library_takes_open_shapes_under_address_sanitizer(tmp_path):
     assert call(image(4, 3, 8, 8)).stderr == b"Input 'x' must have the shape [1~3, 3, 2~40, 2~-1]."
 
 
-def test_a_cache_grows_in_place_or_is_copied(tmp_path):
-    path = Llama(layers=1).save(tmp_path)
-    names = ["0.key", "0.value"]
-    shapes = {"input_ids": [-1, -1], "attention_mask": [-1, -1], "position_ids": [-1, -1]}
-    shapes |= {f"past_key_values.{name}": [-1, 2, -1, 16] for name in names}
-    model = compiled(path, input_shape=shapes)
-    buffers = {name: np.full((2, 2, 12, 16), np.nan, np.float32) for name in names}
-    for past, total in [(0, 9), (9, 10), (10, 12)]:
-        inputs = {f"past_key_values.{name}": buffers[name][:, :, :past] for name in names}
-        inputs["input_ids"] = RANDOM.integers(0, 200, (2, total - past))
-        inputs["attention_mask"] = np.ones((2, total), np.int64)
-        inputs["position_ids"] = np.tile(np.arange(past, total), (2, 1))
-        assert_matches(path, inputs, model.run(inputs))
-        into = {f"present.{name}": buffers[name][:, :, :total] for name in names}
-        assert_matches(path, inputs, model.executor.run_into(inputs, into))
-        assert all(np.isnan(buffer[:, :, total:]).all() for buffer in buffers.values())
-        scattered = {
-            name: np.zeros(array.shape[::-1], np.float32).T for name, array in into.items()
-        }
-        assert_matches(path, inputs, model.executor.run_into(inputs, scattered))
-    plan = model.build.running_plan
-    assert all(plan.tensors[plan.outputs[name]].type.spare != 0 for name in into)
+def test_a_cache_grows_in_place_or_is_copied():
+    b = ModelBuilder()
+    past, new = b.input("past", ["n", 2, "p", 16]), b.input("new", ["n", 2, "s", 16])
+    present = b.node("Concat", past, new, axis=2)
+    model = b.model(present, b.node("ReduceSum", present, b.constant([2])))
+    running = compiled(model, input_shape="past:-1,2,-1,16;new:-1,2,-1,16")
+    buffer = np.full((2, 2, 12, 16), np.nan, np.float32)
+    for before, total in [(0, 9), (9, 10), (10, 12)]:
+        inputs = {"past": buffer[:, :, :before], "new": image(2, 2, total - before, 16)}
+        assert_matches(model, inputs, running.run(inputs))
+        scattered = np.zeros((16, total, 2, 2), np.float32).T
+        for array in (scattered, buffer[:, :, :total]):
+            outputs = running.executor.run_into(inputs, {present: array})
+            assert outputs[present] is array
+            assert_matches(model, inputs, outputs)
+        assert np.isnan(buffer[:, :, total:]).all()
+    plan = running.build.running_plan
+    assert plan.tensors[plan.outputs[present]].type.spare != 0
 
 
 def test_a_host_region_runs_among_open_kernels():
@@ -144,7 +139,8 @@ def test_a_host_region_runs_among_open_kernels():
         assert_matches(model, {"x": given}, running.run({"x": given}))
 
 
-def test_a_range_is_tuned_at_its_points_verified_and_profiled(cli, tmp_path):
+@pytest.mark.parametrize("profiles", [False, pytest.param(True, marks=pytest.mark.acceptance)])
+def test_a_range_is_tuned_at_its_points_and_verified(profiles, cli, tmp_path):
     b = ModelBuilder()
     model = b.model(b.node("Relu", b.input("x", ["n", 16])))
     flags = ["-m", save(model, tmp_path), "--soc_version=cpu", "--input_shape=x:1~64,16"]
@@ -160,7 +156,7 @@ def test_a_range_is_tuned_at_its_points_verified_and_profiled(cli, tmp_path):
     np.savez(tmp_path / "five.npz", x=image(5, 16))
     given = tmp_path / "tuned.aoem", "--input", tmp_path / "five.npz"
     assert cli("verify", *given, "-m", flags[1]).status == 0
-    assert cli("profile", given[0], "--inDataPath", given[2]).status == 0
+    assert not profiles or cli("profile", given[0], "--inDataPath", given[2]).status == 0
 
 
 def test_gears_share_one_packed_copy_of_their_weights():
