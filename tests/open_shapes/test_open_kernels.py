@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from open_workloads import KINDS, SYMBOLS, executable_of, plan_of, results_at
 
@@ -18,6 +18,7 @@ pytestmark = pytest.mark.usefixtures("compile_cache")
 OWN = [name for name, each in INSTRUCTION_SETS.items() if can_run(each)]
 SANITIZER = ["-fsanitize=address", "--param=asan-instrumentation-with-call-threshold=0"]
 LARGEST = {"batch": 3, "height": 21, "width": 45, "queries": 70, "keys": 150}
+_UNSHRUNK = Phase.explicit, Phase.generate
 LEAST = {symbol.name: symbol.low for symbol in SYMBOLS}
 
 
@@ -29,11 +30,14 @@ def check(name, seed, folder, examples):
     opened = plan_of(KINDS, f"{name} {seed}", machine)
     executable = executable_of(opened, machine, toolchain, folder)
 
-    @settings(max_examples=examples, deadline=None, derandomize=True, database=None)
+    @settings(
+        max_examples=examples, deadline=None, derandomize=True, database=None, phases=_UNSHRUNK
+    )
     @given(st.fixed_dictionaries({n: st.integers(LEAST[n], top) for n, top in LARGEST.items()}))
     @example(dict.fromkeys(LEAST, 1))
     @example(LEAST | {"batch": 2, "queries": 5})
     @example(LARGEST)
+    @example(dict.fromkeys(LEAST, 1) | {"keys": 135})
     def matches_numpy(sizes):
         for kernel, arrays, result in results_at(sizes, opened, executable):
             if result.size:

@@ -97,7 +97,10 @@ class TiledStage(Stage):
             "block_words": (self.words, fixed.words),
         }
         full = (n for n, (extent, whole) in wholes.items() if is_open(extent) and knobs[n] >= whole)
-        return {**knobs, **{name: 2 * knobs[name] for name in full}}
+        roomy = {**knobs, **{name: 2 * knobs[name] for name in full}}
+        if is_open(self.words):  # Only the last block of depth may end within an unrolled step.
+            roomy["block_words"] = round_up(roomy["block_words"], _UNROLL)
+        return roomy
 
     @property
     def packing(self) -> object:
