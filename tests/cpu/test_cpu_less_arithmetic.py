@@ -94,6 +94,29 @@ def test_pairs_keep_their_digits_at_any_scale_of_a_row_a_column_or_a_feature(tmp
         assert (np.abs(result - a @ b) <= (1e-4 if is_spiky else 1e-5) * typical).all(), number
 
 
+@pytest.mark.skipif(not can_run(AVX512), reason="needs AVX-512")
+def test_pairs_keep_the_small_results_of_a_filter_bank_beside_its_large_ones(tmp_path):
+    random, (rows, depth, columns) = np.random.default_rng(0), (20, 258, 80)
+    spectra = random.random((rows, depth)) * np.geomspace(1e4, 1e-12, depth)
+    distances = np.abs(np.arange(depth)[:, None] - np.linspace(3, depth - 3, columns))
+    banks = [
+        np.maximum(1 - distances / 4, 0),
+        np.exp(-(distances**2) / 40).clip(1e-25),
+        np.eye(depth, columns, -170),
+        np.tri(depth, columns, -100),
+    ]
+    operands = [[spectra.astype("float32"), bank.astype("float32")] for bank in banks]
+    workload = product_of(rows, depth, columns)
+    schedule = Cases(0).schedule(workload, ZEN_5, "pairs")
+    assert schedule["pairs"]
+    toolchain = find_toolchain(AVX512, find_target("cpu").build_env)
+
+    results = results_of([(workload, schedule)] * 4, operands, ZEN_5, toolchain, tmp_path)
+
+    for bank, result in zip(banks, results, strict=True):
+        np.testing.assert_allclose(result, spectra @ bank, rtol=1e-5)
+
+
 @pytest.mark.skipif(not can_run(INSTRUCTION_SETS["sse2"]), reason="needs x86_64")
 def test_winograd_is_exact_on_the_largest_bytes_until_it_is_no_longer_offered(tmp_path):
     def convolution(channels):

@@ -6,9 +6,12 @@
 // scale, and then its sum of -a0 a1 times that.
 
 enum { LINE = (WORDS + LANES - 1) / LANES * LANES, EXPONENT = 0xff << 23, SUMS_AT_ONCE = 4 };
+enum { PAIRED_PANEL = 2 * PANEL + WORDS * STEP, SAMPLING = WORDS < 256 ? 1 : 7 };
 
 // What a line of A needs of its B: the scale of each word, and -0.5 for each word of a pair.
 typedef struct { float scales[LINE], halves[LINE]; } Balance;
+
+INLINE int has_pairs(const Balance *balance) { return balance->halves[0] != 0; }
 
 // The power of two next below a number, or 0 if that is subnormal. Its inverse is a normal number too.
 INLINE float power_below(float x) { return from_bits(least(bits_of(x) & EXPONENT, 253 << 23)); }
@@ -19,11 +22,30 @@ INLINE void read_words(const Word *panel, long k, float *words) {
     ((Words *)words)[v] = vector_at(panel + 2 * PANEL + k * STEP + v * (STEP / VECTORS));
 }
 
+// A pair errs by a share of its whole line, even where its weights are zero. A filter bank or a
+// selection must keep small results beside large ones, so a matrix with many gaps has no pairs.
+static void unpair_if_sparse(Word *panels, long count, Balance *balance) {
+  long gaps = 0, weights = 0;
+  float words[PANEL];
+  for (Word *panel = panels; panel < panels + count * PAIRED_PANEL; panel += PAIRED_PANEL) {
+    int32_t small[PANEL] = {0}, depth = 0;
+    for (long k = 0; k < WORDS; k += SAMPLING) {
+      if (!balance->scales[k]) continue;
+      read_words(panel, k, words), depth++;
+      VECTORISED for (long j = 0; j < PANEL; j++) small[j] += __builtin_fabsf(words[j]) < 1.f / 256;
+    }
+    for (long j = 0; j < PANEL; j++)
+      if (panel[PANEL + j]) gaps += small[j], weights += depth;
+  }
+  if (5 * gaps < weights) return;
+  __builtin_memset(balance->halves, 0, sizeof balance->halves);
+  for (long p = 0; p < count; p++) __builtin_memset(panels + p * PAIRED_PANEL, 0, PANEL * sizeof(Word));
+}
+
 static void balance_weights(Word *panels, long count, Balance *balance) {
-  const long panel_words = 2 * PANEL + WORDS * STEP;
   float words[PANEL], *scales = balance->scales;
   __builtin_memset(balance, 0, sizeof *balance);
-  for (Word *panel = panels; panel < panels + count * panel_words; panel += panel_words)
+  for (Word *panel = panels; panel < panels + count * PAIRED_PANEL; panel += PAIRED_PANEL)
     for (long k = 0; k < WORDS; k++) {
       int32_t largest = bits_of(scales[k]);
       read_words(panel, k, words);
@@ -39,7 +61,7 @@ static void balance_weights(Word *panels, long count, Balance *balance) {
     scales[k] *= k % 6 ? 1 : -1;
   }
 
-  for (Word *panel = panels; panel < panels + count * panel_words; panel += panel_words) {
+  for (Word *panel = panels; panel < panels + count * PAIRED_PANEL; panel += PAIRED_PANEL) {
     double squares[PANEL] = {0}, products[PANEL] = {0};
     float inverses[PANEL], before[PANEL] = {0};
     for (long k = 0; k < WORDS; k++) {
@@ -61,6 +83,7 @@ static void balance_weights(Word *panels, long count, Balance *balance) {
     }
     for (long j = 0; j < PANEL; j++) panel[j] = -products[j];
   }
+  unpair_if_sparse(panels, count, balance);
 }
 
 // Returns a power of two near the root of the mean square of a line, or else near its largest word.

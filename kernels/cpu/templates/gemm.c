@@ -1,10 +1,12 @@
 
+#define BALANCE ((const Balance *)((const Word *)$b + PANELS * PANEL_WORDS))
+
 INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
   for (long row = first; row < first + count; row++, line += A_STRIDE) {
     if (!$balances_in_passing) gather_row(o, row, (void *)line);
 #if $pairs
     const Word *source = $balances_in_passing ? (const Word *)($a_row) : line;
-    balance_line(source, line, (const Balance *)((const Word *)$b + PANELS * PANEL_WORDS));
+    balance_line(source, line, BALANCE);
 #endif
   }
 }
@@ -31,6 +33,9 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
             touch(o, row + done + r, column + j);
         Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
         Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
+#if $pairs
+        to.is_plain = !has_pairs(BALANCE);
+#endif
         multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }

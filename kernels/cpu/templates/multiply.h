@@ -39,8 +39,9 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
 }
 
 // Where the sums of a tile start or end. Without an address, they start at zero. With the scales of
-// their columns, they are sums of pairs that have reached the end of their lines.
-typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
+// their columns, they are sums of pairs that have reached the end of their lines. Plain sums
+// are of weights that were packed for pairs, but do not suit them.
+typedef struct { Sum *at; long stride; const Sum *scales; int is_plain; } Partial;
 
 // Walks through the next panel of B while this one is multiplied, a step for each prefetch.
 // Open rows may make too few tiles to cover it, and those then prefetch a whole step's lines.
@@ -72,7 +73,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
 
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
+  for (; words >= UNROLL && !to.is_plain; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
@@ -82,7 +83,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  for (; (PAIRS || WORDS % UNROLL) && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
 
   if (PAIRS && to.scales)

@@ -132,6 +132,9 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
             count = next_tile_rows(rows - done);
             Partial to = {sums + point * sum_stride + done * width + column - first, width, (const Sum *)panel + PANEL};
             Partial from = {PAIRS ? (Sum *)panel : 0};
+#if $pairs
+            to.is_plain = !has_pairs(balances + point);
+#endif
             multiply(o, count, lines + done * A_STRIDE, panel + START_WORDS, WORDS, from, to, &ahead);
           }
         }

@@ -1,5 +1,5 @@
-#define STAGE stage_044e45d35253bc60e87673d9
-#define PACK stage_044e45d35253bc60e87673d9_pack
+#define STAGE stage_07a832cc4f540d316df655a8
+#define PACK stage_07a832cc4f540d316df655a8_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -52,7 +52,7 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
   return sums;
 }
-typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
+typedef struct { Sum *at; long stride; const Sum *scales; int is_plain; } Partial;
 typedef struct { const char *at; long step; int is_hurried; } Ahead;
 enum { STEP_LINES = (UNROLL * STEP * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
@@ -76,7 +76,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
+  for (; words >= UNROLL && !to.is_plain; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
@@ -86,7 +86,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  for (; (PAIRS || WORDS % UNROLL) && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)
@@ -316,6 +316,9 @@ int STAGE(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
             count = next_tile_rows(rows - done);
             Partial to = {sums + point * sum_stride + done * width + column - first, width, (const Sum *)panel + PANEL};
             Partial from = {PAIRS ? (Sum *)panel : 0};
+#if 0
+            to.is_plain = !has_pairs(balances + point);
+#endif
             multiply(o, count, lines + done * A_STRIDE, panel + START_WORDS, WORDS, from, to, &ahead);
           }
         }

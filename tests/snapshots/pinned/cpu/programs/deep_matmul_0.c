@@ -1,5 +1,5 @@
-#define STAGE stage_c755ed8fe07b5bc39df462fa
-#define PACK stage_c755ed8fe07b5bc39df462fa_pack
+#define STAGE stage_78580f8f4902f258a1ba79f6
+#define PACK stage_78580f8f4902f258a1ba79f6_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -44,7 +44,7 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
   return sums;
 }
-typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
+typedef struct { Sum *at; long stride; const Sum *scales; int is_plain; } Partial;
 typedef struct { const char *at; long step; int is_hurried; } Ahead;
 enum { STEP_LINES = (UNROLL * STEP * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
@@ -68,7 +68,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
+  for (; words >= UNROLL && !to.is_plain; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
@@ -78,7 +78,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  for (; (PAIRS || WORDS % UNROLL) && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)
@@ -165,12 +165,13 @@ void PACK(const void *weights, Word *packed) {
 #endif
 }
 #endif
+#define BALANCE ((const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS))
 INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
   for (long row = first; row < first + count; row++, line += A_STRIDE) {
     if (!0) gather_row(o, row, (void *)line);
 #if 0
     const Word *source = 0 ? (const Word *)(o->x0 + row * 4099) : line;
-    balance_line(source, line, (const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS));
+    balance_line(source, line, BALANCE);
 #endif
   }
 }
@@ -195,6 +196,9 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
             touch(o, row + done + r, column + j);
         Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
         Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
+#if 0
+        to.is_plain = !has_pairs(BALANCE);
+#endif
         multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }

@@ -1,5 +1,5 @@
-#define STAGE stage_bc97aab6924ec534d9f29789
-#define PACK stage_bc97aab6924ec534d9f29789_pack
+#define STAGE stage_7eba4ccfd0dcbabb7a1749a8
+#define PACK stage_7eba4ccfd0dcbabb7a1749a8_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -48,7 +48,7 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
   return sums;
 }
-typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
+typedef struct { Sum *at; long stride; const Sum *scales; int is_plain; } Partial;
 typedef struct { const char *at; long step; int is_hurried; } Ahead;
 enum { STEP_LINES = (UNROLL * STEP * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
@@ -72,7 +72,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
+  for (; words >= UNROLL && !to.is_plain; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
@@ -82,7 +82,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  for (; (PAIRS || WORDS % UNROLL) && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)
@@ -194,12 +194,13 @@ void PACK(const void *weights, Word *packed) {
 #endif
 }
 #endif
+#define BALANCE ((const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS))
 INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
   for (long row = first; row < first + count; row++, line += A_STRIDE) {
     if (!0) gather_row(o, row, (void *)line);
 #if 0
     const Word *source = 0 ? (const Word *)(o->x0 + row * 8) : line;
-    balance_line(source, line, (const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS));
+    balance_line(source, line, BALANCE);
 #endif
   }
 }
@@ -224,6 +225,9 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
             touch(o, row + done + r, column + j);
         Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
         Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
+#if 0
+        to.is_plain = !has_pairs(BALANCE);
+#endif
         multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
@@ -592,8 +596,8 @@ int STAGE(void *const *addresses, const void *blocks, Element *padding_line, lon
   }
   return 0;
 }
-#define STAGE stage_cbd9d06d656c5eb5892020f2
-#define PACK stage_cbd9d06d656c5eb5892020f2_pack
+#define STAGE stage_445f52de27fe0b2c00538170
+#define PACK stage_445f52de27fe0b2c00538170_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -645,7 +649,7 @@ INLINE Sums add_products(Sums sums, Words a, Words b) {
   __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
   return sums;
 }
-typedef struct { Sum *at; long stride; const Sum *scales; } Partial;
+typedef struct { Sum *at; long stride; const Sum *scales; int is_plain; } Partial;
 typedef struct { const char *at; long step; int is_hurried; } Ahead;
 enum { STEP_LINES = (UNROLL * STEP * sizeof(Word) + CACHE_LINE - 1) / CACHE_LINE };
 INLINE Ahead ahead_of(const Word *next, long tiles, int is_wanted) {
@@ -669,7 +673,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
+  for (; words >= UNROLL && !to.is_plain; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
@@ -679,7 +683,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  for (; (PAIRS || WORDS % UNROLL) && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)
@@ -791,12 +795,13 @@ void PACK(const void *weights, Word *packed) {
 #endif
 }
 #endif
+#define BALANCE ((const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS))
 INLINE void gather_rows(const Operands *o, long first, long count, Word *line) {
   for (long row = first; row < first + count; row++, line += A_STRIDE) {
     if (!0) gather_row(o, row, (void *)line);
 #if 0
     const Word *source = 0 ? (const Word *)(o->x0 + row * 96) : line;
-    balance_line(source, line, (const Balance *)((const Word *)o->x1 + PANELS * PANEL_WORDS));
+    balance_line(source, line, BALANCE);
 #endif
   }
 }
@@ -821,6 +826,9 @@ INLINE void multiply_block(const Operands *o, const Blocks *blocks, const Word *
             touch(o, row + done + r, column + j);
         Partial from = word ? (Partial){waiting, PANEL} : (Partial){START_WORDS ? (Sum *)panel : 0, 0};
         Partial to = {is_last ? sums : waiting, PANEL, is_last ? (const Sum *)panel + PANEL : 0};
+#if 0
+        to.is_plain = !has_pairs(BALANCE);
+#endif
         multiply(o, count, a + done * A_STRIDE + word, own, words, from, to, &ahead);
         if (is_last) finish_panel(o, row + done, count, column, sums);
       }
