@@ -26,7 +26,7 @@ from aoe.kernels.ir.primitives import (
     Slice,
 )
 from aoe.kernels.ir.quantized import is_integer_matmul, number_in
-from aoe.kernels.ir.rounding import values_before_rounding
+from aoe.kernels.ir.rounding import values_before_poles, values_before_rounding
 from aoe.kernels.ir.sizes import surely_at_most
 
 _FEW_ROWS = 4
@@ -61,11 +61,13 @@ def prepare(graph: Graph, instructions: InstructionSet, is_exact: Callable[[Node
 
 
 def _mark_exact_steps(graph: Graph) -> Graph:
-    """Keep shortcuts out of the results that are later rounded.
+    """Keep shortcuts out of the results that are later rounded, or whose smallest values matter.
 
-    x * (1 / x) can be below 1, and Winograd's methods can miss a sum of whole numbers.
+    x * (1 / x) can be below 1. Winograd's methods can miss a sum of whole numbers, or make a small
+    sum of positive terms negative.
     """
-    sensitive = values_before_rounding(graph)
+    products = {node.output for node in graph.nodes if isinstance(node.operation, Conv | MatMul)}
+    sensitive = values_before_rounding(graph) | (values_before_poles(graph) & products)
 
     def mark(new: Graph, node: Node) -> Value | None:
         if sensitive.isdisjoint(node.outputs) or not (exact := _exact_form(node)):

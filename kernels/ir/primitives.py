@@ -306,12 +306,12 @@ class NarrowMatMul(MatMul):
 
 @dataclass(frozen=True, slots=True)
 class ExactConv(Conv):
-    """A convolution whose result is rounded later, so sums of whole numbers must stay whole."""
+    """A convolution that must be a plain sum, as a later step magnifies a shortcut's error."""
 
 
 @dataclass(frozen=True, slots=True)
 class ExactMatMul(MatMul):
-    """A matmul whose result is rounded later."""
+    """A matmul that must be a plain sum."""
 
 
 BLOCK_COLUMNS = 16

@@ -8,6 +8,8 @@ from aoe.kernels.ir.graph import Graph, Node, Value
 from aoe.kernels.ir.primitives import Gather, Map, Move, Reduce, Window
 
 _ROUNDINGS = (Map("floor"), Map("ceil"), Map("round"))
+_POLES = {"log": 0, "sqrt": 0, "pow": 0, "reciprocal": 0, "div": 1}
+"""The operand of each function at whose 0 it has no finite slope."""
 _ARITHMETIC = frozenset(
     map(Map, ("add", "sub", "mul", "div", "neg", "abs", "min", "max", "relu", "where", "cast"))
 )
@@ -33,6 +35,19 @@ def values_before_rounding(graph: Graph) -> set[Value]:
         passes_on = is_arithmetic(node) or isinstance(node.operation, Gather | Reduce | Window)
         if rounds(node) or _tests_against_limit(node) or (passes_on and node.output in values):
             values.update(value for value in node.inputs if is_float(value.dtype))
+    return values
+
+
+def values_before_poles(graph: Graph) -> set[Value]:
+    """Return the floats that moves and constants take to a step that magnifies errors near 0."""
+    values: set[Value] = set()
+    for node in reversed(graph.nodes):
+        computed = [value for value in node.inputs if not value.is_constant]
+        if isinstance(node.operation, Map) and node.operation.function in _POLES:
+            values.add(node.inputs[_POLES[node.operation.function]])
+        passes_on = isinstance(node.operation, Move) or (is_arithmetic(node) and len(computed) == 1)
+        if passes_on and node.output in values:
+            values.update(computed)
     return values
 
 

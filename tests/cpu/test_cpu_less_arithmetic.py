@@ -152,6 +152,18 @@ def test_whole_numbers_that_are_rounded_later_stay_whole():
     assert isinstance(compiled.build.plan.kernels[0].workload.head.primitive, ExactMatMul)
 
 
+def test_a_quiet_stretch_beside_a_loud_one_keeps_its_logarithm():
+    random, b = np.random.default_rng(0), ModelBuilder()
+    x = (random.random((1, 32, 400)) * 10.0 ** (8 * (np.arange(400) % 23 < 9))).astype("float32")
+    weights = b.constant(random.random((32, 32, 3)), np.float32)
+    smoothed = b.node("Conv", b.input("x", x.shape), weights)
+    model = b.model(b.node("Log", b.node("Add", smoothed, b.constant(1e-6, np.float32))))
+
+    [result] = aoe.compile(model, soc_version="cpu", ncore=1).run({"x": x}).values()
+
+    np.testing.assert_allclose(result, *run_onnxruntime(model, {"x": x}).values(), atol=1e-4)
+
+
 @pytest.mark.parametrize("fits", ["bfloat16", "float16"])
 def test_weights_are_kept_in_16_bits_only_if_every_one_fits(fits):
     weights = np.random.default_rng(0).normal(0, 0.01, (300, 400)).astype(fits).astype("float32")
