@@ -121,13 +121,9 @@ class TiledStage(Stage):
         """Return the C of the microkernel, which multiplies one register tile."""
         unroll = PAIRED_WORDS if self.pairs else _UNROLL
         lines = unroll * self.step_bytes / CACHE_LINE
-        b_type, as_b = C_TYPES[self.arithmetic.b_dtype], self.arithmetic.as_b("words[j]")
-        paired = render_template("pairs.h") + render_template("lane_sum.h")
-        paired += render_template("balance.h", b_type=b_type, as_b=as_b)
-        return render_template(
-            "multiply.h",
+        text = render_template(
+            "tile.h",
             pairs=self.pairs,
-            paired=paired if self.pairs else "",
             unroll=unroll,
             step=self.step_bytes // self.word_bytes,
             load_b=self.arithmetic.load_b,
@@ -144,6 +140,11 @@ class TiledStage(Stage):
             word_type=self.arithmetic.word_type,
             add_products=self.arithmetic.add_products,
         )
+        if self.pairs:
+            b_type, as_b = C_TYPES[self.arithmetic.b_dtype], self.arithmetic.as_b("words[j]")
+            text += render_template("pairs.h") + render_template("lane_sum.h")
+            text += render_template("balance.h", b_type=b_type, as_b=as_b)
+        return text + render_template("multiply.h", pairs=self.pairs)
 
     def options_up_to(self, extent: int, *values: int) -> list[int]:
         return sorted({min(value, extent) for value in values})

@@ -1,5 +1,5 @@
-#define STAGE stage_109b9ac03e4be1ed2ce8b5f7
-#define PACK stage_109b9ac03e4be1ed2ce8b5f7_pack
+#define STAGE stage_5b60c91b31fd0264e25e8370
+#define PACK stage_5b60c91b31fd0264e25e8370_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -401,8 +401,8 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
   }
   return is_faulty;
 }
-#define STAGE stage_58ff5baa3ed19c77e078bfdc
-#define PACK stage_58ff5baa3ed19c77e078bfdc_pack
+#define STAGE stage_2570bf86924caea7c796a550
+#define PACK stage_2570bf86924caea7c796a550_pack
 typedef struct {
   const float *x0;
   const float *x1;

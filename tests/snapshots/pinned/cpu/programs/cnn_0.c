@@ -1,5 +1,5 @@
-#define STAGE stage_3012afd9c363a48186d59a11
-#define PACK stage_3012afd9c363a48186d59a11_pack
+#define STAGE stage_29f1a702fdc4fa9fc8a0f26b
+#define PACK stage_29f1a702fdc4fa9fc8a0f26b_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_81204c473bbca4546aeff6e4
-#define PACK stage_81204c473bbca4546aeff6e4_pack
+#define STAGE stage_82738843e05b28cfea2bb4ff
+#define PACK stage_82738843e05b28cfea2bb4ff_pack
 typedef struct {
   const float *x0;
   const float *x1;

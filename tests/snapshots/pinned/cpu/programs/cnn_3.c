@@ -1,5 +1,5 @@
-#define STAGE stage_07a832cc4f540d316df655a8
-#define PACK stage_07a832cc4f540d316df655a8_pack
+#define STAGE stage_c94c35b6d9c6ecc5239279b1
+#define PACK stage_c94c35b6d9c6ecc5239279b1_pack
 typedef struct {
   const float *x0;
   const float *x1;

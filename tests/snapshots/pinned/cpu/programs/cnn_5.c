@@ -1,5 +1,5 @@
-#define STAGE stage_7020822ceb841d88ca834403
-#define PACK stage_7020822ceb841d88ca834403_pack
+#define STAGE stage_409021b9e0eae5af7d4bde2d
+#define PACK stage_409021b9e0eae5af7d4bde2d_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_c3a6ed997e88b3620762e62b
-#define PACK stage_c3a6ed997e88b3620762e62b_pack
+#define STAGE stage_bdbf5e35eaecbd769dffaa0a
+#define PACK stage_bdbf5e35eaecbd769dffaa0a_pack
 typedef struct {
   const float *x0;
   const float *x1;

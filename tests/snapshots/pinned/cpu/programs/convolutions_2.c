@@ -1,5 +1,5 @@
-#define STAGE stage_f11ec0e52f3479b83dfd3f14
-#define PACK stage_f11ec0e52f3479b83dfd3f14_pack
+#define STAGE stage_ec007c783bd97f9e0cb618e9
+#define PACK stage_ec007c783bd97f9e0cb618e9_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_41645f0b56fe7bb8cb73a55b
-#define PACK stage_41645f0b56fe7bb8cb73a55b_pack
+#define STAGE stage_ba9c2fe01aa59f1a9671cc88
+#define PACK stage_ba9c2fe01aa59f1a9671cc88_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_8b50c948a3bb73be6bd1cf4d
-#define PACK stage_8b50c948a3bb73be6bd1cf4d_pack
+#define STAGE stage_0623fe10675a7571ecb9b950
+#define PACK stage_0623fe10675a7571ecb9b950_pack
 typedef struct {
   const float *x0;
   const float *x1;

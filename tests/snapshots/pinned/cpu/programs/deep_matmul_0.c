@@ -1,5 +1,5 @@
-#define STAGE stage_78580f8f4902f258a1ba79f6
-#define PACK stage_78580f8f4902f258a1ba79f6_pack
+#define STAGE stage_4cd91df43fc9b8e20ec0b7a3
+#define PACK stage_4cd91df43fc9b8e20ec0b7a3_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_b04e50bdf925ac506e5d50ee
-#define PACK stage_b04e50bdf925ac506e5d50ee_pack
+#define STAGE stage_2efdab0380c4a11f7e7f203b
+#define PACK stage_2efdab0380c4a11f7e7f203b_pack
 typedef struct {
   const float *x0;
   const float *x1;

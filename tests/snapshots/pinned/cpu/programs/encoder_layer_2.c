@@ -1,5 +1,5 @@
-#define STAGE stage_1b4ce1c1c8cd75b4bf799a2d
-#define PACK stage_1b4ce1c1c8cd75b4bf799a2d_pack
+#define STAGE stage_18d5dee9e8d9e74d89a1e2ac
+#define PACK stage_18d5dee9e8d9e74d89a1e2ac_pack
 typedef struct {
   const float *x0;
   const float *x1;

@@ -1,5 +1,5 @@
-#define STAGE stage_c1e076ff3091f818f9dd3ed3
-#define PACK stage_c1e076ff3091f818f9dd3ed3_pack
+#define STAGE stage_48de6b31e71a781ee117e4b6
+#define PACK stage_48de6b31e71a781ee117e4b6_pack
 typedef struct {
   const int8_t *x0;
   const int8_t *x1;

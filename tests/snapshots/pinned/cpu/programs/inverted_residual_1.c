@@ -1,5 +1,5 @@
-#define STAGE stage_7eba4ccfd0dcbabb7a1749a8
-#define PACK stage_7eba4ccfd0dcbabb7a1749a8_pack
+#define STAGE stage_ef2c57865ca241caec96db9d
+#define PACK stage_ef2c57865ca241caec96db9d_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -596,8 +596,8 @@ int STAGE(void *const *addresses, const void *blocks, Element *padding_line, lon
   }
   return 0;
 }
-#define STAGE stage_445f52de27fe0b2c00538170
-#define PACK stage_445f52de27fe0b2c00538170_pack
+#define STAGE stage_37486593398bd8665d77fbb7
+#define PACK stage_37486593398bd8665d77fbb7_pack
 typedef struct {
   const float *x0;
   const float *x1;
