@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.latency import PlanTime, plan_latency
-from aoe.artifact.mapped_arrays import LARGE_BYTES, in_memory, release
+from aoe.artifact.mapped_arrays import LARGE_BYTES, detached, in_memory, release
 from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe
 from aoe.errors import InputError
@@ -196,8 +196,11 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
         file.write(contents)
 
 
-def read_builds(path: str | os.PathLike[str]) -> list[Build]:
-    """Read the gears of a `.aoem` file, smallest first. Raises `InputError` if it is damaged."""
+def read_builds(path: str | os.PathLike[str], *, stays_mapped: bool = False) -> list[Build]:
+    """Read the gears of a `.aoem` file, smallest first. Raises `InputError` if it is damaged.
+
+    `stays_mapped` saves a copy. The file may then be replaced or deleted, but not written over.
+    """
     try:
         document, arrays = _read_file(path)
         if document["version"] > FORMAT_VERSION:
@@ -210,6 +213,8 @@ def read_builds(path: str | os.PathLike[str]) -> list[Build]:
         body, builds = document["body"], []
         if not restore_target(body["target"]).packager.linker:  # It will not lay them out anew.
             arrays = {name: in_memory(array) for name, array in arrays.items()}
+        elif not stays_mapped:
+            arrays = detached(arrays)
         recipe, schedules = Recipe.model_validate(body.get("recipe", {})), document["schedules"]
         for number, each in enumerate([body, *body.get("smaller_gears", ())]):
             count, prefix = len(each["kernels"]), f"gear{number}." if number else ""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import mmap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from tempfile import TemporaryFile
 
@@ -13,6 +13,8 @@ from aoe.kernels.ir.formats import Array, aligned_array
 
 LARGE_BYTES = 2**16
 """A smaller array is not worth keeping in a file."""
+WORTH_SPILLING = 2**25
+"""Nor are arrays that have fewer bytes in all."""
 
 
 def spilled(arrays: Iterable[Array]) -> dict[int, Array]:
@@ -25,10 +27,18 @@ def spilled(arrays: Iterable[Array]) -> dict[int, Array]:
         for key, array in distinct.items():
             offsets[key] = file.seek(-file.tell() % mmap.PAGESIZE, 1)
             file.write(array.reshape(-1).view(np.uint8).data)
+            release(array)
         file.flush()
         mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         return {k: np.ndarray(a.shape, a.dtype, mapping, offsets[k]) for k, a in distinct.items()}
     return {}
+
+
+def detached(arrays: Mapping[str, Array]) -> dict[str, Array]:
+    """Return arrays that no change to their file can touch, in a temporary one if large."""
+    mapped = [array for array in arrays.values() if _mapping_of(array) is not None]
+    moved = spilled(mapped) if sum(array.nbytes for array in mapped) >= WORTH_SPILLING else {}
+    return {name: moved[id(x)] if id(x) in moved else in_memory(x) for name, x in arrays.items()}
 
 
 def release(array: Array) -> None:

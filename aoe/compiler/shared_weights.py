@@ -7,13 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from aoe.artifact.compiled_file import Build, KernelChoice, constant_of
-from aoe.artifact.mapped_arrays import LARGE_BYTES, spilled
+from aoe.artifact.mapped_arrays import LARGE_BYTES, WORTH_SPILLING, spilled
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.packager import Linker
 from aoe.kernels.runner import cost_us
 from aoe.kernels.space import Schedule
-
-_WORTH_SPILLING = 2**25
 
 
 def packing_alike(builds: Sequence[Build], linker: Linker) -> list[Build]:
@@ -48,7 +46,7 @@ def packing_alike(builds: Sequence[Build], linker: Linker) -> list[Build]:
 def with_spilled_weights(builds: Sequence[Build]) -> Sequence[Build]:
     """Move large weights to a file, from which they are read only to be packed or saved."""
     large = [w for build in builds for w in build.weights.values() if w.nbytes >= LARGE_BYTES]
-    if sum(weight.nbytes for weight in large) < _WORTH_SPILLING:
+    if sum(weight.nbytes for weight in large) < WORTH_SPILLING:
         return builds
     moved, results = spilled(large), []
     for build in builds:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from aoe.compiler.loading import load
+from aoe.artifact.compiled_file import read_builds
 from aoe.errors import AoeError
 from aoe.kernels.cache import CompileCache
 from aoe.runtime.model import CompiledModel
@@ -68,7 +68,7 @@ def _loaded(path: Path) -> CompiledModel | None:
             return None
         with suppress(OSError):
             _seal(path)
-        return load(path)
+        return CompiledModel(*read_builds(path, stays_mapped=True))
     except (OSError, AoeError):
         return None
 

@@ -82,6 +82,20 @@ def test_threads_share_a_loaded_model_at_any_shapes_with_no_compiler(tmp_path, m
         loaded.run({"x": image(1, 3, 41, 8)})
 
 
+@pytest.mark.parametrize("worth_spilling", [0, 2**25])
+def test_a_loaded_model_outlives_its_files_contents(worth_spilling, tmp_path, monkeypatch):
+    monkeypatch.setattr("aoe.artifact.mapped_arrays.WORTH_SPILLING", worth_spilling)
+    b, path = ModelBuilder(), tmp_path / "model.aoem"
+    weights = b.constant(image(128, 256) / 16, "float32")
+    model, inputs = b.model(b.node("MatMul", b.input("x", ["n", 128]), weights)), image(3, 128)
+    compiled(model, input_shape="x:1~4,128").save(path)
+    loaded = aoe.load(path)
+
+    path.write_bytes(bytes(path.stat().st_size))  # In place, as `cp` writes.
+
+    assert_matches(model, {"x": inputs}, loaded.run({"x": inputs}))
+
+
 def test_a_library_takes_open_shapes_under_address_sanitizer(tmp_path):
     compiled(model := network(), input_shape=IMAGES).save(tmp_path / "model.aoem")
     (loaded := aoe.load(tmp_path / "model.aoem")).export(tmp_path / "model")

@@ -60,7 +60,7 @@ def time_in_rounds(
 
     Raises `AoeError` if it runs none.
     """
-    builds, loaded = read_builds(path), LoadedWeights()
+    builds, loaded = read_builds(path, stays_mapped=True), LoadedWeights()
     first = _BuildRunner(builds[0], loaded)
     inputs = first.first_that_runs(attempts)
     ours = [first, *(_tried(partial(_ready, build, loaded, inputs)) for build in builds[1:])]
