@@ -79,6 +79,10 @@ def require_exportable(build: Build) -> Linker:
             f"A library cannot hold {listed(names)}, which branches or loops as the model runs. "
             "Give an If's condition in fixed_input, and a loop at most 256 steps."
         )
+    if (opened := build.opened) and (flags := {*opened.plan.sizing.flags} & {*opened.symbols}):
+        raise InputError(
+            f"A library cannot choose a branch by {listed(sorted(flags))}. Give it in fixed_input."
+        )
     if not all(tensor.is_array for tensor in plan.tensors):
         raise InputError("A library takes and gives only tensors of numbers. Export the model so.")
     return linker

@@ -144,7 +144,8 @@ class Expr:
     def mean(self, axes: Iterable[int]) -> Expr:
         total = self.reduce("sum", axes)
         count = prod(n for n, kept in zip(self.shape, total.shape, strict=True) if n != kept)
-        return total if total is self else total / count
+        # The mean of nothing is 0, as in ONNX Runtime.
+        return total if total is self else total / largest(count, 1)
 
     def window(self, reducer: str, slides: Sequence[Slide]) -> Expr:
         x, slides = self._with_open_pads(slides, neutral_element(reducer, self.dtype))

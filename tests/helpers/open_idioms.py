@@ -150,6 +150,8 @@ IDIOMS = {
         ", float[n, p, 4] past",
         p=(0, 5),
     ),
+    "empty_mean": _text("y = ReduceMean(x, [1])", s=(0, 5)),
+    "empty_slice_backwards": _text(f"y = Slice(x, [-{END}], [-{END}], [1], [-1])", s=(0, 5)),
     "tiled": _text(
         "shape = Shape(z) times = Concat<axis = 0>([1], shape, [1]) y = Tile(x, times)",
         ", float[k] z",

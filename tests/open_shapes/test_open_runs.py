@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from model_builders import ModelBuilder, run_onnxruntime, save
+from open_idioms import parsed
 
 import aoe
 from aoe.compiler.driver import compile_model
 from aoe.errors import InputError
+from aoe.kernels.cpu.engine import addresses_of
 from aoe.kernels.cpu.toolchain import Toolchain
 
 pytestmark = pytest.mark.usefixtures("compile_cache")
@@ -117,6 +119,20 @@ def test_a_library_takes_open_shapes_under_address_sanitizer(tmp_path):
         np.frombuffer(done.stdout, np.float32), np.concatenate(expected), atol=1e-5
     )
     assert call(image(4, 3, 8, 8)).stderr == b"Input 'x' must have the shape [1~3, 3, 2~40, 2~-1]."
+
+
+def test_a_library_reads_a_truth_value_that_chooses_no_branch(tmp_path):
+    text = "(float[n] x, bool is_off) => (y) { is_on = Not(is_off) y = Where(is_on, x, 2.0) }"
+    compiled(parsed(text), input_shape="x:1~3").export(tmp_path / "switch")
+    library, handle = ctypes.CDLL(str(tmp_path / "switch.so")), ctypes.c_void_p()
+    assert not library.aoe_switch_open(ctypes.byref(handle), 1)
+    x, y = image(3), np.zeros(3, np.float32)
+
+    for is_off in map(np.array, (False, True)):
+        inputs, outputs = addresses_of([x, is_off]), addresses_of([y])
+        assert not library.aoe_switch_run(handle, inputs.ctypes, outputs.ctypes)
+        np.testing.assert_array_equal(y, np.where(is_off, 2, x))
+    library.aoe_switch_close(handle)
 
 
 def test_a_cache_grows_in_place_or_is_copied():

@@ -18,7 +18,7 @@ from aoe.frontend.importer.nodes import opsets_of, origins_of, stored_tensors
 from aoe.frontend.importer.refinement import Solution, solved
 from aoe.frontend.importer.scope import Context, Scope
 from aoe.frontend.importer.tensors import Tensors, external_file
-from aoe.frontend.subgraphs import all_nodes
+from aoe.frontend.subgraphs import all_nodes, names_read
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, Origin, Value
 from aoe.kernels.ir.open_graph import OpenGraph
@@ -142,14 +142,26 @@ def _add_flags(graph: OpenGraph, nodes: Sequence[onnx.NodeProto]) -> None:
     conditions = {name for node in nodes if node.op_type == "If" for name in node.input}
     tests = (n for n in nodes if n.op_type == "Equal" and conditions.intersection(n.output))
     modes = {name for node in tests for name in node.input}
+    candidates = _before_branches(nodes) - taken
     for name, value in graph.inputs.items():
         is_mode = name in modes and value.dtype in ("int32", "int64")
-        if value.size == 1 and name not in taken and (is_mode or value.dtype == "bool"):
+        if value.size == 1 and name in candidates and (is_mode or value.dtype == "bool"):
             low, high = (
                 (np.iinfo(value.dtype).min, np.iinfo(value.dtype).max) if is_mode else (0, 1)
             )
             value.sizes = np.full(value.shape, Symbol(name, low, high, 1).size, object)
             graph.flags.append(name)
+
+
+def _before_branches(nodes: Sequence[onnx.NodeProto]) -> set[str]:
+    """Return the tensors on which the condition of some `If` depends."""
+    names: set[str] = set()
+    for node in reversed(list(all_nodes(nodes))):
+        if names.intersection(node.output):
+            names.update(names_read(node))
+        elif node.op_type == "If":
+            names.update(node.input)
+    return names
 
 
 def apply_edits(imported: Imported, edited: Outline) -> Imported:

@@ -59,7 +59,7 @@ def _clamped(x: Expr, axis: int, first: int, last: int, stride: int) -> range | 
 
     def position(index: int, low: int, high: int) -> int:
         if not is_open(index) and abs(index) >= UNBOUNDED:
-            return high if index > 0 else low
+            return high if index > 0 else smallest(low, high)  # The axis may be empty.
         return smallest(largest(_from_the_front(x, index, size), low), high)
 
     if stride > 0:
