@@ -31,6 +31,7 @@ class Compilation:
         self._filler = CacheFiller(_fill_cache, model, options)
         stored = stored_bytes(self._cache, self._keys.first, self._describe, self._fill_apart)
         self.description = Description.from_bytes(stored)
+        self._first_weights = self._keys.of_files(self._weight_files())
 
     def compiled(self, example: Mapping[str, Any] | None = None) -> CompiledModel:
         """Return the model, with every size open that the source and the options leave so.
@@ -46,8 +47,9 @@ class Compilation:
         return stored_model(self._cache, key_now, make, (lambda: None) if example else fill)
 
     def is_current(self) -> bool:
-        """Return whether the model's file is still the one that was described."""
-        return self._keys.of_source() == self._keys.first
+        """Return whether the model's files are still those that the session was opened with."""
+        now = self._keys.of_source(), self._keys.of_files(self._weight_files())
+        return now == (self._keys.first, self._first_weights)
 
     def lacks_ranks(self) -> bool:
         """Return whether neither the model nor the options say how many axes some input has."""

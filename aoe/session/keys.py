@@ -29,7 +29,7 @@ class Keys:
     def of_source(self) -> str:
         """Return a digest of the sources, the options and the files that those name."""
         named = (*named_files(self._options).values(), *sample_paths(self._options))
-        files = self._digests([*self._paths, *(Path(each).expanduser() for each in named)])
+        files = self.of_files([*self._paths, *(Path(each).expanduser() for each in named)])
         suffixes = [path.suffix for path in self._paths]
         return digest_of([software_digest(), self._bytes, suffixes, files, dict(self._options)])
 
@@ -38,12 +38,12 @@ class Keys:
 
         `operators` are the domains and types that custom operators could stand for.
         """
-        files = self._digests([*weight_files, environment.bank_folder() / LOCATION])
+        files = self.of_files([*weight_files, environment.bank_folder() / LOCATION])
         machine = kind_of(self._options.soc_version).identify(environment)
         settings = machine, environment.nodes_with_own_memory(), _revisions(operators)
         return digest_of([self.first, self.of_source(), files, settings])
 
-    def _digests(self, paths: Iterable[Path]) -> list[object]:
+    def of_files(self, paths: Iterable[Path]) -> list[object]:
         return [content_digest(path, self._cache) for path in paths]
 
 

@@ -192,6 +192,11 @@ class InferenceSession:
         with self._lock:
             if not self._awaits_example:
                 return
+            if not self._compilation.is_current():
+                raise InputError(
+                    "The model's files changed before its first run. Open a new session, or give "
+                    "input_shape, so that it is compiled at once."
+                )
             try:
                 example = {name: inputs[name] for name in self._inputs if name in inputs}
                 self.compiled = _started(self._compilation.compiled(example))

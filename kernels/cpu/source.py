@@ -53,7 +53,9 @@ def number(extent: int) -> str:
 
 
 def _marked(size: int) -> str:
-    return f"«{json.dumps(size_to_json(size), separators=(',', ':'))}»"
+    """Return a size as one word, so that no edit of the C around it can change a symbol's name."""
+    text = json.dumps(size_to_json(size), separators=(",", ":"))
+    return "«" + text.replace(" ", r"\u0020") + "»"
 
 
 def with_numbered_sizes(source: str) -> tuple[str, list[int]]:

@@ -236,6 +236,19 @@ def test_a_changed_file_never_gets_a_stale_model(settling_seconds, compiles, tmp
         assert len(compiles) == count
 
 
+@pytest.mark.parametrize("runs_first", [False, True])
+def test_an_open_session_never_runs_weights_that_came_later(runs_first, tmp_path):
+    path = tmp_path / "m.onnx"
+    onnx.save(scaling(None), path, save_as_external_data=True, location="weights", size_threshold=0)
+    session = aoe.InferenceSession(path)
+    if runs_first:
+        session.run(None, {"x": values(2, 8)})
+    (tmp_path / "weights").write_bytes(values(8).tobytes())
+
+    with pytest.raises(aoe.InputError, match="has shape" if runs_first else "files changed"):
+        session.run(None, {"x": values(8)})
+
+
 def test_a_changed_option_bank_machine_or_version_compiles_again(compiles, monkeypatch):
     model, options = scaling(), {}
     changes = [

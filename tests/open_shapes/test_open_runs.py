@@ -135,6 +135,16 @@ def test_a_library_reads_a_truth_value_that_chooses_no_branch(tmp_path):
     library.aoe_switch_close(handle)
 
 
+def test_an_open_size_may_have_any_name(tmp_path):
+    model = parsed("(float[n, s] x) => (y) { a = Slice(x, [1], [-1], [1]) y = Softmax(a) }")
+    rows, columns = model.graph.input[0].type.tensor_type.shape.dim
+    rows.dim_param, columns.dim_param = 'n */ "«»$x\n\\ ??/', "s0 + -1"
+    subject, inputs = compiled(model, input_shape="x:1~9,3~9"), {"x": image(4, 7)}
+
+    assert_matches(model, inputs, subject.run(inputs))
+    assert subject.export(tmp_path / "model")
+
+
 def test_a_cache_grows_in_place_or_is_copied():
     b = ModelBuilder()
     past, new = b.input("past", ["n", 2, "p", 16]), b.input("new", ["n", 2, "s", 16])
