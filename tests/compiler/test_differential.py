@@ -56,7 +56,7 @@ def test_random_graphs(batch):
 
 def test_seeds_that_once_failed():
     seeds = [5827, 6182, 6402, 6583, 6643, 6761, 6763, 6788, 7413, 7792, 9135, 9405]
-    seeds += [11710, 12521, 12828]
+    seeds += [11218, 11710, 12521, 12828, 13263, 13710, 15569]
     assert_no_faults(survey(seeds))
 
 

@@ -166,6 +166,7 @@ class _Noise:
         """Return a tensor with noise where `where` holds. Every zero gets a random sign."""
         dtype = self._values[like].dtype
         precision = "float16" if dtype == "float16" else self._precision
+        is_noise = np.abs(self._values[like]) < floor  # Another method may give exactly 0 there.
         if dtype == "float16" or self._underflows:
             floor += HALF_STEP
         where = np.broadcast_to(where, self._values[like].shape if self._are_shapes_fixed else ())
@@ -178,7 +179,7 @@ class _Noise:
         if not self._depth:  # Within a loop, a tensor has several values.
             value = self._values[like].astype(float)
             where = where & np.isfinite(value)
-            fraction, exponent = np.frexp(np.where(where, value, 0))
+            fraction, exponent = np.frexp(np.where(where & ~is_noise, value, 0))
             rounded = np.ldexp(np.asarray(fraction).astype(precision).astype(float), exponent)
             self._roundings.append({share: np.asarray(-1.0 * where), offset: np.asarray(rounded)})
         return self._emit("Cast", x, to=element_type(dtype))

@@ -15,8 +15,6 @@ CPU_EVERY = 41
 KNOWN_MISSES = {
     (10387, "optimize"): "a Reshape is given an open size that is 0",
     (10515, "npu32"): "an exact matmul loses a sum of 1e-12 beside terms near 1",
-    (11218, "npu32"): "a quotient magnifies ONNX Runtime's noise where an STFT is 0",
-    (11569, "npu32"): "a quotient magnifies ONNX Runtime's noise where a DFT is 0",
 }
 """Differences that have been looked into, and stay."""
 _SECONDS_FOR_A_SEED = 600

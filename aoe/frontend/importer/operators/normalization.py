@@ -115,5 +115,6 @@ def local_response_normalization(
 ) -> Expr:
     slides = [Slide()] * x.rank
     slides[x.axis(1)] = Slide(size, before=(size - 1) // 2, after=size // 2)
-    scaled = x * sqrt(alpha / size)  # Before squaring, which could overflow fp16.
-    return x * ((scaled * scaled).window("sum", slides) + bias).map("pow", -beta)
+    wide = x.widened()
+    scaled = wide * sqrt(alpha / size)  # Before squaring, which could overflow fp16.
+    return (wide * ((scaled * scaled).window("sum", slides) + bias).map("pow", -beta)).cast(x.dtype)

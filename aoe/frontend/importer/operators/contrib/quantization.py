@@ -277,6 +277,7 @@ def matmul_of_packed_weights(
         zero_points = zeros.value.elements() if zeros else None
         return block_weights(packed.value.elements(), scales.value.elements(), zero_points, bits, K)
 
-    matrix = a.deferred((*[1] * (a.rank - 2), K, N), weights)
+    shape = (*[1] * (a.rank - 2), K, N)
+    matrix = a.deferred(shape, lambda: weights().reshape(shape))
     matrix.value.blocks = Blocks(packed.value, scales.value, zeros.value if zeros else None, bits)
     return plus(matmul(a, matrix), bias)
