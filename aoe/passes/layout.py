@@ -143,6 +143,11 @@ class PlanBuilder:
 
     def _add_reshape(self, node: Node) -> None:
         [value] = node.inputs
+        if value.is_constant:  # Its new shape is open, or else it would have been folded.
+            weight = self.obtain(value, [own_type(value)])
+            output = self.declare(node.output, own_type(node.output), node.origins)
+            self.steps.append(View((weight,), (output,), node.origins))
+            return
         first = next(iter(self.copies[value]))
         dtype = value.dtype if node.output in self._exported else first.dtype
         source = self._find(value, TensorType(value.shape, dtype))

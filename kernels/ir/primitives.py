@@ -391,6 +391,9 @@ class Reduce(Primitive):
         reducer = elementwise.REDUCERS[self.reducer]
         with np.errstate(all="ignore"):
             wide = arrays[0].astype(accumulator_dtype(dtype), copy=False)
+            if not wide.size:  # An open size is 0 in this run.
+                neutral = elementwise.neutral_element(self.reducer, dtype)
+                return np.full(self.result_shape([wide.shape]), neutral, dtype)
             return np.asarray(reducer.reduce(wide, axis=self.axes, keepdims=True), dtype)
 
     def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:

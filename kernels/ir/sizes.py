@@ -159,7 +159,8 @@ class Size(_Extent):
     def _refuse(self, *_: object) -> NoReturn:
         raise OpenSizeError(f"the size {self} is not known until the model runs")
 
-    __index__ = __int__ = __float__ = __truediv__ = __rtruediv__ = _refuse
+    __index__ = __int__ = __float__ = __round__ = _refuse
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = __divmod__ = __rdivmod__ = _refuse
 
     @cached_property
     def bounds(self) -> tuple[int, int]:

@@ -122,6 +122,11 @@ IDIOMS = {
         f"""{_LENGTH} all = Range(0.0, 12.0, 1.0) table = Reshape(all, [1, 12, 1])
         rows = Slice(table, [0], wide, [1]) y = Add(x, rows)"""
     ),
+    "constant_of_open_shape": _text(
+        f"""{_LENGTH} to = Concat<axis = 0>(wide, [-1, 1]) all = Range(0.0, 6.0, 1.0)
+        table = Reshape(all, to) sums = ReduceSum<keepdims = 0>(table, [1]) y = Add(x, sums)""",
+        s=(1, 3),
+    ),
     "range_backwards": _text(f"{_LENGTH} r = Range(s, -2, -3) y = Cast<to = 1>(r)"),
     "expanded_as_pytorch_does": _text(
         f"""{_LENGTH} to = Concat<axis = 0>([-1], wide, [-1, -1]) keeps = Equal(to, -1)

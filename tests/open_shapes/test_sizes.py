@@ -63,7 +63,18 @@ def test_equal_sizes_have_one_form():
 
 
 @pytest.mark.parametrize(
-    "use", [int, float, bool, range, np.zeros, lambda n: n < 3, lambda n: n / 2, lambda n: n * 0.5]
+    "use",
+    [
+        int,
+        float,
+        bool,
+        range,
+        np.zeros,
+        lambda n: n < 3,
+        lambda n: n / 2,
+        lambda n: n**-0.5,
+        lambda n: n * 0.5,
+    ],
 )
 def test_a_size_cannot_be_baked_in(use):
     with pytest.raises(OpenSizeError):

@@ -94,8 +94,8 @@ def translate(
     first, late = OpenGraph(dtypes=file.dtypes), LateSizes(late_nominals)
     imported = _translated(file, outline, input_shapes, first, late)
     kept = late.worth_keeping(imported.graph)
-    early = (c for c in first.conditions if not any(s.name in late.made for s in c.symbols))
-    solution = solved(early)
+    others = {*late.made, *first.flags}  # An input's shape cannot be written in terms of these.
+    solution = solved(c for c in first.conditions if others.isdisjoint(s.name for s in c.symbols))
     if solution is None and kept.keys() == late.made.keys():
         return imported
     solution = solution or Solution({}, [])

@@ -115,12 +115,16 @@ def _coordinates(
     places: _Positions, stretch: _Stretch, scale: _Positions | float, mode: str
 ) -> _Positions:
     """Return where in the input each place of the result lies, in float32 as in ONNX Runtime."""
+    sources: _Positions
     if mode == "asymmetric":
-        return places / scale
-    if mode == "align_corners":
-        return places * (stretch.old - 1) / largest(stretch.new - 1, 1)
-    centred: _Positions = (places + 0.5) / scale - 0.5
-    return centred * is_less(1, stretch.new) if mode == "pytorch_half_pixel" else centred
+        sources = places / scale
+    elif mode == "align_corners":
+        sources = places * (stretch.old - 1) / largest(stretch.new - 1, 1)
+    else:
+        sources = (places + 0.5) / scale - 0.5
+    if mode == "pytorch_half_pixel":
+        sources = sources * is_less(1, stretch.new)  # A lone result is the first element.
+    return sources
 
 
 def _resize_axis(x: Expr, axis: int, stretch: _Stretch, mode: str, rounding: str | None) -> Expr:
