@@ -165,7 +165,7 @@ def test_a_cache_grows_in_place_or_is_copied():
     assert plan.tensors[plan.outputs[present]].type.spare != 0
 
 
-def test_a_host_region_runs_among_open_kernels():
+def test_a_size_that_the_host_finds_is_open_for_the_kernels_after_it():
     b = ModelBuilder()
     x = b.node("Exp", b.input("x", ["n", 4]))
     large = b.node(
@@ -177,6 +177,7 @@ def test_a_host_region_runs_among_open_kernels():
     running = compiled(model, input_shape="x:1~-1,4")
     for given in (image(3, 4), image(900, 4), -np.ones((5, 4), np.float32), image(40, 4)):
         assert_matches(model, {"x": given}, running.run({"x": given}))
+    assert any(kernel.type == "MatMul" for kernel in running.build.plan.kernels)
 
 
 @pytest.mark.parametrize("profiles", [False, pytest.param(True, marks=pytest.mark.acceptance)])
