@@ -336,7 +336,8 @@ class BlockMatMul(MatMul):
             or (groups, width) != (ceil_div(self.columns, BLOCK_COLUMNS), BLOCK_COLUMNS)
             or words * 32 // self.bits % BLOCK_COLUMNS
             or blocks != ceil_div(self.depth(shapes), words * 32 // self.bits)
-            or parameters not in ([(groups, blocks, width)] * count for count in (1, 2))
+            or len(parameters) not in (1, 2)
+            or any(shape != (groups, blocks, width) for shape in parameters)
         ):
             raise ShapeError(f"blocks {list(shapes[1])} do not suit a matrix {list(a)}")
         return (*a[:-2], a[-1 if self.transpose_a else -2], self.columns)
