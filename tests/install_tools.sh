@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs the programs and the data that the tests need, if they are missing.
-# Usage: install_tools.sh VENV_BIN TOOLS_FOLDER
+# Usage: install_tools.sh VENV_BIN TOOLS_FOLDER [acceptance]
 set -euo pipefail
 bin=$1 tools=$2
 PATH=$PATH:$tools/bin
@@ -12,7 +12,7 @@ from_debian() {
   [ "$(id -u)" = 0 ] || as_root=(sudo --non-interactive)
   has apt-get && "${as_root[@]}" apt-get update -qq &&
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
-      apt-get install -qq --yes --no-install-recommends "$1" >/dev/null
+      apt-get install -qq --yes --no-install-recommends "$@" >/dev/null
 }
 
 from_conda_forge() {
@@ -37,3 +37,17 @@ has aarch64-linux-gnu-gcc || { from_debian gcc-aarch64-linux-gnu && from_debian 
 [ -d /usr/share/datasets/fashion-mnist ] || from_debian dataset-fashion-mnist ||
   echo "Cannot install Debian's dataset-fashion-mnist, which one test file needs." >&2
 has chromium || from_debian chromium || "$bin/playwright" install chromium
+
+# Bochs, and a kernel for it to boot, which is only unpacked and not installed.
+needs_bochs() { [ -n "${FORCE_BOCHS:-}" ] || ! grep -qw avx512_vnni /proc/cpuinfo; }
+if [ "${3:-}" = acceptance ] && [ "$(uname -m)" = x86_64 ] && needs_bochs; then
+  kernel=$tools/share/bochs/vmlinuz
+  [ -s "$kernel" ] && has bochs ||
+    from_debian bochs bochs-term bochsbios vgabios isolinux syslinux-common genisoimage cpio
+  [ -s "$kernel" ] || (
+    mkdir -p "${kernel%/*}" && cd "${kernel%/*}"
+    apt-get download -qq "$(apt-cache depends linux-image-cloud-amd64 | awk '/Depends/ { print $2 }')"
+    dpkg-deb --fsys-tarfile linux-image-*.deb | tar -xO --wildcards './boot/vmlinuz-*' >unpacked
+    mv unpacked "$kernel" && rm linux-image-*.deb
+  )
+fi

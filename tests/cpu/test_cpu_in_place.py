@@ -88,6 +88,7 @@ def clock(monkeypatch):
 
     monkeypatch.setattr(Bench, "measure", measure)
     monkeypatch.setattr("aoe.job.in_place.search._SHORTEST_US", 0)
+    monkeypatch.setattr("aoe.job.in_place.search._TYPES_TRIED", 0)  # Each costs a compile.
     monkeypatch.setattr("aoe.tuners.measured._USUAL_TRIALS", 0)
     monkeypatch.setattr("aoe.job.job.is_busy", lambda threads: False)
     return clock
@@ -201,7 +202,8 @@ def test_a_range_on_the_host_keeps_its_sizes_and_its_limits(clock):
 
 
 @pytest.mark.acceptance
-def test_one_slow_type_goes_to_the_host_and_the_rest_stays(clock):
+def test_one_slow_type_goes_to_the_host_and_the_rest_stays(clock, monkeypatch):
+    monkeypatch.setattr("aoe.job.in_place.search._TYPES_TRIED", 2)
     b = ModelBuilder()
     product = b.node("MatMul", b.input("x", [48, 96]), b.weight(96, 80))
     model = b.model(b.node("Softmax", product))
@@ -219,6 +221,21 @@ def test_one_slow_type_goes_to_the_host_and_the_rest_stays(clock):
     assert_is_right(compiled, model)
 
 
+@pytest.mark.acceptance
+@pytest.mark.parametrize("kernel_count", [3, 1], ids=["default", "searched"])
+def test_each_gear_takes_the_layout_that_runs_faster_whole(kernel_count, clock):
+    b, gears = ModelBuilder(), {"input_shape": "x:-1,32,8,8", "dynamic_batch_size": "1,2"}
+    model = b.model(b.conv(b.input("x", ["batch", 32, 8, 8]), 32, 32, kernel=1))
+    clock.kernel_us = lambda build, _: 1.0 if len(build.plan.kernels) == kernel_count else 10.0
+
+    report = tuned(model, Fop_format=True, **gears)
+
+    compiled = aoe.compile(model, **CPU, **gears)
+    assert [len(build.plan.kernels) for build in compiled.builds] == [kernel_count] * 2
+    assert compiled.latency_us == report.tuned_us <= report.default_us
+    assert_is_right(compiled, model, {"x": [2, 32, 8, 8]})
+
+
 def test_an_interrupted_or_late_search_in_place_is_finished_by_reload(clock, tmp_path, monkeypatch):
     path, measure = save(dense_layer(), tmp_path), Bench.measure
     clock.onnxruntime_us = clock.host_us = 500.0
@@ -234,3 +251,15 @@ def test_an_interrupted_or_late_search_in_place_is_finished_by_reload(clock, tmp
     assert (late.left, late.faster_on_host, clock.races) == (["placement of a model"], [], 0)
     report = tuned(path, reload=True)
     assert (report.tasks.run, report.evaluations, report.faster_on_host) == (1, 0, ["*"])
+
+
+@pytest.mark.acceptance
+def test_the_service_tunes_in_place_and_gives_onnx_runtimes_time(fleet, tmp_path):
+    service, path = fleet.serve(), save(model := dense_layer(1024), tmp_path)
+    job = service.client.submit(path, **CPU)
+    service.succeed(job)
+    [report] = service.http.get(f"/v1/jobs/{job}/result").json()["models"]
+    assert report["onnxruntime_us"] > 0 and report["tasks"]["run"] == 2
+    assert '"measured in place"' in service.http.get("/v1/bank/export").text
+    service.client.download(job, tmp_path / "m.aoem")
+    assert_is_right(aoe.load(tmp_path / "m.aoem"), model)

@@ -1,9 +1,12 @@
 """Any legal schedule on a processor computes what numpy does, and touches only its own memory."""
 
 import math
+import os
 import shutil
+import sys
 from dataclasses import replace
 
+import bochs
 import numpy as np
 import pytest
 from cpu_programs import emulator_for, results_of
@@ -109,6 +112,17 @@ def test_many_legal_schedules_on_every_instruction_set(name, seeds, tmp_path, re
     emulator = emulator_for(instructions, require_tool)
     flags, seeds = ([], seeds[:2]) if emulator else (SANITIZER, seeds)
     check(instructions, kinds_for(instructions), seeds, tmp_path, flags, emulator)
+
+
+@pytest.mark.acceptance
+@ON_X86
+@pytest.mark.parametrize("name", ["avx512", "avx512_vnni"])
+def test_avx512_under_bochs(name, tmp_path, require_tool):
+    if name in OWN and not os.environ.get("FORCE_BOCHS"):
+        pytest.skip("this machine runs them itself; FORCE_BOCHS=1 emulates them all the same")
+    instructions, kernel = INSTRUCTION_SETS[name], require_tool("Bochs", bochs.guest_kernel())
+    emulator = [sys.executable, bochs.__file__, kernel]
+    check(instructions, kinds_for(instructions), [5], tmp_path, (), emulator)
 
 
 @pytest.mark.acceptance
