@@ -258,7 +258,7 @@ def test_the_service_tunes_in_place_and_gives_onnx_runtimes_time(fleet, tmp_path
     service, path = fleet.serve(), save(model := dense_layer(1024), tmp_path)
     job = service.client.submit(path, **CPU)
     service.succeed(job)
-    [report] = service.http.get(f"/v1/jobs/{job}/result").json()["models"]
+    [report] = service.client.result(job)["models"]
     assert report["onnxruntime_us"] > 0 and report["tasks"]["run"] == 2
     assert '"measured in place"' in service.http.get("/v1/bank/export").text
     service.client.download(job, tmp_path / "m.aoem")
