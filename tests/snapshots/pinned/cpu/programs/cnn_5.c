@@ -1,5 +1,5 @@
-#define STAGE stage_409021b9e0eae5af7d4bde2d
-#define PACK stage_409021b9e0eae5af7d4bde2d_pack
+#define STAGE stage_beeac83e65915c92fdefd184
+#define PACK stage_beeac83e65915c92fdefd184_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -72,7 +72,11 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL && !to.is_plain; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
+  for (; PAIRS && to.is_plain && words >= UNROLL; words -= UNROLL) {
+    UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+    _Pragma("GCC unroll 2") for (int u = 0; u < UNROLL; u++, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  }
+  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
@@ -82,7 +86,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; (PAIRS || WORDS % UNROLL) && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)

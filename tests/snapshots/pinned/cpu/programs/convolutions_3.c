@@ -1,5 +1,5 @@
-#define STAGE stage_ba9c2fe01aa59f1a9671cc88
-#define PACK stage_ba9c2fe01aa59f1a9671cc88_pack
+#define STAGE stage_14613dd6fa0a7c4f9521efb5
+#define PACK stage_14613dd6fa0a7c4f9521efb5_pack
 typedef struct {
   const float *x0;
   const float *x1;
@@ -71,7 +71,11 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
       sums[r][v] = from.at ? *(const Sums *)(from.at + r * from.stride + v * LANES) : (Sums){0};
   const char *next = ahead->at;
   const long step = ahead->step;
-  for (; words >= UNROLL && !to.is_plain; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
+  for (; PAIRS && to.is_plain && words >= UNROLL; words -= UNROLL) {
+    UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
+    _Pragma("GCC unroll 2") for (int u = 0; u < UNROLL; u++, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  }
+  for (; words >= UNROLL; words -= UNROLL, a += UNROLL, b += UNROLL * STEP) {
     UNROLLED for (int p = 0; p < PREFETCHES; p++, next += step) __builtin_prefetch(next, 0, 2);
     if (SHORT_ROWS > 1 && ahead->is_hurried)
       UNROLLED for (int p = PREFETCHES; p < STEP_LINES; p++, next += step) __builtin_prefetch(next, 0, 2);
@@ -81,7 +85,7 @@ INLINE void multiply_rows(const Operands *o, const int rows, const Word *a, cons
     UNROLLED for (int u = 0; u < UNROLL; u++) accumulate(o, rows, sums, a + u, b + u * STEP);
 #endif
   }
-  for (; (PAIRS || WORDS % UNROLL) && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
+  for (; WORDS % UNROLL && words; words--, a++, b += STEP) accumulate(o, rows, sums, a, b);
   ahead->at = next;
   if (PAIRS && to.scales)
     UNROLLED for (int r = 0; r < rows; r++)
