@@ -22,7 +22,6 @@ from aoe.support.process_log import process_log
 
 if TYPE_CHECKING:
     from aoe.frontend.importer import ModelSource
-    from aoe.runtime.model import CompiledModel
 
 _FLAGS_OF_MODES = {
     "om": (1, 6),
@@ -168,7 +167,7 @@ def _compile(
 ) -> dict[str, Any]:
     from aoe.precision.tuner import compile_checked
     from aoe.records.operators import open_bank
-    from aoe.runtime.model import summary_of
+    from aoe.runtime.model import miss_reasons, summary_of
 
     output_path(options, name)  # A bad one is refused before the work, not after.
     if arguments.check_report:
@@ -196,18 +195,8 @@ def _compile(
             summary["output"].replace(f"_{compiled.build.recipe.host}.", ".")
         )
     if arguments.explain:
-        summary["bank"]["reasons"] = _misses(compiled)
+        summary["bank"]["reasons"] = miss_reasons(compiled)
     return summary
-
-
-def _misses(model: CompiledModel) -> list[dict[str, str]]:
-    return [
-        {"name": kernel.name, "type": kernel.type, "reason": miss}
-        | ({"gear": each.gear} if each.gear else {})
-        for each in model.gears
-        for kernel in each.build.plan.kernels
-        if (miss := each.build.choices[kernel.workload.key].miss)
-    ]
 
 
 def _describe_int8(products: dict[str, list[str]]) -> str:

@@ -13,6 +13,7 @@ import onnx
 from aoe.errors import InputError
 from aoe.frontend.deciding_inputs import DecidingInput, deciding_inputs
 from aoe.frontend.gears import gears_of
+from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import (
     check_shapes,
     example_shapes,
@@ -73,7 +74,11 @@ class Inspection:
 
 def inspect_model(path: str, options: TuningOption) -> Inspection:
     """Return a model's inputs, outputs, weight size, host operators and tune command."""
-    file = read_source(path, options)
+    return inspect_file(read_source(path, options), path, options)
+
+
+def inspect_file(file: ModelFile, path: str, options: TuningOption) -> Inspection:
+    """Inspect a model that has been read. `path` is what its tune command calls it."""
     given = {name: shape for name, shape in gears_of(options)[-1].shapes.items() if -1 not in shape}
     input_shapes = {**file.default_shapes, **given}
     graph = file.proto.graph

@@ -265,6 +265,17 @@ def summary_of(model: CompiledModel, output: str | None) -> dict[str, Any]:
     }
 
 
+def miss_reasons(model: CompiledModel) -> list[dict[str, str]]:
+    """Return each kernel that missed the bank, and why."""
+    return [
+        {"name": kernel.name, "type": kernel.type, "reason": miss}
+        | ({"gear": each.gear} if each.gear else {})
+        for each in model.gears
+        for kernel in each.build.plan.kernels
+        if (miss := each.build.choices[kernel.workload.key].miss)
+    ]
+
+
 def _host_regions(plan: Plan, time: PlanTime) -> list[dict[str, Any]]:
     timed = (step for step in time.steps if step.workload_key is None)
     return [

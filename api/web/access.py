@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import re
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Request, Response
@@ -17,7 +18,7 @@ from aoe.api.web.service import ServiceDependency
 router = APIRouter()
 
 _COOKIE = "aoe_access"
-_PAGES = ("/", "/docs")
+_PAGES = re.compile(r"/|/docs|/v1/jobs/\w+/report")
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -58,9 +59,7 @@ class Access:
             if scheme.lower() == "bearer" and _is_same(given.strip(), self._token):
                 return None
             if not _is_same(request.cookies.get(_COOKIE, ""), _cookie_for(self._token)):
-                return _challenge(
-                    path in _PAGES and "text/html" in request.headers.get("accept", "")
-                )
+                return _challenge(path, request.headers.get("accept", ""))
         if request.method not in ("GET", "HEAD") and _is_cross_site(request):
             return problem(403, "Another site's page may not change anything. Use the dashboard.")
         return None
@@ -78,10 +77,18 @@ def sign_in(request: Request, service: ServiceDependency) -> Response:
     return response
 
 
-def _challenge(wants_html: bool) -> Response:
+@router.post("/sign-out", include_in_schema=False)
+def sign_out() -> Response:
+    response = Response(status_code=204)
+    response.delete_cookie(_COOKIE, httponly=True, samesite="strict")
+    return response
+
+
+def _challenge(path: str, accepted: str) -> Response:
+    wants_html = _PAGES.fullmatch(path) and "text/html" in accepted
     fix = "Send the header `Authorization: Bearer TOKEN`; aoe's own commands read AOE_TOKEN."
     response = (
-        sign_in_page() if wants_html else problem(401, f"The token is missing or wrong. {fix}")
+        sign_in_page(path) if wants_html else problem(401, f"The token is missing or wrong. {fix}")
     )
     response.headers["WWW-Authenticate"] = "Bearer"
     return response

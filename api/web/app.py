@@ -11,7 +11,7 @@ from anyio import to_thread
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
 
-from aoe.api.web import access, bank, files, jobs, monitoring, pages, submitting
+from aoe.api.web import access, bank, files, form, jobs, monitoring, pages, submitting
 from aoe.api.web.problems import add_error_handlers, problems
 from aoe.api.web.service import Service
 
@@ -47,7 +47,7 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.service = service
-    for module in (files, submitting, jobs, bank, monitoring, access, pages):
+    for module in (files, submitting, jobs, bank, monitoring, access, pages, form):
         app.include_router(module.router)
     app.mount("/static", StaticFiles(directory=pages.STATIC))
     add_error_handlers(app)

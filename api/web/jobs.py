@@ -22,6 +22,7 @@ from aoe.api.web.files import BINARY
 from aoe.api.web.paging import DEFAULT_LIMIT, Limit
 from aoe.api.web.problems import problems
 from aoe.api.web.service import Service, ServiceDependency
+from aoe.api.work.layer_record import LayerRecord, layer_record
 from aoe.api.work.reporting import render_report
 from aoe.artifact.accuracy import Accuracy, PrecisionReport
 from aoe.client.job_status import Job, State
@@ -54,7 +55,7 @@ class CompileResult(BaseModel, extra="allow"):
     calibrated: bool = False
     latency_us: float
     host_us: float = 0
-    bank: dict[str, int]
+    bank: dict[str, int | list[dict[str, str]]]
     host_operators: list[dict[str, Any]]
     accuracy: Accuracy | None = None
     precision: PrecisionReport | None = None
@@ -162,9 +163,21 @@ def get_log(service: ServiceDependency, id: str) -> Response:
     response_model=TuneResult | CompileResult | CompileResults,
     responses=_RESULT_PROBLEMS,
 )
-def get_result(service: ServiceDependency, id: str) -> Response:
+def get_result(
+    service: ServiceDependency,
+    id: str,
+    explain: Annotated[
+        bool, Query(description="For a compilation: add why each kernel missed the bank.")
+    ] = False,
+) -> Response:
     """Fetch the JSON of `aoe tune`, or for a compilation, of `aoe compile`."""
-    return Response(service.store.jobs.result(id), media_type="application/json")
+    text = service.store.jobs.result(id)
+    if not explain and service.store.jobs.get(id).kind == "compile":
+        result = json.loads(text)
+        for model in result.get("models", [result]):
+            model["bank"].pop("reasons", None)
+        text = json.dumps(result)
+    return Response(text, media_type="application/json")
 
 
 @router.get(
@@ -230,3 +243,15 @@ def get_report(service: ServiceDependency, id: str) -> Response:
         page = render_report(result, None)
     policy = f"{PAGE_POLICY}; frame-ancestors 'none'"
     return HTMLResponse(page, headers={"Content-Security-Policy": policy})
+
+
+@router.get("/{id}/layer", responses=_RESULT_PROBLEMS | problems(429))
+def get_layer(service: ServiceDependency, id: str, name: str, type: str) -> LayerRecord:
+    """Show a layer's shapes, its default and tuned schedules, and what bounds its time."""
+    file = service.store.files.get(service.store.jobs.download(id, "model")[0])
+    if service.store.jobs.get(id).model is None:
+        raise ConflictError("This job has several models. Submit the layer's model by itself.")
+    with service.store.files.on_disk(file) as folder:
+        call = layer_record, service.settings, folder / file.id, name, type
+        record: LayerRecord = service.read_in_child("the compiled model", *call)
+    return record

@@ -27,10 +27,11 @@ def reference() -> Response:
     return HTMLResponse(_text("docs.html"))
 
 
-def sign_in_page() -> Response:
+def sign_in_page(path: str) -> Response:
     """Render the sign-in page with its style and script inline, as every file needs the token."""
     style, script = _text("style.css"), _text("sign-in.js")
-    page = _TEMPLATES.get_template("sign-in.html").render(style=style, script=script)
+    root = "../" * (path.count("/") - 1)  # Relative, since a proxy may add a prefix.
+    page = _TEMPLATES.get_template("sign-in.html").render(style=style, script=script, root=root)
     policy = (
         f"default-src 'none'; style-src {_hash_of(style)}; script-src {_hash_of(script)}; "
         "connect-src 'self'; img-src data:; form-action 'none'; frame-ancestors 'none'"

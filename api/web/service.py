@@ -15,6 +15,7 @@ from aoe.api.work.node import Node
 from aoe.errors import InputError
 
 CHECK_SUBMISSION = LazyFunction("aoe.api.work.checking", "check_submission")
+INSPECT_UPLOAD = LazyFunction("aoe.api.work.checking", "inspect_upload")
 
 _READERS = 3
 _MAX_WAITING = 128
@@ -38,7 +39,7 @@ class Service:
 
         Errors call the file `name`.
         """
-        is_check = function is CHECK_SUBMISSION
+        is_check = function in (CHECK_SUBMISSION, INSPECT_UPLOAD)
         pool = self._checkers if is_check else self._readers
         seconds = self.settings.parse_seconds if is_check else self.settings.step_seconds
         if not self._slots.acquire(blocking=False):

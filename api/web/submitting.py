@@ -1,4 +1,4 @@
-"""The routes `POST /v1/jobs` and `POST /v1/compilations`, which create jobs."""
+"""The routes that take a model and options: to tune it, to compile it, or to inspect it."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from aoe.api.store.jobs import Submission
 from aoe.api.web.bodies import read_json
 from aoe.api.web.problems import problems
-from aoe.api.web.service import CHECK_SUBMISSION, Service, ServiceDependency
+from aoe.api.web.service import CHECK_SUBMISSION, INSPECT_UPLOAD, Service, ServiceDependency
 from aoe.api.work.sources import sources_of
 from aoe.client.job_status import Job, Kind
 from aoe.errors import blaming_option, option_error
@@ -44,6 +44,17 @@ class JobRequest(BaseModel):
     options: SkipValidation[TuningOption | None] = None
 
 
+class Inspection(BaseModel, extra="allow"):
+    """What `aoe inspect --json` prints, without `tune_command`."""
+
+    model: str
+    inputs: list[dict[str, Any]]
+    guessed_shapes: dict[str, list[int]] = Field(description="Examples for the open sizes.")
+    absent_files: list[str] = Field(description="The external data that the upload lacks.")
+    host_operators: list[dict[str, Any]] | None
+
+
+_INSPECTED_WITH = {"input_shape", "fixed_input", "framework", "weight", "op_name_map"}
 _BODY = {"application/json": {"schema": {"$ref": "#/components/schemas/JobRequest"}}}
 _ROUTE: dict[str, Any] = {
     "status_code": 202,
@@ -72,6 +83,26 @@ async def submit_compilation(
 ) -> Job:
     """Compile a model with the bank, and no search. The result is that of `aoe compile --json`."""
     return await _submit("compile", request, response, service, idempotency_key)
+
+
+@router.post("/inspections", **_ROUTE | {"status_code": 200})
+async def inspect_model(request: Request, service: ServiceDependency) -> Inspection:
+    """Show a model's inputs, its host operators and its absent weights. This starts no job.
+
+    It takes the options of `aoe inspect`.
+    """
+    body = validated(JobRequest, await read_json(request, service.settings), noun="field")
+    options = _options_of(body)
+    if others := sorted(changed(options).keys() - _INSPECTED_WITH):
+        raise option_error(others[0], f"An inspection does not use {others[0]}. Drop it.")
+    if body.model is None:
+        raise option_error("model", "There is no model. Give its upload's id.", "E10007")
+    return Inspection(**await run_in_threadpool(_inspect, service, body.model, options))
+
+
+def _inspect(service: Service, model: str, options: TuningOption) -> Any:
+    with sources_of(service.store.files, model, options) as sources, blaming_option("model"):
+        return service.read_in_child(sources.name, INSPECT_UPLOAD, sources)
 
 
 async def _submit(

@@ -37,6 +37,7 @@ from aoe.options import TuningOption, target_of
 from aoe.options.targets import measured_structure
 from aoe.precision.tuner import compile_checked
 from aoe.records.operators import CostTable, as_bank_errors
+from aoe.runtime.model import miss_reasons
 from aoe.support import environment
 from aoe.support.process_log import logging_to
 from aoe.tuners.estimates import OutOfTimeError
@@ -75,6 +76,7 @@ def _compile(
     for file, options in sources.models():
         compiled = compile_checked(file, options, store.bank, on_progress=_report_a_run)
         result = artifacts.add(compiled, options, file.name)
+        result["bank"]["reasons"] = miss_reasons(compiled)
         results.append(result if sources.path else {"model": file.name} | result)
         report_progress()
     first, total_us = results[0], sum(result["latency_us"] for result in results)

@@ -47,7 +47,7 @@ def test_a_tunes_report(cli, browser, tmp_path):
             for o in report["operators"]
         )
         assert card(page, "in pieces").locator("tr:has(td)").count() == len(report["groups"]) > 0
-        assert f"{MARKUP}narrow0" in card(page, "slowest").inner_text()
+        assert f"{MARKUP}narrow0" in card(page, "most of the time").inner_text()
         assert "cube" in card(page, "each pipe").inner_text()
         convolutions = [op["name"] for op in report["operators"] if op["type"] == "Conv"]
         tips = card(page, "Roofline").locator("circle title").all_text_contents()

@@ -1,19 +1,32 @@
 """The dashboard, in a real browser."""
 
+import json
+import os
 import re
+import subprocess
+import sys
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from browsers import chromium, watched_page
-from model_builders import ModelBuilder, save
+from dashboards import Dashboard
+from model_builders import ModelBuilder, one_node, save
 from playwright.sync_api import expect
+from ranged_models import convolutional
 
 import aoe
+from aoe.api.web.form import WORKERS_OPTIONS
+from aoe.job.report import report_from_json
 from aoe.kernels.runner import timing_label
-from aoe.support.figures import range_sentence, rounded
+from aoe.options import FILE_OPTIONS, TuningOption
+from aoe.support.figures import gain_remark, range_sentence, rounded, span
 
+AIPP = "aipp_op { aipp_mode: static input_format: RGB888_U8 }"
 MARKUP = "<img src=x onerror=alert(1)>"
 
 
@@ -21,6 +34,18 @@ MARKUP = "<img src=x onerror=alert(1)>"
 def browser(require_tool):
     with chromium(require_tool) as launched:
         yield launched
+
+
+@pytest.fixture
+def dashboard(browser, service):
+    with watched_page(browser, service.url) as page:
+        page.goto(service.url)
+        yield Dashboard(page, service)
+
+
+def one_conv(batch=1, filters=16):
+    b = ModelBuilder()
+    return b.model(b.conv(b.input("x", [batch, 3, 10, 10]), 3, filters, name="stem"))
 
 
 def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_path):
@@ -35,20 +60,21 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
         button(name="Sign in").click()
         expect(page.get_by_role("alert")).to_contain_text("not the token")
         page.get_by_label("token").fill("sesame")
+        page.context.set_offline(True)
+        button(name="Sign in").click()
+        expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+        page.context.set_offline(False)
         button(name="Sign in").click()
 
-        expect(panel).to_contain_text("Drop in a model")
         page.get_by_label("Model", exact=True).set_input_files(model)
-        button(name="Tune").click()
-        expect(page.locator("#refusal")).to_contain_text("leaves dimensions unfixed")
-        expect(page.get_by_label("Input shapes")).to_be_focused()
-        page.get_by_label("Input shapes").fill("x:1,32,14,14")
-        page.get_by_text("More options").click()
-        page.get_by_label("Search deeper").check()
+        expect(page.get_by_label("Shape of x")).to_have_value("1,32,14,14")
+        page.get_by_text("what to tune, and for how long").click()
+        page.get_by_label("Search deeper", exact=True).check()
         button(name="Tune").click()
 
         gate.let_through(1)
         expect(panel).to_contain_text(re.compile(r"1 of \d+ searches · about \d+ s left"))
+        panel.get_by_text("Log", exact=True).click()
         button(name="Cancel").click()
         expect(panel.locator(".state")).to_have_text("cancelled")
         [job] = service.client.jobs("cancelled")
@@ -56,6 +82,8 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
         gate.open()
         button(name="Resume").click()
         expect(panel.locator(".state")).to_have_text("succeeded")
+        expect(panel.locator("pre")).to_be_visible()
+        expect(panel.locator("pre")).to_contain_text("Reloaded.")
 
         expect(panel.get_by_role("cell", name=MARKUP).first).to_be_visible()
         expect(panel.get_by_role("heading", name=f"{MARKUP}.onnx")).to_be_visible()
@@ -71,18 +99,209 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
         expect(report.value.get_by_role("cell", name=MARKUP).first).to_be_visible()
         expect(report.value.get_by_role("img", name="Roofline")).to_be_visible()
         expect(report.value.locator("img")).to_have_count(0)
+        report_url = report.value.url
         report.value.close()
 
+        button(name="Sign out").click()
+        expect(page.get_by_label("token")).to_be_visible()
+        page.goto(report_url)
+        page.get_by_label("token").fill("sesame")
+        button(name="Sign in").click()
+        expect(page.get_by_role("img", name="Roofline")).to_be_visible()
+
+        page.goto(f"{service.url}/#job/{job.id}")
         button(name="Delete").click()
-        expect(panel).to_contain_text("Drop in a model")
-        page.get_by_role("link", name="Tune bank").click()
+        expect(page.get_by_role("heading", name="New job")).to_be_visible()
+        page.get_by_role("link", name="Tune bank", exact=True).click()
         expect(page.locator("#records tbody tr")).to_have_count(len(service.export().splitlines()))
         page.get_by_label("Search the bank").fill("conv 64x48x3x3")
         expect(page.locator("#records tbody tr")).to_have_count(1)
 
+        with page.expect_download() as export:
+            page.get_by_role("link", name="Export", exact=True).click()
+        page.get_by_label("Import").set_input_files(export.value.path())
+        count = len(service.export().splitlines())
+        expect(page.locator("#imported")).to_contain_text(f"Stored 0 of {count} records")
+        page.get_by_label("Import").set_input_files(model)
+        expect(page.locator("#imported.error")).to_contain_text("Nothing was imported")
+
         page.get_by_role("link", name="API").click()
         expect(page.locator("#TuningOption")).to_contain_text("Fnonhomo_split")
         expect(page.get_by_text("/v1/jobs/{id}/cancel")).to_be_visible()
+
+
+def test_the_form_has_every_option_and_a_file_field_for_each_file(dashboard):
+    page = dashboard.page
+    offered = [name for name in TuningOption.model_fields if name not in WORKERS_OPTIONS]
+    expect(page.locator(".field > .row > code")).to_have_text(offered)
+    with_files = page.locator(".field:has([type=file]) > .row > code").all_text_contents()
+    assert set(with_files) == {*FILE_OPTIONS, "soc_version", "sample_input"}
+    assert all(page.locator(".field > small").all_text_contents())
+
+
+def test_refusals_are_in_view_and_in_the_forms_words(dashboard, tmp_path):
+    page, refusal = dashboard.page, dashboard.refusal
+    page.set_viewport_size({"width": 1280, "height": 800})
+    dashboard.choose(save(one_conv("N"), tmp_path))
+    dashboard.unfold()
+    shape = page.get_by_label("Shape of x")
+    shape.fill("")
+    dashboard.press("Tune")
+    expect(refusal).to_contain_text(re.compile("unfixed.*for example x:1,3,10,10$"))
+    expect(refusal).to_be_in_viewport(ratio=1)
+    expect(shape).to_be_focused()
+    expect(shape).to_have_attribute("aria-invalid", "true")
+
+    dashboard.field("Input shapes").fill("--input_shape='x:2,3,10,10'")
+    expect(shape).to_have_value("2,3,10,10")
+    dashboard.field("Batch sizes").fill("1,2")
+    dashboard.press("Tune")
+    expect(refusal).to_contain_text("Bad “Batch sizes”: “Input shapes” has no -1")
+    expect(refusal).to_be_in_viewport(ratio=1)
+    expect(dashboard.field("Batch sizes")).to_be_focused()
+
+
+def test_files_are_visible_removable_and_never_stale(dashboard, tmp_path):
+    page, path = dashboard.page, save(one_conv(), tmp_path)
+    (aipp := tmp_path / "camera.cfg").write_text(AIPP)
+    dashboard.choose(path)
+    dashboard.unfold()
+    dashboard.field("AIPP file").set_input_files(aipp)
+    dashboard.unfold(False)
+    expect(page.locator("#in-use")).to_contain_text("AIPP file: camera.cfg")
+    dashboard.press("Reset AIPP file")
+
+    save(mended := one_node("Relu", [1, 8]), tmp_path)
+    os.utime(path, (0, 86_400))
+    dashboard.press("Tune")
+    expect(dashboard.refusal).to_contain_text("'model.onnx' has changed on disk")
+    dashboard.choose(path)
+    expect(page.get_by_label("Shape of x0")).to_be_visible()
+    job = dashboard.run("Tune")
+    assert (job.model, job.options) == (dashboard.service.upload(mended), {})
+
+
+@pytest.mark.acceptance
+def test_absent_weights_are_asked_for_before_the_job_starts(dashboard, tmp_path):
+    path, page = tmp_path / "split.onnx", dashboard.page
+    (tmp_path / "data").mkdir()
+    onnx.save(one_conv(), path, save_as_external_data=True, location="data/w.bin", size_threshold=0)
+    dashboard.choose(path)
+    expect(page.locator("#inspection")).to_contain_text("keeps its weights in data/w.bin,")
+    dashboard.press("Tune")
+    expect(dashboard.refusal).to_contain_text("weights are missing")
+    page.get_by_label("Add the weights").set_input_files(tmp_path / "data/w.bin")
+    assert dashboard.run("Tune").has_model
+
+
+def test_compile_then_tune_from_its_settings(dashboard, tmp_path):
+    page, panel, b = dashboard.page, dashboard.panel, ModelBuilder()
+    x = b.on_host(b.conv(b.input("x", ["N", 3, 11, 13]), 3, 24, name="stem"))
+    np.save(samples := tmp_path / "photo.npy", np.ones((2, 3, 11, 13), np.float32))
+    dashboard.choose(save(b.model(x), tmp_path))
+    expect(page.locator("#inspection")).to_contain_text("1 operator left to the host")
+    dashboard.unfold()
+    dashboard.field("Samples").set_input_files(samples)
+    page.get_by_label("Compile with the bank").check()
+    compiled = dashboard.run("Compile")
+    result = dashboard.service.client.result(compiled)
+    assert result["bank"].keys() == {"hits", "misses"}
+    expect(panel.locator(".note").first).to_contain_text("host")
+    share = float(f"{100 * result['host_us'] / result['latency_us']:.2g}")
+    expect(panel).to_contain_text(f"On the host{share:g}%")
+    expect(panel).to_contain_text(re.compile(r"Error on 1 sample[\d.]+%within 1%"))
+    reason = panel.get_by_role("cell", name="it has not been tuned for Ascend310P3")
+    expect(reason).to_have_count(result["bank"]["misses"])
+    assert result["bank"]["misses"]
+
+    page.reload()
+    dashboard.press("Use these settings")
+    expect(page.locator("#in-use")).to_contain_text("Samples: photo.npy")
+    page.get_by_label("Tune, then compile").check()
+    tuned = dashboard.run("Tune")
+    assert (tuned.kind, tuned.model, tuned.options) == ("tune", compiled.model, compiled.options)
+
+
+def test_a_result_has_its_range_its_layers_records_and_a_comparison(dashboard, tmp_path):
+    page, panel, client = dashboard.page, dashboard.panel, dashboard.service.client
+    models = (convolutional(name="conv", batch=batch) for batch in (8, 1))
+    jobs = [client.wait(client.submit(save(model, tmp_path), job_type=2)) for model in models]
+    report, other = (report_from_json(client.result(job)["models"][0]) for job in jobs)
+    remark = gain_remark(report.default_us / report.tuned_us, report.gain_error)
+    real = f"real chip: {span(report.tuned_us_range)} µs"
+    page.goto(f"{dashboard.service.url}/#job/{jobs[0].id}")
+    expect(panel).to_contain_text(f"After{rounded(report.tuned_us)} µssimulated{real}")
+    expect(panel.locator(".figure.gain")).to_contain_text(remark)
+
+    dashboard.press("conv1")
+    record = panel.locator(".record")
+    expect(record).to_contain_text(re.compile("Bound by: .*8.64.56.56.*Found by: "))
+    key = record.locator("code").inner_text()
+    banked = map(json.loads, dashboard.service.export().splitlines())
+    [knobs] = (each["schedule"]["knobs"] for each in banked if each["key"].startswith(key))
+    rows = [row.split("\t") for row in record.locator("tbody tr").all_inner_texts()]
+    assert {knob: int(tuned) for knob, _, tuned in rows} == knobs
+    expect(record.locator("mark")).to_have_count(sum(row[1] != row[2] for row in rows))
+
+    panel.get_by_text("Compare with another job").click()
+    page.get_by_label("The other job").select_option(jobs[1].id)
+    ours, theirs = (
+        next(layer.tuned_us for layer in each.operators if layer.name == "conv1")
+        for each in (report, other)
+    )
+    expect(panel).to_contain_text(f"conv1Conv{rounded(ours)}{rounded(theirs)}{theirs / ours:.2f}")
+
+    with page.expect_popup() as popup:
+        page.get_by_role("link", name="Report").click()
+    for text in (real, remark):
+        expect(popup.value.locator("dl")).to_contain_text(text)
+
+    client.delete(jobs[0])
+    page.reload()
+    expect(panel).to_contain_text(f"Job {jobs[0].id} is gone")
+    expect(page.get_by_role("link", name="Download")).to_have_count(0)
+
+
+def test_the_time_of_a_resumed_job_leaves_out_only_its_pauses(dashboard):
+    entries = {0: "Accepted", 2: "Worker a is reading the model.", 5: "Worker b is reading it."}
+    entries |= {9: "Cancelled.", 20: "Reloaded.", 22: "Cancelled.", 30: "Reloaded."}
+    entries |= {31: "Worker a is reading the model.", 34: "Failed:\n    twice", 50: "Reloaded."}
+    log = "".join(f"2026-01-01T00:00:{at:02}.000+00:00 {text}\n" for at, text in entries.items())
+    script = "async log => (await import('./static/job-log.js')).secondsBeforeResuming(log)"
+    assert dashboard.page.evaluate(script, log) == (9 - 2) + (34 - 31)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("verb", ["Tune", "Compile"])
+def test_the_command_and_the_curl_call_give_the_same_job(dashboard, tmp_path, verb):
+    page, client = dashboard.page, dashboard.service.client
+    (aipp := tmp_path / "it's $HOME.cfg").write_text(AIPP)
+    dashboard.choose(save(one_conv("N", filters=40 + len(verb)), tmp_path, "my `model`.onnx"))
+    page.get_by_label("Shape of x").fill("-1,3,10,10")
+    dashboard.unfold()
+    dashboard.field("Chip").select_option("Ascend910B1")
+    dashboard.field("Batch sizes").fill("1,2")
+    dashboard.field("AIPP file").set_input_files(aipp)
+    dashboard.field("Do not reuse memory").check()
+    page.get_by_role("radio", name=re.compile(f"^{verb}")).check()
+    job = dashboard.run(verb)
+
+    def output_of(script):
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        settings = {"cwd": tmp_path, "env": os.environ | {"PATH": path, "no_proxy": "*"}}
+        return json.loads(subprocess.check_output(["sh", "-c", script], **settings))
+
+    again = output_of(page.locator("#curl").text_content())
+    assert (again["kind"], again["model"], again["options"]) == (job.kind, job.model, job.options)
+    local = output_of(f"{page.locator('#command').text_content()} --json")
+    us = local["models"][0]["tuned_us"] if verb == "Tune" else local["latency_us"]
+    assert us == job.summary.tuned_us
+    assert (tmp_path / "my `model`.aoem").exists()
+
+    client.wait(again["id"])
+    page.reload()
+    dashboard.press("Use these settings")
+    assert dashboard.run(verb).options == job.options
 
 
 def test_another_sites_page_cannot_upload(browser, service, tmp_path):

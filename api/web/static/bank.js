@@ -1,5 +1,5 @@
 import { byId, counted, element, gain, microseconds, table, timingLabel } from "./dom.js";
-import { ask } from "./service.js";
+import { ask, upload } from "./service.js";
 
 const COLUMNS = {
   Workload: "", Kind: "soft", Chip: "soft", Key: "soft",
@@ -22,6 +22,22 @@ export async function showBank(earlier = [], cursor = null) {
 
 const rowOf = ({ workload, kind, target, key, default_us: before, cost_us: after, ...timed }) =>
   [workload, kind, target, element("code", key.slice(0, 10)), microseconds(before), microseconds(after), gain(before, after), timingLabel(timed)];
+
+byId("import").onchange = async ({ target: input }) => {
+  const [file] = input.files;
+  const report = (text, className = "soft") => Object.assign(byId("imported"), { textContent: text, className, hidden: false });
+  const onProgress = (share) => report(share < 1 ? `Uploading ${Math.round(100 * share)}%` : "Checking each record…");
+  input.value = "";
+  if (!file) return;
+  try {
+    const { read, stored, left_out: leftOut = [] } = await upload([{ file, path: file.name }], onProgress, "v1/bank/import");
+    const rest = stored < read ? " The others were no better than the bank's, or were left out." : "";
+    report([`Stored ${stored} of ${counted(read, "record")} from ${file.name}.${rest}`, ...leftOut].join("\n"));
+    showBank();
+  } catch (error) {
+    report(error.message, "error");
+  }
+};
 
 let typing;
 byId("search").oninput = () => {

@@ -1,8 +1,5 @@
-import { byId, element, table } from "./dom.js";
+import { byId, element, prose, table } from "./dom.js";
 import { ask } from "./service.js";
-
-/** Returns a description's nodes, with the text between backquotes as code. */
-const prose = (text = "") => text.split("`").map((part, at) => (at % 2 ? element("code", part) : part));
 
 const between = (separator, lists) => lists.flatMap((list, at) => (at ? [separator, ...list] : list));
 

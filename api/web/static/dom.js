@@ -6,7 +6,7 @@ export function element(tagAndClasses, ...contents) {
   const [tag, ...classes] = tagAndClasses.split(".");
   const node = document.createElement(tag);
   node.classList.add(...classes);
-  for (const content of contents.flat().filter(Boolean)) {
+  for (const content of contents.flat(Infinity).filter(Boolean)) {
     if (content.constructor === Object) Object.assign(node, content);
     else node.append(content);
   }
@@ -15,14 +15,43 @@ export function element(tagAndClasses, ...contents) {
 
 /** Builds a table. `columns` maps each heading to its cells' class. */
 export function table(columns, rows) {
-  const classes = Object.values(columns).map((name) => (name ? `.${name}` : ""));
-  const line = (tag, cells) => element("tr", cells.map((cell, at) => element(tag + classes[at], cell)));
+  const headings = Object.keys(columns);
+  const cell = (tag, at, content) => element([tag, columns[headings[at]]].filter(Boolean).join("."), content);
+  // On a narrow screen each cell shows its own heading.
+  const labelled = (content, at) => {
+    const node = cell("td", at, content);
+    node.dataset.label = headings[at];
+    return node;
+  };
   return element(
     "table",
-    element("thead", line("th", Object.keys(columns))),
-    element("tbody", rows.map((cells) => line("td", cells))),
+    element("thead", element("tr", headings.map((heading, at) => cell(heading ? "th" : "td", at, heading)))),
+    element("tbody", rows.map((cells) => element("tr", cells.map(labelled)))),
   );
 }
+
+const FIRST_ROWS = 12;
+
+/** Builds a table of the first rows, with a button for the rest. */
+export function longTable(columns, rows, noun) {
+  const holder = element("div.long", { tabIndex: -1 }, table(columns, rows.slice(0, FIRST_ROWS)));
+  const showAll = () => {
+    holder.replaceChildren(table(columns, rows));
+    holder.focus({ preventScroll: true });
+  };
+  if (rows.length > FIRST_ROWS) holder.append(element("button", `Show all ${rows.length} ${noun}`, { type: "button", onclick: showAll }));
+  return holder;
+}
+
+export function figure(name, value, remarks, classes = "") {
+  const small = (text) => text && element("small", text);
+  return element(`div.figure${classes}`, small(name), element("b", value), remarks.map(small));
+}
+
+/** Returns a text's nodes, with what is between backquotes as code. */
+export const prose = (text = "") => text.split("`").map((part, at) => (at % 2 ? element("code", part) : part));
+
+export const fieldError = (field, message) => Object.assign(new Error(message), { field });
 
 export function say(node, message) {
   node.textContent = message ?? "";
@@ -53,6 +82,11 @@ export const gain = (before, after) => `${(after ? before / after : 1).toFixed(2
 
 export const counted = (count, one, many = `${one}s`) =>
   `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
+
+export function bytes(count) {
+  const power = Math.min(3, Math.floor(Math.log10(count || 1) / 3));
+  return `${Number((count / 1000 ** power).toPrecision(3))} ${["bytes", "kB", "MB", "GB"][power]}`;
+}
 
 export function duration(seconds) {
   if (seconds < 90) return `${Math.max(1, Math.round(seconds))} s`;

@@ -41,7 +41,7 @@ export async function refreshList(chosen) {
 }
 
 function contents(job) {
-  const heading = element("div.row", element("b.grow", job.name), badge(job));
+  const heading = element("div.row", element("b.grow", job.name, { title: job.name }), badge(job));
   return [heading, element("small", outcome(job)), ...(job.state === "running" ? [progressBar(job)] : [])];
 }
 

@@ -1,17 +1,16 @@
-import { counted, element, gain, gainRemark, microseconds, span, table, timingLabel } from "./dom.js";
+import { counted, element, figure, gain, gainRemark, longTable, microseconds, span, table, timingLabel } from "./dom.js";
+import { layerButton } from "./layer.js";
 
-const FIRST_ROWS = 12;
-
-export const resultView = (result) =>
+/** Returns a result's nodes. With the job's `route`, each layer opens its record. */
+export const resultView = (result, route) =>
   (result.models ?? [result]).flatMap((each, _, all) => [
-    ...(all.length > 1 ? [element("h2", each.model)] : []),
-    ...(each.operators ? reportView(each) : compileView(each)),
-  ]);
+    all.length > 1 && element("h2", each.model),
+    ...(each.operators ? reportView(each, route) : compileView(each)),
+  ]).filter(Boolean);
 
-function figure(name, value, remarks, classes = "") {
-  const small = (text) => text && element("small", text);
-  return element(`div.figure${classes}`, small(name), element("b", value), remarks.map(small));
-}
+const percent = (share) => `${Number((100 * share).toPrecision(2))}%`;
+const sentences = (texts) => element("p.soft", texts.filter(Boolean).join(" "));
+const titled = (title, remark) => element("h2", `${title} `, element("small", remark));
 
 const time = (name, us, timing, range) =>
   figure(name, `${microseconds(us)} µs`, [timing, range && `real chip: ${span(range)} µs`]);
@@ -19,52 +18,103 @@ const time = (name, us, timing, range) =>
 const rangeNote = (range, reason) =>
   range ? "A real chip's time lies in its range four times in five." : reason && `There is no range for a real chip: ${reason}.`;
 
-const hostFigure = (us, timing) => (us ? [time("Of which on the host", us, timing)] : []);
+const hostFigure = (us, total, timing) =>
+  us && figure("On the host", percent(us / total), [`${microseconds(us)} µs, ${timing}`, "tuning cannot shorten it"]);
 
 const peerFigure = ({ onnxruntime_us: theirs, whole_us: ours }) =>
-  theirs ? [figure("ONNX Runtime", `${microseconds(theirs)} µs`, ["measured", `our whole model: ${microseconds(ours)} µs`])] : [];
+  theirs && figure("ONNX Runtime", `${microseconds(theirs)} µs`, ["measured", `our whole model: ${microseconds(ours)} µs`]);
 
-const hostWarning = (us, total) =>
-  us > total / 2
-    ? [element("p", element("b", `The host takes ${Math.round((100 * us) / total)}% of this model's time, and tuning cannot shorten that.`))]
-    : [];
+function accuracyFigure({ accuracy, precision }) {
+  if (!accuracy || !precision) return null;
+  const name = `Error on ${counted(precision.samples, "sample")}`;
+  if (accuracy.max_error === null) return figure(name, "unknown", ["the outputs hold no numbers"]);
+  const verdict = `${accuracy.passed ? "within" : "NOT within"} ${percent(precision.tolerance)}`;
+  return figure(name, percent(accuracy.max_error), [verdict, `cosine ${accuracy.cosine.toFixed(6)}`], accuracy.passed ? "" : ".bad");
+}
+
+function accuracyNotes({ accuracy, precision }) {
+  if (!accuracy || !precision) return ["Accuracy was not checked; add “Samples” to check it."];
+  const { kept, slowdown, unchecked_gears: unchecked } = precision;
+  return [
+    "The error is the largest difference from ONNX Runtime, as a share of the largest output.",
+    kept?.length && `Kept in float32: ${counted(kept.length, "node")}, adding ${percent(slowdown)} to the simulated time.`,
+    unchecked.length && `No sample fits these gears, so they were not checked: ${unchecked.join("; ")}.`,
+  ];
+}
+
+/** Says which shapes and branches the times are for. */
+function scopeNotes({ gears, timed_shapes: shapes = {}, is_slower_branch: isSlower, is_sampled_branch: isSampled }) {
+  const timed = Object.entries(shapes).map(([name, sizes]) => `${name} ${sizes.join("×")}`).join(", ");
+  return [
+    gears?.length && `These times are for the largest of ${counted(gears.length, "gear")}.`,
+    timed && `These times are for ${timed}.`,
+    isSlower ? "They count the slower branch of each If." : isSampled && "They count the branches that the samples take.",
+  ];
+}
 
 function hostChoice(types) {
   const what = types.includes("*") ? "the whole model" : `the nodes of type ${types.join(", ")}`;
-  return [element("p", `The host was faster than our kernels for ${what}, so a compile uses it there.`)];
+  return element("p", `The host was faster than our kernels for ${what}, so a compile uses it there.`);
 }
 
-function compileView({ latency_us: us, latency_us_range: range, no_range_reason: reason, host_us: host, bank, ...timed }) {
-  const timing = timingLabel(timed);
-  const hits = figure("Tune bank", counted(bank.hits, "hit"), [counted(bank.misses, "miss", "misses")]);
-  const figures = element("div.figures", time("One inference", us, timing, range), ...hostFigure(host, timing), hits);
-  const note = rangeNote(range, reason);
-  return [...hostWarning(host, us), figures, ...(note ? [element("p.soft", note)] : [])];
+function compileView(result) {
+  const { latency_us: us, latency_us_range: range, bank, host_operators: regions } = result;
+  const timing = timingLabel(result);
+  const figures = element(
+    "div.figures",
+    time("One inference", us, `${timing}, on ${result.target}`, range),
+    hostFigure(result.host_us, us, timing),
+    accuracyFigure(result),
+    figure("Tune bank", counted(bank.hits, "hit"), [counted(bank.misses, "miss", "misses")]),
+  );
+  const regionRow = (region) => [region.name, region.type, `${microseconds(region.us)} µs, ${region.timing}`];
+  const costliest = regions.toSorted((a, b) => b.us - a.us);
+  return [
+    figures,
+    sentences([rangeNote(range, result.no_range_reason), ...scopeNotes(result), ...accuracyNotes(result)]),
+    ...missesView(bank),
+    ...(regions.length ? [element("h2", "On the host"), longTable({ Region: "", Type: "soft", Time: "number" }, costliest.map(regionRow), "regions")] : []),
+  ];
 }
 
-function reportView(report) {
-  const { tasks, groups, left } = report;
+function missesView({ reasons }) {
+  if (!reasons?.length) return [];
+  const rowOf = ({ name, type, gear, reason }) => [gear ? `${name}, gear ${gear}` : name, type, reason];
+  const title = titled("Misses", "These run the default schedule. Tuning finds better ones.");
+  return [title, longTable({ Layer: "", Type: "soft", Why: "" }, reasons.map(rowOf), "misses")];
+}
+
+function reportView(report, route) {
+  const { tasks, groups, left, profile } = report;
   const timing = timingLabel(report);
   const figures = element(
     "div.figures",
     figure("Gain", gain(report.default_us, report.tuned_us), [`on ${report.target}`, gainRemark(report)], ".gain"),
     time("Before", report.default_us, timing, report.default_us_range),
     time("After", report.tuned_us, timing, report.tuned_us_range),
-    ...hostFigure(report.host_us, timing),
-    ...peerFigure(report),
-    time("Roofline", report.bound_us, timing),
+    hostFigure(report.host_us, report.tuned_us, timing),
+    accuracyFigure(report),
+    peerFigure(report),
+    profile && time("Your profile", profile.measured_us, "measured"),
+    figure("Roofline", `${microseconds(report.bound_us)} µs`, [timing, "no plan can be faster"]),
   );
   const facts = [
-    report.is_noisy && "This run was noisy: other programs kept the cores busy, so its times are too long.",
     report.no_onnxruntime_reason && `There is no time for ONNX Runtime: ${report.no_onnxruntime_reason}.`,
     rangeNote(report.tuned_us_range, report.no_range_reason),
+    ...scopeNotes(report),
+    ...(profile ? [] : accuracyNotes(report)),
     `${counted(tasks.total, "task")}: ${tasks.run} searched, ${tasks.reused} from the bank.`,
-    report.gears?.length && `These times are for the largest of ${counted(report.gears.length, "gear")}.`,
     groups.length && `${counted(groups.length, "group")} of kernels in pieces.`,
-    left.length && `The time budget left ${left.length} unfinished.`,
   ];
-  const warning = report.faster_on_host?.length ? hostChoice(report.faster_on_host) : hostWarning(report.host_us, report.tuned_us);
-  return [...warning, figures, element("p.soft", facts.filter(Boolean).join(" ")), ...measuredView(report), ...layersView(report)];
+  return [
+    report.is_noisy && element("p.note", "This run was noisy: other programs kept the cores busy, so its times are too long."),
+    left.length && element("p.note", `The time budget left ${counted(left.length, "task")} unfinished.`),
+    report.faster_on_host?.length ? hostChoice(report.faster_on_host) : null,
+    figures,
+    sentences(facts),
+    ...measuredView(report),
+    ...layersView(report, route),
+  ];
 }
 
 function measuredView({ measured }) {
@@ -72,10 +122,10 @@ function measuredView({ measured }) {
   const columns = { Layer: "", Matmul: "soft", Untuned: "number", Best: "number", Gain: "number" };
   const rowOf = ({ name, matmul, untuned_us: before, us: after }) =>
     [name, matmul, microseconds(before), microseconds(after), gain(before, after)];
-  return [element("h2", "On the device ", element("small", "µs, measured")), element("div.scroll", table(columns, measured.map(rowOf)))];
+  return [titled("On the device", "µs, measured"), table(columns, measured.map(rowOf))];
 }
 
-function layersView({ operators, ...timed }) {
+function layersView({ operators, ...timed }, route) {
   const layers = operators.toSorted((a, b) => b.default_us - a.default_us);
   const longest = layers.reduce((most, layer) => Math.max(most, layer.default_us, layer.tuned_us), 0);
   const bar = (us) => {
@@ -85,14 +135,6 @@ function layersView({ operators, ...timed }) {
   };
   const columns = { Layer: "", Type: "soft", Schedule: "soft", Before: "number", After: "number", "": "bars" };
   const rowOf = ({ name, type, source, default_us: before, tuned_us: after }) =>
-    [name, type, source, microseconds(before), microseconds(after), [bar(before), bar(after)]];
-
-  const holder = element("div.scroll");
-  const more = element("button", `Show all ${layers.length} layers`, { onclick: () => show(layers.length) });
-  const show = (count) => {
-    holder.replaceChildren(table(columns, layers.slice(0, count).map(rowOf)));
-    more.hidden = count >= layers.length;
-  };
-  show(FIRST_ROWS);
-  return [element("h2", "Before and after, by layer ", element("small", `µs, ${timingLabel(timed)}`)), holder, element("div", more)];
+    [route && after ? layerButton(route, { name, type }) : name, type, source, microseconds(before), microseconds(after), [bar(before), bar(after)]];
+  return [titled("Before and after, by layer", `µs, ${timingLabel(timed)}`), longTable(columns, layers.map(rowOf), "layers")];
 }

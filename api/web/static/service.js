@@ -17,18 +17,18 @@ export async function ask(method, path, body) {
   return answer;
 }
 
-/** Uploads files and returns their id. Unlike fetch, XMLHttpRequest reports its progress. */
-export function upload(files, onProgress = () => {}) {
+/** Uploads files under these paths, and returns the answer. Unlike fetch, XMLHttpRequest reports its progress. */
+export function upload(files, onProgress, route = "v1/files") {
   const form = new FormData();
-  for (const file of files) form.append("file", file);
+  for (const { file, path } of files) form.append("file", file, path);
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
-    request.open("POST", "v1/files");
+    request.open("POST", route);
     request.responseType = "json";
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onerror = () => reject(new Error(`${UNREACHABLE} The file may be over its size limit.`));
     request.onload = () =>
-      request.status === 201 ? resolve(request.response.id) : reject(refusal(request.status, request.response));
+      request.status < 300 ? resolve(request.response) : reject(refusal(request.status, request.response));
     request.send(form);
   });
 }

@@ -1,0 +1,22 @@
+// A job as a command and as a curl call, for a POSIX shell.
+import { hasToken } from "./options.js";
+
+export const ROUTES = { tune: "v1/jobs", compile: "v1/compilations" };
+
+const quoted = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`);
+const lines = (parts) => parts.filter(Boolean).join(" \\\n  ");
+
+export function command(kind, model, flags) {
+  // The service always compiles, but the command only if it has an output. A profile has nothing to compile.
+  const output = !flags.profile && (model?.replace(/\.\w+$/, "") || "compiled");
+  const given = Object.entries({ model, output, ...flags }).filter(([, value]) => value);
+  return lines([`aoe ${kind}`, ...given.map(([name, value]) => (value === true ? `--${name}` : `--${name}=${quoted(value)}`))]);
+}
+
+export const curlCall = (kind, body) =>
+  lines([
+    `curl ${quoted(new URL(ROUTES[kind], location.href).href)}`,
+    hasToken && '-H "Authorization: Bearer $AOE_TOKEN"',
+    "-H 'Content-Type: application/json'",
+    `-d ${quoted(JSON.stringify(body))}`,
+  ]);
