@@ -48,6 +48,9 @@ def test_a_tunes_report(cli, browser, tmp_path):
         )
         assert card(page, "in pieces").locator("tr:has(td)").count() == len(report["groups"]) > 0
         assert f"{MARKUP}narrow0" in card(page, "most of the time").inner_text()
+        shares = card(page, "most of the time").locator("[data-label=Share]").all_inner_texts()
+        assert len(shares) > 1
+        assert shares == sorted(shares, key=lambda share: -int(share.strip("<%")))
         assert "cube" in card(page, "each pipe").inner_text()
         convolutions = [op["name"] for op in report["operators"] if op["type"] == "Conv"]
         tips = card(page, "Roofline").locator("circle title").all_text_contents()

@@ -15,7 +15,7 @@ import onnx
 import pytest
 from browsers import chromium, watched_page
 from dashboards import Dashboard
-from model_builders import ModelBuilder, one_node, save
+from model_builders import ModelBuilder, one_node, save, write_chip
 from playwright.sync_api import expect
 from ranged_models import convolutional
 
@@ -302,6 +302,21 @@ def test_the_command_and_the_curl_call_give_the_same_job(dashboard, tmp_path, ve
     page.reload()
     dashboard.press("Use these settings")
     assert dashboard.run(verb).options == job.options
+
+
+@pytest.mark.acceptance
+def test_a_chip_file_and_single_operators_need_no_model(dashboard, tmp_path):
+    tensor = {"format": "ND", "shape": [8, 16], "type": "float16"}
+    operator = {"op": "Add", "input_desc": [tensor, tensor], "output_desc": [tensor]}
+    (operators := tmp_path / "add.json").write_text(json.dumps([operator]))
+    dashboard.press("Tune")
+    expect(dashboard.refusal).to_have_text("Choose a model first.")
+    dashboard.unfold()
+    dashboard.field("Single operators").set_input_files(operators)
+    dashboard.field("Chip as a file").set_input_files(write_chip(tmp_path, name='"Ours"'))
+    expect(dashboard.field("Chip")).to_be_disabled()
+    assert dashboard.run("Tune").summary.target == "Ours"
+    expect(dashboard.panel).to_contain_text("Chip: chip.toml")
 
 
 def test_another_sites_page_cannot_upload(browser, service, tmp_path):

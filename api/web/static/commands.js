@@ -9,7 +9,9 @@ const lines = (parts) => parts.filter(Boolean).join(" \\\n  ");
 export function command(kind, model, flags) {
   // The service always compiles, but the command only if it has an output. A profile has nothing to compile.
   const output = !flags.profile && (model?.replace(/\.\w+$/, "") || "compiled");
-  const given = Object.entries({ model, output, ...flags }).filter(([, value]) => value);
+  // Without the flag, a compile would use the bank of the user's own machine.
+  const service = kind === "compile" && new URL(".", location.href).href.replace(/\/$/, "");
+  const given = Object.entries({ model, output, service, ...flags }).filter(([, value]) => value);
   return lines([`aoe ${kind}`, ...given.map(([name, value]) => (value === true ? `--${name}` : `--${name}=${quoted(value)}`))]);
 }
 

@@ -11,7 +11,7 @@ export function inspectionView(found, shapes, model) {
     element("p.soft", facts.filter(Boolean).join(" · ")),
     found.absent_files.length && absentView(found.absent_files, model),
     shapes.view(inputs, examples),
-    Object.keys(examples).length && element("p.soft", advice),
+    shapes.hasExamples && element("p.soft", advice),
     ...found.deciding_inputs.map(decidingView),
     ...found.invalid_branches.map((message) => element("p.note", `Some runs would be refused: ${inFormWords(message)}`)),
     hostView(found),

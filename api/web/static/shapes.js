@@ -14,6 +14,10 @@ export class Shapes {
     return [...this.#boxes.values()];
   }
 
+  get hasExamples() {
+    return this.#examples.size > 0;
+  }
+
   /** Returns the table, and fills in examples for the open sizes that have no value yet. */
   view(inputs, examples) {
     const shapes = this.#withoutExamples();
