@@ -57,13 +57,12 @@ class Inspection(BaseModel, extra="allow"):
 _INSPECTED_WITH = {"input_shape", "fixed_input", "framework", "weight", "op_name_map"}
 _BODY = {"application/json": {"schema": {"$ref": "#/components/schemas/JobRequest"}}}
 _ROUTE: dict[str, Any] = {
-    "status_code": 202,
     "responses": problems(413, 415, 422, 429),
     "openapi_extra": {"requestBody": {"required": True, "content": _BODY}},
 }
 
 
-@router.post("/jobs", **_ROUTE)
+@router.post("/jobs", status_code=202, **_ROUTE)
 async def submit_job(
     request: Request,
     response: Response,
@@ -74,7 +73,7 @@ async def submit_job(
     return await _submit("tune", request, response, service, idempotency_key)
 
 
-@router.post("/compilations", **_ROUTE)
+@router.post("/compilations", status_code=202, **_ROUTE)
 async def submit_compilation(
     request: Request,
     response: Response,
@@ -85,7 +84,7 @@ async def submit_compilation(
     return await _submit("compile", request, response, service, idempotency_key)
 
 
-@router.post("/inspections", **_ROUTE | {"status_code": 200})
+@router.post("/inspections", **_ROUTE)
 async def inspect_model(request: Request, service: ServiceDependency) -> Inspection:
     """Show a model's inputs, its host operators and its absent weights. This starts no job.
 
