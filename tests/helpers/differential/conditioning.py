@@ -50,7 +50,8 @@ def spreads(case, precision, trials=TRIALS[-1], *, underflows=False):
     model.CopyFrom(case.model)
     noise = _Noise(case.values, precision, underflows)
     noise.add_to(model.graph, case.sources)
-    model.graph.input.extend(declared(n, reach, sizes=False) for n, reach in noise.reaches.items())
+    # An open size would hide a size of 1 beside it, which some operators insist on knowing.
+    model.graph.input.extend(declared(n, x, sizes=x.size == 1) for n, x in noise.reaches.items())
     source = np.random.default_rng(0)
     run = session(model)
     distances = {name: np.zeros(x.shape) for name, x in case.expected.items()}
@@ -141,8 +142,9 @@ class _Noise:
                 node.output[position] = f"{name}_plain"
                 floor = _NOISE["float32"] * ROUNDINGS["float32"]
                 floor *= node.op_type in _GOOD_ONLY_BESIDE_ONE
-                if self._underflows and node.op_type.endswith("Gelu"):
-                    floor += 8 * ROUNDINGS["float16"]  # 1 + erf(x) is 0 in float16 from -3.7 down.
+                if self._underflows and node.op_type.endswith(("Gelu", "GRU")):
+                    # In float16, 1 + erf(x) is 0 from -3.7 down, as is 1 less a gate near 1.
+                    floor += 8 * ROUNDINGS["float16"]
                 if node.op_type == "LayerNormalization" and not (position or self._depth):
                     floor += ROUNDINGS[self._precision] * self._scaled_mean(original)
                 rounds = not is_exact or node.op_type in ("Constant", "ConstantOfShape", "Range")

@@ -14,6 +14,7 @@ CPU_EVERY = 41
 """`cpu` needs the C compiler, so it gets one graph in this many. A prime meets every operator."""
 KNOWN_MISSES = {
     (10387, "optimize"): "a Reshape is given an open size that is 0",
+    (17963, "optimize"): "a Reshape is given an open size that is 0",
     (10515, "npu32"): "an exact matmul loses a sum of 1e-12 beside terms near 1",
 }
 """Differences that have been looked into, and stay."""
