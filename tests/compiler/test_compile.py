@@ -163,7 +163,7 @@ def test_misses_get_one_summary_and_reasons_on_request(compile_):
     aoe.tune(chains(10), jobs=1)
     outcome = compile_(chains(30))
     assert "10 hit(s), 20 miss(es)" in outcome.stdout
-    assert (len(outcome.stdout.splitlines()), outcome.stderr) == (3, "")
+    assert (len(outcome.stdout.splitlines()), outcome.stderr) == (4, "")
     assert compile_(chains(30), "--explain").stdout.count("not been tuned") == 20
     reasons = compile_(chains(30), "--explain", "--json").json["bank"]["reasons"]
     assert [miss["name"] for miss in reasons] == [f"relu_x{size}" for size in range(11, 31)]

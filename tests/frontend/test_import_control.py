@@ -120,7 +120,12 @@ class TestControlFlow:
         [
             (
                 'Loop("", "", x) <body = b (int64 i, bool c, float h) => (bool c, float h) {}>',
-                "end",
+                "never ends",
+            ),
+            (
+                """Loop("", "", x) <body = b (int64 i, bool c, float h) => (bool d, float h) {
+                    d = Identity(c) }>""",
+                "never ends",
             ),
             ('Loop(n, "", x) <body = b (int64 i, bool c) => (bool c) {}>', "takes 2 inputs, not 3"),
             ('Loop(n, "", x)', "'body' is missing"),

@@ -39,6 +39,9 @@ class Body(Protocol):
         Raises `UnsupportedError` unless all of them lower.
         """
 
+    def hands_on(self, source: int, result: int) -> bool:
+        """Return whether the output at `result` is just the input at `source`."""
+
 
 @dataclass(frozen=True, slots=True)
 class Lowering:

@@ -263,6 +263,13 @@ class _Body:
     def lowered(self, inputs: Sequence[Expr]) -> list[Expr]:
         return self._run(replace(self._context, budget=self._budget), inputs)
 
+    def hands_on(self, source: int, result: int) -> bool:
+        names = {info.name for info in self._source.input[source : source + 1]}
+        for node in self._source.node:
+            if node.op_type == "Identity" and names.intersection(node.input):
+                names.update(node.output)
+        return any(info.name in names for info in self._source.output[result : result + 1])
+
     def _run(self, context: Context, inputs: Sequence[Expr]) -> list[Expr]:
         source, graph = self._source, context.graph
         names = [info.name for info in source.input if info.name not in self._weights]
