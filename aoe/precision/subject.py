@@ -16,7 +16,7 @@ from aoe.artifact.compiled_file import Build
 from aoe.artifact.latency import plan_latency
 from aoe.compiler.driver import WeightPool, build_of
 from aoe.compiler.dumps import Dumps
-from aoe.compiler.pipeline import variants_of
+from aoe.compiler.pipeline import import_for, variants_from
 from aoe.compiler.variants import Variants
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
@@ -49,6 +49,11 @@ class ModelSubject:
         self._gears = {case.gear.interface.gear: case.gear for case in self._cases}
         self._recipe = self._cases[0].gear.recipe.keeping(file.exact_nodes)
         self._costs = CostTable(EmptyBank(), self._cases[0].gear.target)
+        # What is kept has no bearing on the import, so all the sets of a gear share one.
+        self._sources = {
+            label: import_for(file, gear.recipe, gear.interface.source_shapes, gear.target)
+            for label, gear in self._gears.items()
+        }
         self._variants = lru_cache(2 * len(self._gears))(self._planned)
         self._plain = {label: self._variants(label, frozenset()) for label in self._gears}
         self._outcomes = defaultdict[Kept, dict[Case, Outcome]](dict)
@@ -114,7 +119,8 @@ class ModelSubject:
     def _planned(self, label: str | None, kept: Kept) -> Variants:
         gear = self._gears[label]
         recipe = gear.recipe.keeping(self.names_of(kept) if kept else ())
-        return variants_of(self._file, recipe, gear.interface, gear.target)
+        source, dumps = self._sources[label], Dumps.off()
+        return variants_from(source, self._file, recipe, gear.interface, gear.target, dumps)
 
     def _plans(self, kept: Kept) -> list[Plan]:
         return [self._variants(label, kept).plain.plan for label in self._gears]
