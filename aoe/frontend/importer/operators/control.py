@@ -40,8 +40,8 @@ def loop(
     limit = MAX_UNROLLED_STEPS + 1 if count is None else number(count)
     # ONNX would ignore the body's condition if the loop is given none. ONNX Runtime heeds it.
     keep_going = condition or Expr(graph, constant(True))
-    if count is None and body.hands_on(1, 0) and _constant_condition(keep_going):
-        raise ShapeError("it has no trip count, and its condition never changes, so it never ends")
+    if count is None and condition is None and body.hands_on(1, 0):
+        raise ShapeError("no trip count, condition or body stops it, so it never ends")
     state = _all_given(initial)
     if count is not None and limit > MAX_UNROLLED_STEPS:
         # If its body may stop it, it can still turn out short enough to unroll.
