@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from cpu import CONTENDER, sample_inputs, time_interleaved
+from cpu import CONTENDER, TIMED_BY_DATA, sample_inputs, shapes_of, time_interleaved
 from harness import PROJECT, exported_model, print_table
 
 import aoe
@@ -44,8 +44,6 @@ MODELS = [
 ]
 QUANTIZED = {"minilm_int8", "minilm_int4"}
 WITHOUT_HOST = {"minilm_int4", "minilm_optimized"}
-TIMED_BY_DATA = {"piper", "whisper_decoder_merged"}
-"""Their work depends on their inputs' values, so only samples can give their time."""
 FILE_TYPES = ["python", "markdown", "png"]
 NEW_TOKENS = 8
 
@@ -74,8 +72,7 @@ class Case:
         self.samples, self.inputs = self.path.with_suffix(".npz"), sample_inputs(self.path)
 
     def compile(self, **options: object) -> CompiledModel:
-        shapes = (f"{n}:{','.join(map(str, x.shape))}" for n, x in self.inputs.items() if x.ndim)
-        return aoe.compile(self.path, input_shape=";".join(shapes), **options)
+        return aoe.compile(self.path, input_shape=shapes_of(self.inputs), **options)
 
     def session(self, level: str = "DISABLE_ALL") -> onnxruntime.InferenceSession:
         options = onnxruntime.SessionOptions()

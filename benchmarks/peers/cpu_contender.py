@@ -35,7 +35,7 @@ def open_onnxruntime(model: str, inputs: Inputs, threads: int, precision: str) -
     return lambda: session.run(None, inputs)[0]
 
 
-def open_openvino(model: str, inputs: Inputs, threads: int, precision: str) -> Run:
+def open_openvino(model: str, inputs: Inputs, threads: int, precision: str) -> Run | None:
     import openvino
 
     core = openvino.Core()
@@ -46,7 +46,11 @@ def open_openvino(model: str, inputs: Inputs, threads: int, precision: str) -> R
         "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
     }
-    request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    try:
+        request = core.compile_model(graph, "CPU", settings).create_infer_request()
+    except RuntimeError as error:
+        print(f"OpenVINO refuses {Path(model).name}: {error}", file=sys.stderr)
+        return None
     return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
 
 
@@ -56,8 +60,11 @@ RUNTIMES = {"aoe": open_aoe, "onnxruntime": open_onnxruntime, "openvino": open_o
 def main() -> None:
     runtime, model, threads, precision, inputs_file, output_file = sys.argv[1:]
     run = RUNTIMES[runtime](model, dict(np.load(inputs_file)), int(threads), precision)
+    if run is None:
+        print(json.dumps("refused"), flush=True)
+        return
     np.save(output_file, run())
-    print("null", flush=True)
+    print(json.dumps("ready"), flush=True)
     # One thread's processor time is its wall time, less what other programs took from it.
     clock = time.process_time if threads == "1" else time.perf_counter
     for _ in sys.stdin:
