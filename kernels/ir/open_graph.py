@@ -90,7 +90,7 @@ class OpenGraph(Graph):
         """Apply a primitive. A result that follows from shapes alone knows its elements."""
         inputs, sizes = self._suited(primitive, list(inputs)), None
         if any(value.sizes is not None for value in inputs) and _is_short(primitive, inputs):
-            sizes = result_sizes(primitive, inputs, dtype)
+            sizes = result_sizes(self, primitive, inputs, dtype)
         if sizes is None:
             return self._added(primitive, inputs, dtype)
         if dtype in WHOLE_TYPES or as_numbers(sizes, dtype) is not None:

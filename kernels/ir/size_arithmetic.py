@@ -1,32 +1,37 @@
 """Follows a model's own arithmetic on shapes, whose elements are open sizes.
 
 It is constant folding on arrays of objects. A truth value is a size that is 0 or 1, and a float is
-a `Ratio`, since exporters scale a shape by casting it to floats and back.
+a `Ratio`, since exporters scale a shape by casting it to floats and back. The arithmetic is exact,
+so each run must check that float32 would not have rounded it, nor int32 have wrapped it.
 """
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from math import isfinite
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from math import gcd, isfinite
 from typing import Any
 
 import numpy as np
 
-from aoe.kernels.errors import UnsupportedError
+from aoe.kernels.errors import OpenSizeError, UnsupportedError
 from aoe.kernels.ir.formats import Array
-from aoe.kernels.ir.graph import Value
+from aoe.kernels.ir.graph import Graph, Value
 from aoe.kernels.ir.primitives import Gather, Map, Move, Pad, Primitive, Reduce
-from aoe.kernels.ir.sizes import is_open, largest, smallest, surely_less
+from aoe.kernels.ir.sizes import bounds, is_open, largest, nominal, smallest, surely_less, terms_of
 
 LONGEST = 64
 """The most elements that are followed in one tensor."""
 WHOLE_TYPES = ("int64", "int32", "bool")
 _FLOAT_TYPES = ("float32", "float64")
 _FINEST_DENOMINATOR = 256
-"""With this, float32 is exact for sizes up to 65,536."""
+_FLOAT32_WHOLE = 2**24
+"""float32 holds every whole number up to this."""
+_STEEPEST = 16
+"""A larger multiple of a size may pass that limit in ordinary runs, and so is left to kernels."""
+_INT32_END = 2**31
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,11 +40,56 @@ class Ratio:
 
     numerator: int
     denominator: int = 1
+    mantissas: frozenset[int] = frozenset()
+    """What float32 has had to hold on the way to it. The ratio is right only if each one fits."""
 
     @property
     def is_exact(self) -> bool:
         """Whether a float holds it without rounding, so that further arithmetic can be followed."""
         return _FINEST_DENOMINATOR % self.denominator == 0
+
+    def whole(self, graph: Graph) -> int:
+        """Return it rounded toward 0, and have each run check that no float was rounded before."""
+        unsure = [size for size in self.mantissas if max(map(abs, bounds(size))) > _FLOAT32_WHOLE]
+        if any(_factor_of(size) > _STEEPEST or not _fits(size) for size in unsure):
+            raise OpenSizeError("float32 may round its arithmetic on an open size")
+        for size in sorted(unsure, key=repr):
+            _assume_within(graph, size, -_FLOAT32_WHOLE, _FLOAT32_WHOLE)
+        return _truncated(self.numerator, self.denominator)
+
+
+def _factor_of(size: int) -> int:
+    return max((abs(factor) for atoms, factor in terms_of(size) if atoms), default=0)
+
+
+def _fits(size: int) -> bool:
+    return abs(nominal(size)) <= _FLOAT32_WHOLE
+
+
+def _assume_within(graph: Graph, size: int, low: int, high: int) -> None:
+    graph.assume_at_most(low, size)
+    graph.assume_at_most(size, high)
+
+
+def _as_float(function: Callable[..., Ratio], dtype: str, *operands: Any) -> Ratio:
+    """Apply a function, and note what its result's type must hold."""
+    result = function(*operands)
+    held = {size for each in operands if isinstance(each, Ratio) for size in each.mantissas}
+    if dtype == "float32" and (common := gcd(*(n for _, n in terms_of(result.numerator)))):
+        # What the denominator cancels takes no digits, and nor does a power of two if it is exact.
+        spare = common & -common if result.is_exact else gcd(common, result.denominator)
+        held.add(result.numerator // spare)
+    return replace(result, mantissas=frozenset(held))
+
+
+def _as_int32(graph: Graph, size: int) -> int:
+    """Wrap a number, or have each run check that an open size needs no wrapping."""
+    if not is_open(size):
+        return (size + _INT32_END) % (2 * _INT32_END) - _INT32_END
+    if not -_INT32_END <= nominal(size) < _INT32_END:
+        raise OpenSizeError("int32 wraps it")
+    _assume_within(graph, size, -_INT32_END, _INT32_END - 1)
+    return size
 
 
 def is_less(a: int, b: int) -> int:
@@ -126,7 +176,9 @@ _REDUCERS: dict[str, Callable[[int, int], int]] = {
 }
 
 
-def result_sizes(primitive: Primitive, inputs: Sequence[Value], dtype: str) -> Array | None:
+def result_sizes(
+    graph: Graph, primitive: Primitive, inputs: Sequence[Value], dtype: str
+) -> Array | None:
     """Return the elements of a result that follows from shapes alone, or else None."""
     if dtype not in (*WHOLE_TYPES, *_FLOAT_TYPES) or primitive.is_open:
         return None
@@ -137,12 +189,19 @@ def result_sizes(primitive: Primitive, inputs: Sequence[Value], dtype: str) -> A
         if isinstance(primitive, Move) and not isinstance(primitive, Pad):
             return np.asarray(primitive.evaluate(operands, "object"), object)
         if isinstance(primitive, Reduce) and dtype in WHOLE_TYPES:
-            return _reduced(operands[0], primitive)
-        if isinstance(primitive, Map) and (function := _function(primitive, inputs, dtype)):
-            return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+            sizes = _reduced(operands[0], primitive)
+        elif isinstance(primitive, Map) and (apply := _function(graph, primitive, inputs, dtype)):
+            is_float = dtype in _FLOAT_TYPES
+            sizes = _mapped(partial(_as_float, apply, dtype) if is_float else apply, *operands)
+        else:
+            return None
+        return _mapped(partial(_as_int32, graph), sizes) if dtype == "int32" else sizes
     except (UnsupportedError, FileNotFoundError):
-        pass
-    return None
+        return None
+
+
+def _mapped(function: Callable[..., Any], *operands: Array) -> Array:
+    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
 
 
 def as_numbers(sizes: Array, dtype: str) -> Array | None:
@@ -168,7 +227,9 @@ def _elements(value: Value) -> Array:
     return np.array(ratios, object).reshape(value.shape)
 
 
-def _function(primitive: Map, inputs: Sequence[Value], dtype: str) -> Callable[..., Any] | None:
+def _function(
+    graph: Graph, primitive: Map, inputs: Sequence[Value], dtype: str
+) -> Callable[..., Any] | None:
     has_floats = inputs[-1].dtype in _FLOAT_TYPES
     if primitive.function != "cast":
         return (_ON_RATIOS if has_floats else _ON_WHOLE_NUMBERS).get(primitive.function)
@@ -176,7 +237,7 @@ def _function(primitive: Map, inputs: Sequence[Value], dtype: str) -> Callable[.
         return (lambda x: x) if has_floats else Ratio
     if dtype == "bool":
         return None if has_floats else lambda x: 1 - is_equal(x, 0)
-    return (lambda x: _truncated(x.numerator, x.denominator)) if has_floats else lambda x: x
+    return (lambda x: x.whole(graph)) if has_floats else lambda x: x
 
 
 def _reduced(sizes: Array, primitive: Reduce) -> Array:

@@ -178,6 +178,43 @@ def test_an_open_size_broadcasts_if_it_does_at_the_top():
         assert_matches(subject.run(inputs), model, inputs)
 
 
+_RESAMPLED = "f = Cast<to = 1>(n) a = Mul(f, 16000.0) b = Div(a, 22050.0) c = Ceil(b)"
+
+
+@pytest.mark.parametrize("ranges", ["1~-1", "1~100000"])
+def test_a_size_is_rounded_as_float32_rounds_it(ranges):
+    body = f"n = Shape(x) {_RESAMPLED} end = Cast<to = 7>(c) y = Slice(x, [0], end)"
+    subject = OpenModel(model := parsed(f"(float[s] x) => (y) {{ {body} }}"), f"x:{ranges}")
+    for length in (441, 90569):  # Exact arithmetic would keep one more of the latter.
+        inputs = {"x": np.ones(length, np.float32)}
+        assert_matches(subject.run(inputs), model, inputs)
+
+
+@pytest.mark.parametrize(
+    ("body", "largest"),
+    [
+        ("a = Mul(n, 1000000) y = Cast<to = 6>(a)", 2147),
+        ("a = Cast<to = 6>(n) b = Mul(a, a) y = Div(b, a)", 46340),
+        ("f = Cast<to = 1>(n) g = Mul(f, 3.75) y = Cast<to = 7>(g)", 2**24 // 15),
+    ],
+)
+def test_a_size_that_its_type_cannot_hold_is_refused_or_computed_in_that_type(body, largest):
+    model = parsed(f"(float[s] x) => (y) {{ n = Shape(x) {body} }}")
+    within, beyond = ({"x": np.ones(n, np.float32)} for n in (largest, largest + 1))
+
+    assert_matches((unbounded := OpenModel(model, "x:-1")).run(within), model, within)
+    with pytest.raises(ShapeError, match=f"Make it {largest},"):
+        unbounded.run(beyond)
+    assert_matches(OpenModel(model, f"x:1~{largest + 1}").run(beyond), model, beyond)
+
+
+def test_an_index_into_an_empty_table_reads_nothing():
+    model = parsed("(float[n, 4000000] x, int64[1] i) => (y) { y = Gather(x, i) }")
+    inputs = {"x": np.ones((0, 4_000_000), np.float32), "i": np.zeros(1, np.int64)}
+    with pytest.raises(InputError, match="outside its axis"):
+        compiled(model, "x:0~2,4000000").run(inputs)
+
+
 def test_an_input_in_another_format_stays_open():
     model = feature_pyramid(layers=1)
     subject = OpenModel(model, "x:1,2~20,2~20,3", input_format="NHWC")

@@ -22,7 +22,7 @@ from aoe.kernels.ir.primitives import (
     Window,
     accumulator_dtype,
 )
-from aoe.kernels.ir.sizes import is_open
+from aoe.kernels.ir.sizes import bounds, is_open
 from aoe.kernels.ir.workload import Workload
 
 Reader = Callable[[str, Callable[[int], str]], tuple[list[str], str]]
@@ -123,6 +123,8 @@ def _gather_region(workload: Workload, axis: int) -> Region:
             "is_faulty |= is_outside;",
         ]
         element = f"o->x{table}[{at} + (is_outside ? 0 : picked) * {number(stride)}]"
+        if bounds(extent)[0] < 1:  # An empty table has no first element to stand in.
+            element = f"({number(extent)} ? {element} : 0)"
         return lines, conversion(element, workload.dtypes[table], workload.head.dtype)
 
     return Region(read, strides, 0, {axis: (0, workload.shapes[indices][0])})

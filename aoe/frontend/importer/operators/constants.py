@@ -61,8 +61,8 @@ def _whole(bound: Any) -> int:
 def _bound(x: Expr) -> Any:
     """Return a range's start, limit or step. Exporters cast a length to count in floats."""
     match None if x.value.sizes is None else x.value.sizes.ravel().tolist():
-        case [Ratio(size, 1)]:
-            return size
+        case [Ratio(_, 1) as length]:
+            return length.whole(x.graph)
     return extent(x)
 
 
