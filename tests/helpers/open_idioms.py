@@ -62,6 +62,8 @@ _POOLS = {
     "ceil_average": "AveragePool<kernel_shape = [3, 2], strides = [2, 2], ceil_mode = 1>",
     "padded_average": "AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], "
     "count_include_pad = 1>",
+    "max_pool_over_the_image": "MaxPool<kernel_shape = [2, 2], dilations = [4, 1], "
+    "pads = [1, 0, 1, 0]>",
     "global_average": "GlobalAveragePool",
 }
 

@@ -6,15 +6,16 @@ from functools import reduce
 from math import prod
 
 import numpy as np
+from ml_dtypes import finfo
 
 from aoe.frontend.importer.operators.normalization import lp_norm, per_channel
 from aoe.frontend.importer.registry import lowers
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.counting import ceil_div
-from aoe.kernels.ir.formats import Array
+from aoe.kernels.ir.formats import Array, is_float
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import Slide
-from aoe.kernels.ir.sizes import is_open, largest, smallest
+from aoe.kernels.ir.sizes import is_open, largest, smallest, surely_at_most
 
 _AUTO_PADS = ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
 
@@ -179,7 +180,19 @@ def max_pool(
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> Expr:
-    return _pool(x, "max", _slides(x, kernel_shape, strides, dilations, pads, auto_pad), ceil_mode)
+    slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad)
+    maxima = _pool(x, "max", slides, ceil_mode)
+    if is_float(x.dtype) and any(map(_may_miss, slides, x.shape[2:])):
+        # The maximum of nothing is the lowest finite number, as in ONNX Runtime.
+        return maxima.map("max", float(finfo(x.dtype).min))
+    return maxima
+
+
+def _may_miss(slide: Slide, extent: int) -> bool:
+    """Return whether all the taps of some window may lie in the padding."""
+    steps_over = slide.size > 1 and slide.dilation > 1 and slide.before != 0
+    has_wide_pads = any(surely_at_most(slide.reach, pad) for pad in (slide.before, slide.after))
+    return has_wide_pads or (steps_over and not surely_at_most(slide.dilation, extent))
 
 
 @lowers("LpPool")
