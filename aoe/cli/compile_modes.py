@@ -46,9 +46,7 @@ def write_check_report(model: ModelSource, options: TuningOption, path: Path) ->
     file = read_source(model, options)
     options = with_sample_sizes(options, file, read_samples(options, file))
     plans = [each.plain.plan for each in Job(file, options, target_of(options)).gears.values()]
-    on_host = {
-        node.origin.name: node for plan in plans for step in plan.host_steps for node in step.nodes
-    }
+    on_host = {node.origin.name: node for plan in plans for node in plan.host_nodes}
     operators = [
         {"name": node.name, "type": node.type, "result": "success"}
         | (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe
@@ -37,27 +38,27 @@ def running_variants_of(
 
     If they are only for the top of its ranges, the model plans each shape when it first meets it.
     """
+    at_the_top = partial(variants_of, file, recipe, interface, target, dumps)
     if not (interface.open_sizes and target.packager.linker):
-        return variants_of(file, recipe, interface, target, dumps), interface
+        return at_the_top(), interface
     try:
-        variants, suited = open_variants_of(file, recipe, interface, target, dumps, samples)
+        opened = open_variants_of(file, recipe, interface, target, dumps, samples)
     except (KernelError, InputError) as error:
-        # If the model is at fault, this raises the error that a fixed shape would.
-        fixed, cause = variants_of(file, recipe, interface, target, dumps), str(error).rstrip(".")
+        opened, cause = None, str(error).rstrip(".")
     else:
-        if not (stuck := _unrunnable(variants)):
-            return variants, suited
         # The host cannot stand in for a custom operator that needs to know a size.
-        if _unrunnable(fixed := variants_of(file, recipe, interface, target, dumps)):
-            return variants, suited
+        if not (stuck := _unrunnable(opened[0])):
+            return opened
         cause = f"for node '{stuck.origin.name}', {stuck.reason}"
+    # If the model is at fault, this raises the error that a fixed shape would.
+    if _unrunnable(fixed := at_the_top()) and opened:
+        return opened
     _log.warning("No size can stay open (%s), so each new shape is compiled anew.", cause)
     return fixed, interface
 
 
 def _unrunnable(variants: Variants) -> HostNode | None:
-    nodes = (node for step in variants.plain.plan.host_steps for node in step.nodes)
-    return next((node for node in nodes if not node.runnable), None)
+    return next((node for node in variants.plain.plan.host_nodes if not node.runnable), None)
 
 
 def open_variants_of(

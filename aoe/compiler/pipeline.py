@@ -147,7 +147,7 @@ def _require_fit(plan: Plan, target: Target) -> None:
 
 def require_runnable(plan: Plan) -> None:
     """Raise an error that lists the operators which not even the host can run, if any."""
-    if missing := [node for step in plan.host_steps for node in step.nodes if not node.runnable]:
+    if missing := [node for node in plan.host_nodes if not node.runnable]:
         if any(node.domain == "caffe" for node in missing):
             fix = "Name a known layer for each in op_name_map, or end before it with out_nodes."
         else:
@@ -162,7 +162,7 @@ def require_runnable(plan: Plan) -> None:
 
 def warn_of_host_steps(plan: Plan, target: Target) -> None:
     """Warn of the nodes that are left to the host, in a few lines however many they are."""
-    nodes = [n for step in plan.host_steps for n in step.nodes if n.reason != FASTER_ON_HOST]
+    nodes = [node for node in plan.host_nodes if node.reason != FASTER_ON_HOST]
     if not nodes:
         return
     groups = _grouped(nodes)

@@ -131,9 +131,13 @@ class Plan:
         return [step for step in self.steps if isinstance(step, HostStep)]
 
     @property
+    def host_nodes(self) -> list[HostNode]:
+        return [node for step in self.host_steps for node in step.nodes]
+
+    @property
     def is_hosted_for_speed(self) -> bool:
         """Whether the host runs some node only because that is faster."""
-        return any(node.reason == FASTER_ON_HOST for step in self.host_steps for node in step.nodes)
+        return any(node.reason == FASTER_ON_HOST for node in self.host_nodes)
 
     @property
     def control_steps(self) -> list[ControlStep]:
