@@ -120,6 +120,26 @@ class Linker(Protocol):
     def link_open(self, opened: OpenPlan) -> bytes:
         """Return a library that runs at any sizes."""
 
+    def export(
+        self,
+        plan: Plan,
+        schedules: Schedules,
+        weights: Mapping[int, Array],
+        offsets: Mapping[int, int],
+        arena_bytes: int,
+        name: str,
+    ) -> Standalone:
+        """Return a library that holds the weights too. `offsets` places tensors in the arena."""
+
+    def export_open(
+        self, opened: OpenPlan, weights: Mapping[int, Array], axes: InputAxes, name: str
+    ) -> Standalone:
+        """Return such a library for a plan with open shapes."""
+
+
+class Loader(Protocol):
+    """Loads a linker's library. It stands apart, so that running imports no code generator."""
+
     def incompatibility(self) -> str | None:
         """Return why this machine cannot run the library and what to do, or None if it can."""
 
@@ -137,19 +157,3 @@ class Linker(Protocol):
         `on_packed` is told of each weight that has just been read, by any of those threads.
         A weight that one of the `others` has packed alike, from the same address, is shared.
         """
-
-    def export(
-        self,
-        plan: Plan,
-        schedules: Schedules,
-        weights: Mapping[int, Array],
-        offsets: Mapping[int, int],
-        arena_bytes: int,
-        name: str,
-    ) -> Standalone:
-        """Return a library that holds the weights too. `offsets` places tensors in the arena."""
-
-    def export_open(
-        self, opened: OpenPlan, weights: Mapping[int, Array], axes: InputAxes, name: str
-    ) -> Standalone:
-        """Return such a library for a plan with open shapes."""

@@ -11,7 +11,7 @@ from aoe.kernels.hardware import Hardware
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.lowering import Lowering
 from aoe.kernels.margins import Margins, Work
-from aoe.kernels.packager import Packager
+from aoe.kernels.packager import Loader, Packager
 from aoe.kernels.runner import Runner, Timed, TimeSource
 from aoe.kernels.space import Space
 
@@ -48,6 +48,11 @@ class Target(Timed, Protocol):
 
     @property
     def packager(self) -> Packager: ...
+
+    @property
+    def loader(self) -> Loader | None:
+        """What loads a compiled model's library, if the packager has a linker."""
+        return None
 
     def with_cores(self, count: int) -> Target:
         """Return the same machine, using `count` cores. Raises `ChipError` if it has fewer."""

@@ -8,7 +8,7 @@ import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from aoe.artifact.interface import Interface
 from aoe.artifact.latency import PlanTime, plan_latency
-from aoe.artifact.mapped_arrays import LARGE_BYTES, detached, in_memory, release
+from aoe.artifact.mapped_arrays import LARGE_BYTES, WORTH_SPILLING, detached, in_memory, release
 from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe
 from aoe.errors import InputError
@@ -47,6 +47,7 @@ from aoe.kernels.packager import Bucket, OpenPlan
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 from aoe.options.targets import restore_target
+from aoe.support.collector import collector_paused
 from aoe.support.files import replacing
 
 if TYPE_CHECKING:
@@ -69,16 +70,17 @@ class KernelChoice:
     """Why the schedule is the default and not the bank's."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Build:
     """One gear of a compiled model: its plan, target, schedules and weights."""
 
-    plan: Plan
+    running_plan: Plan
+    """The plan that runs. Its shapes may be open, and it is then `opened`'s."""
     target: Target
     stamp: str
     """The target's stamp when the kernels were timed."""
-    choices: Mapping[str, KernelChoice]
-    """The choice for each kernel, by its workload's key."""
+    running_choices: Mapping[str, KernelChoice]
+    """The choice for each kernel of the running plan, by its workload's key."""
     weights: Mapping[int, Array]
     """The weights by tensor, in their stored formats. Gears share equal ones; a report has none."""
     recipe: Recipe = field(default_factory=Recipe)
@@ -88,7 +90,7 @@ class Build:
     source: Source | None = None
     """What other shapes are planned from. A file then has the weights only there."""
     opened: OpenPlan | None = None
-    """The plan that runs, if its shapes are open. `plan` is then that at the top of each range."""
+    """What the library was made from, if the shapes are open."""
     sizes: Sizes | None = None
     """The open sizes that `plan` is for, if they are not the top."""
     is_estimated: bool = False
@@ -96,9 +98,19 @@ class Build:
     for_library: Callable[[], Build] | None = None
     """If the host runs something only for speed, what compiles it without. A file lacks this."""
 
-    @property
-    def running_plan(self) -> Plan:
-        return self.opened.plan if self.opened else self.plan
+    @cached_property
+    def plan(self) -> Plan:
+        """The plan that reports describe: the running one, at `sizes` or the top of each range."""
+        return _fixed_plan(self.running_plan, self.sizes) if self.opened else self.running_plan
+
+    @cached_property
+    def choices(self) -> Mapping[str, KernelChoice]:
+        """The choice for each kernel of either plan. Its time is the top's, whatever `sizes` is."""
+        if not self.opened:
+            return self.running_choices
+        running = self.running_choices
+        pairs = zip(self.plan.kernels, self.running_plan.kernels, strict=True)
+        return {**{own.workload.key: running[k.workload.key] for own, k in pairs}, **running}
 
     @property
     def workloads(self) -> dict[str, Workload]:
@@ -114,16 +126,12 @@ class Build:
     @property
     def schedules(self) -> dict[str, Schedule]:
         """The schedule of each kernel of the running plan, at the top."""
-        return {key: self.choices[key].schedule for key in self.running_plan.distinct_kernels}
+        return {k: self.running_choices[k].schedule for k in self.running_plan.distinct_kernels}
 
 
-def with_open_plan(build: Build, opened: OpenPlan, sizes: Sizes | None = None) -> Build:
-    """Return a build that runs an open plan, and has that plan's choices.
-
-    It describes the top, but for any `sizes`. Its kernels' times are those of the top all the same.
-    """
-    plan, fixed = opened.plan, cache(lambda x: at_nominal(at_point(x, sizes) if sizes else x))
-    top = replace(
+def _fixed_plan(plan: Plan, sizes: Sizes | None) -> Plan:
+    fixed = cache(lambda x: at_nominal(at_point(x, sizes) if sizes else x))
+    return replace(
         plan,
         tensors=tuple(PlanTensor(fixed(t.type), t.name, t.strip) for t in plan.tensors),
         steps=tuple(
@@ -133,11 +141,6 @@ def with_open_plan(build: Build, opened: OpenPlan, sizes: Sizes | None = None) -
             for s in plan.steps
         ),
         sizing=Sizing(),
-    )
-    pairs = zip(top.kernels, opened.plan.kernels, strict=True)
-    choices = {own.workload.key: build.choices[kernel.workload.key] for own, kernel in pairs}
-    return replace(
-        build, plan=top, choices={**choices, **build.choices}, opened=opened, sizes=sizes
     )
 
 
@@ -173,7 +176,7 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
             body["weights"] = [
                 store(build.weights[t], f"{prefix}weight.{t}") for t in body["constants"]
             ]
-        for position, step in enumerate(build.plan.steps):
+        for position, step in enumerate(build.running_plan.steps):
             if isinstance(step, HostStep):
                 arrays[f"{prefix}host.{position}"] = np.frombuffer(step.program.model, np.uint8)
         if build.library:
@@ -184,7 +187,7 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
     document = {
         "version": FORMAT_VERSION,
         "body": body,
-        "checksum": _checksum(body, arrays),
+        "checksum": _checksum(_text_of(body), arrays),
         # Outside the checksum, since a schedule is checked for what it is: for legality before it
         # runs, and against its recorded time by `verify`, which can then name its node.
         "schedules": [
@@ -196,22 +199,24 @@ def write_builds(builds: Sequence[Build], path: str | os.PathLike[str]) -> None:
         file.write(contents)
 
 
+@collector_paused()
 def read_builds(path: str | os.PathLike[str], *, stays_mapped: bool = False) -> list[Build]:
     """Read the gears of a `.aoem` file, smallest first. Raises `InputError` if it is damaged.
 
     `stays_mapped` saves a copy. The file may then be replaced or deleted, but not written over.
     """
     try:
-        document, arrays = _read_file(path)
+        text, arrays = _read_file(path)
+        document = json.loads(text)
         if document["version"] > FORMAT_VERSION:
             raise InputError(
                 f"{os.fspath(path)} has format version {document['version']}, and this aoe reads "
                 f"up to {FORMAT_VERSION}. Upgrade aoe, or compile the model again."
             )
-        if document["checksum"] != _checksum(document["body"], arrays):
+        if not _is_intact(document, text, arrays):
             raise ValueError("checksum")
         body, builds = document["body"], []
-        if not restore_target(body["target"]).packager.linker:  # It will not lay them out anew.
+        if not restore_target(body["target"]).loader:  # It will not lay them out anew.
             arrays = {name: in_memory(array) for name, array in arrays.items()}
         elif not stays_mapped:
             arrays = detached(arrays)
@@ -229,7 +234,7 @@ def read_builds(path: str | os.PathLike[str], *, stays_mapped: bool = False) -> 
         ) from None
 
 
-def _read_file(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
+def _read_file(path: str | os.PathLike[str]) -> tuple[str, dict[str, Array]]:
     try:
         with open(path, "rb") as file:  # safetensors does not say why a file cannot be opened.
             with safetensors.safe_open(path, "numpy"):
@@ -237,9 +242,7 @@ def _read_file(path: str | os.PathLike[str]) -> tuple[Any, dict[str, Array]]:
             start = _LENGTH_BYTES + int.from_bytes(mapping[:_LENGTH_BYTES], "little")
             header = json.loads(mapping[_LENGTH_BYTES:start])
             if text := (header.pop("__metadata__", None) or {}).get(_KEY):
-                return json.loads(text), {
-                    n: _array_in(mapping, start, x) for n, x in header.items()
-                }
+                return text, {n: _array_in(mapping, start, x) for n, x in header.items()}
     except OSError as error:
         raise InputError(
             f"Cannot read {os.fspath(path)}: {error.strerror or error}. "
@@ -265,12 +268,22 @@ def _text_of(document: Any) -> str:
     return json.dumps(document, sort_keys=True, separators=(",", ":"))
 
 
-def _checksum(body: Any, arrays: Mapping[str, Array]) -> int:
+def _is_intact(document: Any, text: str, arrays: Mapping[str, Array]) -> bool:
+    """Return whether the checksum holds. The body is written anew only if its text was changed."""
+    as_written = text.removeprefix('{"body":').rpartition(',"checksum":')[0]
+    if _checksum(as_written, arrays) == document["checksum"]:
+        return True
+    return bool(_checksum(_text_of(document["body"]), arrays) == document["checksum"])
+
+
+def _checksum(body: str, arrays: Mapping[str, Array]) -> int:
     kinds = {name: (array.dtype.name, array.shape) for name, array in arrays.items()}
-    checksum = zlib.crc32(_text_of([body, kinds]).encode())
+    checksum = zlib.crc32(f"[{body},{_text_of(kinds)}]".encode())
+    is_large = sum(array.nbytes for array in arrays.values()) >= WORTH_SPILLING
     for name in sorted(arrays):
         checksum = zlib.crc32(arrays[name].ravel().data, checksum)
-        release(arrays[name])
+        if is_large:
+            release(arrays[name])
     return checksum
 
 
@@ -295,8 +308,9 @@ def _body_of(build: Build) -> dict[str, Any]:
         "kernels": [
             {
                 "workload": kernel.workload.to_json(),
-                "us": build.choices[key].us,
-                "tuned": build.choices[key].miss is None,
+                "key": key,
+                "us": build.running_choices[key].us,
+                "tuned": build.running_choices[key].miss is None,
             }
             for key, kernel in kernels.items()
         ],
@@ -314,7 +328,6 @@ def _open_to_json(opened: OpenPlan) -> dict[str, Any]:
 
 
 def _open_from_json(data: Any, plan: Plan) -> OpenPlan:
-    plan = replace(plan, sizing=Sizing.from_json(data["sizing"]))
     pairs = zip(plan.distinct_kernels, data["buckets"], strict=True)
     buckets = {key: [Bucket(*each) for each in own] for key, own in pairs}
     return OpenPlan(plan, tuple(data["symbols"]), buckets, open_lifetimes(plan))
@@ -342,7 +355,10 @@ def _build_from(
     body: Any, schedules: Any, arrays: Mapping[str, Array], prefix: str, recipe: Recipe
 ) -> Build:
     is_open = bool(body.get("open"))
-    workloads = [Workload.from_json(k["workload"], may_be_open=is_open) for k in body["kernels"]]
+    workloads = [
+        Workload.from_json(k["workload"], may_be_open=is_open, key=k.get("key"))
+        for k in body["kernels"]
+    ]
     target = restore_target(body["target"])
     choices = {}
     for workload, kernel, schedule in zip(workloads, body["kernels"], schedules, strict=True):
@@ -366,11 +382,13 @@ def _build_from(
     constants = {t: constant_of(tensors[t], weights.get(t)) for t in body["constants"]}
     kept = tuple(body.get("kept_to_the_end", ()))
     plan = Plan(tensors, steps, dict(body["inputs"]), dict(body["outputs"]), constants, kept)
+    if is_open:
+        plan = replace(plan, sizing=Sizing.from_json(body["open"]["sizing"]))
     interface = Interface.model_validate(body.get("interface", {}))
-    library = arrays[f"{prefix}library"].tobytes() if target.packager.linker else b""
+    library = arrays[f"{prefix}library"].tobytes() if target.loader else b""
     build = Build(plan, target, body["stamp"], choices, weights, recipe, interface, library, source)
-    build = replace(build, is_estimated=body.get("is_estimated", False))
-    return with_open_plan(build, _open_from_json(body["open"], plan)) if is_open else build
+    opened = _open_from_json(body["open"], plan) if is_open else None
+    return replace(build, opened=opened, is_estimated=body.get("is_estimated", False))
 
 
 def _weights_from(

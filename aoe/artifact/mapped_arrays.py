@@ -15,6 +15,7 @@ LARGE_BYTES = 2**16
 """A smaller array is not worth keeping in a file."""
 WORTH_SPILLING = 2**25
 """Nor are arrays that have fewer bytes in all."""
+_PIECE_BYTES = 2**23
 
 
 def spilled(arrays: Iterable[Array]) -> dict[int, Array]:
@@ -54,12 +55,11 @@ def in_memory(array: Array) -> Array:
     if _mapping_of(array) is None:
         return array
     copy = aligned_array(array.shape, array.dtype.name)
-    pieces = array.nbytes // 2**23 + 1
-    for source, target in zip(
-        *(np.array_split(x.reshape(-1), pieces) for x in (array, copy)), strict=True
-    ):
-        target[...] = source
-        release(source)
+    source, target = array.reshape(-1), copy.reshape(-1)
+    step = _PIECE_BYTES // array.itemsize
+    for start in range(0, source.size, step):
+        target[start : start + step] = piece = source[start : start + step]
+        release(piece)
     return copy
 
 

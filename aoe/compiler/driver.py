@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from weakref import WeakValueDictionary
 
-from aoe.artifact.compiled_file import Build, with_open_plan
+from aoe.artifact.compiled_file import Build
 from aoe.artifact.interface import Interface
 from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe, recipe_of
@@ -186,7 +186,7 @@ def build_of(
     if not symbols_of(plan):
         return replace(build, library=linker.link(plan, build.schedules))
     opened = open_plan_of(plan, interface, costs, linker)
-    return with_open_plan(replace(build, library=linker.link_open(opened)), opened)
+    return replace(build, running_plan=opened.plan, opened=opened, library=linker.link_open(opened))
 
 
 class WeightPool:
@@ -211,20 +211,20 @@ class WeightPool:
 
 def _with_own_memory(build: Build, *, everything: bool) -> Build:
     """Keep out of memory reuse the results that `OP_NO_REUSE_MEM` names, or else everything."""
-    plan, entries = build.plan, tuple(environment.nodes_with_own_memory())
+    plan, entries = build.running_plan, tuple(environment.nodes_with_own_memory())
     chosen = Selection(names=entries, types=entries)
     if unmatched := chosen.unmatched({origin for step in plan.steps for origin in step.origins}):
         _log.warning("No node matches %s, in OP_NO_REUSE_MEM.", listed(unmatched))
     steps = (step for step in plan.steps if everything or chosen.selects(step.origins))
     kept = {tensor for step in steps for tensor in step.outputs}
     kept.update(plan.inputs.values() if everything else ())
-    build = replace(build, plan=replace(plan, kept_to_the_end=tuple(sorted(kept))))
-    if not (kept and build.opened and (linker := build.target.packager.linker)):
-        return build
-    # An open library lays out its own arena.
-    plan = replace(build.opened.plan, kept_to_the_end=build.plan.kept_to_the_end)
+    plan = replace(plan, kept_to_the_end=tuple(sorted(kept)))
+    if not (build.opened and (linker := build.target.packager.linker)):
+        return replace(build, running_plan=plan)
     opened = replace(build.opened, plan=plan, lifetimes=open_lifetimes(plan))
-    return replace(build, opened=opened, library=linker.link_open(opened))
+    # An open library lays out its own arena.
+    library = linker.link_open(opened) if kept else build.library
+    return replace(build, running_plan=plan, opened=opened, library=library)
 
 
 def _stored_weight(plan: Plan, tensor: int) -> Array:

@@ -32,8 +32,7 @@ def stand_in_build(variants: Variants, interface: Interface) -> Build:
     """Return a build with no schedules or weights, which can say what inputs it takes."""
     plan = variants.plain.plan
     opened = OpenPlan(plan, symbols, {}, {}) if (symbols := symbols_of(plan)) else None
-    top = at_nominal(plan) if opened else plan
-    return Build(top, variants.layouts.target, "", {}, {}, interface=interface, opened=opened)
+    return Build(plan, variants.layouts.target, "", {}, {}, interface=interface, opened=opened)
 
 
 def inputs_to_try(

@@ -37,7 +37,7 @@ def packing_alike(builds: Sequence[Build], linker: Linker) -> list[Build]:
                 choices[key] = KernelChoice(schedule, us, own.miss)
         if choices == build.choices:
             return build
-        build = replace(build, choices=choices)
+        build = replace(build, running_choices=choices)
         return replace(build, library=linker.link(build.plan, build.schedules))
 
     return [*(build if build.opened else following(build) for build in smaller), largest]
@@ -52,8 +52,7 @@ def with_spilled_weights(builds: Sequence[Build]) -> Sequence[Build]:
     for build in builds:
         weights = {t: moved.get(id(weight), weight) for t, weight in build.weights.items()}
         constants = {t: constant_of(build.plan.tensors[t], w) for t, w in weights.items()}
-        opened = build.opened
-        opened = opened and replace(opened, plan=replace(opened.plan, constants=constants))
-        plan = replace(build.plan, constants=constants)
-        results.append(replace(build, plan=plan, weights=weights, opened=opened))
+        plan = replace(build.running_plan, constants=constants)
+        opened = build.opened and replace(build.opened, plan=plan)
+        results.append(replace(build, running_plan=plan, weights=weights, opened=opened))
     return results

@@ -69,10 +69,10 @@ def drift_of(
     if build.plan.host_steps:
         from aoe.runtime.draws import seeded  # Most models need no ONNX to run.
 
-        if first := seeded(build.plan, uuid4().hex):
+        if first := seeded(build.running_plan, uuid4().hex):
             # The run's own draws cannot be had again, so both sides get new ones.
-            outputs = Interpreter(replace(build, plan=first)).run(inputs)
-            build = replace(build, plan=seeded(build.plan, uuid4().hex) or first)
+            outputs = Interpreter(replace(build, running_plan=first)).run(inputs)
+            build = replace(build, running_plan=seeded(build.running_plan, uuid4().hex) or first)
     drifts = {}
     for name, unrounded in UnroundedInterpreter(build, noise_sign).run(inputs).items():
         accuracy = accuracy_of(outputs[name], unrounded, is_rounded=is_rounded_output(build, name))

@@ -29,10 +29,9 @@ def gear_and_inputs(
     blocks, fitting, mismatches = [] if aipp is None else settings_from(aipp), [], []
     for number, build in enumerate(builds):
         try:
-            accepted = accepted_inputs(
-                build.running_plan, _with_images(build, inputs, blocks, len(builds) == 1)
-            )
-            fitting.append((number, {n: accepted[t] for n, t in build.plan.inputs.items()}))
+            plan = build.running_plan
+            accepted = accepted_inputs(plan, _with_images(build, inputs, blocks, len(builds) == 1))
+            fitting.append((number, {n: accepted[t] for n, t in plan.inputs.items()}))
         except InputError as error:
             mismatches.append(error)
     if len(fitting) == 1:

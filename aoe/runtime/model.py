@@ -210,7 +210,7 @@ class CompiledModel:
 
 def executor_of(build: Build, loaded: LoadedWeights | None = None) -> Interpreter | NativeExecutor:
     """Return an executor of the build's library, or an interpreter of its plan if it has none."""
-    if build.target.packager.linker is None:
+    if build.target.loader is None:
         return Interpreter(build)
     return NativeExecutor(build, loaded=loaded)
 

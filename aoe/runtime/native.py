@@ -59,7 +59,7 @@ class LoadedWeights:
 
 def require_compatible(build: Build, name: str = "The model") -> None:
     """Raise `InputError` if the model holds machine code that cannot run here."""
-    if (linker := build.target.packager.linker) and (reason := linker.incompatibility()):
+    if (loader := build.target.loader) and (reason := loader.incompatibility()):
         raise option_error(None, f"{name} {reason}", "E10041")
 
 
@@ -84,15 +84,15 @@ class NativeExecutor:
         """Load the library. Gears that are given one `loaded` share their weights."""
         loaded = loaded or LoadedWeights()
         require_compatible(build)
-        linker = build.target.packager.linker
-        assert linker is not None
+        loader = build.target.loader
+        assert loader is not None
         self._build, self._plan = build, (plan := build.running_plan)
         self._buffers, weights = plan.buffers(), build.weights
         self._sizes = build.opened and SizeFinder(build.opened, build.interface)
         self.threads = threads or min(build.target.hardware.cores, available_cores())
         try:
             with as_target_errors():
-                self._engine = linker.load(
+                self._engine = loader.load(
                     build.library,
                     addresses_of_weights(plan, weights),
                     self.threads,
@@ -242,6 +242,8 @@ class NativeExecutor:
 
         Each has the result of the `If` that it becomes.
         """
+        if not self._flow.closed:
+            return {}
         plan, direct = self._plan, defaultdict[int, dict[int, int]](dict)
         outputs = {self._buffers[tensor] for tensor in plan.outputs.values()}
         written = {
@@ -285,7 +287,7 @@ class NativeExecutor:
     def _run_in_python(
         self, position: int, frame: Frame, own: dict[int, Any], observe: Observer | None
     ) -> None:
-        step, described = self._plan.steps[position], self._build.plan.steps[position]
+        step = self._plan.steps[position]
         if isinstance(step, HostStep):
             runner = self._host[id(step)]
             results = runner.run([self._value(frame, own, tensor) for tensor in runner.operands])
@@ -294,7 +296,7 @@ class NativeExecutor:
         else:
             results = [self._value(frame, own, tensor) for tensor in step.outputs]
         for tensor, result in zip(step.outputs, results, strict=True):
-            value = observe(described, tensor, result) if observe else result
+            value = observe(self._build.plan.steps[position], tensor, result) if observe else result
             if not self._plan.tensors[tensor].is_array:
                 own[tensor] = value
             elif isinstance(step, HostStep):

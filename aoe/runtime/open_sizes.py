@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build, with_open_plan
+from aoe.artifact.compiled_file import Build
 from aoe.artifact.interface import Interface
 from aoe.errors import InputError
 from aoe.kernels.errors import ShapeError
@@ -21,7 +22,7 @@ def describing(build: Build, inputs: Mapping[str, Any]) -> Build:
     if (opened := build.opened) is None:
         return build
     accepted = {tensor: inputs[name] for name, tensor in opened.plan.inputs.items()}
-    return with_open_plan(build, opened, SizeFinder(opened, build.interface).of_inputs(accepted))
+    return replace(build, sizes=SizeFinder(opened, build.interface).of_inputs(accepted))
 
 
 class SizeFinder:

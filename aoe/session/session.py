@@ -245,7 +245,7 @@ class InferenceSession:
 
 def _cannot_gain(model: CompiledModel) -> bool:
     """Return whether the host has most of a model's work, and the kernels next to none."""
-    if not model.build.plan.host_steps:
+    if not model.build.running_plan.host_steps:
         return False
     host_us, total_us = model.host_us, model.latency_us
     return host_dominates(host_us, total_us) and total_us - host_us < _LEAST_KERNEL_US

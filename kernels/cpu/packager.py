@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from aoe.kernels.cpu.codegen import CodeGenerator
 from aoe.kernels.cpu.engine import Engine, Library, addresses_of
-from aoe.kernels.cpu.machine import can_run, is_linux
 from aoe.kernels.cpu.open_space import OpenSpace
 from aoe.kernels.cpu.rivals import rivals_of
 from aoe.kernels.cpu.space import CpuSpace, ways_of
@@ -68,7 +66,7 @@ class CpuPackager(Packager):
 
 
 class CpuLinker(Linker):
-    """Links with the C compiler, and loads with `ctypes`."""
+    """Links with the C compiler."""
 
     def __init__(self, codegen: CodeGenerator) -> None:
         self._codegen = codegen
@@ -104,29 +102,6 @@ class CpuLinker(Linker):
 
     def link_open(self, opened: OpenPlan) -> bytes:
         return self._codegen.library(self._codegen.open_program(opened))
-
-    def incompatibility(self) -> str | None:
-        if not is_linux():
-            return "holds machine code that needs Linux. Run it there."
-        if can_run(instructions := self._codegen.machine.instructions):
-            return None
-        return (
-            f"holds machine code for {instructions.name}, which this processor lacks. "
-            "Compile it here, or name older instructions in AOE_CPU_INSTRUCTIONS."
-        )
-
-    def load(
-        self,
-        library: bytes,
-        addresses: Array,
-        threads: int,
-        cores: Sequence[int] | None,
-        on_packed: Callable[[int], None],
-        others: Sequence[Any],
-    ) -> Engine:
-        return Engine(
-            Library(library), addresses, threads, cores, on_packed=on_packed, others=others
-        )
 
     def export(
         self,

@@ -1,24 +1,30 @@
-"""A processor as a target."""
+"""A processor as a target.
+
+Each role is imported when it is first asked for, since a compiled model needs only the loader.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aoe.kernels.cores import usable_cores
-from aoe.kernels.cpu.codegen import CodeGenerator
-from aoe.kernels.cpu.lowering import CpuLowering
+from aoe.kernels.cpu.loader import CpuLoader
 from aoe.kernels.cpu.machine import MAX_THREADS, Machine, find_machine
-from aoe.kernels.cpu.packager import CpuPackager
-from aoe.kernels.cpu.runner import CpuRunner
-from aoe.kernels.cpu.space import CpuSpace
 from aoe.kernels.cpu.toolchain import BuildEnv, Toolchain
 from aoe.kernels.errors import ChipError
 from aoe.kernels.hardware import Channel, Hardware
 from aoe.kernels.ir.workload import Workload, digest
 from aoe.kernels.runner import TimeSource
 from aoe.kernels.target import Target
+
+if TYPE_CHECKING:
+    from aoe.kernels.cpu.codegen import CodeGenerator
+    from aoe.kernels.cpu.lowering import CpuLowering
+    from aoe.kernels.cpu.packager import CpuPackager
+    from aoe.kernels.cpu.runner import CpuRunner
+    from aoe.kernels.cpu.space import CpuSpace
 
 CODE_VERSION = 2
 """Raise it with any change to the generated C, so that banked times are measured again."""
@@ -37,7 +43,6 @@ class CpuTarget(Target):
     def __init__(self, machine: Machine, build_env: BuildEnv, compiler: str | None = None) -> None:
         """Make the target. A loaded model names its `compiler`, so that none need be installed."""
         self.machine, self.build_env, self._compiler = machine, build_env, compiler
-        self._codegen = CodeGenerator(machine, build_env)
 
     @property
     def name(self) -> str:
@@ -82,6 +87,8 @@ class CpuTarget(Target):
 
     @cached_property
     def lowering(self) -> CpuLowering:
+        from aoe.kernels.cpu.lowering import CpuLowering
+
         return CpuLowering(self.machine)
 
     def space(self, workload: Workload) -> CpuSpace:
@@ -89,11 +96,25 @@ class CpuTarget(Target):
 
     @cached_property
     def runner(self) -> CpuRunner:
+        from aoe.kernels.cpu.runner import CpuRunner
+
         return CpuRunner(self._codegen)
 
     @cached_property
     def packager(self) -> CpuPackager:
+        from aoe.kernels.cpu.packager import CpuPackager
+
         return CpuPackager(self._codegen)
+
+    @cached_property
+    def loader(self) -> CpuLoader:
+        return CpuLoader(self.machine.instructions)
+
+    @cached_property
+    def _codegen(self) -> CodeGenerator:
+        from aoe.kernels.cpu.codegen import CodeGenerator
+
+        return CodeGenerator(self.machine, self.build_env)
 
     def with_cores(self, count: int) -> CpuTarget:
         # A CPU quota lowers only the default: it limits time, and any usable core can be used.

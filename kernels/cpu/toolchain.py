@@ -1,12 +1,13 @@
-"""Finds a C compiler, and makes objects and libraries with it."""
+"""Finds a C compiler, and makes objects and libraries with it.
+
+What starts the compiler is imported late, since a session in the cache only looks for one.
+"""
 
 from __future__ import annotations
 
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from importlib.util import find_spec
@@ -19,7 +20,6 @@ from aoe.kernels.cpu.instructions import InstructionSet
 from aoe.kernels.cpu.machine import this_architecture
 from aoe.kernels.errors import ToolError
 from aoe.kernels.ir.workload import digest
-from aoe.kernels.quiet import making_noise
 
 _FLAGS = (
     "-std=gnu11 -O2 -fPIC -ftree-vectorize -fopenmp-simd -ffp-contract=fast -fno-math-errno "
@@ -54,6 +54,8 @@ class Toolchain:
 
     def objects(self, sources: Iterable[str]) -> list[bytes]:
         """Compile several sources in parallel."""
+        from concurrent.futures import ThreadPoolExecutor
+
         with ThreadPoolExecutor(available_cores()) as threads:
             return list(threads.map(self.object, sources))
 
@@ -97,6 +99,8 @@ class Toolchain:
         return self.cache.get(key, lambda: self._run(arguments, files))
 
     def _run(self, arguments: list[str], files: Mapping[str, bytes]) -> bytes:
+        from aoe.kernels.quiet import making_noise
+
         try:
             with TemporaryDirectory() as folder, making_noise():
                 for name, data in files.items():
@@ -134,6 +138,8 @@ def _numbered(objects: Sequence[bytes]) -> dict[str, bytes]:
 
 
 def _output_of(command: Sequence[str], folder: str) -> str:
+    import subprocess
+
     try:
         done = subprocess.run(
             command,

@@ -336,5 +336,5 @@ def copy_blocks(source: Array, target: Array | None = None) -> Array:
 
 def aligned_array(shape: Shape, dtype: str) -> Array:
     """Allocate an array that starts on a cache line, since a load across two costs double."""
-    memory = np.empty(int(np.prod(shape)) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    memory = np.empty(prod(shape) * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)

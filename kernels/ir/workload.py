@@ -168,8 +168,11 @@ class Workload:
         return {"inputs": to_stored(self.inputs), "steps": steps, "output": to_stored(self.output)}
 
     @classmethod
-    def from_json(cls, data: Any, *, may_be_open: bool = False) -> Workload:
-        """Read the stored form. Raises `ShapeError` unless it is a consistent workload."""
+    def from_json(cls, data: Any, *, may_be_open: bool = False, key: str | None = None) -> Workload:
+        """Read the stored form. Raises `ShapeError` unless it is a consistent workload.
+
+        A `key` is taken on trust, which saves working it out. Give only one that a checksum covers.
+        """
         try:
             inputs = tuple(TensorType.from_json(operand) for operand in data["inputs"])
             steps = tuple(_step_from_json(dict(step)) for step in data["steps"])
@@ -184,6 +187,8 @@ class Workload:
                 raise ShapeError("a dimension is not a positive whole number")
         except (KernelError, LookupError, TypeError, ValueError, ArithmeticError) as error:
             raise ShapeError(f"not a valid workload ({error})") from None
+        if key is not None:
+            vars(workload)["key"] = str(key)
         return workload
 
 

@@ -315,6 +315,22 @@ def test_a_large_model_is_compiled_in_a_child_which_passes_on_its_warnings(
     assert caplog.text.count("left to the host") == 1
 
 
+def test_a_session_in_the_cache_imports_no_compiler_and_makes_no_plan_for_reports(tmp_path):
+    program = (
+        "import gc, sys, aoe, numpy\n"
+        "session = aoe.InferenceSession(sys.argv[1])\n"
+        "session.run(None, {'x': numpy.ones((2, 8), 'f')})\n"
+        "assert session.compiled.build.opened and 'plan' not in vars(session.compiled.build)\n"
+        "assert gc.isenabled()\n"
+        "print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", program, save(scaling(("n", 8)), tmp_path)]
+    variables = os.environ | {"ASCEND_CACHE_PATH": str(tmp_path)}
+    first, second = (subprocess.check_output(command, env=variables, text=True) for _ in range(2))
+    compilers = {"onnx", "aoe.library", "aoe.kernels.cpu.codegen"}
+    assert compilers <= set(first.split()) and not compilers & set(second.split())
+
+
 def test_of_two_processes_at_once_one_compiles(tmp_path):
     program = (
         "import sys, aoe, numpy\n"

@@ -187,7 +187,9 @@ def test_a_long_trace_is_shortened_and_still_agrees(cli, tmp_path, monkeypatch):
 def test_a_file_of_an_older_simulator_is_timed_anew(cli, tmp_path):
     model = aoe.compile(small_cnn())
     choices = {key: replace(choice, us=1.0) for key, choice in model.build.choices.items()}
-    type(model)(replace(model.build, stamp="old", choices=choices)).save(tmp_path / "m.aoem")
+    type(model)(replace(model.build, stamp="old", running_choices=choices)).save(
+        tmp_path / "m.aoem"
+    )
     outcome = cli("profile", tmp_path / "m.aoem", "--json")
     assert 1000 * outcome.json["total_ms"] == pytest.approx(model.latency_us)
     assert "worked out anew" in outcome.stderr

@@ -56,6 +56,7 @@ def test_its_kind_agrees_with_it(target):
     assert target.name in registry.target_names()
     assert kind.timing == target.timing
     assert kind.has_libraries == (target.packager.linker is not None)
+    assert kind.has_libraries == (target.loader is not None)
     assert (kind.half_type == "float16") != target.lowering.keeps_model_types
 
 

@@ -110,12 +110,12 @@ def retimed(build: Build) -> Build:
     logging.getLogger("aoe").warning(
         "The model was compiled by another version of aoe, so its times are worked out anew."
     )
-    choices = dict(build.choices)
-    for key, kernel in build.plan.distinct_kernels.items():
+    choices = dict(build.running_choices)
+    for key, kernel in build.running_plan.distinct_kernels.items():
         choices[key] = replace(
             choices[key], us=cost_us(target.runner, kernel.workload, choices[key].schedule)
         )
-    return replace(build, stamp=target.stamp, choices=choices)
+    return replace(build, stamp=target.stamp, running_choices=choices)
 
 
 def profile_of(build: Build, time: PlanTime | None = None) -> Profile:
