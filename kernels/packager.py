@@ -19,6 +19,9 @@ Schedules: TypeAlias = Mapping[str, Schedule]
 InputAxes: TypeAlias = Mapping[str, Sequence[int | Symbol]]
 """For each input that has open sizes, the size or the symbol of each axis."""
 
+LOSS_WORTH_SHARING = 1.15
+"""A gear's kernel may be slower by this factor, so that its weights are not packed twice."""
+
 
 class Wish(NamedTuple):
     """A point at which an open kernel is to have a schedule, with the bank's if there is one."""
@@ -108,10 +111,12 @@ class Linker(Protocol):
     def buckets(self, workload: Workload, wishes: Sequence[Wish]) -> list[Bucket]:
         """Choose a kernel's schedule at each point, the likeliest first. Nothing is measured."""
 
-    def packing_like(self, workload: Workload, others: Mapping[Workload, Schedule]) -> Schedule:
-        """Return the best untuned schedule that can use the weights as these kernels pack them.
+    def packing_like(
+        self, workload: Workload, own: Schedule, others: Mapping[Workload, Schedule]
+    ) -> Schedule:
+        """Return a schedule that can use the weights as these kernels pack them: `own`, if it can.
 
-        If none can, or only at a great loss of speed, it is the default.
+        Otherwise it is the best untuned one, unless that would be much slower than the default.
         """
 
     def rivals(self, workload: Workload, schedule: Schedule) -> list[Schedule]:

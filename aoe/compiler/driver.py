@@ -20,7 +20,7 @@ from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.hosted_variants import hosted_variants_of
-from aoe.compiler.open_plans import open_plan_of, symbols_of
+from aoe.compiler.open_plans import open_plan_of, symbols_of, without_unused_records
 from aoe.compiler.open_variants import running_variants_of
 from aoe.compiler.pipeline import require_runnable, warn_of_host_steps
 from aoe.compiler.shared_weights import packing_alike, with_spilled_weights
@@ -173,7 +173,9 @@ def build_of(
     best = best_of(variants.contenders(costs), costs)
     if shortage := best.memory_use(costs).shortage(target):
         raise option_error(None, shortage, "E10042")
-    plan, choices = best.plan, choices_of(best, costs)
+    plan, linker = best.plan, target.packager.linker
+    opened = open_plan_of(plan, interface, costs, linker) if linker and symbols_of(plan) else None
+    choices = choices_of(best, without_unused_records(costs, opened) if opened else costs)
     dumps.write("Build", plan)
     for key, kernel in plan.distinct_kernels.items():
         _log.debug("Node '%s' runs %s: %s.", kernel.name, key, choices[key].miss or "from the bank")
@@ -181,11 +183,10 @@ def build_of(
         stored = {tensor: weights.shared(_stored_weight(plan, tensor)) for tensor in plan.constants}
     build = Build(plan, target, target.stamp, choices, stored, recipe, interface)
     build = replace(build, is_estimated=not costs.measures)
-    if (linker := target.packager.linker) is None:
+    if linker is None:
         return build
-    if not symbols_of(plan):
+    if opened is None:
         return replace(build, library=linker.link(plan, build.schedules))
-    opened = open_plan_of(plan, interface, costs, linker)
     return replace(build, running_plan=opened.plan, opened=opened, library=linker.link_open(opened))
 
 

@@ -9,13 +9,15 @@ from dataclasses import replace
 from aoe.artifact.compiled_file import Build, KernelChoice, constant_of
 from aoe.artifact.mapped_arrays import LARGE_BYTES, WORTH_SPILLING, spilled
 from aoe.kernels.ir.workload import Workload
-from aoe.kernels.packager import Linker
+from aoe.kernels.packager import LOSS_WORTH_SHARING, Linker
 from aoe.kernels.runner import cost_us
 from aoe.kernels.space import Schedule
 
+_NOT_WORTH_A_COPY = "its banked schedule gains too little for a second copy of the weights"
+
 
 def packing_alike(builds: Sequence[Build], linker: Linker) -> list[Build]:
-    """Let the smaller gears pack their weights as the largest does, but for tuned kernels."""
+    """Let the smaller gears pack their weights as the largest does, unless that costs too much."""
     *smaller, largest = builds
     readers: dict[int, dict[Workload, Schedule]] = defaultdict(dict)
     for kernel in largest.plan.kernels if smaller else ():
@@ -28,19 +30,28 @@ def packing_alike(builds: Sequence[Build], linker: Linker) -> list[Build]:
         for key, kernel in build.plan.distinct_kernels.items():
             weights = (build.weights[tensor] for tensor in kernel.inputs if tensor in build.weights)
             leaders = {w: s for weight in weights for w, s in readers[id(weight)].items()}
-            if (own := choices[key]).miss is None or not leaders:
-                continue
-            schedule = linker.packing_like(kernel.workload, leaders)
-            if schedule != own.schedule:
-                runner = build.target.runner
-                us = own.us if build.is_estimated else cost_us(runner, kernel.workload, schedule)
-                choices[key] = KernelChoice(schedule, us, own.miss)
+            if leaders:
+                schedule = linker.packing_like(kernel.workload, choices[key].schedule, leaders)
+                choices[key] = _changed(choices[key], schedule, kernel.workload, build)
         if choices == build.choices:
             return build
         build = replace(build, running_choices=choices)
         return replace(build, library=linker.link(build.plan, build.schedules))
 
     return [*(build if build.opened else following(build) for build in smaller), largest]
+
+
+def _changed(
+    own: KernelChoice, schedule: Schedule, workload: Workload, build: Build
+) -> KernelChoice:
+    """Return the choice of a schedule that shares weights, or a tuned one that is much faster."""
+    if schedule == own.schedule:
+        return own
+    if build.is_estimated:
+        return replace(own, schedule=schedule) if own.miss else own
+    us = cost_us(build.target.runner, workload, schedule)
+    is_worth_a_copy = own.miss is None and us > LOSS_WORTH_SHARING * own.us
+    return own if is_worth_a_copy else KernelChoice(schedule, us, own.miss or _NOT_WORTH_A_COPY)
 
 
 def with_spilled_weights(builds: Sequence[Build]) -> Sequence[Build]:

@@ -127,8 +127,7 @@ class Job:
         return self._merged(reports, tasks)
 
     def _report_on(self, bench: Bench, tasks: Tasks) -> TuningReport:
-        costs, plain = tasks.costs, bench.variants.plain.plan
-        best = best_of(bench.placed(costs).contenders(costs), costs)
+        plain, (best, costs) = bench.variants.plain.plan, bench.as_compiled(tasks.costs)
         report = report_on(self._name, plain, best, costs, tasks.stats)
         if _runs_here(costs.target) and best.plan != plain:
             return with_placement(report, bench, costs)
@@ -145,7 +144,7 @@ class Job:
 
     def tuned_plan(self, costs: CostTable) -> Build:
         """Return the largest gear as it now compiles, with no weights."""
-        best = best_of(self._largest.placed(costs).contenders(costs), costs)
+        best, costs = self._largest.as_compiled(costs)
         return Build(best.plan, costs.target, costs.target.stamp, choices_of(best, costs), {})
 
     def _tune_gear(self, bench: Bench, tasks: Tasks, estimates: Estimates) -> TuningReport:

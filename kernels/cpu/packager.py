@@ -18,6 +18,7 @@ from aoe.kernels.ir.plan import Plan
 from aoe.kernels.ir.primitives import MatMul
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.packager import (
+    LOSS_WORTH_SHARING,
     Bucket,
     Executable,
     InputAxes,
@@ -29,8 +30,6 @@ from aoe.kernels.packager import (
     Wish,
 )
 from aoe.kernels.space import Schedule
-
-_LOSS_WORTH_SHARING = 1.15
 
 
 class CpuPackager(Packager):
@@ -80,10 +79,15 @@ class CpuLinker(Linker):
         [(point, record, _)] = wishes
         return [Bucket(point, record or space.default(), record is not None)]
 
-    def packing_like(self, workload: Workload, others: Mapping[Workload, Schedule]) -> Schedule:
+    def packing_like(
+        self, workload: Workload, own: Schedule, others: Mapping[Workload, Schedule]
+    ) -> Schedule:
         space, machine = self._codegen.space(workload), self._codegen.machine
         theirs = (self._codegen.space(other).stages(schedule) for other, schedule in others.items())
         layouts = {stage.layout for stages in theirs for stage, _ in stages if stage.packing}
+        packed = {stage.layout for stage, _ in space.stages(own) if stage.packing}
+        if not layouts or packed <= layouts:
+            return own
         ways = [
             (
                 link,
@@ -95,7 +99,7 @@ class CpuLinker(Linker):
         # A matmul's layouts differ only in the width of their panels, which matters little.
         is_matmul = isinstance(workload.head.primitive, MatMul)
         loss = space.estimate_us(alike) / space.estimate_us(space.default())
-        return alike if is_matmul or loss <= _LOSS_WORTH_SHARING else space.default()
+        return alike if is_matmul or loss <= LOSS_WORTH_SHARING else own
 
     def rivals(self, workload: Workload, schedule: Schedule) -> list[Schedule]:
         return rivals_of(self._codegen.space(workload), schedule, self._codegen.machine)

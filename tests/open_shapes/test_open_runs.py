@@ -7,13 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from model_builders import ModelBuilder, run_onnxruntime, save
+from open_graphs import OpenModel
 from open_idioms import parsed
 
 import aoe
 from aoe.compiler.driver import compile_model
 from aoe.errors import InputError
 from aoe.kernels.cpu.engine import addresses_of
+from aoe.kernels.cpu.open_space import OpenSpace
+from aoe.kernels.cpu.space import CpuSpace, ways_of
 from aoe.kernels.cpu.toolchain import Toolchain
+from aoe.kernels.ir.points import at_point
+from aoe.knowledge_bank.empty import EmptyBank
+from aoe.knowledge_bank.excerpt import Excerpt
+from aoe.options import target_of
+from aoe.records.operators import Choice, record_of
 
 pytestmark = pytest.mark.usefixtures("compile_cache")
 
@@ -200,18 +208,55 @@ def test_a_range_is_tuned_at_its_points_and_verified(profiles, cli, tmp_path):
     assert not profiles or cli("profile", given[0], "--inDataPath", given[2]).status == 0
 
 
-def test_gears_share_one_packed_copy_of_their_weights():
+def product():
     b = ModelBuilder()
-    model = b.model(b.node("MatMul", b.input("x", ["n", 512]), b.weight(512, 1024, scale=0.04)))
+    return b.model(b.node("MatMul", b.input("x", ["n", 512]), b.weight(512, 1024, scale=0.04)))
+
+
+def record_in_panels(workload, target, vectors, cost_us):
+    """Return a record whose schedule packs the weights in panels of so many vectors."""
+    machine, top = target.machine, {symbol.name: symbol.nominal for symbol in workload.symbols}
+    ways = ways_of(workload, machine)
+    wanted = {"tile_vectors": vectors, "pairs": 0, "streams": 0}.items()
+    ways = [(link, [s for s in stages if wanted <= s.knobs.items()]) for link, stages in ways]
+    own = OpenSpace(workload, machine, ways, top) if top else CpuSpace(workload, machine, ways)
+    return record_of(workload, target, Choice(own.default(), cost_us, 1e6), "a test")
+
+
+@pytest.mark.parametrize(("share_of_the_smaller", "is_used"), [(1, True), (1e-4, False)])
+def test_a_record_counts_only_if_the_open_kernel_runs_it(share_of_the_smaller, is_used):
+    options = aoe.TuningOption(soc_version="cpu", input_shape="x:1~64,512")
+    target, [kernel] = target_of(options), OpenModel(product(), "x:1~64,512").plan.kernels
+    records = [
+        record_in_panels(kernel.workload, target, 2, 5e5),
+        record_in_panels(
+            at_point(kernel.workload, {"n": 16}), target, 3, share_of_the_smaller * 1e6
+        ),
+    ]
+
+    model = compile_model(product(), options, Excerpt(EmptyBank(), records), measures=False)
+
+    [buckets] = model.build.opened.buckets.values()
+    assert (buckets[0].point, buckets[0].is_tuned) == ({"n": 64}, is_used)
+    assert (model.bank_hits, model.latency_us // 5e5) == ((1, 1) if is_used else (0, 2))
+
+
+@pytest.mark.parametrize(("tuned_us", "shares"), [(None, True), (1e6, True), (1e-3, False)])
+def test_gears_share_one_packed_copy_of_their_weights(tuned_us, shares):
     options = aoe.TuningOption(soc_version="cpu", input_shape="x:-1,512", dynamic_batch_size="1,40")
-    geared = compile_model(model, options, measures=False)
+    target, model = target_of(options), product()
+    small, large = (OpenModel(model, f"x:{n},512").plan.kernels[0].workload for n in (1, 40))
+    records = [record_in_panels(large, target, 2, 1)]
+    records += [record_in_panels(small, target, 3, tuned_us)] if tuned_us else []
+    geared = compile_model(model, options, Excerpt(EmptyBank(), records), measures=bool(tuned_us))
     allocated = []
     for rows in (40, 1):
         before = _allocated_bytes()
         outputs = geared.run(inputs := {"x": image(rows, 512)})
         allocated.append(_allocated_bytes() - before)
         assert_matches(model, inputs, outputs)
-    assert allocated[1] < 512 * 1024 * 4 < allocated[0]
+    assert allocated[0] > 512 * 1024 * 4
+    assert (allocated[1] < 512 * 1024 * 4, geared.bank_misses) == (shares, shares)
 
 
 def _allocated_bytes():
