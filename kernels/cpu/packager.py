@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from aoe.kernels.cpu.buckets import buckets_of
 from aoe.kernels.cpu.codegen import CodeGenerator
 from aoe.kernels.cpu.engine import Engine, Library, addresses_of
 from aoe.kernels.cpu.open_space import OpenSpace
@@ -75,7 +76,7 @@ class CpuLinker(Linker):
 
     def buckets(self, workload: Workload, wishes: Sequence[Wish]) -> list[Bucket]:
         if isinstance(space := self._codegen.space(workload), OpenSpace):
-            return list(space.buckets(wishes))
+            return list(buckets_of(space, wishes))
         [(point, record, _)] = wishes
         return [Bucket(point, record or space.default(), record is not None)]
 
