@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
-from functools import cached_property, partial
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -17,31 +15,23 @@ from aoe.artifact.mapped_arrays import in_memory, release
 from aoe.artifact.memory import Arena, plan_arena
 from aoe.errors import AoeError, InputError, option_error
 from aoe.kernels.cores import available_cores
-from aoe.kernels.ir.flow import TOP, Flow
+from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.formats import Array, Shape
-from aoe.kernels.ir.plan import ControlStep, HostStep, Kernel, PlanStep
-from aoe.kernels.ir.sizes import Sizes, nominal
+from aoe.kernels.ir.plan import ControlStep, HostStep, Kernel
+from aoe.kernels.ir.sizes import Sizes
 from aoe.kernels.packager import Engine
 from aoe.options.targets import as_target_errors
 from aoe.passes.growing_caches import SPARE_IN_INPUTS, SPARE_IN_OUTPUTS
-from aoe.runtime.frames import COSTLY_COPY, Frame, OpenFrame, addresses_of_weights
+from aoe.runtime.frames import Frame, OpenFrame, addresses_of_weights
 from aoe.runtime.growing_caches import Caches
 from aoe.runtime.host_steps import host_runners
 from aoe.runtime.interpreter import Observer, accepted_inputs
 from aoe.runtime.open_sizes import SizeFinder
+from aoe.runtime.run_tensors import RunTensors, TensorHomes
+from aoe.runtime.segments import Segment, segments_between
 from aoe.runtime.steering import Steering
 
 _NO_MEMORY = "There is not enough memory to run the model. Use a smaller batch, or free some."
-
-
-class _Segment(NamedTuple):
-    """A range of kernels for the engine, and then a step that Python must run or observe."""
-
-    scope: int
-    first: int
-    last: int
-    position: int
-    step: PlanStep | None
 
 
 class LoadedWeights:
@@ -106,20 +96,12 @@ class NativeExecutor:
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None
         self._flow = Flow(plan)
-        self._segments = self._segments_between(HostStep | ControlStep)
+        self._segments = segments_between(self._flow, HostStep | ControlStep)
         self._host = host_runners(plan, self._weights, self.threads)
-        given = {*plan.inputs.values(), *build.weights}
-        made = {self._buffers[t] for t in plan.outputs.values() if plan.tensors[t].is_array}
-        self._results = sorted(made - given)
-        self._direct = self._direct_results()
+        has_late_sizes = bool(self._sizes and self._sizes.has_late_sizes)
+        self._homes = TensorHomes(self._flow, self._weights, has_late_sizes=has_late_sizes)
         self._pasts = Caches(plan, plan.inputs, are_written=False)
         self._presents = Caches(plan, plan.outputs, are_written=True)
-        inputs = (t for t in plan.inputs.values() if plan.tensors[t].is_array)
-        self._addressed = [*inputs, *self._results]
-        self._places = np.array(self._addressed, np.intp)
-        merged = (tensor for step in plan.control_steps for tensor in step.outputs)
-        self._fresh = {*self._results, *(t for t in merged if not plan.tensors[t].is_array)}
-        """The buffers that each run makes anew, so that an output may keep one."""
 
     def run(self, inputs: Mapping[str, Any], observe: Observer | None = None) -> dict[str, Any]:
         """Check the inputs, run one inference, and show each step's results to `observe`."""
@@ -172,15 +154,11 @@ class NativeExecutor:
         except IndexError:
             frame = self._new_frame()
         try:
-            own = dict(accepted)
             if isinstance(frame, OpenFrame):
-                self._resize(frame, own, spare or {})
-            for tensor in self._results:
-                if tensor not in own:
-                    own[tensor] = frame.output_array(tensor)
-            frame.addresses[self._places] = [own[tensor].ctypes.data for tensor in self._addressed]
-            self._run_segments(frame, own, observe, kernel_us, host_us)
-            return self._outputs(frame, own)
+                self._resize(frame, accepted, spare or {})
+            tensors = RunTensors(self._homes, frame, accepted)
+            self._run_segments(tensors, observe, kernel_us, host_us)
+            return tensors.outputs()
         except MemoryError:
             raise AoeError(_NO_MEMORY) from None
         finally:
@@ -189,92 +167,49 @@ class NativeExecutor:
     def _resize(self, frame: OpenFrame, inputs: Mapping[int, Any], spare: Sizes) -> None:
         assert self._sizes
         frame.resize({**self._sizes.of_inputs(inputs), **spare})
-        for tensor in self._addressed:
+        for tensor in self._homes.addressed:
             if tensor in inputs and inputs[tensor].shape != (shape := frame.shape_of(tensor)):
                 name = self._plan.tensors[tensor].name
                 _require_shape(f"The array for '{name}'", inputs[tensor], shape)
 
-    def _take_sizes(
-        self, step: HostStep, results: Sequence[Any], frame: OpenFrame, own: dict[int, Any]
-    ) -> None:
+    def _take_sizes(self, step: HostStep, results: Sequence[Any], tensors: RunTensors) -> None:
         """Lay the rest of a run out for the sizes that a host step's results reveal."""
-        assert self._sizes
+        frame = tensors.frame
+        assert self._sizes and isinstance(frame, OpenFrame)
         if sizes := self._sizes.after(step, results, frame.known):
             frame.resize(sizes, keeps_contents=True)
-            changed = (t for t in self._results if own[t].shape != frame.shape_of(t))
-            self._allocate(list(changed), frame, own)
+            tensors.follow_sizes()
         for tensor, result in zip(step.outputs, results, strict=True):
             if self._plan.tensors[tensor].is_array:
                 _require_shape(f"A result of node '{step.name}'", result, frame.shape_of(tensor))
 
     def _run_segments(
         self,
-        frame: Frame,
-        own: dict[int, Any],
+        tensors: RunTensors,
         observe: Observer | None,
         kernel_us: Array | None,
         host_us: dict[int, float] | None,
     ) -> None:
         segments, numbers = self._observed_segments if observe else self._segments
-        value = partial(self._value, frame, own)
-        steering, number = Steering(self._flow, value, value, partial(self._give, frame, own)), -1
+        steering, number = Steering(self._flow, tensors.value, tensors.value, tensors.give), -1
         while (number := number + 1) < len(segments):
             scope, first, last, position, step = segments[number]
             if scope not in steering.entered:
                 continue
             if first < last:
-                self._execute(frame, first, last, kernel_us)
+                self._execute(tensors.frame, first, last, kernel_us)
             if isinstance(step, ControlStep):
                 number = numbers[after := steering.carry_out(position, step)]
-                if position in self._direct and position in steering.entered:
-                    self._allocate(self._direct[position], frame, own)
+                if position in steering.entered:
+                    tensors.enter(position)
                 if observe and after == position and position in self._flow.closed:
-                    self._run_in_python(position, frame, own, observe)
+                    self._run_in_python(position, tensors, observe)
             elif step is not None:
                 started = time.perf_counter()
-                self._run_in_python(position, frame, own, observe)
+                self._run_in_python(position, tensors, observe)
                 if host_us is not None:
                     elapsed_us = (time.perf_counter() - started) * 1e6
                     host_us[id(step)] = host_us.get(id(step), 0) + elapsed_us
-
-    def _direct_results(self) -> dict[int, dict[int, int]]:
-        """Return, by branch, the buffers that are to be outputs of the model with no copy.
-
-        Each has the result of the `If` that it becomes.
-        """
-        if not self._flow.closed:
-            return {}
-        plan, direct = self._plan, defaultdict[int, dict[int, int]](dict)
-        outputs = {self._buffers[tensor] for tensor in plan.outputs.values()}
-        written = {
-            step.outputs[0]: scope
-            for step, scope in zip(plan.steps, self._flow.scopes, strict=True)
-            if isinstance(step, Kernel)
-            if nominal(plan.tensors[step.outputs[0]].nbytes) >= COSTLY_COPY
-        }
-        for position, scopes in self._flow.closed.items():
-            step = plan.steps[position]
-            for side, scope in enumerate(() if scopes[0] in self._flow.loops else scopes):
-                sources = step.inputs[side * (len(step.outputs) + 1) + 1 :]
-                for source, result in zip(sources, step.outputs, strict=False):
-                    if result in outputs and written.get(self._buffers[source]) == scope:
-                        direct[scope][self._buffers[source]] = result
-        # A size that is found within a branch is not known when the branch is entered.
-        return {} if self._sizes and self._sizes.has_late_sizes else dict(direct)
-
-    def _allocate(self, buffers: Iterable[int], frame: Frame, own: dict[int, Any]) -> None:
-        for buffer in buffers:
-            own[buffer] = frame.output_array(buffer)
-            frame.addresses[buffer] = own[buffer].ctypes.data
-
-    def _give(self, frame: Frame, own: dict[int, Any], source: int, result: int) -> None:
-        value, buffer = self._value(frame, own, source), self._buffers[source]
-        if buffer in own and any(each.get(buffer) == result for each in self._direct.values()):
-            own[result], frame.addresses[result] = value, frame.addresses[buffer]
-        elif self._plan.tensors[result].is_array:
-            self._value(frame, own, result)[...] = value
-        else:
-            own[result] = copy(value)
 
     def _execute(self, frame: Frame, first: int, last: int, us: Array | None) -> None:
         if (failed := self._engine.execute(frame.addresses, first, last, us)) is not None:
@@ -284,49 +219,19 @@ class NativeExecutor:
                 "Check the values of the inputs."
             )
 
-    def _run_in_python(
-        self, position: int, frame: Frame, own: dict[int, Any], observe: Observer | None
-    ) -> None:
+    def _run_in_python(self, position: int, tensors: RunTensors, observe: Observer | None) -> None:
         step = self._plan.steps[position]
         if isinstance(step, HostStep):
             runner = self._host[id(step)]
-            results = runner.run([self._value(frame, own, tensor) for tensor in runner.operands])
-            if isinstance(frame, OpenFrame):
-                self._take_sizes(step, results, frame, own)
+            results = runner.run(list(map(tensors.value, runner.operands)))
+            if self._sizes:
+                self._take_sizes(step, results, tensors)
         else:
-            results = [self._value(frame, own, tensor) for tensor in step.outputs]
+            results = list(map(tensors.value, step.outputs))
         for tensor, result in zip(step.outputs, results, strict=True):
             value = observe(self._build.plan.steps[position], tensor, result) if observe else result
-            if not self._plan.tensors[tensor].is_array:
-                own[tensor] = value
-            elif isinstance(step, HostStep):
-                self._value(frame, own, tensor)[...] = value
-
-    def _outputs(self, frame: Frame, own: Mapping[int, Any]) -> dict[str, Any]:
-        """Return the outputs, copying any that shares its bytes with another tensor."""
-        unused, outputs = set(self._fresh), {}
-        for name, tensor in self._plan.outputs.items():
-            buffer = self._buffers[tensor]
-            value = (
-                own[tensor]
-                if tensor in unused and tensor in own
-                else self._value(frame, own, tensor)
-            )
-            outputs[name] = value if buffer in unused else copy(value)
-            unused.discard(buffer)
-        return outputs
-
-    def _value(self, frame: Frame, own: Mapping[int, Any], tensor: int) -> Any:
-        if tensor in frame.views:
-            return frame.views[tensor]
-        buffer = self._buffers[tensor]
-        value = own[buffer] if buffer in own else self._weights.get(buffer)
-        if not self._plan.tensors[tensor].is_array:
-            return value
-        value = frame.in_arena(buffer, tensor) if value is None else value
-        if buffer not in own:
-            frame.views[tensor] = value.reshape(frame.shape_of(tensor))
-        return value.reshape(frame.shape_of(tensor))
+            if isinstance(step, HostStep) or not self._plan.tensors[tensor].is_array:
+                tensors.store(tensor, value)
 
     def _new_frame(self) -> Frame:
         if opened := self._build.opened:
@@ -350,20 +255,5 @@ class NativeExecutor:
         }
 
     @cached_property
-    def _observed_segments(self) -> tuple[list[_Segment], dict[int, int]]:
-        return self._segments_between(object)
-
-    def _segments_between(self, kind: Any) -> tuple[list[_Segment], dict[int, int]]:
-        """Return the segments that end at steps of this kind, and each such step's segment."""
-        segments: list[_Segment] = []
-        first, last, current = 0, 0, TOP
-        for position, step in enumerate(self._plan.steps):
-            if (scope := self._flow.scopes[position]) != current and first < last:
-                segments.append(_Segment(current, first, last, -1, None))
-                first = last
-            current, last = scope, last + isinstance(step, Kernel)
-            if isinstance(step, kind):
-                segments.append(_Segment(scope, first, last, position, step))
-                first = last
-        segments.append(_Segment(current, first, last, -1, None))
-        return segments, {segment.position: number for number, segment in enumerate(segments)}
+    def _observed_segments(self) -> tuple[list[Segment], dict[int, int]]:
+        return segments_between(self._flow, object)
