@@ -241,7 +241,10 @@ def test_a_record_counts_only_if_the_open_kernel_runs_it(share_of_the_smaller, i
     assert (model.bank_hits, model.latency_us // 5e5) == ((1, 1) if is_used else (0, 2))
 
 
-@pytest.mark.parametrize(("tuned_us", "shares"), [(None, True), (1e6, True), (1e-3, False)])
+@pytest.mark.parametrize(
+    ("tuned_us", "shares"),
+    [(None, True), (1e6, True), pytest.param(1e-3, False, marks=pytest.mark.acceptance)],
+)
 def test_gears_share_one_packed_copy_of_their_weights(tuned_us, shares):
     options = aoe.TuningOption(soc_version="cpu", input_shape="x:-1,512", dynamic_batch_size="1,40")
     target, model = target_of(options), product()
