@@ -1,7 +1,4 @@
-"""A machine-wide lock, so that no measurement runs beside another or beside a compiler.
-
-Windows has no `fcntl`, so that is imported only when the lock is taken, which only Linux does.
-"""
+"""A machine-wide lock, so that no measurement runs beside another or beside a compiler."""
 
 from __future__ import annotations
 
@@ -16,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from aoe.kernels.errors import ToolError
+from aoe.kernels.file_locks import locked
 
 _NAME = "aoe-measuring.lock"
 _WARNING_SECONDS = 20
@@ -67,28 +65,14 @@ def _holding(*, is_exclusive: bool) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def _locked(name: str, *, is_exclusive: bool) -> Iterator[None]:
-    """Hold one file's lock. The system releases it when its process ends, however that happens."""
-    import fcntl
-
-    kind = fcntl.LOCK_EX if is_exclusive else fcntl.LOCK_SH
+def _locked(name: str, *, is_exclusive: bool) -> AbstractContextManager[None]:
     try:
         descriptor = _open_lock(name)
     except OSError as error:
         raise ToolError(
             f"Cannot open the lock {error.filename}: {error.strerror}. Delete it, or make room."
         ) from None
-    try:
-        try:
-            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-        except BlockingIOError:
-            with _warning_if_slow():
-                fcntl.flock(descriptor, kind)
-        yield
-    finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A process forked meanwhile would hold on to it.
-        os.close(descriptor)
+    return locked(descriptor, is_exclusive=is_exclusive, waiting=_warning_if_slow)
 
 
 @contextmanager

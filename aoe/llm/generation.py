@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache, partial
-from pathlib import Path
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,14 +12,10 @@ from aoe.frontend.importer import ModelSource
 from aoe.kernels.ir.formats import Array
 from aoe.llm.exact_steps import ExactSteps
 from aoe.llm.exports import find_export
-from aoe.llm.open_stages import NotOpenError, compile_stages
 from aoe.llm.open_steps import OpenSteps
-from aoe.llm.outline import Graphs, Outline, token_ids
-from aoe.options import TuningOption, changed, merged_for_compiling, target_of
-from aoe.runtime.model import CompiledModel
-from aoe.session.apart import CacheFiller
-from aoe.session.keys import Keys
-from aoe.session.store import session_cache, stored_bytes, stored_model
+from aoe.llm.outline import token_ids
+from aoe.llm.stored_stages import StoredStages
+from aoe.options import TuningOption, changed, merged_for_compiling
 
 _OPTIONS = (
     *("soc_version", "ncore", "precision_mode", "modify_mixlist", "keep_dtype", "customize_dtypes"),
@@ -44,29 +38,17 @@ class Generator:
         encoder: ModelSource | None = None,
         **fields: Any,
     ) -> None:
-        self._options = options = merged_for_compiling(options, fields)
+        options = merged_for_compiling(options, fields)
         if unused := [name for name in changed(options) if name not in _OPTIONS]:
             message = f"generate does not take {unused[0]}. Its options are: {', '.join(_OPTIONS)}."
             raise option_error(unused[0], message)
-        self._export, target = find_export(model, encoder), target_of(options)
-        graphs = cache(lambda: Graphs.read(self._export, target.lowering.dtypes))
-        store, paths = session_cache(), self._export.paths
-        self._keys = Keys([*paths, repr(paths).encode()], options, store) if paths else None
-        is_native = target.packager.linker is not None
-        filler = CacheFiller(partial(Generator, encoder=encoder), model, options)
-
-        def fill_apart(*weight_files: Path) -> None:
-            filler.run_if_large([*paths, *weight_files] if paths and is_native else ())
-
-        def outlined() -> bytes:
-            return Outline.of(graphs()).model_dump_json().encode()
-
-        stored = self._keys and stored_bytes(store, self._keys.first, outlined, fill_apart)
-        self._outline = outline = Outline.model_validate_json(stored or outlined())
-        self._key, steps = self._key_now(), None
-        if is_native and not outline.has_fixed_lengths:
-            steps = self._open_steps(graphs, partial(fill_apart, *map(Path, outline.weight_files)))
-        self._steps = steps or ExactSteps(graphs(), self._outline, options)
+        self._stored = stored = StoredStages(find_export(model, encoder), options)
+        self._outline = outline = stored.outline
+        stages = stored.compiled()
+        self._steps = (
+            OpenSteps(stages, outline) if stages else ExactSteps(stored.graphs, outline, options)
+        )
+        stored.forget_graphs()
 
     def generate(
         self,
@@ -114,18 +96,6 @@ class Generator:
 
         return answer()
 
-    def _open_steps(
-        self, graphs: Callable[[], Graphs], on_miss: Callable[[], None]
-    ) -> OpenSteps | None:
-        def make() -> CompiledModel:
-            return compile_stages(graphs(), self._options)
-
-        try:
-            stages = self._keys and stored_model(session_cache(), self._key_now, make, on_miss)
-            return OpenSteps(stages or make(), self._outline)
-        except NotOpenError:
-            return None
-
     def _start(self, given: Sequence[int] | None) -> list[int]:
         if given is None and self._outline.start_token is None:
             raise InputError(
@@ -134,17 +104,11 @@ class Generator:
         tokens = [self._outline.start_token] if given is None else given
         return token_ids(tokens, self._outline.vocabulary, "start")
 
-    def _key_now(self) -> str:
-        files, operators = map(Path, self._outline.weight_files), self._outline.other_operators
-        return self._keys.of_build(files, operators) if self._keys else ""
-
     def _serves(self, model: ModelSource, options: TuningOption) -> bool:
         """Return whether a new generator for these would be the same as this one."""
-        is_alike = self._keys and (options, find_export(model, None)) == (
-            self._options,
-            self._export,
-        )
-        return bool(is_alike) and self._key_now() == self._key
+        stored = self._stored
+        is_alike = (options, find_export(model, None)) == (stored.options, stored.export)
+        return is_alike and stored.is_current()
 
 
 _last: list[Generator] = []
@@ -156,7 +120,7 @@ def generator_for(model: ModelSource, options: TuningOption) -> Generator:
     if generator is None:
         _last.clear()  # Two models may not fit in memory.
         generator = Generator(model, options)
-        _last[:] = [generator] if generator._keys else []
+        _last[:] = [generator] if generator._stored.export.paths else []
     return generator
 
 

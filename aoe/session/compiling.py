@@ -11,12 +11,11 @@ from aoe.errors import AoeError
 from aoe.options import TuningOption, merged
 from aoe.options.sample_arrays import SampleArrays
 from aoe.runtime.model import CompiledModel
-from aoe.session.apart import CacheFiller
 from aoe.session.description import Description
 from aoe.session.fingerprints import digest_of
 from aoe.session.keys import Keys
 from aoe.session.settings import Model
-from aoe.session.store import session_cache, stored_bytes, stored_model
+from aoe.session.store import Store
 from aoe.support import environment
 from aoe.support.process_log import process_log
 
@@ -24,12 +23,13 @@ from aoe.support.process_log import process_log
 class Compilation:
     """A model and its options. Its source is parsed only if the cache lacks what is asked for."""
 
-    def __init__(self, model: Model, options: TuningOption) -> None:
-        self._model, self._options, self._cache = model, options, session_cache()
+    def __init__(self, model: Model, options: TuningOption, store: Store | None = None) -> None:
+        self._model, self._options = model, options
+        fill = None if self._has_side_effects() else partial(_fill_cache, model, options)
+        self._store = store or Store(fill)
         beside = [model.parent / f"{model.stem}.caffemodel"] if isinstance(model, Path) else []
-        self._keys = Keys([model, *beside], options, self._cache)
-        self._filler = CacheFiller(_fill_cache, model, options)
-        stored = stored_bytes(self._cache, self._keys.first, self._describe, self._fill_apart)
+        self._keys = Keys([model, *beside], options, self._store.cache)
+        stored = self._store.small(self._keys.first, self._describe, [model])
         self.description = Description.from_bytes(stored)
         self._first_weights = self._keys.of_files(self._weight_files())
 
@@ -42,9 +42,9 @@ class Compilation:
         make = partial(self._compile, shapes, example)
         if self._has_side_effects():
             return make()
-        fill = partial(self._fill_apart, *self._weight_files())
-        key_now = partial(self._model_key, shapes)
-        return stored_model(self._cache, key_now, make, (lambda: None) if example else fill)
+        # A child would not have the example.
+        sources = [] if example else [self._model, *self._weight_files()]
+        return self._store.model(partial(self._model_key, shapes), make, sources)
 
     def is_current(self) -> bool:
         """Return whether the model's files are still those that the session was opened with."""
@@ -98,10 +98,6 @@ class Compilation:
         writes = self._options.output or self._options.op_debug_level or environment.dump_detail()
         return bool(writes or environment.tuning_mode())
 
-    def _fill_apart(self, *weight_files: Path) -> None:
-        if not self._has_side_effects():
-            self._filler.run_if_large([self._model, *weight_files])
-
     def _weight_files(self) -> list[Path]:
         folder = self._model.parent if isinstance(self._model, Path) else Path()
         return [folder / name for name in self.description.weight_files]
@@ -111,5 +107,5 @@ class Compilation:
         return digest_of([self._keys.of_build(self._weight_files(), operators), shapes])
 
 
-def _fill_cache(model: Model, options: TuningOption) -> None:
-    Compilation(model, options).compiled()
+def _fill_cache(model: Model, options: TuningOption, store: Store) -> None:
+    Compilation(model, options, store).compiled()

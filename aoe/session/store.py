@@ -5,61 +5,66 @@ from __future__ import annotations
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeAlias
 
 from aoe.artifact.compiled_file import read_builds
 from aoe.errors import AoeError
 from aoe.kernels.cache import CompileCache
+from aoe.kernels.file_locks import locked
 from aoe.runtime.model import CompiledModel
+from aoe.session.apart import call_in_child, is_worth_a_child
 from aoe.support import environment
+
+Sources: TypeAlias = Sequence[Path | bytes]
 
 _SEAL_NS = 10**18
 """The modification time of a finished file. Any later write to it sets another."""
 _KEPT_SHARE = 0.75
 
 
-def session_cache() -> CompileCache:
-    folder, limit = environment.session_cache_folder(), environment.session_cache_limit()
-    return CompileCache(folder, limit, _KEPT_SHARE)
+class Store:
+    """The cache, as one model uses it. Each entry's `sources` are the model's files or bytes."""
 
+    def __init__(self, fill: Callable[[Store], object] | None = None) -> None:
+        """`fill` makes all the model's entries. A child calls it at the first large miss."""
+        folder, limit = environment.session_cache_folder(), environment.session_cache_limit()
+        self.cache, self._fill = CompileCache(folder, limit, _KEPT_SHARE), fill
 
-def stored_model(
-    cache: CompileCache,
-    key_now: Callable[[], str],
-    make: Callable[[], CompiledModel],
-    on_miss: Callable[[], None],
-) -> CompiledModel:
-    """Return the model that is stored under the key, or else make and store it.
+    def small(self, key: str, make: Callable[[], bytes], sources: Sources) -> bytes:
+        """Return the bytes that are stored under the key, or else make and store them."""
+        if (contents := self.cache.find(key)) is not None:
+            return contents
+        self._fill_apart(sources)
+        return self.cache.get(key, make)
 
-    Of the processes that want the same one, the first makes it while the others wait.
-    `on_miss` may have another process make it.
-    """
-    path = cache.folder / f"{(key := key_now())}.aoem"
-    if model := _loaded(path):
-        return model
-    on_miss()
-    with _locked(path.with_suffix(".lock")):
+    def model(
+        self, key_now: Callable[[], str], make: Callable[[], CompiledModel], sources: Sources
+    ) -> CompiledModel:
+        """Return the model that is stored under the key, or else make and store it.
+
+        Of the processes that want the same one, the first makes it while the others wait.
+        """
+        path = self.cache.folder / f"{(key := key_now())}.aoem"
         if model := _loaded(path):
             return model
-        model = make()
-        # If a file changed during the compile, the model may be of neither version.
-        if key_now() == key and _saved(model, path, cache):
-            return _loaded(path) or model  # That one holds nothing of the source.
-        return model
+        self._fill_apart(sources)
+        with _taking_turns(path.with_suffix(".lock")):
+            if model := _loaded(path):
+                return model
+            model = make()
+            # If a file changed during the compile, the model may be of neither version.
+            if key_now() == key and _saved(model, path, self.cache):
+                return _loaded(path) or model  # That one holds nothing of the source.
+            return model
 
-
-def stored_bytes(
-    cache: CompileCache, key: str, make: Callable[[], bytes], on_miss: Callable[[], None]
-) -> bytes:
-    """Return a small entry, as `stored_model` does a model."""
-
-    def after_a_miss() -> bytes:
-        on_miss()
-        return cache.get(key, make)
-
-    return cache.get(key, after_a_miss)
+    def _fill_apart(self, sources: Sources) -> None:
+        if self._fill and is_worth_a_child(sources):
+            fill, self._fill = self._fill, None
+            call_in_child(partial(fill, Store()))
 
 
 def _loaded(path: Path) -> CompiledModel | None:
@@ -94,13 +99,10 @@ def _seal(path: Path) -> None:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    """Hold a lock that ends with the process. Without one, work is only done twice."""
+def _taking_turns(path: Path) -> Iterator[None]:
+    """Hold a file's lock if that can be had. Without it, work is only done twice."""
     with ExitStack() as stack:
         with suppress(OSError, ImportError):
-            import fcntl
-
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fcntl.flock(file := stack.enter_context(open(path, "ab")), fcntl.LOCK_EX)
-            stack.callback(fcntl.flock, file, fcntl.LOCK_UN)  # A forked child may have it open.
+            stack.enter_context(locked(os.open(path, os.O_CREAT | os.O_WRONLY, 0o666)))
         yield
