@@ -55,6 +55,8 @@ class Description:
     """The other files that hold weights, from the model's folder."""
     other_operators: list[list[str]]
     """The domain and type of each operator that a custom one could stand for."""
+    probe: str = ""
+    """In hexadecimal, a model that returns empty weights of the same names, if it has any."""
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()

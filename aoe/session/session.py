@@ -134,6 +134,9 @@ class InferenceSession:
             self._leave_to_host(error)
             return describe_session(self._host)
         description = self._compilation.description
+        if self._has_other_weights(description):
+            self._leave_to_host(AoeError("sess_options has initializers. Put them in the model."))
+            return description
         if self._compilation.lacks_ranks():
             self._awaits_example = True
             return description
@@ -154,6 +157,13 @@ class InferenceSession:
                     "ONNX Runtime runs a model that has too little work for kernels."
                 )
         return _as_converted(description, self.compiled) if self.compiled else description
+
+    def _has_other_weights(self, description: Description) -> bool:
+        if not (description.probe and hasattr(self._sess_options, "add_initializer")):
+            return False
+        from aoe.session.initializers import replaces_weights
+
+        return replaces_weights(self._sess_options, bytes.fromhex(description.probe))
 
     def _run(self, inputs: dict[str, Any]) -> Mapping[str, Any]:
         if self._awaits_example:

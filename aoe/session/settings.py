@@ -20,7 +20,7 @@ TARGET = "cpu"
 
 _OWN_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
 """ONNX Runtime's keywords, which steer only how it would have run the model itself."""
-_FILES_NOT_WRITTEN = ("optimized_model_filepath", "enable_profiling")
+FILES_NOT_WRITTEN = ("optimized_model_filepath", "enable_profiling")
 
 
 def model_from(given: Any) -> Model:
@@ -43,7 +43,7 @@ def options_from(
     if "soc_version" in given.model_fields_set and given.soc_version.strip().lower() != TARGET:
         message = f"A session runs on {TARGET}. For {given.soc_version}, use aoe.compile."
         raise option_error("soc_version", message)
-    for name in (name for name in _FILES_NOT_WRITTEN if getattr(sess_options, name, None)):
+    for name in (name for name in FILES_NOT_WRITTEN if getattr(sess_options, name, None)):
         warn_once(f"sess_options.{name} writes no file here. See `aoe optimize` and `aoe profile`.")
     threads = min(getattr(sess_options, "intra_op_num_threads", 0), len(usable_cores()))
     cores = {"ncore": threads} if threads > 0 and given.ncore is None else {}

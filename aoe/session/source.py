@@ -9,9 +9,15 @@ from typing import Any
 
 import onnx
 from google.protobuf.message import DecodeError
+from onnx import helper
 
 from aoe.errors import InputError
-from aoe.frontend.host.session import SessionError, described_session, plain_session
+from aoe.frontend.host.session import (
+    NEWEST_IR_VERSION,
+    SessionError,
+    described_session,
+    plain_session,
+)
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.inputs import model_inputs
 from aoe.frontend.importer.nodes import domain_of, stored_tensors
@@ -51,6 +57,7 @@ def describe(model: Model, options: TuningOption) -> Description:
         "unranked": [each.name for each in inputs if each.is_tensor and each.dimensions is None],
         "weight_files": weight_files_of(file),
         "other_operators": other_operators_of(file),
+        "probe": _probe_of(file).hex(),
     }
     loadable, folder = _loadable(model, file, options), file.folder
     del file, proto, graph, inputs  # So the weights are not in memory twice.
@@ -71,6 +78,18 @@ def other_operators_of(file: ModelFile) -> list[list[str]]:
     nodes = all_nodes([*proto.graph.node, *(n for each in proto.functions for n in each.node)])
     names = {(domain_of(node.domain), node.op_type) for node in nodes}
     return sorted([domain, op] for domain, op in names if domain or not find_lowering(op, opset))
+
+
+def _probe_of(file: ModelFile) -> bytes:
+    names, float32 = [weight.name for weight in file.weights], onnx.TensorProto.FLOAT
+    outputs = [helper.make_tensor_value_info(name, float32, None) for name in names]
+    weights = [helper.make_tensor(name, float32, [0], []) for name in names]
+    graph, opsets = (
+        helper.make_graph([], "probe", [], outputs, weights),
+        [helper.make_opsetid("", 13)],
+    )
+    model = helper.make_model(graph, ir_version=NEWEST_IR_VERSION, opset_imports=opsets)
+    return model.SerializeToString() if names else b""
 
 
 def describe_session(session: Any) -> Description:

@@ -200,6 +200,26 @@ def test_it_takes_the_threads_of_sess_options_and_the_options_of_a_compile(caplo
     assert "CUDAExecutionProvider is not used" in caplog.text
 
 
+@pytest.mark.parametrize("is_external", [False, True])
+def test_initializers_in_sess_options_are_used(is_external, tmp_path, caplog):
+    [weight] = (model := scaling()).graph.initializer
+    path, own = tmp_path / "model.onnx", onnxruntime.SessionOptions()
+    onnx.save(model, path, save_as_external_data=is_external, size_threshold=0)
+    own.optimized_model_filepath = str(optimized := tmp_path / "optimized.onnx")
+    assert aoe.InferenceSession(path, own).compiled
+    assert own.optimized_model_filepath == str(optimized) and not optimized.exists()
+
+    other = onnxruntime.OrtValue.ortvalue_from_numpy(values(8))
+    if is_external:
+        own.add_external_initializers([weight.name], [other])
+    else:
+        own.add_initializer(weight.name, other)
+    [y] = aoe.InferenceSession(path, own).run(None, {"x": values(2, 8)})
+
+    np.testing.assert_array_equal(y, values(2, 8) * values(8))
+    assert "sess_options has initializers" in caplog.text
+
+
 def test_with_no_compiler_it_warns_once_and_runs_on_the_host(monkeypatch, caplog):
     monkeypatch.setenv("CC", "/absent/cc")
     for seed in range(2):
