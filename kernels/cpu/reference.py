@@ -20,6 +20,8 @@ def reference_for(workload: Workload) -> Workload:
     """Return the workload with reductions and casts that numpy evaluates as the kernels do."""
 
     def own(step: Step) -> Step:
+        if not step.arguments:
+            return step
         source = workload.dtypes[step.arguments[0]]
         match step.primitive:
             case Reduce(reducer, axes) if is_float(source) and is_float(step.dtype):

@@ -218,7 +218,7 @@ def test_slices(start, end, step):
 
 @seeded
 @given(
-    st.sampled_from(["nearest", "linear"]),
+    st.sampled_from(["nearest", "linear", "cubic"]),
     st.sampled_from(["asymmetric", "half_pixel", "pytorch_half_pixel", "align_corners"]),
     st.sampled_from(["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]),
     st.tuples(st.integers(1, 21), st.integers(1, 21)),
@@ -229,3 +229,9 @@ def test_resizing(mode, coordinates, rounding, sizes, by_scale):
     operands = (None, scales) if by_scale else (None, None, ints(1, 2, *sizes))
     options = {"coordinate_transformation_mode": coordinates, "nearest_mode": rounding}
     assert_lowered(build("Resize", [1, 2, 10, 7], *operands, mode=mode, **options))
+
+
+@pytest.mark.parametrize("exclude_outside", [0, 1])
+def test_cubic_resizing_with_another_kernel(exclude_outside):
+    options = {"mode": "cubic", "cubic_coeff_a": -0.5, "exclude_outside": exclude_outside}
+    assert_lowered(build("Resize", [1, 2, 10, 7], None, None, ints(1, 2, 23, 4), **options))

@@ -48,6 +48,7 @@ _RESIZINGS = {
     "nearest_doubled": ('mode = "nearest"', "[1.0, 1.0, 2.0, 3.0]"),
     "nearest_halved": ('nearest_mode = "round_prefer_ceil"', "[1.0, 1.0, 0.5, 1.5]"),
     "linear_doubled": ('mode = "linear"', "[1.0, 1.0, 2.0, 0.75]"),
+    "cubic_tripled": ('mode = "cubic", exclude_outside = 1', "[1.0, 1.0, 3.0, 0.5]"),
     "linear_corners": (
         'mode = "linear", coordinate_transformation_mode = "align_corners"',
         "[1.0, 1.0, 2.0, 2.0]",
@@ -81,6 +82,11 @@ IDIOMS = {
         f"""{_SIDES} to = Concat<axis = 0>(front, [7, 1])
         y = Resize<mode = "linear",
         coordinate_transformation_mode = "pytorch_half_pixel">(x, , , to)"""
+    ),
+    "interpolated_positions": _image(
+        f"""{_SIDES} to = Concat<axis = 0>([1, 1], sides)
+        table = Constant<value = float[1, 1, 2, 3] {{1, 5, 2, 8, 3, 4}}>()
+        positions = Resize<mode = "cubic">(table, , , to) y = Add(x, positions)"""
     ),
     "resized_through_floats": _image(
         f"""{_SIDES} f = Cast<to = 1>(sides) g = Mul(f, 1.5) r = Floor(g) i = Cast<to = 7>(r)

@@ -134,6 +134,19 @@ def test_an_open_model_has_the_fusions_of_a_fixed_one(tmp_path):
         assert products(subject.plan) == products(subject.at_the_top())
 
 
+def test_a_product_stays_ours_after_a_host_result_is_added_to_its_operand():
+    model = parsed("""(float[1, 1, h, 3] x) => (y) {
+        shape = Shape(x) table = Constant<value = float[1, 1, 2, 2] {1, 5, 2, 8}>()
+        positions = Resize<mode = "linear", antialias = 1>(table, , , shape) sum = Add(x, positions)
+        w = Constant<value = float[3, 1] {1, 2, 3}>() y = MatMul(sum, w) }""")
+    subject = compiled(model, "x:1,1,1~9,3")
+    [region] = subject.build.opened.plan.host_steps
+    assert [origin.type for origin in region.origins] == ["Resize"]
+    for height in (1, 4, 9):
+        inputs = {"x": np.arange(3 * height, dtype="f").reshape(1, 1, height, 3)}
+        assert_matches(subject.run(inputs), model, inputs)
+
+
 def test_a_network_takes_just_the_sizes_that_its_joins_allow():
     model = feature_pyramid()
     subject, taken = OpenModel(model, "x:1,3,1~40,8"), []

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from aoe.frontend.importer.tensors import Tensors, dtype_name
-from aoe.kernels.ir.graph import DTYPES, Graph
+from aoe.kernels.ir.graph import DTYPES, Graph, HostProgram, Value
 from aoe.kernels.ir.primitives import Conv, MatMul
 from aoe.kernels.ir.sizes import UNBOUNDED, Symbol, symbols_in
 
@@ -44,8 +44,17 @@ class LateSizes:
         return tensors.tensor_type(tensor.elem_type, sizes)
 
     def worth_keeping(self, graph: Graph) -> dict[str, int]:
-        """Return the nominals of the symbols of each tensor on whose shape a product depends."""
-        products = (node for node in graph.nodes if isinstance(node.operation, Conv | MatMul))
-        used = symbols_in(*{size for node in products for x in node.inputs for size in x.shape})
+        """Return the nominals of the symbols of each tensor that a product needs to be ours.
+
+        Its own shapes may have none of them, as when such a tensor is added to a larger one.
+        """
+        needed: set[Value] = set()
+        for node in reversed(graph.nodes):
+            is_ours = not isinstance(node.operation, HostProgram)
+            if isinstance(node.operation, Conv | MatMul) or (
+                is_ours and not needed.isdisjoint(node.outputs)
+            ):
+                needed.update(node.inputs)
+        used = symbols_in(*{size for value in needed for size in value.shape})
         owners = {each.name.rpartition(":")[0] for each in used if each.name in self.made}
         return {n: each.nominal for n, each in self.made.items() if n.rpartition(":")[0] in owners}

@@ -1,8 +1,10 @@
-"""Lowers resizing by nearest neighbours or linear interpolation, one axis at a time."""
+"""Lowers resizing by nearest neighbours, or linear or cubic interpolation, one axis at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
+from operator import add
 from typing import TypeVar
 
 import numpy as np
@@ -43,7 +45,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@lowers("Resize", since=11, ignoring=("cubic_coeff_a", "extrapolation_value", "exclude_outside"))
+@lowers("Resize", since=11, ignoring=("extrapolation_value",))
 def resize(
     x: Expr,
     roi: Expr | None = None,
@@ -53,6 +55,8 @@ def resize(
     mode: str = "nearest",
     coordinate_transformation_mode: str = "half_pixel",
     nearest_mode: str = "round_prefer_floor",
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
     axes: Sequence[int] = (),
     antialias: int = 0,
     keep_aspect_ratio_policy: str = "stretch",
@@ -64,12 +68,17 @@ def resize(
     ):
         raise UnsupportedError("its way of sampling is not supported")
     is_nearest = mode == "nearest" and nearest_mode in _ROUNDINGS
-    if not is_nearest and not (mode == "linear" and is_float(x.dtype)):
+    if not is_nearest and not (mode in ("linear", "cubic") and is_float(x.dtype)):
         raise UnsupportedError(f"{mode!r} resizing of {x.dtype} is not supported")
     chosen = [x.axis(axis) for axis in axes or range(x.rank)]
     stretches = _stretches([x.shape[axis] for axis in chosen], numbers(scales), extents(sizes))
     for axis, stretch in zip(chosen, stretches, strict=True):
-        if stretch.scale != 1:
+        if stretch.scale == 1:
+            continue
+        if mode == "cubic":
+            sources = _computed_coordinates(x, stretch, coordinate_transformation_mode)
+            x = _cubic(x, axis, sources, cubic_coeff_a, excludes_outside=bool(exclude_outside))
+        else:
             rounding = nearest_mode if is_nearest else None
             x = _resize_axis(x, axis, stretch, coordinate_transformation_mode, rounding)
     return x
@@ -127,6 +136,36 @@ def _coordinates(
     return sources
 
 
+def _computed_coordinates(x: Expr, stretch: _Stretch, mode: str) -> Expr:
+    """Return the coordinates as a tensor, which is constant unless a size is open."""
+    x.graph.assume_at_most(1, stretch.old)
+    x.graph.assume_at_most(1, stretch.new)
+    places = x.counting(stretch.new, "float32")
+    scale = stretch.scale or places.constant(stretch.new) / stretch.old
+    return _coordinates(places, stretch, scale, mode)
+
+
+def _cubic(x: Expr, axis: int, sources: Expr, a: float, *, excludes_outside: bool) -> Expr:
+    """Weigh the four neighbours of each source by Keys's kernel, whose parameter is `a`."""
+    floor, terms, weights = sources.map("floor"), [], []
+    for offset in (-1, 0, 1, 2):
+        position = floor + offset
+        inside, d = position.clip(0, x.shape[axis] - 1), (sources - position).map("abs")
+        if offset in (0, 1):
+            weight = (d * (a + 2) - (a + 3)) * d * d + 1
+        else:
+            weight = (((d - 5) * d + 8) * d - 4) * a
+        weights.append(
+            weight.where(inside.map("equal", position), 0) if excludes_outside else weight
+        )
+        terms.append(x.gather(inside.cast("int64"), axis))
+    if excludes_outside:
+        total = reduce(add, weights)
+        weights = [weight / total for weight in weights]
+    pairs = zip(terms, weights, strict=True)
+    return reduce(add, (term * w.cast(x.dtype).along(axis, x.rank) for term, w in pairs))
+
+
 def _resize_axis(x: Expr, axis: int, stretch: _Stretch, mode: str, rounding: str | None) -> Expr:
     """Resize by the nearest neighbour under this rounding, or with None linearly."""
     if is_open(stretch.old, stretch.new) or stretch.scale is None:
@@ -151,13 +190,9 @@ def _resize_open_axis(
     x: Expr, axis: int, stretch: _Stretch, mode: str, rounding: str | None
 ) -> Expr:
     """Do the same with positions that each run computes."""
-    x.graph.assume_at_most(1, stretch.old)
-    x.graph.assume_at_most(1, stretch.new)
+    sources = _computed_coordinates(x, stretch, mode).clip(0, stretch.old - 1)
     if stretch.scale and stretch.scale % 1 == 0 and (mode, rounding) in _REPEATING:
         return x.gather(x.counting(stretch.new) / int(stretch.scale), axis)
-    places = x.counting(stretch.new, "float32")
-    scale = stretch.scale or places.constant(stretch.new) / stretch.old
-    sources = _coordinates(places, stretch, scale, mode).clip(0, stretch.old - 1)
 
     def neighbours(positions: Expr, direction: str) -> Expr:
         return x.gather(positions.map(direction).cast("int64"), axis)
