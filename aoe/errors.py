@@ -20,6 +20,10 @@ class InputError(AoeError):
     """The option at fault, if it is known."""
 
 
+class HostError(AoeError):
+    """A node failed on the host, most likely for the inputs of the run."""
+
+
 class BankError(AoeError):
     """The tune bank cannot be read or written."""
 

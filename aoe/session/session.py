@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from aoe.compiler.host_warnings import host_dominates
-from aoe.errors import AoeError, BankError, InputError
+from aoe.errors import AoeError, BankError, HostError, InputError
 from aoe.options import TuningOption, changed
 from aoe.runtime.inputs import without_fixed
 from aoe.runtime.model import CompiledModel
@@ -172,11 +172,11 @@ class InferenceSession:
             return self._run_on_host(inputs)
         try:
             return self.compiled.run(inputs)
-        except InputError as error:
-            if self._has_conversions():
-                raise
-            self._check(inputs)
-            refusal = error
+        except (InputError, HostError) as error:
+            refusal = error if isinstance(error, InputError) else InputError(str(error))
+        if self._has_conversions():
+            raise refusal
+        self._check(inputs)
         # Only the compiled model objects: to tied sizes that differ, or to another initializer.
         if not (was_loaded := self._host is not None) and not self._compilation.is_current():
             raise refusal

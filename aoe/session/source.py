@@ -84,10 +84,8 @@ def _probe_of(file: ModelFile) -> bytes:
     names, float32 = [weight.name for weight in file.weights], onnx.TensorProto.FLOAT
     outputs = [helper.make_tensor_value_info(name, float32, None) for name in names]
     weights = [helper.make_tensor(name, float32, [0], []) for name in names]
-    graph, opsets = (
-        helper.make_graph([], "probe", [], outputs, weights),
-        [helper.make_opsetid("", 13)],
-    )
+    graph = helper.make_graph([], "probe", [], outputs, weights)
+    opsets = [helper.make_opsetid("", 13)]
     model = helper.make_model(graph, ir_version=NEWEST_IR_VERSION, opset_imports=opsets)
     return model.SerializeToString() if names else b""
 

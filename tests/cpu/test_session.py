@@ -140,6 +140,15 @@ def test_what_only_the_compiled_model_refuses_is_run_by_onnx_runtime(caplog):
     assert caplog.text.count("ONNX Runtime runs inputs") == 1
 
 
+def test_inputs_that_fail_on_the_host_are_bad_inputs():
+    b = ModelBuilder()
+    folded = b.node("Reshape", b.node("Relu", b.input("x", [6])), b.input("shape", [2], "int64"))
+    session = aoe.InferenceSession(b.model(folded))
+    assert session.compiled.build.plan.host_steps
+    with pytest.raises(aoe.InputError, match="cannot be reshaped"):
+        session.run(None, {"x": values(6), "shape": np.array([4, 2])})
+
+
 def test_axes_of_one_name_may_differ_as_in_onnx_runtime():
     b = ModelBuilder()
     model = b.model(b.node("Add", b.input("x", ["N", 8]), b.input("y", ["N", 8])))

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx.numpy_helper import from_array
 
-from aoe.errors import AoeError
+from aoe.errors import AoeError, HostError
 from aoe.frontend.host.numpy_evaluator import load_in_numpy
 from aoe.frontend.host.onnxruntime_evaluator import load_in_onnxruntime
 from aoe.frontend.host.programs import with_constants
@@ -90,7 +90,7 @@ class HostSession:
             results = self._run(self._weights | {each.name: each.converted(x) for each, x in pairs})
             return [each.checked(each.converted(results[each.name])) for each in self._outputs]
         except Exception as error:  # The reference implementation raises errors of every kind.
-            raise AoeError(_failure_message(self._serialized, error)) from error
+            raise HostError(_failure_message(self._serialized, error)) from error
 
 
 _sessions: WeakKeyDictionary[HostProgram, dict[int, HostSession]] = WeakKeyDictionary()
