@@ -194,7 +194,7 @@ class Interface(BaseModel):
         """Return the graph with the conversions of its inputs and outputs added."""
         if not self.inlets and not self.output_dtypes:
             return source
-        graph, replaced = Graph(), {}
+        graph, replaced = Graph(fold_limit=source.fold_limit), {}
         for name, value in source.inputs.items():
             if inlet := self.inlets.get(name):
                 inlet = inlet.model_copy(update={"shape": value.shape})  # It may be open.

@@ -29,6 +29,7 @@ def run(arguments: Namespace) -> int:
     else:
         _print_model(inspection)
         _print_host_operators(inspection)
+        _print_unfolded(inspection)
         _print_deciding_inputs(inspection)
         _print_command(inspection)
     return 0
@@ -82,6 +83,12 @@ def _print_by_reason(operators: list[HostOperator]) -> None:
     )
     common.print_table(["first node", "nodes", "types", "runs", "reason"], rows, left=5)
     common.print_text("--json lists every node.")
+
+
+def _print_unfolded(inspection: Inspection) -> None:
+    if nodes := inspection.unfolded:
+        names = listed([f"{node.name} ({node.type}, {node.elements:,} elements)" for node in nodes])
+        common.print_text(f"Too large to fold, and so computed in every run: {names}")
 
 
 def _print_deciding_inputs(inspection: Inspection) -> None:

@@ -29,7 +29,7 @@ from aoe.kernels.ir.control import Branch, Control, Merge
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import Graph, HostProgram, Node, Value
 from aoe.kernels.ir.host_cost import Basis, HostCost
-from aoe.kernels.ir.sizes import Sizes, symbols_in
+from aoe.kernels.ir.sizes import Sizes, substituted, symbols_in
 from aoe.kernels.ir.sizing import at_sizes
 from aoe.kernels.quiet import measuring
 from aoe.kernels.worker import CAN_START_WORKERS
@@ -41,6 +41,8 @@ Result = TypeVar("Result")
 SECONDS: Mapping[Basis, float] = {"samples": 300, "made-up inputs": 20}
 """How long one run of a region may take."""
 _RUNS_TO_MEASURE = 4
+_LARGEST_TENSOR = 2**28
+"""The most elements that a survey computes at once."""
 _NOT_RUN = object()
 """The value of a tensor in a branch that is not taken."""
 
@@ -175,6 +177,7 @@ class _Run:
                 reads.update(node.inputs)
         known = {value: inputs[name] for name, value in graph.inputs.items()}
         for node in reversed(nodes):
+            self._require_room(node)
             known.update(zip(node.outputs, self._results(node, known), strict=True))
             for name, (value, axis) in self._unknown_sizes(node).items():
                 self.sizes[name] = known[value].shape[axis]
@@ -182,6 +185,12 @@ class _Run:
             for value in (*node.inputs, *node.outputs):
                 if not reads[value]:
                     known.pop(value, None)
+
+    def _require_room(self, node: Node) -> None:
+        sizes = (substituted(v.size, lambda s: self.sizes.get(s.name, 0)) for v in node.outputs)
+        if (largest := max(sizes, default=0)) > _LARGEST_TENSOR:
+            cause = f"makes {largest:,} elements, and the limit is {_LARGEST_TENSOR:,}"
+            raise _RunError(f"node '{node.origins[0].name}' {cause}", may_retry=False)
 
     def _unknown_sizes(self, node: Node) -> dict[str, tuple[Value, int]]:
         """Return the sizes that a host node has and its operands lack, with where each is."""

@@ -49,6 +49,13 @@ class HostOperator:
 
 
 @dataclass(frozen=True, slots=True)
+class UnfoldedNode:
+    name: str
+    type: str
+    elements: int
+
+
+@dataclass(frozen=True, slots=True)
 class Inspection:
     model: str
     opset: int | None
@@ -67,6 +74,8 @@ class Inspection:
     """The inputs for which `fixed_input` would help."""
     invalid_branches: list[str]
     """The errors that runs would get for taking a branch which does not suit the shapes."""
+    unfolded: list[UnfoldedNode]
+    """The nodes that read only constants, but are too large to fold, and so run in every run."""
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -110,6 +119,7 @@ def inspect_file(file: ModelFile, path: str, options: TuningOption) -> Inspectio
         tune_command=_tune_command(path, shapes, options),
         deciding_inputs=deciding_inputs(file, outline_of(file).proto.graph.node),
         invalid_branches=refusals_in(imported) if imported else [],
+        unfolded=_unfolded_nodes(imported) if imported else [],
     )
 
 
@@ -125,6 +135,17 @@ def _host_operators(graph: Graph) -> list[HostOperator]:
         if isinstance(host := node.operation, HostProgram) and not isinstance(host, Control)
         for origin in node.origins
     ]
+
+
+def _unfolded_nodes(graph: Graph) -> list[UnfoldedNode]:
+    sizes = {
+        node.origins[0]: size
+        for node in graph.nodes
+        if all(value.is_constant for value in node.inputs)
+        for size in [max((value.size for value in node.outputs), default=0)]
+        if size > graph.fold_limit or not isinstance(node.operation, HostProgram)
+    }
+    return [UnfoldedNode(origin.name, origin.type, size) for origin, size in sizes.items()]
 
 
 def _stored_bytes(tensor: onnx.TensorProto) -> int:

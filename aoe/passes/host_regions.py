@@ -43,7 +43,7 @@ def merge_host_regions(graph: Graph, join: JoinPrograms) -> Graph:
             nodes.append(Node(program, inputs, results, origins))
         else:
             nodes += group
-    return Graph(graph.inputs, graph.outputs, nodes)
+    return Graph(graph.inputs, graph.outputs, nodes, fold_limit=graph.fold_limit)
 
 
 def _rise(node: Node, reader: Node) -> int:

@@ -33,8 +33,8 @@ _MOVED_INPUTS = {"Concat": slice(None), "Where": slice(1, 3)} | dict.fromkeys(
 class Inference:
     """Propagates types, shapes and constants through nodes whose dimensions may be dynamic."""
 
-    def __init__(self, opsets: Mapping[str, int]) -> None:
-        self._opset = opsets.get("", 1)
+    def __init__(self, opsets: Mapping[str, int], fold_limit: int) -> None:
+        self._opset, self._fold_limit = opsets.get("", 1), fold_limit
         self._serials = count()
 
     def new_symbol(self) -> str:
@@ -93,7 +93,7 @@ class Inference:
 
     def _fold(self, node: Node) -> None:
         sizes = [tensor.size for tensor in node.outputs]
-        room = _LARGEST_GROWTH + sum(tensor.size or 0 for tensor in node.reads)
+        room = min(_LARGEST_GROWTH + sum(each.size or 0 for each in node.reads), self._fold_limit)
         is_small = node.op == "Constant" or (None not in sizes and sum(filter(None, sizes)) <= room)
         if not is_small or node.output.is_constant or node.op == "DequantizeLinear":
             return

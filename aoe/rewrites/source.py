@@ -22,7 +22,13 @@ from aoe.frontend.host.session import (
 )
 from aoe.frontend.importer.inputs import check_shapes, model_inputs
 from aoe.frontend.importer.model_file import ModelFile
-from aoe.frontend.importer.nodes import node_tensors, opsets_of, origins_of, schema_of
+from aoe.frontend.importer.nodes import (
+    fold_limit_of,
+    node_tensors,
+    opsets_of,
+    origins_of,
+    schema_of,
+)
 from aoe.frontend.importer.tensors import Tensors, dtype_name, external_file
 from aoe.frontend.subgraphs import names_read
 from aoe.kernels.ir.formats import Array, Shape
@@ -45,7 +51,8 @@ class Source:
 
     def net(self, newest_opset: int) -> Net:
         """Return a new graph, in which rules may use operators up to `newest_opset`."""
-        graph, inference = self.skeleton.graph, Inference(opsets_of(self.skeleton))
+        graph = self.skeleton.graph
+        inference = Inference(opsets_of(self.skeleton), fold_limit_of(self.file.proto))
         sources = {i.name: inference.read_type(Tensor(i.name), i.type) for i in graph.input}
         for stored in (*self.file.proto.graph.initializer, *graph.initializer):
             dtype, load = dtype_name(stored.data_type), partial(_elements, stored, self.file)

@@ -11,6 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aoe.kernels.errors import OpenSizeError, ShapeError, UnsupportedError
+from aoe.kernels.ir.folding import (
+    FOLDED_ELEMENTS,
+    MULTIPLY_ADDS_PER_ELEMENT,
+    Fold,
+    keep_if_worthwhile,
+)
 from aoe.kernels.ir.formats import BFLOAT16, Array, Shape
 from aoe.kernels.ir.host_cost import HostCost
 from aoe.kernels.ir.sizes import is_open
@@ -29,8 +35,6 @@ OPAQUE = "opaque"
 """The type of what only the host can hold: sequences, strings, shapes that depend on data."""
 FASTER_ON_HOST = "a tune measured it to be faster there"
 """The reason of a host node that has a lowering all the same."""
-
-_KEPT_ELEMENTS = 4096
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,8 +79,7 @@ class Value:
         if self.load is None:
             raise UnsupportedError(f"'{self.name}' is not known until the model runs")
         array: Array = self.load()
-        if self.size <= _KEPT_ELEMENTS:
-            self.load = lambda: array
+        keep_if_worthwhile(self, array)
         return array
 
 
@@ -155,17 +158,19 @@ class Graph:
     """Where the nodes that are added next come from."""
     dtypes: frozenset[str] = ALL_DTYPES
     """The element types that they may have."""
+    fold_limit: int = FOLDED_ELEMENTS
+    """The most elements that a constant may grow to. A larger one is left to a node."""
 
     def add(self, primitive: Primitive, inputs: Sequence[Value], dtype: str) -> Value:
-        """Apply a primitive. Constant operands give a constant, and no node."""
+        """Apply a primitive. Constant operands give a constant, and no node, within the limit."""
         inputs = list(inputs)
         result = Value(primitive.result_shape([value.shape for value in inputs]), dtype)
         if any(value.dtype not in self.dtypes for value in (*inputs, result)):
             raise UnsupportedError("only the host has this element type")
         if result.size != 0 and any(value.size == 0 for value in inputs):
             raise UnsupportedError("a tensor has no elements")
-        if all(value.is_constant for value in inputs) and not primitive.is_open:
-            result.load = lambda: primitive.evaluate([v.elements() for v in inputs], dtype)
+        if self._folds(primitive, inputs, result):
+            result.load = Fold(lambda arrays: primitive.evaluate(arrays, dtype), inputs)
             if max(value.size for value in (*inputs, result)) <= 8:
                 _fold_now(result)
         elif result.size == 0:
@@ -173,6 +178,13 @@ class Graph:
         else:
             self.nodes.append(Node(primitive, inputs, [result], self.origins))
         return result
+
+    def _folds(self, primitive: Primitive, inputs: Sequence[Value], result: Value) -> bool:
+        if primitive.is_open or not all(value.is_constant for value in inputs):
+            return False
+        work = primitive.multiply_adds([value.shape for value in inputs])
+        is_quick = work <= MULTIPLY_ADDS_PER_ELEMENT * self.fold_limit
+        return is_quick and result.size <= max([self.fold_limit, *(x.size for x in inputs)])
 
     def of_sizes(self, sizes: Array, dtype: str) -> Value:
         """Return a tensor of these whole numbers. Only an `OpenGraph` takes open ones."""
@@ -207,7 +219,7 @@ class Graph:
         The rule sees the node with its inputs already replaced, and returns None to keep it. Dead
         nodes are dropped.
         """
-        graph = Graph(dict(self.inputs))
+        graph = Graph(dict(self.inputs), fold_limit=self.fold_limit)
         replaced: dict[Value, Value] = {}
         for old in self.nodes:
             inputs = [replaced.get(value, value) for value in old.inputs]
@@ -225,7 +237,7 @@ class Graph:
 
 
 def _fold_now(value: Value) -> None:
-    """Fold shape arithmetic now, since a long lazy chain of it would overflow the stack later."""
+    """Fold shape arithmetic now, so that a fault in it is blamed on its node."""
     try:
         value.elements()
     except FileNotFoundError:

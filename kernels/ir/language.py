@@ -8,7 +8,6 @@ def softmax(x: Expr, axis: int) -> Expr:
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
@@ -77,15 +76,11 @@ class Expr:
             raise UnsupportedError("only the host has this element type")
         if is_open(*shape):
             raise OpenSizeError(f"it needs a table of the open shape {list(shape)}")
+        if prod(shape) > (limit := self.graph.fold_limit):
+            raise UnsupportedError(
+                f"it needs a constant of {prod(shape):,} elements, and folding stops at {limit:,}"
+            )
         return Expr(self.graph, Value(shape, dtype, load=lambda: np.asarray(compute(), dtype)))
-
-    def materialized(self) -> Expr:
-        """Compute a constant now, since a long lazy chain would overflow the stack later."""
-        if self.value.is_constant:
-            with suppress(FileNotFoundError):
-                elements = self.value.elements()
-                self.value.load = lambda: elements
-        return self
 
     def positions(self, axis: int, dtype: str = "int64") -> Expr:
         """Return 0, 1, 2 and so on along one axis, shaped to broadcast with this value."""

@@ -1,9 +1,10 @@
 """Wraps each operator that has no lowering in a one-node model for the host, and types it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from math import prod
 from typing import Any, TypeAlias
 
 import onnx
@@ -25,6 +26,8 @@ from aoe.frontend.importer.nodes import domain_of, is_standard, node_tensors, sc
 from aoe.frontend.importer.tensors import Tensors, check_size, static_shape
 from aoe.frontend.subgraphs import all_nodes, subgraphs
 from aoe.kernels.errors import ShapeError, UnsupportedError
+from aoe.kernels.ir.folding import Fold
+from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import OPAQUE, Graph, HostProgram, Node, Value
 from aoe.kernels.ir.sizes import is_open
 
@@ -72,8 +75,8 @@ class HostFallback:
                 types |= _observed_types(model, inputs)
         serialized = _with_outputs(model, types).SerializeToString()
         program = HostProgram(serialized, node.domain, reason, runnable, may_join)
-        if runnable and _can_fold(node, inputs, types):
-            return self._fold(partial(_run_on_constants, program, operands), types)
+        if runnable and _can_fold(node, inputs, types, self.graph.fold_limit):
+            return self._fold(program, operands, types)
         if late and runnable:
             completed = {
                 name: late.completed(name, each, self.tensors) for name, each in types.items()
@@ -215,16 +218,15 @@ class HostFallback:
             shape = tuple(max(axis.dim_value, 0) or sizes[i] for i, axis in enumerate(axes))
         return self.tensors.tensor_type(declared.tensor_type.elem_type or like.elem_type, shape)
 
-    def _fold(
-        self, run: Callable[[], list[Any]], types: Mapping[str, onnx.TypeProto]
-    ) -> list[Value]:
+    def _fold(self, program: HostProgram, operands: list[Value], types: _Types) -> list[Value]:
         """Return a node's outputs as constants, computed lazily if their shapes are known."""
         if any(static_shape(type_) is None for type_ in types.values()):
-            return [self.tensors.constant(numpy_helper.from_array(array)) for array in run()]
+            arrays = run_on_host(program, [value.elements() for value in operands])
+            return [self.tensors.constant(numpy_helper.from_array(array)) for array in arrays]
         outputs = [self.tensors.variable(type_) for type_ in types.values()]
-        for index, value in enumerate(outputs):
+        for position, value in enumerate(outputs):
             check_size(value)
-            value.load = partial(lambda position: run()[position], index)
+            value.load = Fold(partial(_output_of, program, position), operands)
         return outputs
 
     def _model(
@@ -295,16 +297,15 @@ def _observed_types(model: onnx.ModelProto, inputs: Mapping[str, Value]) -> _Typ
     return {}
 
 
-def _run_on_constants(program: HostProgram, operands: Sequence[Value]) -> list[Any]:
-    return run_on_host(program, [value.elements() for value in operands])
+def _output_of(program: HostProgram, position: int, operands: list[Array]) -> Any:
+    return run_on_host(program, operands)[position]
 
 
-def _can_fold(
-    node: onnx.NodeProto, inputs: Mapping[str, Value], types: Mapping[str, onnx.TypeProto]
-) -> bool:
+def _can_fold(node: onnx.NodeProto, inputs: Mapping[str, Value], types: _Types, limit: int) -> bool:
     return (
         all(value.is_constant for value in inputs.values())
         and all(type_.HasField("tensor_type") for type_ in types.values())
+        and all(prod(static_shape(type_) or ()) <= limit for type_ in types.values())
         and not may_be_random(node)
         and next(subgraphs(node), None) is None  # It might be random, or never end.
     )

@@ -33,9 +33,10 @@ def absorb_islands(imported: Imported) -> Graph:
         for primitive in source.primitives
     }
     live = {value: node for node in graph.nodes for value in node.outputs}
+    ends = set(graph.inputs.values())
     replaced: dict[Node, Node | None] = {}
     for island in _connected(_between_host_nodes(graph, sources), sources):
-        replaced |= _on_the_host(island, live, imported)
+        replaced |= _on_the_host(island, live, ends, imported)
     nodes = (replaced.get(node, node) for node in graph.nodes)
     return replace(graph, nodes=[node for node in nodes if node])
 
@@ -87,11 +88,10 @@ def _connected(
 
 
 def _on_the_host(
-    island: Sequence[LoweredNode], live: Mapping[Value, Node], imported: Imported
+    island: Sequence[LoweredNode], live: Mapping[Value, Node], ends: set[Value], imported: Imported
 ) -> dict[Node, Node | None]:
     """Return what replaces each of an island's primitives, or nothing if it should stay."""
     context, replaced, us = imported.context, dict[Node, Node | None](), 0.0
-    ends = set(imported.graph.inputs.values())
     for source in island:
         graph = Graph(origins=source.origins)
         inputs = dict(zip(names_read(source.proto), source.inputs, strict=True))

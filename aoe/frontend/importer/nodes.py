@@ -1,10 +1,12 @@
 """Answers questions about ONNX nodes: their names, subgraphs, tensors and schemas."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from math import prod
 
 import onnx
 
 from aoe.frontend.subgraphs import all_nodes, subgraphs
+from aoe.kernels.ir.folding import fold_limit
 from aoe.kernels.ir.graph import Origin
 
 
@@ -39,6 +41,11 @@ def stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
     for node in graph.node:
         yield from node_tensors(node)
+
+
+def fold_limit_of(model: onnx.ModelProto) -> int:
+    """Return the most elements that a constant of this model may grow to by folding."""
+    return fold_limit(sum(prod(tensor.dims) for tensor in stored_tensors(model.graph)))
 
 
 def node_tensors(node: onnx.NodeProto) -> Iterator[onnx.TensorProto]:

@@ -14,7 +14,7 @@ from aoe.frontend.importer.inputs import fixed_types, model_inputs
 from aoe.frontend.importer.late_sizes import LateSizes
 from aoe.frontend.importer.lowered_node import LoweredNode
 from aoe.frontend.importer.model_file import ModelFile, ModelSource, read_model
-from aoe.frontend.importer.nodes import opsets_of, origins_of, stored_tensors
+from aoe.frontend.importer.nodes import fold_limit_of, opsets_of, origins_of, stored_tensors
 from aoe.frontend.importer.refinement import Solution, solved
 from aoe.frontend.importer.scope import Context, Scope
 from aoe.frontend.importer.tensors import Tensors, external_file
@@ -113,6 +113,7 @@ def _translated(
 ) -> Imported:
     source = file.proto.graph
     tensors = Tensors(file.folder, file.dtypes)
+    graph.fold_limit = fold_limit_of(file.proto)
     declared = {info.name: info.type for info in (*source.value_info, *source.output)}
     context = Context(
         graph, tensors, opsets_of(outline.proto), outline.newer_operators, declared, late

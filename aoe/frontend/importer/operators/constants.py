@@ -1,7 +1,7 @@
 """Lowers the operators whose result is a constant once shapes are known."""
 
 from collections.abc import Sequence
-from math import ceil
+from math import ceil, prod
 from typing import Any, cast
 
 import numpy as np
@@ -35,7 +35,7 @@ def literal(
 def constant_of_shape(shape: Expr, *, value: Expr | None = None) -> Expr:
     fill = shape.constant(0, "float32") if value is None else value.reshape([])
     sizes = tuple(extents(shape))
-    if is_open(*sizes):
+    if is_open(*sizes) or prod(sizes) > fill.graph.fold_limit:
         for size in sizes:
             fill.graph.assume_at_most(0, size)
         return fill.broadcast(sizes)

@@ -51,7 +51,7 @@ def loop(
     while len(iterations) < limit and _constant_condition(keep_going):
         _check_trip_count(len(iterations) + 1)
         results = body.lowered([keep_going.constant(len(iterations), "int64"), keep_going, *state])
-        keep_going, *state = (x.materialized() for x in _leading(results, 1 + len(state)))
+        keep_going, *state = _leading(results, 1 + len(state))
         iterations.append(results[1 + len(state) :])
     return [*state, *(stack(column, 0) for column in zip(*iterations, strict=True))]
 
@@ -85,7 +85,7 @@ def _unrolled(
     iterations = []
     for items in zip(*(x.unstack(0) for x in scanned), strict=True):
         results = step(state, items)
-        state = [x.materialized() for x in _leading(results, len(state))]
+        state = _leading(results, len(state))
         iterations.append(results[len(state) :])
     return state, [stack(column, 0) for column in zip(*iterations, strict=True)]
 
@@ -135,7 +135,7 @@ def scan(
     iterations = []
     for items in zip(*rows, strict=True):
         results = body.lowered([*state, *items])
-        state = [x.materialized() for x in _leading(results, len(state))]
+        state = _leading(results, len(state))
         iterations.append(results[len(state) :])
     if not iterations:
         return state

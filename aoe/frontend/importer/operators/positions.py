@@ -85,7 +85,7 @@ def _cumulative(function: str, neutral: int) -> Callable[..., Expr]:
 
         total = shifted(x.widened(), 1) if exclusive else x.widened()
         for round_ in range(max(int(extent) - 1, 0).bit_length()):
-            total = shifted(total, 2**round_).map(function, total).materialized()
+            total = shifted(total, 2**round_).map(function, total)
         return total.cast(x.dtype)
 
     return lowering

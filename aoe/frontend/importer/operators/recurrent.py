@@ -194,7 +194,7 @@ class _Layer:
             if mask := masks[step]:
                 by_step[step] = new[0].where(mask, 0)
                 new = [a.where(mask, b) for a, b in zip(new, state, strict=True)]
-            state = [x.materialized() for x in new]
+            state = list(new)
         return state, by_step
 
     def _rows_by_step(self, projected: Expr, columns: range, steps: int) -> Callable[[int], Expr]:
