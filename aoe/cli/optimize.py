@@ -19,7 +19,7 @@ from aoe.support.files import make_folder
 
 logger = logging.getLogger("aoe")
 
-_MODEL_FLAGS = ("model", "output", "input_shape", "fixed_input", "opset", "check")
+_MODEL_FLAGS = ("model", "output", "input_shape", "fixed_input", "opset", "check", "check_seconds")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -61,6 +61,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="When to compare the outputs with the source's in ONNX Runtime: never, at "
         "the end, or after each class of rules or each rule. Default: end.",
     )
+    parser.add_argument(
+        "--check_seconds",
+        type=float,
+        metavar="SECONDS",
+        help="The most time for one run of a model in a check. Default: 60.",
+    )
     parser.add_argument("--list_rules", action="store_true", help="List the rules and exit.")
     common.add_json_flag(parser)
 
@@ -75,6 +81,8 @@ def run(arguments: Namespace) -> int:
             raise InputError(f"--list_rules optimizes nothing. Drop it, or drop --{given[0]}.")
         _list(rules, allowed, as_json=arguments.json)
         return 0
+    if arguments.check_seconds is not None and not arguments.check_seconds > 0:
+        raise InputError("--check_seconds must be above 0. To check nothing, use --check none.")
     configured.fill_in_onnx_files(arguments, config, "optimize")
 
     from aoe.rewrites.optimizer import optimize
@@ -87,7 +95,8 @@ def run(arguments: Namespace) -> int:
     if config.path:
         make_folder(paths[1].parent)
     check = arguments.check or config.optimize.check
-    result = optimize(*paths, allowed, shapes, opset, check, options.fixed_input)
+    seconds = arguments.check_seconds or config.optimize.check_seconds
+    result = optimize(*paths, allowed, shapes, opset, check, options.fixed_input, seconds)
     note_origin(config, "optimize", arguments.model, arguments.output, map(Path, rule_files))
     if arguments.json:
         common.print_json({"output": arguments.output} | asdict(result))

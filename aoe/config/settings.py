@@ -69,6 +69,11 @@ class Optimize(_LazySection):
         description="When to compare the outputs with the source's: at the `end`, after each "
         "`class` or `rule`, or `none`. Default: `end`.",
     )
+    check_seconds: float = Field(
+        default=60,
+        gt=0,
+        description="The most time for one run of a model in a check. Default: 60.",
+    )
     opset: int | None = Field(
         default=None,
         description="The newest ONNX opset that the result may need. Default: no limit.",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -9,7 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from aoe.errors import InputError
+from aoe.errors import AoeError, InputError
+from aoe.frontend.host.deadline import time_limit
 from aoe.frontend.host.session import Run, load_session
 from aoe.frontend.importer.inputs import ModelInput, example_shapes, model_inputs, with_sums
 from aoe.frontend.importer.model_file import ModelFile, read_model
@@ -25,6 +27,11 @@ from aoe.rewrites.source import Source
 _SHARES = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-6}
 """The error allowed, as a share of an output's largest value. Other types must be equal."""
 _OTHER_BATCH, _OTHER_LENGTH = 3, 96
+_LARGEST_TENSOR = 2**30
+
+
+class CheckLimitError(AoeError):
+    """Checking a model would take too much time or memory."""
 
 
 class Reference:
@@ -38,10 +45,14 @@ class Reference:
         path: Path,
         file: ModelFile,
         shapes: Mapping[str, Shape],
-        fixed: Mapping[str, Array] | None = None,
+        fixed: Mapping[str, Array],
+        seconds: float,
     ) -> None:
-        """`fixed` has the inputs of the file at `path` that are constants in `file`."""
-        self._path, self._fixed = path, dict(fixed or {})
+        """`fixed` has the inputs of the file at `path` that are constants in `file`.
+
+        A run that takes over `seconds` raises `CheckLimitError`.
+        """
+        self._path, self._fixed, self._seconds = path, dict(fixed), seconds
         self.custom_operators = custom_labels(file.proto)
         self.samples: list[tuple[dict[str, Array], dict[str, Any]]] = []
         self._in_float16 = outputs_through_float16(file.proto.graph)
@@ -68,6 +79,8 @@ class Reference:
             try:
                 run = run or self._load(self._path)
                 self.samples.append((feeds, run(feeds)))
+            except CheckLimitError:
+                raise
             except Exception as error:  # noqa: BLE001 (a model with custom operators runs in parts)
                 errors.append(error)
         return errors
@@ -77,7 +90,20 @@ class Reference:
             run = load_with_custom(read_model(path).proto, path.parent)
         else:
             run = load_session(path, path.parent)
-        return (lambda feeds: run({**feeds, **self._fixed})) if path == self._path else run
+        fixed = self._fixed if path == self._path else {}
+
+        def run_in_time(feeds: Mapping[str, Any]) -> dict[str, Any]:
+            try:
+                with time_limit(self._seconds):
+                    return run({**feeds, **fixed})
+            except TimeoutError:
+                what = self._path.name if path == self._path else "the result"
+                raise CheckLimitError(
+                    f"One run of {what} took over {self._seconds:g} seconds, so it cannot be "
+                    "checked. Nothing was written. Raise --check_seconds, or use --check none."
+                ) from None
+
+        return run_in_time
 
     def require_repeatable(self) -> None:
         """Raise `InputError` if the source's own outputs change from run to run."""
@@ -97,6 +123,8 @@ class Reference:
         try:
             run = self._load(path)
             results = [(old, run(feeds)) for feeds, old in self.samples * runs]
+        except CheckLimitError:
+            raise
         except Exception as error:  # noqa: BLE001
             return f"ONNX Runtime cannot run the result: {str(error).rstrip('.')}"
         for old, new in results:
@@ -105,6 +133,18 @@ class Reference:
                 if difference := _difference(new[name], old[name], share):
                     return f"in output {name!r}, {difference}"
         return None
+
+
+def require_room(net: Net) -> None:
+    """Raise `CheckLimitError` if some node is known to make more than a check may hold."""
+    for node in net.nodes:
+        sizes = (prod(n for n in t.shape or () if isinstance(n, int)) for t in node.outputs)
+        if (largest := max(sizes, default=0)) > _LARGEST_TENSOR:
+            raise CheckLimitError(
+                f"Node '{node.origins[0].name}' ({node.op}) makes {largest:,} elements, and a "
+                f"check takes tensors of up to {_LARGEST_TENSOR:,}. Nothing was written. "
+                "Use --check none, or give a smaller --input_shape."
+            )
 
 
 def _searched_shapes(

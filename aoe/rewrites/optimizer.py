@@ -4,6 +4,8 @@ import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from math import inf
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +15,7 @@ from aoe.errors import AoeError, InputError
 from aoe.frontend.importer.fixed_inputs import Elements, fix_inputs
 from aoe.frontend.importer.model_file import read_model
 from aoe.kernels.ir.formats import Shape
-from aoe.rewrites.equivalence import Reference
+from aoe.rewrites.equivalence import Reference, require_room
 from aoe.rewrites.names import USER_CLASS
 from aoe.rewrites.narrow_types import quantizes
 from aoe.rewrites.net import Net
@@ -52,6 +54,7 @@ def optimize(
     newest_opset: int | None = None,
     check: str = "end",
     fixed_inputs: Mapping[str, Elements] | None = None,
+    check_seconds: float = inf,
 ) -> Optimized:
     """Apply `rules` to a model, check its outputs at the level `check`, and write the result.
 
@@ -68,10 +71,13 @@ def optimize(
             f"never lowered, and the installed onnx knows up to {known}. "
             "Give a number between them."
         )
-    source, net, changes = _rewritten_in_least_opset(original, rules, newest_opset or known)
+    rewritten = partial(
+        _rewritten_in_least_opset, original, newest_opset or known, is_checked=check != "none"
+    )
+    source, net, changes = rewritten(rules)
     samples, custom = 0, []
     if check != "none":
-        reference = Reference(model, file, input_shapes, fixed)
+        reference = Reference(model, file, input_shapes, fixed, check_seconds)
         samples, custom = len(reference.samples), reference.custom_operators
         while difference := _difference_at(check, reference, net, source, rules):
             reference.require_repeatable()
@@ -85,28 +91,31 @@ def optimize(
                 cause,
             )
             rules = [rule for rule in rules if rule is not culprit]
-            source, net, changes = _rewritten_in_least_opset(original, rules, newest_opset or known)
+            source, net, changes = rewritten(rules)
     write_model(net, source, output)
     nodes = len(file.proto.graph.node), len(net.nodes)
     return Optimized(*nodes, original.opset, source.opset, changes, samples, custom)
 
 
 def _rewritten_in_least_opset(
-    source: Source, rules: Sequence[Rule], newest_opset: int
+    source: Source, newest_opset: int, rules: Sequence[Rule], *, is_checked: bool
 ) -> tuple[Source, Net, dict[str, int]]:
+    net = source.net(newest_opset)
+    if is_checked:
+        require_room(net)  # The source will run too, with the nodes that rules remove.
     # Which opset is needed shows only once the rules have run.
-    net, changes = _rewritten(source, rules, newest_opset)
+    changes = _rewrite(net, rules)
     if net.newer_operators:
         source = _with_raised_opset(source, max(net.newer_operators.values()))
-        net, changes = _rewritten(source, rules, source.opset)
+        changes = _rewrite(net := source.net(source.opset), rules)
     return source, net, changes
 
 
-def _rewritten(source: Source, rules: Sequence[Rule], opset: int) -> tuple[Net, dict[str, int]]:
-    net, changes = source.net(opset), Counter[str]()
+def _rewrite(net: Net, rules: Sequence[Rule]) -> dict[str, int]:
+    changes = Counter[str]()
     for rule, count in apply_rules(rules, net):
         changes[rule.name] += count
-    return net, dict(+changes)
+    return dict(+changes)
 
 
 def _with_raised_opset(source: Source, opset: int) -> Source:

@@ -11,6 +11,8 @@ import numpy as np
 import onnx
 from onnx.reference.op_run import OpRun
 
+from aoe.frontend.host.deadline import check_time
+
 
 class _LoopBase(OpRun):
     op_domain = ""
@@ -20,6 +22,7 @@ class _LoopBase(OpRun):
         return True
 
     def _iterate(self, inputs: Sequence[Any], context: Mapping[str, Any]) -> list[Any]:
+        check_time()
         own = dict(zip(self.body.input_names, inputs, strict=True))
         captured = {name: item for name, item in context.items() if name not in self.body.rt_inits_}
         return list(self.body.run(None, captured | own))

@@ -9,6 +9,8 @@ from typing import Any, Literal, TypeAlias
 import onnx
 from onnx import helper
 
+from aoe.frontend.host.deadline import run_options
+
 Run: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 """A loaded model, which takes its inputs by name and returns all its outputs by name."""
 
@@ -117,7 +119,7 @@ def _run_of(session: Any) -> Run:
 
     def run(inputs: Mapping[str, Any]) -> dict[str, Any]:
         try:
-            return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+            return dict(zip(names, session.run(names, dict(inputs), run_options()), strict=True))
         except Exception as error:  # noqa: BLE001
             raise SessionError("run", error) from None
 
