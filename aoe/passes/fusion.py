@@ -14,7 +14,7 @@ import numpy as np
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.formats import Format
 from aoe.kernels.ir.graph import ALL_DTYPES, Graph, HostProgram, Node, Origin, Value
-from aoe.kernels.ir.primitives import Conv, Map, MatMul, Primitive, Reduce, Reshape
+from aoe.kernels.ir.primitives import Concat, Conv, Map, MatMul, Primitive, Reduce, Reshape
 from aoe.kernels.ir.quantized import DEQUANTIZE, is_integer_matmul
 from aoe.kernels.ir.workload import Place, Step, TensorType, Workload
 from aoe.kernels.target import Target
@@ -128,6 +128,9 @@ class _Candidates:
             if not waiting <= self.free:
                 return
             nodes.append(min(waiting, key=self._position.__getitem__))
+            # A join only ever starts a kernel, and each of its branches would pay to find that out.
+            if isinstance(nodes[-1].operation, Concat):
+                return
             waiting.remove(nodes[-1])
             if not waiting:
                 yield nodes

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cache
 from importlib.resources import files
 from operator import index
@@ -183,14 +183,16 @@ def padding_of(workload: Workload) -> str:
     return field if is_register(workload, given[0]) else f"*{field}"
 
 
-def stage_source(workload: Workload, *parts: str) -> str:
+def stage_source(workload: Workload, *parts: str, unnamed: Container[int] = ()) -> str:
     """Return a stage's whole C: the prelude, its `Operands` struct, and then `parts`.
 
     The struct has the fields x0, x1 and so on for the inputs, `result`, and the open sizes
-    that the parts use, which follow the addresses.
+    that the parts use, which follow the addresses. The `unnamed` inputs get no field.
     """
     fields, values = [], []
     for value, operand in enumerate(workload.inputs):
+        if value in unnamed:
+            continue
         stored = C_TYPES[operand.dtype]
         if is_register(workload, value):
             fields.append(f"{register_type(operand.dtype)} x{value};")
@@ -199,8 +201,8 @@ def stage_source(workload: Workload, *parts: str) -> str:
             fields.append(f"const {stored} *x{value};")
             values.append(f"addresses[{value}]")
     fields.append(f"{C_TYPES[workload.output.dtype]} *result;")
-    values.append(f"addresses[{len(values)}]")
-    text, first = "".join(parts), len(values)
+    values.append(f"addresses[{len(workload.inputs)}]")
+    text, first = "".join(parts), len(workload.inputs) + 1
     marks = list(dict.fromkeys(_MARKED_SIZE.findall(text)))
     for field in dict.fromkeys(_MARKED_FIELD.findall(text)):
         size = f"(long)addresses[{first + marks.index(field[field.index('«') :])}]"

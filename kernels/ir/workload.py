@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -114,13 +115,17 @@ class Workload:
 
     def bytes_needed(self, operand: int) -> int:
         """Return the bytes of an input that any schedule must read, padding left out."""
-        elements = max(
-            step.primitive.elements_needed(position, self.argument_shapes(step))
-            for step in self.steps
-            for position, value in enumerate(step.arguments)
-            if value == operand
-        )
-        return elements * self.inputs[operand].layout.itemsize
+        return self._elements_needed[operand] * self.inputs[operand].layout.itemsize
+
+    @cached_property
+    def _elements_needed(self) -> dict[int, int]:
+        needs = defaultdict(list)
+        for step in self.steps:
+            shapes = self.argument_shapes(step)
+            for position, value in enumerate(step.arguments):
+                if value < len(self.inputs):
+                    needs[value].append(step.primitive.elements_needed(position, shapes))
+        return {value: max(counts) for value, counts in needs.items()}
 
     def describe(self) -> str:
         """Return a summary such as `Conv+add+relu 1x64x56x56, 64x64x3x3`.

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import replace
+from functools import cached_property
+from itertools import accumulate
 from typing import TypeAlias
 
 import numpy as np
@@ -12,10 +15,10 @@ import numpy as np
 from aoe.kernels.ir.counting import Quantity, product, round_up
 from aoe.kernels.ir.elementwise import FUNCTIONS
 from aoe.kernels.ir.formats import BLOCK_BYTES, Format, Layout, Shape, layout_of
-from aoe.kernels.ir.primitives import Map, Reduce, Slice, Transpose, Window
+from aoe.kernels.ir.primitives import Concat, Map, Reduce, Slice, Transpose, Window
 from aoe.kernels.ir.quantized import rescales
 from aoe.kernels.ir.workload import Step, TensorType, Workload
-from aoe.kernels.npu.access import Extents
+from aoe.kernels.npu.access import Extents, resized
 
 _Axes: TypeAlias = tuple[int, ...]
 """The axes on which a value is longer than 1. They give its size in any tile."""
@@ -25,6 +28,7 @@ _SLOW_BYTES = 8
 _ROW_SUM_BYTES = 7 * 256
 """Reducing across the lanes of a vector takes seven steps for each result."""
 _SHUFFLE_PASSES = 2
+_MOST_PARTS = 16
 _LANES = BLOCK_BYTES // 2
 
 
@@ -79,6 +83,42 @@ class Chain:
         )
         steps = steps or (Step(Map("cast"), (0,), output.dtype),)
         return cls(Workload(inputs, steps, output), leaves, free_steps)
+
+    def in_part(self, position: int) -> Chain:
+        """Return the chain for the tiles in one operand of the concatenation that it starts with.
+
+        The other operands are merged, so that a tile costs no more to run if there are many.
+        """
+        head = self.workload.head
+        is_wide = isinstance(head.primitive, Concat) and len(head.arguments) > _MOST_PARTS
+        return self._by_part[position] if is_wide else self
+
+    @cached_property
+    def _by_part(self) -> list[Chain]:
+        workload = self.workload
+        (head, *later), first_step = workload.steps, len(workload.inputs)
+        assert isinstance(head.primitive, Concat)
+        axis, chains = head.primitive.axis, []
+        beside = sorted({v for step in later for v in step.arguments if v < first_step})
+        number = {
+            v: at for at, v in enumerate([*beside, *range(first_step, len(workload.shapes))], 3)
+        }
+        steps = (
+            replace(head, arguments=(0, 1, 2)),
+            *(replace(s, arguments=tuple(number[v] for v in s.arguments)) for s in later),
+        )
+        edges = list(accumulate((workload.shapes[v][axis] for v in head.arguments), initial=0))
+        for value, start, stop in zip(head.arguments, edges, edges[1:], strict=False):
+            part = workload.inputs[value]
+            before, after = (
+                replace(part, shape=resized(part.shape, axis, n)) for n in (start, edges[-1] - stop)
+            )
+            inputs = (before, part, after, *(workload.inputs[v] for v in beside))
+            chain = copy(self)
+            chain.workload = Workload(inputs, steps, workload.output)
+            chain.values = tuple(self.values[v] for v in (value, value, value, *beside))
+            chains.append(chain)
+        return chains
 
     def work_bytes(self, extents: Extents) -> Quantity:
         """Return the bytes that pass through the vector unit for one tile."""

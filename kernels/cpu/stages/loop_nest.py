@@ -36,6 +36,7 @@ from aoe.kernels.cpu.source import (
     strides_of,
     text_of,
 )
+from aoe.kernels.cpu.stages.parts import PartKind, Parts
 from aoe.kernels.cpu.stages.regions import Region, regions_of
 from aoe.kernels.cpu.stages.stage import CACHE_LINE, L3_BYTES_PER_CYCLE, Knobs, Stage
 from aoe.kernels.ir.counting import Quantity, where
@@ -90,7 +91,8 @@ def domain_of(workload: Workload) -> Shape:
 
 
 def _looped_shapes(workload: Workload) -> list[Shape]:
-    own = () if isinstance(workload.head.primitive, Map | Reduce) else workload.head.arguments
+    head = workload.head
+    own = set(() if isinstance(head.primitive, Map | Reduce) else head.arguments)
     return [shape for value, shape in enumerate(workload.shapes) if value not in own]
 
 
@@ -139,6 +141,7 @@ class LoopNest(Stage):
         self._domain, self._head = domain_of(workload), len(workload.inputs)
         has_regions = not isinstance(workload.head.primitive, Map | Reduce)
         self._regions = regions_of(workload) if has_regions else []
+        self._parts = Parts.of(workload)
         steps = workload.steps[1:] if has_regions else workload.steps
         loaded = sorted({v for step in steps for v in step.arguments if v < self._head})
         self._strides = {v: strides_of(workload.inputs[v], len(self._domain)) for v in loaded}
@@ -270,9 +273,9 @@ class LoopNest(Stage):
         if self._turned:
             return stage_source(self.workload, render_template("transpose.h"), self._turning(lines))
         chunk = _STRIDED_CHUNK if self._is_strided else _CHUNK if self._totals else self.columns
-        return stage_source(
-            self.workload, render_template("loop_nest.c", chunk=chunk, row=text_of(lines, 3))
-        )
+        text = render_template("loop_nest.c", chunk=chunk, row=text_of(lines, 3))
+        unnamed = set(self._parts.operands if self._parts else ()).difference(self._strides)
+        return stage_source(self.workload, text, unnamed=unnamed)
 
     def _row(self, *, is_long: bool) -> list[str]:
         """Return the statements for one row, whose sums are in float64 if it `is_long`."""
@@ -292,6 +295,8 @@ class LoopNest(Stage):
         known: list[int] = []
         for total in self._totals:
             lines += self._reduction_pass(total, known, is_long=is_long)
+        if self._parts:
+            return [*lines, *self._parts.walk(self._in_part)]
         last = len(self.workload.shapes) - 1
         regions: Sequence[Region | None] = [*self._regions] or [None]
         for region in regions:
@@ -304,6 +309,22 @@ class LoopNest(Stage):
             else:
                 lines += self._in_loops(body, region, over_reduced=self._varies(last))
         return lines
+
+    def _in_part(self, kind: PartKind) -> list[str]:
+        """Return the statements for one row of a concatenation's part."""
+        assert self._parts
+        axis, lane, workload = self._parts.axis, self._lane, self.workload
+        element = conversion(self._parts.element(kind, self._at), kind.dtype, workload.head.dtype)
+        region = Region(lambda *_: ([], element), kind.strides)
+        body = [
+            *self._statements_for(len(workload.shapes) - 1, [], region, is_long=False),
+            store_statement(workload, self._at(self._result_strides)),
+        ]
+        if axis == lane.last:
+            return loop(lane.name, "most(first, start)", "least(last, stop)", body, "VECTORISED")
+        at = self._coordinate(axis)
+        lines = self._in_loops(body, None, over_reduced=False)
+        return block(f"if (start <= {at} && {at} < stop)", lines)
 
     def _places(self, row: str) -> list[str]:
         """Return the statements that define a row's coordinates."""

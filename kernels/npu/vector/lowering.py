@@ -43,12 +43,12 @@ def lower_vector(tiling: VectorTiling) -> Phase:
     @cache
     def body_of(core: int) -> Body:
         axis = problem.section_axis
-        body: Body = ()
+        body: list[Instruction | Loop] = []
         for section, build in nests:
             block = as_shape(tiling.block_of(section))
             part = body_of_core(core, grid, block, section.shape, build)
             body += part if axis < 0 else (Loop(axis, section.start, section.shape[axis], 1, part),)
-        return body
+        return tuple(body)
 
     sources = [operand.source for operand in problem.distinct_operands]
     busiest = busiest_cores(grid, as_shape(tiling.block), problem.loops.shape, sources)
@@ -70,14 +70,15 @@ def _loop_nest_of(
             neutral = neutral_element(fold.reduce.reducer, fold.sums.layout.dtype)
             clear = Fill(buffers[fold.value], fold.sums, extents, neutral)
             inside = (Instruction(Pipe.V, clear), *inside)
-        compute = Compute(problem.chain, sources(problem.chain), result, problem.output, extents)
+        chain = problem.chain.in_part(section.part)
+        compute = Compute(chain, sources(chain), result, problem.output, extents)
         store = Store(result, problem.output, extents)
         return (*inside, producer(result, Pipe.V, compute), consumer(result, Pipe.MTE3, store))
 
     def accumulate(extents: Shape, _: Body) -> Body:
         assert fold
-        target = buffers[fold.value]
-        compute = Compute(fold.chain, sources(fold.chain), target, fold.terms, extents, fold.reduce)
+        target, chain = buffers[fold.value], fold.chain.in_part(section.part)
+        compute = Compute(chain, sources(chain), target, fold.terms, extents, fold.reduce)
         return (Instruction(Pipe.V, compute),)
 
     kept_axes = sum(axis not in problem.reduced_axes for axis in problem.order)

@@ -45,6 +45,8 @@ class Section:
     start: int
     shape: Shape
     operands: tuple[Operand, ...]
+    part: int = 0
+    """The position of its input among those of the concatenation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +92,7 @@ class VectorProblem:
         self.chain = Chain.extract(workload, last, workload.output, given, workload.output.format)
 
         self.section_axis = head.primitive.axis if isinstance(head.primitive, Concat) else -1
+        self._parts = frozenset(head.arguments if isinstance(head.primitive, Concat) else ())
         self.sections = self._sections((*domain, 1))
         operands = [operand for section in self.sections for operand in section.operands]
         self.distinct_operands = list({(o.buffer, o.source.type): o for o in operands}.values())
@@ -103,9 +106,7 @@ class VectorProblem:
 
     def buffer_of(self, value: int) -> int:
         """Return the buffer that holds a value. The inputs of a concatenation share one."""
-        head = self.workload.head
-        shares_buffer = isinstance(head.primitive, Concat) and value in head.arguments
-        return head.arguments[0] if shares_buffer else value
+        return self.workload.head.arguments[0] if value in self._parts else value
 
     def burst_extent(self, axis: int) -> int:
         """Return the least tile on this axis that fetches no input in parts of a burst."""
@@ -137,8 +138,8 @@ class VectorProblem:
         own = () if isinstance(head.primitive, Map | Reduce) else head.arguments
         side_inputs = tuple(
             self._operand(value, self._spans)
-            for value, operand in enumerate(workload.inputs)
-            if value not in own and operand.place != "register"
+            for value in sorted(set(range(len(workload.inputs))).difference(own))
+            if workload.inputs[value].place != "register"
         )
         if not isinstance(head.primitive, Concat):
             return [Section(0, shape, (*self._head_operands(), *side_inputs))]
@@ -148,7 +149,7 @@ class VectorProblem:
         for value, start, size in zip(own, accumulate([0, *sizes]), sizes, strict=False):
             spans = [Span(a, offset=-start if a == axis else 0) for a in range(len(self._spans))]
             operands = (self._operand(value, spans, broadcasts=False), *side_inputs)
-            sections.append(Section(start, resized(shape, axis, size), operands))
+            sections.append(Section(start, resized(shape, axis, size), operands, len(sections)))
         return [section for section in sections if 0 not in section.shape]
 
     def _head_operands(self) -> list[Operand]:
