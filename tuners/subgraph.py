@@ -17,7 +17,7 @@ import numpy as np
 
 from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.formats import FRACTAL_ROWS, Array
-from aoe.kernels.ir.groups import Cut, Groups, Piece
+from aoe.kernels.ir.groups import Cut, Groups, Piece, traced_back
 from aoe.kernels.ir.plan import Kernel
 from aoe.kernels.ir.strips import Strip
 from aoe.kernels.ir.workload import Place, TensorType, Workload, placed
@@ -46,14 +46,7 @@ def tune_cuts(groups: Groups, estimates: Estimates, *, unequal: bool) -> tuple[l
                 endings[context] = _LastGroups(stop, costs, unequal)
             if found := endings[context].best(groups.earliest_start(stop), stop, best):
                 best[stop], last_cut[stop] = found
-    cuts, stop = [], len(steps)
-    while stop:
-        if stop in last_cut:
-            cuts.append(last_cut[stop])
-            stop = last_cut[stop].start
-        else:
-            stop -= 1
-    return cuts[::-1], best[-1]
+    return traced_back(last_cut, len(steps)), best[-1]
 
 
 def ways_to_cut(result: TensorType, *, unequal: bool) -> Iterator[tuple[int, tuple[int, ...]]]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from bisect import insort
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from heapq import heappop, heappush
 
+from aoe.artifact.first_fit import FirstFit
 from aoe.artifact.host_costs import host_memory
 from aoe.kernels.ir.counting import round_up
 from aoe.kernels.ir.flow import Flow
@@ -46,13 +47,17 @@ class MemoryUse:
     def on_target(self) -> int:
         return self.peak - self.host
 
-    def shortage(self, target: Target) -> str | None:
-        """Return a message if the model does not fit the target's memory, and else None."""
+    def shortage(self, target: Target, plan: Plan | None = None) -> str | None:
+        """Return a message if the model does not fit the target's memory, and else None.
+
+        Given the plan, it names the node with the largest result.
+        """
         if self.on_target <= target.hardware.memory_bytes:
             return None
         return (
             f"The model needs {self.on_target:,} bytes of memory ({self.weights:,} for weights), "
             f"and {target.name} has {target.hardware.memory_bytes:,}. "
+            f"{_largest_result(plan) if plan else ''}"
             "Use a smaller batch, or a larger chip."
         )
 
@@ -89,18 +94,18 @@ def open_lifetimes(plan: Plan) -> dict[int, tuple[int, int]]:
 
 def plan_arena(plan: Plan) -> Arena:
     """Lay out the tensors by first fit: each takes the lowest gap that holds it."""
-    offsets, top = {}, 0
-    taken: list[tuple[int, int, int]] = []
-    for buffer, (first, last) in lifetimes(plan).items():
-        taken = [block for block in taken if block[2] >= first]
-        size, start = round_up(max(nominal(plan.tensors[buffer].nbytes), 0), _ALIGNMENT), 0
-        for begin, end, _ in taken:
-            if begin - start >= size:
-                break
-            start = max(start, end)
-        insort(taken, (start, start + size, last))
-        offsets[buffer], top = start, max(top, start + size)
-    return Arena(offsets, top)
+    spans = lifetimes(plan)
+    sizes = {b: round_up(max(nominal(plan.tensors[b].nbytes), 0), _ALIGNMENT) for b in spans}
+    memory, offsets = FirstFit(sizes.values()), dict.fromkeys(spans, 0)
+    live: list[tuple[int, int]] = []
+    for buffer, (first, last) in spans.items():
+        while live and live[0][0] < first:
+            _, ended = heappop(live)
+            memory.release(offsets[ended], sizes[ended])
+        if sizes[buffer]:
+            offsets[buffer] = memory.take(sizes[buffer])
+            heappush(live, (last, buffer))
+    return Arena(offsets, max((offsets[b] + sizes[b] for b in spans), default=0))
 
 
 def memory_use(plan: Plan, target: Target, schedules: Mapping[str, Schedule]) -> MemoryUse:
@@ -113,3 +118,9 @@ def memory_use(plan: Plan, target: Target, schedules: Mapping[str, Schedule]) ->
         workspace,
         host.own_weights + host.tensors + sum(plan.tensors[t].nbytes for t in host.constants),
     )
+
+
+def _largest_result(plan: Plan) -> str:
+    results = ((plan.tensors[t].nbytes, step) for step in plan.steps for t in step.outputs)
+    nbytes, step = max(results, key=lambda result: nominal(result[0]), default=(0, None))
+    return f"Node '{step.name}' ({step.type}) alone makes {nominal(nbytes):,}. " if step else ""

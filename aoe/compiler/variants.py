@@ -13,7 +13,7 @@ from functools import cache, cached_property
 
 from aoe.artifact.compiled_file import KernelChoice
 from aoe.artifact.memory import MemoryUse, memory_use
-from aoe.kernels.ir.groups import Cut, Groups
+from aoe.kernels.ir.groups import Cut, Groups, traced_back
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.lowering import FormatChoice
 from aoe.kernels.space import Schedule
@@ -139,12 +139,11 @@ def _best_cuts(groups: Groups, cuts: Iterable[Cut], costs: CostTable) -> tuple[C
     ending_at = defaultdict(list)
     for cut in cuts:
         ending_at[cut.stop].append(cut)
-    best: list[tuple[float, tuple[Cut, ...]]] = [(0.0, ())]
+    best, last_cut = [0.0], dict[int, Cut]()
     for stop in range(1, len(groups.plan.steps) + 1):
         best.append(best[-1])
         for cut in ending_at[stop]:
-            saved, chosen = best[cut.start]
-            saved += costs.total_us(groups.uncut_kernels(cut)) - costs.total_us(groups.kernels(cut))
-            if saved > best[stop][0]:
-                best[stop] = saved, (*chosen, cut)
-    return best[-1][1]
+            gain = costs.total_us(groups.uncut_kernels(cut)) - costs.total_us(groups.kernels(cut))
+            if best[cut.start] + gain > best[stop]:
+                best[stop], last_cut[stop] = best[cut.start] + gain, cut
+    return tuple(traced_back(last_cut, len(groups.plan.steps)))

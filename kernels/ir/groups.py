@@ -7,7 +7,7 @@ makes each group's cost independent of the others.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import accumulate, islice, pairwise
@@ -79,13 +79,13 @@ class Groups:
         self._freed: dict[int, int] = {}
         for tensor, position in self._last_read.items():
             self._freed[buffers[tensor]] = max(position, self._freed.get(buffers[tensor], 0))
-        self._resident = np.zeros(end + 2, np.int64)
-        """The bytes in L2 as each step starts."""
+        changes = np.zeros(end + 2, np.int64)
         for buffer, freed in self._freed.items():
-            if plan.tensors[buffer].type.place == "l2":
-                self._resident[written[buffer] + 1 : freed + 1] += nominal(
-                    plan.tensors[buffer].nbytes
-                )
+            if (tensor := plan.tensors[buffer]).type.place == "l2":
+                changes[written[buffer] + 1] += nominal(tensor.nbytes)
+                changes[freed + 1] -= nominal(tensor.nbytes)
+        self._resident = np.cumsum(changes)
+        """The bytes in L2 as each step starts."""
 
     def _earliest_start(self, stop: int) -> int:
         steps, start = self.plan.steps, stop - 1
@@ -182,11 +182,7 @@ class Groups:
 
     def _kernels(self, cut: Cut) -> list[Kernel]:
         """Return the kernels that an allowed cut runs."""
-        return [
-            step
-            for step in self._expanded(cut, list(self.plan.tensors))
-            if isinstance(step, Kernel)
-        ]
+        return [step for step in self._expanded(cut, []) if isinstance(step, Kernel)]
 
     def uncut_kernels(self, cut: Cut) -> list[Kernel]:
         """Return the kernels that a cut would replace."""
@@ -217,29 +213,28 @@ class Groups:
 
     def cut_plan(self, cuts: Sequence[Cut]) -> Plan:
         """Return the plan with these cuts, which must be allowed and must not overlap."""
-        tensors, steps = list(self.plan.tensors), list(self.plan.steps)
+        added: list[PlanTensor] = []
+        steps = list(self.plan.steps)
         for cut in sorted(cuts, reverse=True):
-            steps[cut.start : cut.stop] = self._expanded(cut, tensors)
-        return replace(self.plan, tensors=tuple(tensors), steps=tuple(steps))
+            steps[cut.start : cut.stop] = self._expanded(cut, added)
+        return replace(self.plan, tensors=(*self.plan.tensors, *added), steps=tuple(steps))
 
-    def _expanded(self, cut: Cut, tensors: list[PlanTensor]) -> list[PlanStep]:
+    def _expanded(self, cut: Cut, added: list[PlanTensor]) -> list[PlanStep]:
         steps: list[PlanStep] = []
-        results = [self._expand(trace, cut, tensors, steps) for trace in self.pieces(cut) or ()]
+        results = [self._expand(trace, cut, added, steps) for trace in self.pieces(cut) or ()]
         last = self.plan.steps[cut.stop - 1]
         return [*steps, Join(tuple(results), last.outputs, last.origins)]
 
     def _expand(
-        self, trace: list[Piece], cut: Cut, tensors: list[PlanTensor], steps: list[PlanStep]
+        self, trace: list[Piece], cut: Cut, added: list[PlanTensor], steps: list[PlanStep]
     ) -> int:
-        """Add one strip's steps and tensors, and return its result."""
-        made: dict[int, int] = {}
+        """Add one strip's steps, and its tensors after the plan's own. Return its result."""
+        tensors, made = self.plan.tensors, dict[int, int]()
 
         def declare(tensor: int, strip: Strip, place: Place) -> int:
             uncut = tensors[tensor]
-            tensors.append(
-                PlanTensor(replace(strip.of(uncut.type), place=place), uncut.name, strip)
-            )
-            return len(tensors) - 1
+            added.append(PlanTensor(replace(strip.of(uncut.type), place=place), uncut.name, strip))
+            return len(tensors) + len(added) - 1
 
         for piece in trace:
             step = self.plan.steps[piece.position]
@@ -247,7 +242,7 @@ class Groups:
             inputs = []
             for tensor, demand, place in zip(step.inputs, piece.operands, places, strict=False):
                 source = made.get(tensor, tensor)
-                held = tensors[source].strip
+                held = (added[source - len(tensors)] if tensor in made else tensors[source]).strip
                 if demand is not None and demand != held:
                     skipped = held.start if held else 0
                     within = Strip(demand.axis, demand.start - skipped, demand.stop - skipped)
@@ -261,6 +256,18 @@ class Groups:
                 step = replace(step, workload=placed(piece.workload, places))
             steps.append(step)
         return output
+
+
+def traced_back(last_cut: Mapping[int, Cut], stop: int) -> list[Cut]:
+    """Return the cuts of the best plan, given the cut that ends the best one up to some steps."""
+    cuts = []
+    while stop:
+        if stop in last_cut:
+            cuts.append(last_cut[stop])
+            stop = last_cut[stop].start
+        else:
+            stop -= 1
+    return cuts[::-1]
 
 
 def _hull(a: Demand, b: Demand) -> Demand:
