@@ -346,8 +346,8 @@ def test_a_large_model_is_compiled_in_a_child_which_passes_on_its_warnings(
 
 def test_a_session_in_the_cache_imports_no_compiler_and_makes_no_plan_for_reports(tmp_path):
     program = (
-        "import gc, sys, aoe, numpy\n"
-        "session = aoe.InferenceSession(sys.argv[1])\n"
+        "import gc, sys, aoe, numpy, onnxruntime\n"
+        "session = aoe.InferenceSession(sys.argv[1], onnxruntime.SessionOptions())\n"
         "session.run(None, {'x': numpy.ones((2, 8), 'f')})\n"
         "assert session.compiled.build.opened and 'plan' not in vars(session.compiled.build)\n"
         "assert gc.isenabled()\n"

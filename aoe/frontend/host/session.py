@@ -1,15 +1,17 @@
 """The one place where a model is loaded and run in ONNX Runtime."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, TypeAlias
-
-import onnx
-from onnx import helper
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from aoe.frontend.host.deadline import run_options
+
+if TYPE_CHECKING:
+    import onnx  # A session that is in the cache does without it.
 
 Run: TypeAlias = Callable[[Mapping[str, Any]], dict[str, Any]]
 """A loaded model, which takes its inputs by name and returns all its outputs by name."""
@@ -137,6 +139,9 @@ def inferred_types(model: bytes) -> dict[str, onnx.TypeProto]:
 
 def _parsed_type(text: str, shape: list[int | str | None] | None) -> onnx.TypeProto:
     """Return the type that is written as, for example, "seq(tensor(float))"."""
+    import onnx
+    from onnx import helper
+
     kind, _, inner = text.removesuffix(")").partition("(")
     match kind:
         case "tensor":
