@@ -28,6 +28,8 @@ def length(table: Table) -> int:
 
 def select(table: Table, rows: Any) -> Table:
     """Return the rows that a mask, a slice or an array of indices picks."""
+    if isinstance(rows, np.ndarray) and rows.dtype == bool:
+        [rows] = rows.nonzero()  # Once, and not for each column.
     return {name: column[rows] for name, column in table.items()}
 
 
@@ -53,10 +55,11 @@ def cross(count: int, options: Mapping[str, Array]) -> tuple[Array, Table]:
     rows = np.arange(count)
     chosen: Table = {}
     for name, values in options.items():
-        ordered = np.sort(np.broadcast_to(values, (count, values.shape[-1])), axis=1)
+        ordered = np.empty((count, values.shape[-1]))
+        ordered[:] = np.sort(values)
         is_new = np.ones(ordered.shape, bool)
         is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-        kept, position = np.nonzero(is_new[rows])
+        kept, position = is_new[rows].nonzero()
         rows = rows[kept]
-        chosen = select(chosen, kept) | {name: ordered[rows, position].astype(np.float64)}
+        chosen = select(chosen, kept) | {name: ordered[rows, position]}
     return rows, chosen

@@ -156,6 +156,14 @@ def varied_best(table: Table, levels: Sequence[Sequence[str]]) -> Array:
     prefixes = np.zeros(len(order))
     for knobs in levels:
         prefixes = prefixes * np.pi + tables.fingerprints(table, knobs)[order]
-        firsts = np.sort(np.unique(prefixes, return_index=True)[1])
+        firsts = _first_places(prefixes)
         rank[firsts] = np.minimum(rank[firsts], np.arange(len(firsts)))
     return order[np.argsort(rank, kind="stable")[: np.isfinite(rank).sum()]]
+
+
+def _first_places(values: Array) -> Array:
+    """Return where each distinct value first is, in order. `np.unique` would sort more slowly."""
+    places = values.argsort()
+    ordered, is_new = values[places], np.ones(len(values), bool)
+    is_new[1:] = ordered[1:] != ordered[:-1]
+    return np.sort(np.minimum.reduceat(places, is_new.nonzero()[0]))

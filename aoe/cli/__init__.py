@@ -6,6 +6,7 @@ Only the chosen command's module is imported. Flags are declared with underscore
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import io
 import logging
@@ -53,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Python would search every object for cycles as it exits.
     try:
         with _printing_warnings(), _flushing_output():
             return _dispatch(_with_underscores(sys.argv[1:] if argv is None else argv))
@@ -82,8 +84,8 @@ def _dispatch(words: list[str]) -> int:
     if name in ("tune", "llm-perf"):
         # A search multiplies small tiles, where idle BLAS threads only burn CPU time.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        # At Python 3.11's threshold of 700, collections take a tenth of the start-up.
-        gc.set_threshold(5000)
+        # Few objects here die in cycles, and looking for them often takes a tenth of the time.
+        gc.set_threshold(100_000)
     command = (
         _service_command(name)
         if name in _SERVICE_COMMANDS

@@ -15,6 +15,7 @@ from aoe.kernels.runner import Failure
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 from aoe.options.targets import restore_target
+from aoe.support.collector import collector_paused
 from aoe.tuners.deeper import tune_deeper
 from aoe.tuners.measured import tune_measured
 from aoe.tuners.operator import tune_operator
@@ -69,7 +70,8 @@ def run_search(search: SearchTask) -> Outcome:
 
 def _tune(search: SearchTask, target: Target) -> Tuned:
     if not (search.trials or target.runner.is_noisy):
-        return tune_operator(search.workload, target, search.seeds)
+        with collector_paused():
+            return tune_operator(search.workload, target, search.seeds)
     journal = Journal(search.trials_file)
 
     def save_trial(schedule: Schedule, outcome: float | Failure) -> None:

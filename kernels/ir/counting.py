@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import TypeAlias, TypeVar, overload
 
 import numpy as np
+from numpy import ndarray  # Python cannot cache a look-up in a module that has `__getattr__`.
 from numpy.typing import NDArray
 
 from aoe.kernels.ir.sizes import is_open
@@ -58,16 +59,16 @@ def round_down(a: Num, unit: Num) -> Num:
 
 def minimum(a: Num, b: Num) -> Num:
     """Return the smaller value, row by row."""
-    if type(a) is np.ndarray or type(b) is np.ndarray:
+    if type(a) is ndarray or type(b) is ndarray:
         return np.minimum(a, b)
-    return min(b, a)
+    return a if a < b else b  # noqa: FURB136 (`min` takes several times as long)
 
 
 def maximum(a: Num, b: Num) -> Num:
     """Return the larger value, row by row."""
-    if type(a) is np.ndarray or type(b) is np.ndarray:
+    if type(a) is ndarray or type(b) is ndarray:
         return np.maximum(a, b)
-    return max(b, a)
+    return a if a > b else b  # noqa: FURB136
 
 
 @overload
@@ -76,7 +77,7 @@ def where(condition: bool, a: Num, b: Num) -> Num: ...
 def where(condition: Condition, a: Quantity, b: Quantity) -> Quantity: ...
 def where(condition: Condition, a: Quantity, b: Quantity) -> Quantity:
     """Return `a` in the rows where the condition holds, and `b` in the others."""
-    if type(condition) is np.ndarray:
+    if type(condition) is ndarray:
         return np.where(condition, a, b)
     return a if condition else b
 

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import starmap
 from math import prod
 from types import EllipsisType
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -17,7 +18,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from aoe.kernels.ir.counting import Num, ceil_div, product, round_up
+from aoe.kernels.ir.counting import Num, ceil_div, product, round_up, where
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
@@ -47,12 +48,12 @@ def whole(shape: Sequence[int]) -> Box:
 
 def extents_of(box: Box) -> Shape:
     """Return the box's size on each axis."""
-    return tuple(stop - start for start, stop in box)
+    return tuple([stop - start for start, stop in box])
 
 
 def slices_of(box: Box) -> Index:
     """Return the numpy index that selects the box."""
-    return (*(slice(start, stop) for start, stop in box), ...)
+    return (*starmap(slice, box), ...)
 
 
 def _is_long(size: int) -> bool:
@@ -68,7 +69,7 @@ def kind_of(dtype: np.dtype[Any]) -> str:
     return "f" if dtype.type is ml_dtypes.bfloat16 else dtype.kind
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
     """Where the elements of a shape lie in one format. Build one with `layout_of`."""
 
@@ -109,12 +110,12 @@ class Layout:
             stored.append(self.lanes)
         return stored
 
-    @property
+    @cached_property
     def stored_shape(self) -> Shape:
         """The tensor's physical dimensions, padding included."""
         return tuple(self.stored_extents(self.shape))
 
-    @property
+    @cached_property
     def nbytes(self) -> int:
         return prod(self.stored_shape) * self.itemsize
 
@@ -142,11 +143,11 @@ class Layout:
         """Return the bytes in a tile, and the bytes in each contiguous run of it."""
         tile = self.stored_extents(extents)
         run: Num = self.itemsize
-        contiguous: Num = 1
+        is_contiguous: Any = True
         for extent, full in zip(reversed(tile), reversed(self.stored_shape), strict=True):
             if full > 1:
-                run = run * (1 + contiguous * (extent - 1))
-                contiguous = contiguous * (extent == full)
+                run = run * where(is_contiguous, extent, 1)
+                is_contiguous = is_contiguous & (extent == full)
         return product(tile) * self.itemsize, run
 
     def is_aligned(self, box: Box) -> bool:
@@ -222,7 +223,6 @@ class Layout:
 class _FewChannelWeights(Layout):
     """FRACTAL_Z_C04: a fractal matrix of outputs by taps, with four channels to a tap."""
 
-    __slots__ = ()
     is_tileable = False
 
     @property
@@ -230,7 +230,7 @@ class _FewChannelWeights(Layout):
         depth = prod(self.shape[2:]) * FEW_CHANNELS
         return layout_of((self.shape[0], depth), self.dtype, "FRACTAL_NZ")
 
-    @property
+    @cached_property
     def stored_shape(self) -> Shape:
         return self._matrix.stored_shape
 

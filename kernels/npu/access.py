@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TypeAlias
+from functools import cached_property, wraps
+from typing import Any, TypeAlias, TypeVar, cast
 
 from aoe.kernels.ir.counting import Num, Quantity, Real, ceil_div, minimum, product
 from aoe.kernels.ir.formats import Box, Format, Layout, Shape
@@ -13,6 +13,7 @@ from aoe.kernels.ir.workload import Place, TensorType
 
 Extents: TypeAlias = Sequence[Quantity]
 """A tile's size on each loop axis."""
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 GROUP = -1
 """The last loop axis counts a convolution's groups. It has size 1 in other kernels."""
@@ -62,6 +63,21 @@ class Span:
         return start + lowest // self.per * self.stride
 
 
+def _kept_for_ints(method: _Method) -> _Method:
+    """Keep an access's figures for single tiles, since a search's schedules share most sizes."""
+
+    @wraps(method)
+    def kept(self: Access, extents: Extents) -> Any:
+        for extent in extents:
+            if type(extent) is not int:
+                return method(self, extents)
+        if (figure := self._figures.get(key := (method, *extents))) is None:
+            figure = self._figures[key] = method(self, extents)
+        return figure
+
+    return cast(_Method, kept)
+
+
 @dataclass(frozen=True, eq=False)
 class Access:
     """A tensor, and how a kernel's loops move over each of its axes."""
@@ -100,14 +116,17 @@ class Access:
             for span, slack, size in self._axes_with_slack
         ]
 
+    @_kept_for_ints
     def tile_bytes(self, extents: Sequence[Num]) -> Num:
         """Return the most bytes of the tensor that a tile touches."""
         return self.layout.tile_bytes(self.tile(extents))
 
+    @_kept_for_ints
     def traffic(self, extents: Sequence[Num]) -> tuple[Num, Num]:
         """Return the bytes that a tile moves, and the bytes in each contiguous run of them."""
         return self.layout.traffic(self.tile(extents))
 
+    @_kept_for_ints
     def fresh_part(self, extents: Sequence[Real]) -> Real:
         """Return the fraction of a tile that its neighbours' windows do not overlap."""
         return product(
@@ -124,7 +143,9 @@ class Access:
         for span, size in zip(self.spans, self.layout.shape, strict=True):
             start = span.start(position, extents)
             stop = start + span.extent(extents) + (extents[GROUP] - 1) * span.group_stride
-            box.append((min(max(start, 0), size), min(max(stop, 0), size)))
+            if not 0 <= start <= stop <= size:
+                start, stop = min(max(start, 0), size), min(max(stop, 0), size)
+            box.append((start, stop))
         return tuple(box)
 
     def locate(self, point: Sequence[int]) -> dict[int, int]:
@@ -136,6 +157,10 @@ class Access:
             if span.axis is not None:
                 position[span.axis] = coordinate
         return position
+
+    @cached_property
+    def _figures(self) -> dict[tuple[object, ...], Any]:
+        return {}
 
     @cached_property
     def _axes_with_slack(self) -> list[tuple[Span, int, int]]:

@@ -23,6 +23,8 @@ WORST_FIT = 0.25
 
 _PRESETS = Path(__file__).parent / "presets"
 _OLD_NAMES = {"ascend910": "ascend910a", "ascend710": "ascend310p3"}
+_CAPACITY_FIELDS = {m: (f"{m.lower()}_kib", 1 << 10) for m in ("L0A", "L0B", "L0C", "L1", "UB")}
+_CAPACITY_FIELDS["L2"] = "l2_mib", 1 << 20
 _LARGEST_FILE = 1 << 16
 _LATER_OVERHEADS = ("step_issue_cycles", "tile_issue_cycles", "ragged_row_cycles", "merge_us")
 
@@ -32,7 +34,9 @@ _Delay = Annotated[float, Field(ge=0, le=1e6)]
 
 
 class _Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True
+    )
 
 
 class Cores(_Section):
@@ -209,9 +213,8 @@ class Chip(_Section):
 
     def capacity(self, memory: Memory) -> int:
         """Return the size of a memory in bytes."""
-        if memory == "L2":
-            return int(self.memory.l2_mib * (1 << 20))
-        return int(getattr(self.memory, f"{memory.lower()}_kib") * 1024)
+        field, unit = _CAPACITY_FIELDS[memory]
+        return int(getattr(self.memory, field) * unit)
 
 
 def preset_names() -> list[str]:

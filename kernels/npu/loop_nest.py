@@ -28,32 +28,38 @@ Level: TypeAlias = TileLoop | Wrapper
 
 def loop_nest(levels: Sequence[Level]) -> Callable[[Shape], Body]:
     """Return a function that builds the body for any extents, from levels outermost first."""
-    built: dict[tuple[int, Shape], Body] = {}
+    return _Nest(levels).body
 
-    def build(depth: int, extents: Shape) -> Body:
-        while depth < len(levels):
-            level = levels[depth]
-            if isinstance(level, TileLoop) and level.tile >= extents[level.axis]:
-                depth += 1
+
+class _Nest:
+    """Builds each body once. Closures that called each other would wait for the collector."""
+
+    def __init__(self, levels: Sequence[Level]) -> None:
+        self._levels = levels
+        self._built: dict[tuple[int, Shape], Body] = {}
+
+    def body(self, extents: Shape, first: int = 0) -> Body:
+        """Return the body of the levels from `first` on. A loop of one tile is left out."""
+        for depth, level in enumerate(self._levels[first:], first):
+            if type(level) is TileLoop and level.tile >= extents[level.axis]:
                 continue
-            if (depth, extents) not in built:
-                built[depth, extents] = (
-                    tile_loop(depth, extents, *level)
+            if (body := self._built.get((depth, extents))) is None:
+                body = self._built[depth, extents] = (
+                    self._loops(depth, extents, *level)
                     if isinstance(level, TileLoop)
-                    else level(extents, build(depth + 1, extents))
+                    else level(extents, self.body(extents, depth + 1))
                 )
-            return built[depth, extents]
+            return body
         return ()
 
-    def tile_loop(depth: int, extents: Shape, axis: int, tile: int) -> Body:
-        count, tail = divmod(extents[axis], tile)
-        pieces = [(0, tile, count), (count * tile, tail, 1)] if tail else [(0, tile, count)]
-        return tuple(
-            Loop(axis, start, size, repeats, build(depth + 1, resized(extents, axis, size)))
-            for start, size, repeats in pieces
-        )
+    def _loops(self, depth: int, extents: Shape, axis: int, tile: int) -> Body:
+        def loop(start: int, size: int, count: int) -> Loop:
+            body = self.body(resized(extents, axis, size), depth + 1)
+            return Loop(axis, start, size, count, body)
 
-    return cache(lambda extents: build(0, extents))
+        count, tail = divmod(extents[axis], tile)
+        full = loop(0, tile, count)
+        return (full, loop(count * tile, tail, 1)) if tail else (full,)
 
 
 def _block_extents(index: Sequence[int], block: Shape, shape: Shape) -> Shape:

@@ -40,6 +40,7 @@ from aoe.kernels.npu.program import (
 
 Clocks: TypeAlias = list[Any]
 """When each pipe is idle and each flag is set: numbers, or the rows of a (max, +) matrix."""
+_Transfer: TypeAlias = Load | Store | FixPipe
 
 _INSTRUCTIONS_WORTH_A_MATRIX = 200
 
@@ -76,16 +77,13 @@ class Durations:
     def __init__(self, phase: Phase, costs: Costs) -> None:
         self._costs, self._units, self._grid = costs, phase.vector_units, phase.grid
         self._is_matmul = phase.is_matmul
-        self._traffic: dict[Operation, tuple[int, int]] = {}
         requested: dict[Access, float] = defaultdict(float)
         fresh: dict[Access, float] = defaultdict(float)
         busy_cores = float(phase.grid.busy_cores)
         for operation, repeats in operations(phase.outline_of(0)):
-            if isinstance(operation, Load | Store | FixPipe):
+            if isinstance(operation, _Transfer):
                 access = operation.source if isinstance(operation, Load) else operation.target
-                if operation not in self._traffic:
-                    self._traffic[operation] = access.traffic(operation.extents)
-                nbytes = self._traffic[operation][0] * repeats * busy_cores
+                nbytes = access.traffic(operation.extents)[0] * repeats * busy_cores
                 requested[access] += nbytes
                 fresh[access] += nbytes * access.fresh_part(operation.extents)
         missed = {a: float(costs.missed_bytes(a, n, phase.grid)) for a, n in fresh.items()}
@@ -135,8 +133,8 @@ class Durations:
                 cycles = 0  # The first matmul overwrites the accumulator.
         return float(cycles)
 
-    def _streaming(self, operation: Load | Store | FixPipe, access: Access, port: float) -> float:
-        nbytes, run = self._traffic.get(operation) or access.traffic(operation.extents)
+    def _streaming(self, operation: _Transfer, access: Access, port: float) -> float:
+        nbytes, run = access.traffic(operation.extents)
         return float(self._costs.streaming(nbytes, run, port, self._misses[access], self._grid))
 
 
@@ -167,7 +165,7 @@ class Timeline:
 
     def advance(self, body: Body, clocks: Clocks) -> None:
         """Move the clocks, in place, to the end of `body`."""
-        self._run(body, clocks, max)
+        self._run(body, clocks, _later)
 
     def _run(self, body: Body, clocks: Clocks, later: Callable[[Any, Any], Any]) -> None:
         filled = self._filled
@@ -181,10 +179,7 @@ class Timeline:
             for buffer in item.wait_filled:
                 time = later(time, clocks[filled[buffer]])
             if item.operation is not None:
-                if item not in self._cycles:
-                    durations, operation = self._durations, item.operation
-                    self._cycles[item] = durations.issue(operation), durations.of(operation)
-                issue, cycles = self._cycles[item]
+                issue, cycles = self._cycles.get(item) or self._timed(item, item.operation)
                 clocks[0] = issued = clocks[0] + issue
                 time = later(time, issued) + cycles
             clocks[item.pipe] = time
@@ -194,16 +189,21 @@ class Timeline:
                 first, last = filled[buffer] + 1, filled[buffer] + buffer.slots
                 clocks[first], clocks[last] = clocks[last], time
 
+    def _timed(self, instruction: Instruction, operation: Operation) -> tuple[float, float]:
+        cycles = self._durations.issue(operation), self._durations.of(operation)
+        self._cycles[instruction] = cycles
+        return cycles
+
     def _loop(self, loop: Loop, clocks: Clocks, later: Callable[[Any, Any], Any]) -> None:
         # A step on a matrix's rows costs several times what a step on numbers does.
-        limit = _INSTRUCTIONS_WORTH_A_MATRIX // (1 if later is max else 8)
+        limit = _INSTRUCTIONS_WORTH_A_MATRIX // (1 if later is _later else 8)
         if self._in_full or loop.count == 1 or self._size(loop) <= limit:
             for _ in range(loop.count):
                 self._run(loop.body, clocks, later)
             return
         touched, power = self._power(loop)
         before = np.array([clocks[clock] for clock in touched])
-        after = (power + before).max(axis=1).tolist() if later is max else _times(power, before)
+        after = (power + before).max(axis=1).tolist() if later is _later else _times(power, before)
         for clock, time in zip(touched, after, strict=True):
             clocks[clock] = time
 
@@ -227,6 +227,10 @@ class Timeline:
                     power = _times(power, once)
             self._powers[loop] = touched, power
         return self._powers[loop]
+
+
+def _later(one: float, other: float) -> float:
+    return one if one >= other else other  # noqa: FURB136 (`max` takes twice as long)
 
 
 def _times(left: Array, right: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Generic, Self, TypeVar
 
 import numpy as np
@@ -30,7 +30,20 @@ _LARGEST_KNOB = 1 << 40
 
 def tile_sizes(extent: Quantity, unit: int, limit: float) -> Array:
     """Return a row of sizes for each extent: each step of the ladder, as is and evened out."""
-    extent = np.atleast_2d(extent)
+    if (extent := np.atleast_2d(extent)).size == 1:
+        return _sizes_of_one(extent.item(), unit, limit)
+    return _sizes_of_each(extent, unit, limit)
+
+
+@lru_cache(1024)
+def _sizes_of_one(extent: float, unit: int, limit: float) -> Array:
+    """A climb asks for the same few extents again and again."""
+    sizes = _sizes_of_each(np.array([[extent]]), unit, limit)
+    sizes.flags.writeable = False
+    return sizes
+
+
+def _sizes_of_each(extent: Array, unit: int, limit: float) -> Array:
     steps = np.searchsorted(_LADDER, min(limit, extent.max()) / unit)
     sizes = np.minimum(_LADDER[: steps + 1] * unit, limit)
     return np.hstack([balanced(extent, sizes, unit), snap(sizes, extent, unit)])
@@ -157,7 +170,7 @@ class TiledSpace(ABC, Generic[T]):
     def expand(self, level: int, parents: Table) -> Table:
         if not self.levels[level]:
             return self._legal_rows(tables.table_of([self._default]))[0]
-        partial = self._varied(parents, self.levels[level]) if level else self._splits
+        partial = self._varied(parents, [self.levels[level]])[0] if level else self._splits
         partial = {knob: partial[knob] for knobs in self.levels[: level + 1] for knob in knobs}
         rows, too_large = self._legal_rows(partial)
         later = self._knobs_from(level + 1)
@@ -169,7 +182,7 @@ class TiledSpace(ABC, Generic[T]):
 
     def neighbours(self, schedule: Schedule) -> Table:
         parent = tables.table_of([schedule])
-        varied = [parent, *(self._varied(parent, knobs) for knobs in self._moves())]
+        varied = [parent, *self._varied(parent, self._moves())]
         if splits := self._splits:
             varied.append(tables.select(parent, np.zeros(tables.length(splits), int)) | splits)
         return self._legal_rows(tables.stack(varied))[0]
@@ -178,14 +191,17 @@ class TiledSpace(ABC, Generic[T]):
         """Return the groups of knobs that change together in a step to a neighbour."""
         return self.levels[1:]
 
-    def _varied(self, parents: Table, knobs: Sequence[str]) -> Table:
-        """Combine each parent with every combination of options for these knobs."""
+    def _varied(self, parents: Table, moves: Sequence[Sequence[str]]) -> list[Table]:
+        """For each group of knobs, combine each parent with every combination of their options."""
         upright = {knob: column[:, None] for knob, column in parents.items()}
         block = Tiling(self._loops, upright).block
-        options = {knob: self._options(knob, upright, block) for knob in knobs}
-        rows, chosen = tables.cross(tables.length(parents), options)
-        partial = tables.select(parents, rows) | chosen
-        return tables.select(partial, np.broadcast_to(self._may_fit(knobs, partial), len(rows)))
+        options = {knob: self._options(knob, upright, block) for knob in set().union(*moves)}
+        varied = []
+        for knobs in moves:
+            rows, chosen = tables.cross(tables.length(parents), {k: options[k] for k in knobs})
+            fits = self._may_fit(knobs, partial := tables.select(parents, rows) | chosen)
+            varied.append(partial if fits is True else tables.select(partial, fits))
+        return varied
 
     def _legal_rows(
         self, partial: Table, others: PartialSchedule | None = None
