@@ -146,26 +146,27 @@ class Workload:
 
     def evaluate_box(self, box: Box, read: Callable[[int, Box], Array]) -> Array:
         """Compute part of the reference result, reading no more of the inputs than it needs."""
-        known: dict[tuple[int, Box], Array] = {}
-
-        def value_in(value: int, wanted: Box) -> Array:
-            if (value, wanted) not in known:
-                is_input = value < len(self.inputs)
-                known[value, wanted] = (read if is_input else compute)(value, wanted)
-            return known[value, wanted]
-
-        def compute(value: int, wanted: Box) -> Array:
-            step = self.steps[value - len(self.inputs)]
-            covered = step.primitive.widen(wanted, self.shapes[value])
-            part, boxes = step.primitive.restrict(covered, self.argument_shapes(step))
-            arrays = [value_in(*pair) for pair in zip(step.arguments, boxes, strict=True)]
-            inside = tuple((a - c, b - c) for (a, b), (c, _) in zip(wanted, covered, strict=True))
-            return part.evaluate(arrays, step.dtype)[slices_of(inside)]
-
         with np.errstate(all="ignore"):
-            result = value_in(len(self.shapes) - 1, box).astype(self.output.dtype)
-        known.clear()  # The two functions refer to each other, so it would wait for the collector.
-        return result
+            return self._value_in(len(self.shapes) - 1, box, read, {}).astype(self.output.dtype)
+
+    def _value_in(
+        self,
+        value: int,
+        box: Box,
+        read: Callable[[int, Box], Array],
+        known: dict[tuple[int, Box], Array],
+    ) -> Array:
+        if (value, box) in known:
+            return known[value, box]
+        if value < len(self.inputs):
+            return known.setdefault((value, box), read(value, box))
+        step = self.steps[value - len(self.inputs)]
+        covered = step.primitive.widen(box, self.shapes[value])
+        part, boxes = step.primitive.restrict(covered, self.argument_shapes(step))
+        pairs = zip(step.arguments, boxes, strict=True)
+        result = part.evaluate([self._value_in(*pair, read, known) for pair in pairs], step.dtype)
+        inside = tuple((a - c, b - c) for (a, b), (c, _) in zip(box, covered, strict=True))
+        return known.setdefault((value, box), result[slices_of(inside)])
 
     def to_json(self) -> dict[str, Any]:
         """Return the stored form, whose digest is the key."""

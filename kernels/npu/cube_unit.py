@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,28 +12,56 @@ from aoe.kernels.errors import ProgramError
 from aoe.kernels.halves import widened
 from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.formats import Array, Shape, copy_blocks, slices_of
-from aoe.kernels.npu.access import GROUP
+from aoe.kernels.npu.access import GROUP, resized
 from aoe.kernels.npu.memories import Tile, overlap, relative
 from aoe.kernels.npu.program import Matrix
 
 
-def unfold(
-    matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, padding: int
-) -> Array:
-    """Return an operand as [..., rows, depth], in the type that it is multiplied in.
+class _Unfolded(NamedTuple):
+    """Whole blocks of channels of an unfolded image, from the depth `start`."""
 
-    An image of several groups has them on an extra first axis.
-    """
-    if matrix.window:
-        return _im2col(matrix, tile, position, extents, padding)
-    values = _factor(tile.read(matrix.access.box(position, extents)))
-    return values.swapaxes(-1, -2) if matrix.is_transposed else values
+    tile: Tile
+    place: tuple[object, ...]
+    start: int
+    columns: Array
+
+
+class Unfolder:
+    """Unfolds tiles in L1. It keeps an image's last blocks, as a step often takes part of one."""
+
+    def __init__(self) -> None:
+        self._last: _Unfolded | None = None
+
+    def unfold(
+        self, matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, padding: int
+    ) -> Array:
+        """Return an operand as [..., rows, depth], in the type that it is multiplied in.
+
+        An image of several groups has them on an extra first axis.
+        """
+        if not matrix.window:
+            values = _factor(tile.read(matrix.access.box(position, extents)))
+            return values.swapaxes(-1, -2) if matrix.is_transposed else values
+        axis, last = matrix.depth_axis, self._last
+        start, stop = position[axis], position[axis] + extents[axis]
+        place = matrix, padding, resized(position, axis, 0), resized(extents, axis, 0)
+        if not (
+            last
+            and (last.tile is tile and last.place == place)
+            and last.start <= start < stop <= last.start + last.columns.shape[-1]
+        ):
+            last = _Unfolded(tile, place, *_im2col(matrix, tile, position, extents, padding))
+        self._last = last if stop < last.start + last.columns.shape[-1] else None
+        return last.columns[..., start - last.start : stop - last.start]
 
 
 def _im2col(
     matrix: Matrix, tile: Tile, position: Sequence[int], extents: Shape, padding: int
-) -> Array:
-    """Unfold an image. The depth runs over blocks of channels, then taps, then a block's lanes."""
+) -> tuple[int, Array]:
+    """Unfold the blocks of channels that a step touches, and return the depth where they start.
+
+    The depth runs over blocks of channels, then taps, then a block's lanes.
+    """
     access, lanes = matrix.access, matrix.access.layout.lanes
     slab, depth = prod(matrix.window) * lanes, extents[matrix.depth_axis]
     first_block, skipped = divmod(position[matrix.depth_axis], slab)
@@ -77,8 +106,8 @@ def _im2col(
     )
     windows: Array = np.ndarray(shape, image.dtype, image, 0, strides)
     columns = windows if windows.flags.c_contiguous else copy_blocks(windows)
-    columns = columns.reshape(*rows, blocks * slab)[..., skipped : skipped + depth]
-    return columns if groups > 1 else columns[0]
+    columns = columns.reshape(*rows, blocks * slab)
+    return first_block * slab, columns if groups > 1 else columns[0]
 
 
 def _channels_last(image: Array) -> Array:

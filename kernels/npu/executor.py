@@ -111,6 +111,7 @@ class _Core:
         self._contents: dict[Buffer, Any] = {}
         self._column_axes: dict[Buffer, int] = {}
         self._views: dict[Access, Tensor] = {}
+        self._unfolder = cube_unit.Unfolder()
         self._workload = cache(on_vector_unit)
         self._position: list[int] = []
         self._extents: Shape = ()
@@ -228,7 +229,7 @@ class _Core:
             check_room(unfold.target, cube_bytes(unfold))
         matrix, tile = unfold.matrix, self._held(unfold.source)
         padding = 0 if matrix.padding is None else self._inputs[matrix.padding].item()
-        operand = cube_unit.unfold(matrix, tile, self._position, self._extents, padding)
+        operand = self._unfolder.unfold(matrix, tile, self._position, self._extents, padding)
         self._contents[unfold.target] = operand
 
     def _begin(self, begin: Begin) -> None:

@@ -1,5 +1,6 @@
 """Any legal schedule computes what numpy does, and a faulty program is caught."""
 
+import gc
 from dataclasses import replace
 
 import numpy as np
@@ -25,9 +26,11 @@ from aoe.kernels.ir.primitives import (
 )
 from aoe.kernels.npu import executor
 from aoe.kernels.npu.check import check_results
+from aoe.kernels.npu.memories import Tile
 from aoe.kernels.npu.program import Loop, Unfold
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.runner import cost_us
+from aoe.support.collector import collector_paused
 
 
 def check_a_random_schedule(data):
@@ -90,6 +93,14 @@ def test_a_fault_in_the_interior_tiles_alone_is_caught(checked_program, monkeypa
     monkeypatch.setattr(executor._Core, "_write", spoil)
     with pytest.raises(ProgramError, match="differ from the reference"):
         check(program)
+
+
+def test_a_check_leaves_no_tiles_for_the_collector(checked_program):
+    program, check = checked_program
+    with collector_paused():
+        before = sum(type(each) is Tile for each in gc.get_objects())
+        check(program)
+        assert sum(type(each) is Tile for each in gc.get_objects()) == before
 
 
 def test_a_tile_that_overflows_its_buffer_is_caught(checked_program):
