@@ -2,9 +2,15 @@
 
 import codecs
 import io
-from typing import TextIO
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import IO, TextIO
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
+_UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_UNKNOWN = "its text encoding is not known. Save it as UTF-8"
+_BLOCK = 1 << 20
 
 
 def decode(content: bytes) -> str:
@@ -20,8 +26,41 @@ def decode(content: bytes) -> str:
         content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
     ).best()
     if match is None:
-        raise ValueError("its text encoding is not known. Save it as UTF-8")
+        raise ValueError(_UNKNOWN)
     return str(match)
+
+
+def decode_blocks(blocks: Iterable[bytes]) -> Iterator[str]:
+    """Decode a file of any size in pieces, in the encodings and the order of `decode`.
+
+    ASCII passes straight through. From the first other byte on, the rest waits in a temporary file
+    until an encoding has proved valid for all of it.
+    """
+    from tempfile import TemporaryFile
+
+    remaining = iter(blocks)
+    for block in remaining:
+        if block.isascii():
+            yield block.decode()
+            continue
+        with TemporaryFile() as rest:
+            rest.writelines(chain([block], remaining))
+            yield from _pieces_of(rest, _encoding_of(rest, block.startswith(_UTF16_MARKS)))
+
+
+def _encoding_of(file: IO[bytes], is_wide: bool) -> str:
+    for encoding in _ENCODINGS:
+        if is_wide == (encoding == "utf_16"):
+            with suppress(UnicodeError):
+                for _ in _pieces_of(file, encoding):
+                    pass
+                return encoding
+    raise ValueError(_UNKNOWN)
+
+
+def _pieces_of(file: IO[bytes], encoding: str) -> Iterator[str]:
+    file.seek(0)
+    return codecs.iterdecode(iter(lambda: file.read(_BLOCK), b""), encoding)
 
 
 def open_text(path: str) -> TextIO:
@@ -30,5 +69,5 @@ def open_text(path: str) -> TextIO:
     It is UTF-8, or UTF-16 with a byte order mark. Other bytes, in names, are replaced.
     """
     file = open(path, "rb")  # noqa: SIM115 - the wrapper closes it
-    is_wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    is_wide = file.peek(2).startswith(_UTF16_MARKS)
     return io.TextIOWrapper(file, "utf-16" if is_wide else "utf-8-sig", "replace", newline="")

@@ -6,18 +6,18 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NoReturn
 
 from aoe.knowledge_bank.errors import StorageError
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.store import Bank, Preparation
 
 
 class EmptyBank(Bank):
-    def check_integrity(self) -> None:
+    def check_integrity(self, *, quickly: bool = False) -> None:
         pass
 
-    def _reading(self) -> AbstractContextManager[None]:
+    def reading(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def _writing(self) -> NoReturn:
-        raise self._error("cannot be written.")
+    def writing(self, prepare: Preparation | None = None) -> NoReturn:
+        raise self.error("cannot be written.")
 
-    def _error(self, diagnosis: str) -> StorageError:
+    def error(self, diagnosis: str) -> StorageError:
         return StorageError(f"The empty bank {diagnosis}")

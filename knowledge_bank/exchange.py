@@ -1,7 +1,7 @@
 """Records as JSON Lines, the form for exchange and review."""
 
+import io
 import json
-import re
 from collections.abc import Iterator
 from typing import IO
 
@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from aoe.knowledge_bank.errors import RecordError
 from aoe.knowledge_bank.record import Record, canonical
-from aoe.text import decode
+from aoe.text import decode_blocks
 
 FORMAT = 1
 _DEVICE_FORMAT = 2
@@ -17,7 +17,6 @@ _DEVICE_FORMAT = 2
 MAX_LINE_CHARACTERS = 1_000_000
 _BLOCK_BYTES = 4 * (MAX_LINE_CHARACTERS + 2)
 """More than a line may have, in any encoding."""
-_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|\Z)")
 
 
 def line_of(record: Record) -> str:
@@ -31,29 +30,36 @@ def read_lines(file: IO[bytes]) -> Iterator[tuple[int, Record]]:
 
     Raises `RecordError`, which names the line if the file is text.
     """
-    try:
-        text = decode(_read_up_to_an_endless_line(file))
-    except ValueError as error:
-        raise RecordError(f"the whole file: {error}") from None
-    for number, line in enumerate(_LINE.finditer(text), 1):
+    for number, line in enumerate(_lines_of(file), 1):
         try:
-            if line.end(1) - line.start() > MAX_LINE_CHARACTERS:
+            if len(line) > MAX_LINE_CHARACTERS:
                 raise RecordError(f"it has over {MAX_LINE_CHARACTERS:,} characters")
             # Joined files have a byte order mark in the middle, and DOS tools add an end mark.
-            if content := line[1].strip().strip("\ufeff\x1a"):
+            if content := line.strip().strip("\ufeff\x1a"):
                 yield number, _parse(content)
         except RecordError as error:
             raise RecordError(f"line {number}: {error}") from None
 
 
-def _read_up_to_an_endless_line(file: IO[bytes]) -> bytes:
-    """Read the file, but stop within a line that is too long, so that it cannot fill the memory."""
-    blocks = []
+def _lines_of(file: IO[bytes]) -> Iterator[str]:
+    newlines, rest = io.IncrementalNewlineDecoder(None, translate=True), ""
+    try:
+        for text in decode_blocks(_blocks_up_to_an_endless_line(file)):
+            *lines, rest = (rest + newlines.decode(text)).split("\n")
+            yield from lines
+            if len(rest) > MAX_LINE_CHARACTERS:
+                break
+    except ValueError as error:
+        raise RecordError(f"the whole file: {error}") from None
+    yield rest
+
+
+def _blocks_up_to_an_endless_line(file: IO[bytes]) -> Iterator[bytes]:
+    """Read the file, but stop within a line that is too long, so that it cannot fill a disk."""
     while block := file.read(_BLOCK_BYTES):
-        blocks.append(block)
+        yield block
         if len(block) == _BLOCK_BYTES and b"\n" not in block and b"\r" not in block:
             break
-    return b"".join(blocks)
 
 
 def _parse(line: str) -> Record:

@@ -8,8 +8,9 @@ from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 
+from aoe.knowledge_bank import schema
 from aoe.knowledge_bank.errors import StorageError
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.store import Bank, Preparation
 
 _SCHEMA = "aoe_bank"
 _WRITE_LOCK = zlib.crc32(_SCHEMA.encode())
@@ -25,27 +26,40 @@ class PostgresBank(Bank):
 
     def prepare(self) -> None:
         """Create or migrate the tables. Each service or worker does so as it starts."""
-        with self._writing() as connection:
+        with self.writing() as connection:
             if not sa.inspect(connection).has_schema(_SCHEMA):
                 connection.execute(sa.schema.CreateSchema(_SCHEMA))
             self._bring_up_to_date(connection)
+            _adopt_strays(connection)
 
-    def check_integrity(self) -> None:
+    def check_integrity(self, *, quickly: bool = False) -> None:
         """Check only that the schema's revision can be read, as the server guards the rest."""
-        with self._reading() as connection:
+        with self.reading() as connection:
             self._revision(connection)
 
     @contextmanager
-    def _reading(self) -> Iterator[sa.Connection]:
+    def reading(self) -> Iterator[sa.Connection]:
         with self._begin() as connection:
             connection.exec_driver_sql(f"SET LOCAL search_path TO {_SCHEMA}")
             yield connection
 
     @contextmanager
-    def _writing(self) -> Iterator[sa.Connection]:
-        with self._reading() as connection:
+    def writing(self, prepare: Preparation | None = None) -> Iterator[sa.Connection]:
+        with self.reading() as connection:
+            if prepare:
+                prepare(connection)
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_WRITE_LOCK)))
             yield connection
 
-    def _error(self, diagnosis: str) -> StorageError:
+    def error(self, diagnosis: str) -> StorageError:
         return StorageError(f"The tune bank in PostgreSQL {diagnosis}")
+
+
+def _adopt_strays(connection: sa.Connection) -> None:
+    """Count and queue what a worker of the first release stored, if it ran on after the upgrade."""
+    count = connection.execute(sa.select(sa.func.count()).select_from(schema.records)).scalar_one()
+    recount = sa.update(schema.summary).where(schema.summary.c.records != count)
+    if connection.execute(recount.values(records=count)).rowcount:
+        tables = schema.records, schema.entries, schema.backlog
+        strays = sa.except_(*(sa.select(*each.c[schema.IDENTITY]) for each in tables))
+        connection.execute(sa.insert(schema.backlog).from_select(schema.IDENTITY, strays))

@@ -7,6 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")]
 Microseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Identity = tuple[str, str, str, str]
+"""A record's kind, target, structure and key."""
+KINDS = ("device", "graph", "operator", "subgraph")
 
 
 class Record(BaseModel):
@@ -32,7 +35,7 @@ class Record(BaseModel):
     """Whether the costs were worked out for this bank, and not merely claimed. Never exported."""
 
     @property
-    def identity(self) -> tuple[str, str, str, str]:
+    def identity(self) -> Identity:
         """A bank holds at most one record of each identity."""
         return self.kind, self.target, self.structure, self.key
 

@@ -13,9 +13,13 @@ import sqlalchemy as sa
 from aoe.knowledge_bank import schema
 from aoe.knowledge_bank.errors import StorageError
 from aoe.knowledge_bank.location import LOCATION
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.store import Bank, Preparation
 
 _LOCK_WAIT_SECONDS = 60
+_QUICKLY_CHECKED_BYTES = 8 << 20
+"""In a larger file, SQLite still notices damage to the pages that it reads."""
+_CACHE_KIB = 64 << 10
+"""Readers are kept out once a write spills from the cache."""
 
 _ELSEWHERE = ", or set TUNE_BANK_PATH to another folder"
 _READ_ONLY = "is read-only ({}). Make that file and its folder writable"
@@ -49,19 +53,19 @@ class SqliteBank(Bank):
         """Return the bank in a folder such as TUNE_BANK_PATH names."""
         return cls(root / LOCATION)
 
-    def check_integrity(self) -> None:
-        with self._reading() as connection:
-            if connection:
+    def check_integrity(self, *, quickly: bool = False) -> None:
+        with self.reading() as connection:
+            if connection and not (quickly and self.path.stat().st_size > _QUICKLY_CHECKED_BYTES):
                 verdict = connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar_one()
                 if verdict != "ok":
-                    raise self._damaged(verdict.splitlines()[-1])
+                    raise self.damaged(verdict.splitlines()[-1])
 
     def _connect(self) -> sqlite3.Connection:
         # With no isolation level the driver leaves BEGIN to us, so it also covers new tables.
         return sqlite3.connect(self.path, timeout=_LOCK_WAIT_SECONDS, isolation_level=None)
 
     @contextmanager
-    def _reading(self) -> Iterator[sa.Connection | None]:
+    def reading(self) -> Iterator[sa.Connection | None]:
         with self._explaining_errors():
             try:
                 self.path.stat()
@@ -71,17 +75,22 @@ class SqliteBank(Bank):
             with self._engine.begin() as connection:
                 connection.exec_driver_sql("BEGIN")
                 revision = self._revision(connection)
-                if revision in (None, schema.REVISION):
+                if revision in (None, schema.UNINDEXED_REVISION, schema.REVISION):
                     yield connection if revision else None
                     return
-        with self._writing() as upgraded:
+        with self.writing() as upgraded:
             yield upgraded
 
     @contextmanager
-    def _writing(self) -> Iterator[sa.Connection]:
+    def writing(self, prepare: Preparation | None = None) -> Iterator[sa.Connection]:
         with self._explaining_errors():
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self._engine.begin() as connection:
+                if prepare:
+                    connection.exec_driver_sql(f"PRAGMA cache_size = -{_CACHE_KIB}")
+                    connection.exec_driver_sql("BEGIN")
+                    prepare(connection)
+                    connection.exec_driver_sql("COMMIT")
                 # SQLite waits for the write lock only if it is asked for before the first read.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
                 self._bring_up_to_date(connection)
@@ -92,18 +101,21 @@ class SqliteBank(Bank):
         try:
             yield
         except sa.exc.DBAPIError as error:
-            primary_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+            code = getattr(error.orig, "sqlite_errorcode", 0)
+            if code == sqlite3.SQLITE_READONLY_DBMOVED:
+                raise self.error("was deleted or moved during a write. Try again.") from None
+            primary_code = code & 0xFF
             if primary_code not in _DIAGNOSES:
-                raise self._damaged(error.orig) from None
+                raise self.damaged(error.orig) from None
             raise self._unusable(_DIAGNOSES[primary_code], error.orig) from None
         except (sa.exc.NoResultFound, sa.exc.MultipleResultsFound, UnicodeDecodeError):
-            raise self._damaged("its schema cannot be read") from None
+            raise self.damaged("its schema cannot be read") from None
         except OSError as error:
             is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
             raise self._unusable(_FULL if is_full else _UNREACHABLE, error.strerror) from None
 
     def _unusable(self, diagnosis: str, cause: object) -> StorageError:
-        return self._error(f"{diagnosis.format(cause)}{_ELSEWHERE}.")
+        return self.error(f"{diagnosis.format(cause)}{_ELSEWHERE}.")
 
-    def _error(self, diagnosis: str) -> StorageError:
+    def error(self, diagnosis: str) -> StorageError:
         return StorageError(f"The tune bank {self.path} {diagnosis}")

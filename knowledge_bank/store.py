@@ -2,114 +2,204 @@
 
 from __future__ import annotations
 
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TypeAlias
 
 import sqlalchemy as sa
 
-from aoe.knowledge_bank import schema
+from aoe.knowledge_bank import rows, schema
 from aoe.knowledge_bank.errors import StorageError
-from aoe.knowledge_bank.record import Record, canonical
+from aoe.knowledge_bank.record import KINDS, Identity, Record
+from aoe.knowledge_bank.schema import IDENTITY
 
-_KEYS_PER_QUERY = 500
-_JSON_COLUMNS = ("workload", "schedule")
+Displaces: TypeAlias = Callable[[Record, Record], bool]
+"""Whether a record is to replace the incumbent of its identity."""
+Preparation: TypeAlias = Callable[[sa.Connection], None]
+
+_LAST_CHARACTER = "\U0010ffff"
 
 
 class Bank(ABC):
-    """A store of records, in which each method is one transaction."""
+    """A store of records. Each method is one transaction, but for those that yield."""
 
     _FIX_DAMAGE: str
     _OTHER_FIX = ""
 
     def records(self, target: str | None = None) -> list[Record]:
         """Return every record, or those of one target, sorted by identity."""
-        where = [] if target is None else [schema.records.c.target == target]
-        with self._reading() as connection:
-            found = self._select(connection, *where) if connection else []
-        return sorted(found, key=lambda record: record.identity)
+        return list(self.scan(target))
 
-    def page(self, after: Sequence[str] | None, limit: int) -> list[Record]:
-        """Return the first `limit` records whose identities sort after `after`."""
-        identity = list(schema.records.primary_key)
-        query = sa.select(schema.records).order_by(*identity).limit(limit)
+    def scan(self, target: str | None = None) -> Iterator[Record]:
+        """Yield every record, or those of one target, sorted by identity.
+
+        It reads a batch at a time, so a slow consumer keeps no writer waiting.
+        """
+        for scope in [()] if target is None else [(kind, target) for kind in KINDS]:
+            after = None
+            while batch := self.page(after, rows.BATCH, scope):
+                yield from batch
+                after = batch[-1].identity
+
+    def page(
+        self, after: Sequence[str] | None, limit: int, scope: Sequence[str] = ()
+    ) -> list[Record]:
+        """Return the first records whose identities start with `scope` and sort after `after`."""
+        identity, fixed = list(schema.records.primary_key), len(scope)
+        query = sa.select(schema.records).filter_by(**dict(zip(IDENTITY, scope, strict=False)))
         if after is not None:
-            query = query.where(sa.tuple_(*identity) > tuple(after))
-        with self._reading() as connection:
-            return self._fetch(connection, query) if connection else []
+            query = query.where(sa.tuple_(*identity[fixed:]) > tuple(after[fixed:]))
+        return self._fetch(query.order_by(*identity).limit(limit))
 
     def count(self) -> int:
-        query = sa.select(sa.func.count()).select_from(schema.records)
-        with self._reading() as connection:
-            return connection.execute(query).scalar_one() if connection else 0
+        with self.reading() as connection:
+            if connection is None:
+                return 0
+            query = sa.select(schema.summary.c.records)
+            if not schema.is_indexed(connection):
+                query = sa.select(sa.func.count()).select_from(schema.records)
+            return int(connection.execute(query).scalar_one())
+
+    def targets(self) -> list[str]:
+        """Return the names of the targets that have records, sorted."""
+        column, names = schema.records.c.target, set()
+        with self.reading() as connection:
+            if connection is None:
+                return []
+            for kind in KINDS:
+                # Hopping from name to name skips the records in between.
+                first, name = sa.select(column).filter_by(kind=kind).order_by(column).limit(1), ""
+                while name := connection.scalar(first.where(column > name)) or "":
+                    names.add(name)
+        return sorted(names)
+
+    def get(self, identities: Iterable[Identity]) -> dict[Identity, Record]:
+        """Return those of these records that the bank has."""
+        with self.reading() as connection:
+            found = rows.select_among(connection, schema.records, identities) if connection else {}
+        return {identity: self.record_of(row) for identity, row in found.items()}
 
     def find(
-        self, kind: str, target: str, structure: str, keys: list[str] | None = None
+        self, kind: str, target: str, structure: str, keys: Iterable[str]
     ) -> dict[str, Record]:
-        """Return a target's records of one kind, by key: those with `keys`, or else all."""
-        columns = schema.records.c
-        scope = (columns.kind == kind, columns.target == target, columns.structure == structure)
-        found: list[Record] = []
-        with self._reading() as connection:
-            if connection is None:
-                return {}
-            if keys is None:
-                return {record.key: record for record in self._select(connection, *scope)}
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                wanted = columns.key.in_(keys[start : start + _KEYS_PER_QUERY])
-                found += self._select(connection, *scope, wanted)
-        return {record.key: record for record in found}
+        """Return those of a target's records of one kind that have `keys`, by key."""
+        found = self.get([(kind, target, structure, key) for key in keys])
+        return {record.key: record for record in found.values()}
 
-    def offer(
-        self, records: Iterable[Record], displaces: Callable[[Record, Record], bool]
+    def with_key_prefix(self, prefix: str) -> list[Record]:
+        """Return the records whose keys start so, sorted by identity."""
+        key = schema.records.c.key
+        in_range = key >= prefix, key <= prefix + _LAST_CHARACTER
+        found = self._fetch(sa.select(schema.records).where(*in_range))
+        return sorted(found, key=lambda record: record.identity)
+
+    def in_families(
+        self, kind: str, target: str, structure: str, families: Collection[str]
     ) -> list[Record]:
+        """Return a target's records that the index has in these families, or has yet to file."""
+        scope = {"kind": kind, "target": target, "structure": structure}
+        with self.reading() as connection:
+            if connection is None:
+                return []
+            queries = [sa.select(schema.records.c.key).filter_by(**scope)]
+            if schema.is_indexed(connection):
+                filed = sa.select(schema.entries.c.key).filter_by(**scope)
+                queries = [
+                    filed.where(schema.entries.c.family.in_(batch))
+                    for batch in rows.batches(families)
+                ]
+                queries.append(sa.select(schema.backlog.c.key).filter_by(**scope))
+            # One that is filed between two statements is then seen by the later.
+            keys = [key for query in reversed(queries) for key in connection.scalars(query)]
+        return list(self.find(kind, target, structure, keys).values()) if keys else []
+
+    def offer(self, records: Iterable[Record], displaces: Displaces) -> list[Record]:
         """Store each record that is new or `displaces` the incumbent, and return those stored."""
         stored = []
-        with self._writing() as connection:
-            for record in records:
-                incumbents = self._select(connection, *_same_identity(record))
-                if all(displaces(record, incumbent) for incumbent in incumbents):
-                    connection.execute(sa.delete(schema.records).where(*_same_identity(record)))
-                    connection.execute(sa.insert(schema.records), _row_of(record))
-                    stored.append(record)
+        with self.writing() as connection:
+            for batch in rows.batches(records):
+                held = self._incumbents(connection, batch)
+                winners: dict[Identity, Record] = {}
+                for record in batch:
+                    incumbent = winners.get(record.identity) or held.get(record.identity)
+                    if incumbent is None or displaces(record, incumbent):
+                        winners[record.identity] = record
+                        stored.append(record)
+                self._replace(connection, [each for each in winners if each in held], winners)
         return stored
 
     def remove(self, records: Iterable[Record]) -> list[Record]:
         """Remove records, and return those removed. One replaced since it was read stays."""
         removed = []
-        with self._writing() as connection:
-            for record in records:
-                rows = map(_row_of, self._select(connection, *_same_identity(record)))
-                if _row_of(record) in rows:
-                    connection.execute(sa.delete(schema.records).where(*_same_identity(record)))
-                    removed.append(record)
+        with self.writing() as connection:
+            for batch in rows.batches(records):
+                held = self._incumbents(connection, batch)
+                same = {
+                    record.identity: record
+                    for record in batch
+                    if record.identity in held
+                    and rows.row_of(held[record.identity]) == rows.row_of(record)
+                }
+                self._replace(connection, same, {})
+                removed += same.values()
         return removed
 
     def check_writable(self) -> None:
         """Make a real write, as nothing else finds a full disk or a read-only folder."""
-        self.check_integrity()
-        with self._writing() as connection:
+        self.check_integrity(quickly=True)
+        with self.writing() as connection:
             schema.write_revision(connection)
 
     @abstractmethod
-    def check_integrity(self) -> None:
-        """Raise `StorageError` if the bank is damaged."""
+    def check_integrity(self, *, quickly: bool = False) -> None:
+        """Raise `StorageError` if the bank is damaged. `quickly` skips reading a large one."""
 
     @abstractmethod
-    def _reading(self) -> AbstractContextManager[sa.Connection | None]:
+    def reading(self) -> AbstractContextManager[sa.Connection | None]:
         """Open a transaction for reading. It gives None if nothing was ever written."""
 
     @abstractmethod
-    def _writing(self) -> AbstractContextManager[sa.Connection]:
-        """Open a transaction for writing, once no other writer has one."""
+    def writing(self, prepare: Preparation | None = None) -> AbstractContextManager[sa.Connection]:
+        """Open a transaction for writing, once no other writer has one.
+
+        `prepare` may fill temporary tables first, and keeps nobody waiting.
+        """
 
     @abstractmethod
-    def _error(self, diagnosis: str) -> StorageError: ...
+    def error(self, diagnosis: str) -> StorageError:
+        """Return an error that names the bank."""
 
-    def _damaged(self, cause: object) -> StorageError:
-        return self._error(f"is damaged ({cause}). {self._FIX_DAMAGE}")
+    def damaged(self, cause: object) -> StorageError:
+        return self.error(f"is damaged ({cause}). {self._FIX_DAMAGE}")
+
+    def record_of(self, row: rows.Row) -> Record:
+        try:
+            return rows.record_of(row)
+        except (TypeError, ValueError):
+            raise self.damaged("a record cannot be read") from None
+
+    def _fetch(self, query: sa.Executable) -> list[Record]:
+        with self.reading() as connection:
+            found = connection.execute(query).mappings().all() if connection else []
+        return [self.record_of(row) for row in found]
+
+    def _incumbents(
+        self, connection: sa.Connection, records: Iterable[Record]
+    ) -> dict[Identity, Record]:
+        found = rows.select_among(connection, schema.records, (each.identity for each in records))
+        return {identity: self.record_of(row) for identity, row in found.items()}
+
+    @staticmethod
+    def _replace(
+        connection: sa.Connection, old: Collection[Identity], new: dict[Identity, Record]
+    ) -> None:
+        if changed := dict.fromkeys([*old, *new]):
+            for condition in rows.among(schema.records, old):
+                connection.execute(sa.delete(schema.records).where(condition))
+            rows.insert(connection, schema.records, list(map(rows.row_of, new.values())))
+            rows.insert(connection, schema.backlog, list(map(rows.identity_row, changed)))
+            rows.note_change(connection, added=len(new) - len(old))
 
     def _bring_up_to_date(self, connection: sa.Connection) -> None:
         revision = self._revision(connection)
@@ -121,32 +211,10 @@ class Bank(ABC):
     def _revision(self, connection: sa.Connection) -> str | None:
         revision = schema.revision_of(connection)
         if revision is not None and not (revision.isdigit() and int(revision) > 0):
-            raise self._damaged(f"its schema is '{revision}'")
+            raise self.damaged(f"its schema is '{revision}'")
         if revision is not None and revision > schema.REVISION:
-            raise self._error(
+            raise self.error(
                 f"was written by a newer aoe (schema {revision}; this one knows "
                 f"{schema.REVISION}). Upgrade aoe{self._OTHER_FIX}."
             )
         return revision
-
-    def _select(self, connection: sa.Connection, *where: sa.ColumnElement[bool]) -> list[Record]:
-        return self._fetch(connection, sa.select(schema.records).where(*where))
-
-    def _fetch(self, connection: sa.Connection, query: sa.Executable) -> list[Record]:
-        rows = connection.execute(query).mappings().all()
-        try:
-            return [_record_of(dict(row)) for row in rows]
-        except (TypeError, ValueError):
-            raise self._damaged("a record cannot be read") from None
-
-
-def _same_identity(record: Record) -> list[sa.ColumnElement[bool]]:
-    return [column == getattr(record, column.name) for column in schema.records.primary_key]
-
-
-def _row_of(record: Record) -> dict[str, Any]:
-    return dict(record) | {name: canonical(getattr(record, name)) for name in _JSON_COLUMNS}
-
-
-def _record_of(row: dict[str, Any]) -> Record:
-    return Record.model_validate(row | {name: json.loads(row[name]) for name in _JSON_COLUMNS})

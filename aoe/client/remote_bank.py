@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -22,13 +21,14 @@ def compile_with_service(
 ) -> CompiledModel:
     """Download the target's records into a temporary bank, and compile a model with it."""
     query = {"target": target_of(options).name}
-    with service.stream("GET", "/v1/bank/export", params=query) as response:
-        export = io.BytesIO(response.read())
-    try:
-        # These come unchecked, so the compile checks each one that it uses, and costs it.
-        records = [record for _, record in read_lines(export)]
-    except RecordError as error:
-        raise ServiceError(f"Cannot read the bank of {service.url}: {error}.") from None
     with TemporaryDirectory(prefix="aoe-bank-") as folder, open_bank(Path(folder)) as bank:
-        bank.offer(records, lambda record, existing: True)
+        with Path(folder, "export").open("w+b") as export:
+            with service.stream("GET", "/v1/bank/export", params=query) as response:
+                export.writelines(response.iter_bytes())
+            export.seek(0)
+            try:
+                # These come unchecked, so the compile checks each one that it uses, and costs it.
+                bank.offer((record for _, record in read_lines(export)), lambda new, old: True)
+            except RecordError as error:
+                raise ServiceError(f"Cannot read the bank of {service.url}: {error}.") from None
         return compile_checked(model, options, bank)

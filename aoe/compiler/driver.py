@@ -20,7 +20,12 @@ from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_survey import with_host_costs
 from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.hosted_variants import hosted_variants_of
-from aoe.compiler.open_plans import open_plan_of, symbols_of, without_unused_records
+from aoe.compiler.open_plans import (
+    open_plan_of,
+    symbols_of,
+    with_tuned_points,
+    without_unused_records,
+)
 from aoe.compiler.open_variants import running_variants_of
 from aoe.compiler.pipeline import require_runnable, warn_of_host_steps
 from aoe.compiler.shared_weights import packing_alike, with_spilled_weights
@@ -35,14 +40,14 @@ from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.plan import Plan
 from aoe.kernels.runner import timing_label
 from aoe.knowledge_bank.empty import EmptyBank
-from aoe.knowledge_bank.excerpt import Excerpt
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.views import Excerpt
 from aoe.options import TuningOption, target_of, warn_of_unused_options
 from aoe.options.operator_names import Selection, listed
 from aoe.options.targets import as_target_errors
 from aoe.records.operators import CostTable, open_bank
-from aoe.records.placements import Placement, costs_from, snapshot
+from aoe.records.placements import Placement, costs_from
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.samples import Sample, read_samples
 from aoe.runtime.shape_plans import ShapePlannedModel
@@ -80,7 +85,7 @@ def compile_model(
         bank = graph_bank = EmptyBank()
     samples = read_samples(options, file)
 
-    def for_library(interface: Interface, records: list[Record]) -> Build:
+    def for_library(interface: Interface, records: Sequence[Record]) -> Build:
         costs = costs_from(records, target)
         build = build_gear(
             file, recipe, interface, costs, weights, Dumps.off(), samples, may_host_for_speed=False
@@ -95,13 +100,13 @@ def compile_model(
                 interface = interface_of(file, recipe, gear, [each.shapes for each in samples])
                 build = build_gear(file, recipe, interface, costs, weights, dumps, samples)
             if build.plan.is_hosted_for_speed:
-                remake = partial(for_library, interface, snapshot(costs))
+                remake = partial(for_library, interface, _found_in(banks))
                 build = replace(build, for_library=remake)
             builds.append(_with_own_memory(build, everything=options.disable_reuse_memory))
     if interface.open_sizes and not build.opened:
         source = Source(
             self_contained(file),
-            records=tuple(record for each in banks for record in each.found.values()),
+            records=_found_in(banks),
             uses_bank=options.op_debug_level != _UNOPTIMISED_LEVEL,
             reuses_memory=not options.disable_reuse_memory,
         )
@@ -116,6 +121,10 @@ def compile_model(
         raise option_error(None, shortage, "E10042")
     _log.info("Compiled %s: %.1f us (%s).", file.name, compiled.latency_us, timing_label(compiled))
     return compiled
+
+
+def _found_in(banks: Iterable[Excerpt]) -> tuple[Record, ...]:
+    return tuple(record for bank in banks for record in bank.found.values())
 
 
 def model_of(builds: Sequence[Build]) -> CompiledModel:
@@ -156,8 +165,16 @@ def build_gear(
     require_runnable(variants.plain.plan)
     placement = variants.placement(costs.graph_bank) if may_host_for_speed else Placement()
     hosted = hosted_variants_of(file, recipe, interface, costs.target, samples, placement)
+    if hosted:
+        _look_up_kernels(variants, interface, costs)
     variants = hosted or with_host_costs(variants, samples, interface)
     return build_of(variants, recipe, interface, costs, weights, dumps)
+
+
+def _look_up_kernels(variants: Variants, interface: Interface, costs: CostTable) -> None:
+    """Bring into the compile's excerpt what a library would need, since it has no host."""
+    for groups in variants.uncut(costs.graph_bank):
+        costs.has_all(with_tuned_points(groups.plan.kernels, groups.plan, interface))
 
 
 def build_of(

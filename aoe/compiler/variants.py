@@ -115,8 +115,7 @@ class Variants:
         """Return the cuts of matching subgraph records, unless this plan was searched itself."""
         if not self._allows_cuts or self._record(bank, "cuts", groups.key):
             return []
-        records = bank.find("subgraph", self._target.name, self._target.structure).values()
-        return sorted({cut for r in records for cut in graphs.matching_cuts(r, groups)})
+        return sorted(graphs.suggested_cuts(bank, self._target, groups))
 
     def _record(self, bank: Bank, search: GraphSearch, graph_key: str) -> Record | None:
         return graphs.find(bank, self._target, graphs.search_problem(search, graph_key))

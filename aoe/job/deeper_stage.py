@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from math import log
+from collections.abc import Sequence
 
 from aoe.job.search import SearchTask
 from aoe.job.tasks import Tasks
-from aoe.kernels.errors import IllegalScheduleError, KernelError
+from aoe.kernels.errors import IllegalScheduleError
 from aoe.kernels.ir.plan import Kernel
-from aoe.kernels.ir.sizes import nominal
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
-from aoe.records.maintenance import workload_of
-from aoe.records.operators import knobs_of
+from aoe.records.catalog import similar_schedules, update_index
 
 _SIMILAR_SEEDS = 4
 
@@ -31,8 +27,14 @@ def search_deeper(
     checkpoint, target, entry = tasks.checkpoint, tasks.costs.target, f"deeper {name}"
     pending = [(workload, seeds) for workload, seeds in tasks.pending(kernels, trials) if seeds]
     if entry not in checkpoint.entries and pending:
-        banked = _banked(tasks)
-        frozen = [(w.to_json(), [*seeds, *_most_similar(w, banked)]) for w, seeds in pending]
+        update_index(bank := tasks.costs.bank)
+        frozen = [
+            (
+                workload.to_json(),
+                [*seeds, *similar_schedules(bank, target, workload, _SIMILAR_SEEDS)],
+            )
+            for workload, seeds in pending
+        ]
         checkpoint.save(entry, frozen)
     searches = []
     for data, seeds in checkpoint.entries.get(entry, ()):
@@ -55,34 +57,3 @@ def _with_legal_start(
     except IllegalScheduleError:
         return (space.default(), *seeds[1:])
     return tuple(seeds)
-
-
-def _banked(tasks: Tasks) -> list[tuple[Workload, Schedule]]:
-    target, banked = tasks.costs.target, []
-    for record in tasks.costs.bank.find("operator", target.name, target.structure).values():
-        with suppress(KernelError):
-            banked.append((workload_of(record), knobs_of(record)))
-    return banked
-
-
-def _most_similar(
-    workload: Workload, banked: Iterable[tuple[Workload, Schedule]]
-) -> list[Schedule]:
-    """Return the schedules of the most similar banked workloads.
-
-    Those have the same kind of first step, and are the nearest in the logarithms of their sizes.
-    """
-
-    def sizes(of: Workload) -> list[int]:
-        shapes = (*of.argument_shapes(of.head), of.output.shape)
-        return [max(nominal(size), 1) for shape in shapes for size in shape]
-
-    own, ranked = sizes(workload), []
-    for other, schedule in banked:
-        is_same_kind = (
-            type(other.head.primitive) is type(workload.head.primitive) and other != workload
-        )
-        if is_same_kind and len(theirs := sizes(other)) == len(own):
-            distance = sum(abs(log(a / b)) for a, b in zip(own, theirs, strict=True))
-            ranked.append((distance, other.key, schedule))
-    return [schedule for *_, schedule in sorted(ranked, key=lambda item: item[:2])[:_SIMILAR_SEEDS]]

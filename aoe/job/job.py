@@ -115,6 +115,7 @@ class Job:
             label: self._tune_gear(self._benches[label], tasks, estimates)
             for label in reversed(self.gears)
         }
+        tasks.index_records()
         report = self._merged({label: reports[label] for label in self.gears}, tasks)
         report = replace(report, is_noisy=report.is_noisy or began_noisy)
         _log.info("Tuned %s: %.1f us (%s).", self._name, report.tuned_us, timing_label(report))

@@ -23,8 +23,10 @@ from aoe.kernels.ir.quantized import weighted_multiply_adds
 from aoe.kernels.ir.stored_names import stored_name
 from aoe.kernels.ir.workload import Workload, digest
 from aoe.kernels.space import Schedule
+from aoe.knowledge_bank.errors import StorageError
 from aoe.knowledge_bank.record import Record
 from aoe.records import graphs
+from aoe.records.catalog import note_layers, update_index
 from aoe.records.operators import (
     Choice,
     CostTable,
@@ -59,6 +61,8 @@ class TaskStats:
     evaluations: int = 0
     found: dict[str, tuple[Origin, float | None]] = field(default_factory=dict)
     """Each workload's first node, and the cost that the bank had for it before this job."""
+    layers: dict[str, dict[Origin, None]] = field(default_factory=dict)
+    """All the nodes of each workload, in order."""
     failed: list[str] = field(default_factory=list)
     failed_candidates: int = 0
     earlier: dict[str, int] = field(default_factory=dict)
@@ -96,6 +100,14 @@ class Tasks:
 
     def is_out_of_time(self) -> bool:
         return time.time() >= self.deadline
+
+    def index_records(self) -> None:
+        """File the model's records in the bank's index, under the names of its layers."""
+        try:
+            note_layers(self.costs.bank, self.costs.target, self.stats.layers)
+            update_index(self.costs.bank)
+        except StorageError as error:  # A tune with nothing to search needs no writable bank.
+            _log.debug("The bank's index was not updated. %s", error)
 
     def search_graph(
         self, problem: dict[str, Any], search: Callable[[], Record], *, again: bool = False
@@ -164,6 +176,8 @@ class Tasks:
         records = find_records(self.costs.bank, target, (w.key for w in workloads))
         for kernel in kernels:
             held = records.get(kernel.workload.key)
+            layers = self.stats.layers.setdefault(kernel.workload.key, {})
+            layers.update(dict.fromkeys(kernel.origins))
             self.stats.found.setdefault(
                 kernel.workload.key, (kernel.origins[0], held.cost_us if held else None)
             )

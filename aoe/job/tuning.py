@@ -28,6 +28,7 @@ from aoe.job.report import TuningReport
 from aoe.job.tasks import OnProgress, Tasks, TaskStats
 from aoe.kernels.runner import timing_label
 from aoe.kernels.target import Target
+from aoe.knowledge_bank.views import guarding
 from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, named_files, sample_paths, target_of
 from aoe.records.operators import CostTable, open_bank
 from aoe.support import environment
@@ -131,8 +132,8 @@ def _session(
     ]:
         logging.getLogger("aoe").warning("Without output, %s changes nothing.", " or ".join(unused))
 
-    with open_bank(context.bank_folder) as bank:
-        identify = partial(_identity, models, options, target, repeat, bank.path)
+    with open_bank(context.bank_folder) as own_bank, guarding(own_bank) as bank:
+        identify = partial(_identity, models, options, target, repeat, own_bank.path)
         checkpoint = Checkpoint(context.work_folder or environment.work_folder(), source, identify)
         costs, dispatcher = (
             CostTable(bank, target),

@@ -27,6 +27,7 @@ GraphSearch: TypeAlias = Literal["formats", "cuts", "unequal cuts", "placement"]
 CUT_SEARCHES: tuple[GraphSearch, ...] = ("cuts", "unequal cuts")
 MEASURED_IN_PLACE = "measured in place"
 _METHOD = "dynamic programming"
+_MAX_SIGNATURE = 64
 
 
 class Result(BaseModel):
@@ -150,6 +151,20 @@ def cuts_in(record: Record, groups: Groups) -> list[Cut]:
     """Return those of a graph record's cuts that the plan allows."""
     result = result_of(record)
     return [cut for cut in result.cuts if groups.pieces(cut)] if result else []
+
+
+def family_of(record: Record) -> str | None:
+    """Return the signature of a subgraph record's last step, under which the index files it."""
+    match record.kind, record.workload.get("steps"):
+        case "subgraph", [*_, str(last)] if last.isalnum() and len(last) <= _MAX_SIGNATURE:
+            return last
+    return None
+
+
+def suggested_cuts(bank: Bank, target: Target, groups: Groups) -> set[Cut]:
+    """Return the cuts of the subgraph records that match some of a plan's steps."""
+    records = bank.in_families("subgraph", target.name, target.structure, set(groups.signatures))
+    return {cut for record in records for cut in matching_cuts(record, groups)}
 
 
 def matching_cuts(record: Record, groups: Groups) -> Iterator[Cut]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from aoe.kernels.target import Target
 from aoe.knowledge_bank.empty import EmptyBank
-from aoe.knowledge_bank.excerpt import Excerpt
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.views import Overlay
 from aoe.records import graphs
 from aoe.records.operators import CostTable
 
@@ -53,13 +54,9 @@ def record_of(
     return record.model_copy(update={"found_by": graphs.MEASURED_IN_PLACE})
 
 
-def snapshot(costs: CostTable) -> list[Record]:
-    """Return all the records that a compile for the table's target could use."""
-    scope = costs.target.name, costs.target.structure
-    operators = costs.bank.find("operator", *scope).values()
-    return [*operators, *costs.graph_bank.find("graph", *scope).values()]
+def costs_from(records: Iterable[Record], target: Target, bank: Bank | None = None) -> CostTable:
+    """Return a table that measures nothing, of these records and then of any bank's.
 
-
-def costs_from(records: list[Record], target: Target) -> CostTable:
-    """Return a table of only these records, which measures nothing. Later ones replace earlier."""
-    return CostTable(Excerpt(EmptyBank(), records), target, measures=False)
+    Later records replace earlier ones.
+    """
+    return CostTable(Overlay(bank or EmptyBank(), records), target, measures=False)

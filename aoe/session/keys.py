@@ -8,7 +8,7 @@ from pathlib import Path
 
 from aoe.kernels.cache import CompileCache
 from aoe.kernels.registry import kind_of
-from aoe.knowledge_bank.location import LOCATION
+from aoe.knowledge_bank.location import LOCATION, mark_of
 from aoe.options import TuningOption, named_files, sample_paths
 from aoe.session.fingerprints import content_digest, digest_of, software_digest
 from aoe.support import environment
@@ -38,7 +38,8 @@ class Keys:
 
         `operators` are the domains and types that custom operators could stand for.
         """
-        files = self.of_files([*weight_files, environment.bank_folder() / LOCATION])
+        bank = environment.bank_folder() / LOCATION
+        files = self.of_files(weight_files), mark_of(bank) or self.of_files([bank])
         machine = kind_of(self._options.soc_version).identify(environment)
         settings = machine, environment.nodes_with_own_memory(), _revisions(operators)
         return digest_of([self.first, self.of_source(), files, settings])

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from aoe.api.settings import WorkerSettings
+from pydantic import BaseModel, Field
+
+from aoe.api.settings import MIB, WorkerSettings
 from aoe.api.store.state import store_of
 from aoe.job.search import SearchTask
 from aoe.job.tasks import commit
-from aoe.knowledge_bank.errors import RecordError
-from aoe.knowledge_bank.exchange import read_lines
+from aoe.kernels.worker import report_progress
 from aoe.options.targets import restore_target
-from aoe.records.maintenance import IncomingRecord, KnownChips, import_error, import_records
+from aoe.records.importing import Counts, Progress, Stage, import_records, records_in
+from aoe.records.maintenance import KnownChips
 from aoe.records.operators import CostTable, as_bank_errors
 from aoe.tuners.search import Tuned
+
+
+class ImportProgress(BaseModel):
+    stage: Stage = Field(description="It can be cancelled while it is `checking`.")
+    done: int = Field(description="The records that this stage has dealt with.")
+    total: int = Field(description="The file's lines.")
 
 
 def bank_outcome(settings: WorkerSettings, search: SearchTask, tuned: Tuned) -> None:
@@ -23,14 +33,17 @@ def bank_outcome(settings: WorkerSettings, search: SearchTask, tuned: Tuned) -> 
         commit(costs, search.workload, tuned, held={})
 
 
-def import_export(settings: WorkerSettings, path: Path) -> tuple[int, int]:
-    """Import an exported bank, and return how many records were read and how many stored."""
-    try:
-        with path.open("rb") as file:
-            incoming = [
-                IncomingRecord(f"The export, line {n}", record) for n, record in read_lines(file)
-            ]
-    except RecordError as error:
-        raise import_error(f"The export, {error}") from None
-    with as_bank_errors():
-        return len(incoming), import_records(store_of(settings).bank, incoming, KnownChips())
+def import_export(settings: WorkerSettings, path: Path) -> Counts:
+    """Import an exported bank, and report an `ImportProgress` as it goes."""
+    with path.open("rb") as file, as_bank_errors():
+        incoming = records_in(file, "The export")
+        return import_records(store_of(settings).bank, incoming, KnownChips(), reporter_for(path))
+
+
+def reporter_for(path: Path) -> Callable[[Progress], None]:
+    """Return a function that tells the parent how far the import of a file has come."""
+    with path.open("rb") as file:
+        lines = sum(block.count(b"\n") for block in iter(partial(file.read, MIB), b""))
+    return lambda progress: report_progress(
+        ImportProgress(stage=progress.stage, done=progress.done, total=max(lines, progress.done))
+    )

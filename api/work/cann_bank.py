@@ -8,6 +8,7 @@ from pathlib import Path
 
 from aoe.api.settings import WorkerSettings
 from aoe.api.store.state import store_of
+from aoe.api.work.banking import reporter_for
 from aoe.errors import option_error
 from aoe.kernels.registry import is_preset
 from aoe.options import parse_options, target_of
@@ -27,11 +28,11 @@ _UNPACKING = (
 def export_for_cann(settings: WorkerSettings, target: str | None, min_gain: float | None) -> bytes:
     """Return a zip archive of the folder that `aoe bank export --format cann` would write."""
     with as_bank_errors():
-        records = store_of(settings).bank.records(target)
-    if target is not None and not records:
-        message = f"No record is for '{target}'. Give a chip's full name, such as Ascend910B3."
-        raise option_error("target", message)
-    exports, skipped = exports_of(records, KnownChips(), min_gain)
+        bank = store_of(settings).bank
+        if target is not None and target not in bank.targets():
+            message = f"No record is for '{target}'. Give a chip's full name, such as Ascend910B3."
+            raise option_error("target", message)
+        exports, skipped = exports_of(bank.scan(target), KnownChips(), min_gain)
     files = {str(export.path_under(Path())): export.text() for export in exports if export.picks}
     files["README.txt"] = f"{_UNPACKING}\n\n{account_as_text(exports, skipped, Path())}\n".encode()
     content = io.BytesIO()
@@ -57,4 +58,5 @@ def import_from_cann(
         raise option_error("soc_version", "Bad soc_version: name a preset, such as Ascend910B3.")
     given = [target_of(parse_options({"soc_version": soc_version}))] if soc_version else []
     with path.open("rb") as file, as_bank_errors():
-        return import_file(store_of(settings).bank, file, "The file", chip_for(name, given))
+        bank, chip = store_of(settings).bank, chip_for(name, given)
+        return import_file(bank, file, "The file", chip, reporter_for(path))

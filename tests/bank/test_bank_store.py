@@ -143,8 +143,8 @@ def test_a_bank_that_cannot_be_understood_is_left_alone(bank, statement, message
 
 def test_damage_to_the_index_is_found_before_a_write(bank):
     bank.offer([record(key="needle")], cheaper)
-    before, _, after = bank.path.read_bytes().rpartition(b"needle")
-    bank.path.write_bytes(before + b"noodle" + after)
+    header, row, index = bank.path.read_bytes().split(b"needle", 2)
+    bank.path.write_bytes(header + b"needle" + row + b"noodle" + index)
     with pytest.raises(StorageError, match="damaged"):
         bank.check_writable()
 
@@ -162,7 +162,7 @@ def test_a_writer_killed_in_mid_transaction_changes_nothing(bank, bank_folder):
     bank.offer([record()], cheaper)
     size = bank.path.stat().st_size
     script = """
-large = [record(key=f"k{n}", workload={"filler": "x" * 100_000}) for n in range(50)]
+large = [record(key=f"k{n}", workload={"filler": "x" * 10_000}) for n in range(500)]
 bank.offer([*large, record()], lambda *_: os.kill(os.getpid(), 9))
 """
     assert finish(sys.executable, "-c", PRELUDE + script, bank_folder).returncode == -signal.SIGKILL

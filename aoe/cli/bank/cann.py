@@ -7,7 +7,7 @@ import os
 import stat
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, partial
 from itertools import groupby
 from pathlib import Path
@@ -97,7 +97,7 @@ def import_from_cann(bank: SqliteBank, file: IO[bytes], name: str, arguments: Na
     )
 
 
-def export_for_cann(records: list[Record], arguments: Namespace) -> None:
+def export_for_cann(records: Iterable[Record], arguments: Namespace) -> None:
     if not arguments.output:
         raise InputError("CANN's bank is a folder. Name one with --output.")
     exports, skipped = exports_of(records, known_chips(arguments), arguments.min_gain)

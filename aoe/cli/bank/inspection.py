@@ -8,7 +8,7 @@ from collections import Counter
 from typing import Any
 
 from aoe.cli import common
-from aoe.cli.bank.selection import known_chips, selected_records
+from aoe.cli.bank.selection import known_chips, selected_records, selected_targets
 from aoe.errors import BankError, InputError
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.runner import timing_label
@@ -16,6 +16,7 @@ from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 from aoe.knowledge_bank.record import Record, canonical
 from aoe.knowledge_bank.sqlite import SqliteBank
+from aoe.records.catalog import update_index
 from aoe.records.maintenance import (
     KnownChips,
     describe,
@@ -33,7 +34,7 @@ _MEASURED = {"operator": "cpu's kernels", "device": "each MatMulV3"}
 
 def list_records(bank: SqliteBank, arguments: Namespace) -> None:
     chips = known_chips(arguments)
-    summaries = [_summary(record, chips) for record in selected_records(bank.records(), arguments)]
+    summaries = [_summary(record, chips) for record in selected_records(bank, arguments)]
     if arguments.json:
         common.print_json({"bank": str(bank.path), "records": summaries})
         return
@@ -56,8 +57,9 @@ def list_records(bank: SqliteBank, arguments: Namespace) -> None:
 
 
 def show_records(bank: SqliteBank, arguments: Namespace) -> None:
-    prefix, chips = arguments.key.lower(), known_chips(arguments)
-    records = [r for r in selected_records(bank.records(), arguments) if r.key.startswith(prefix)]
+    prefix, chips = arguments.key.lower().encode(errors="replace").decode(), known_chips(arguments)
+    targets = selected_targets(bank, arguments)
+    records = [record for record in bank.with_key_prefix(prefix) if record.target in targets]
     if not records:
         raise InputError(f"No record's key starts with '{prefix}'. See `aoe bank list`.")
     if arguments.ascend_c:
@@ -97,10 +99,14 @@ def _kernel_of(record: Record, chips: KnownChips) -> tuple[Target, Workload, Sch
 
 def verify_records(bank: SqliteBank, arguments: Namespace) -> None:
     bank.check_integrity()
-    records, chips = selected_records(bank.records(), arguments), known_chips(arguments)
-    faults = [(record, fault) for record in records if (fault := fault_of(record, chips))]
-    unknown = Counter(r.target for r in records if state_of(r, chips) == "unknown chip")
-    valid = len(records) - len(faults) - unknown.total()
+    chips, valid, faults, unknown = known_chips(arguments), 0, [], Counter[str]()
+    for record in selected_records(bank, arguments):
+        if fault := fault_of(record, chips):
+            faults.append((record, fault))
+        elif state_of(record, chips) == "unknown chip":
+            unknown[record.target] += 1
+        else:
+            valid += 1
     if arguments.json:
         faulty = [_summary(record, chips) | {"reason": fault} for record, fault in faults]
         common.print_json({"valid": valid, "unchecked": unknown.total(), "faulty": faulty})
@@ -118,24 +124,25 @@ def verify_records(bank: SqliteBank, arguments: Namespace) -> None:
 
 def prune_records(bank: SqliteBank, arguments: Namespace) -> None:
     bank.check_integrity()
-    records, chips = bank.records(), known_chips(arguments)
-    filtered = selected_records(records, arguments) if arguments.target or arguments.stale else []
-    selected = {
-        r.identity for r in filtered if not arguments.stale or state_of(r, chips) == "stale"
-    }
-    reasons = {
-        record.identity: "selected" if record.identity in selected else fault_of(record, chips)
-        for record in records
-    }
-    removed = [record for record in records if reasons[record.identity]]
+    chips, read, removed, reasons = known_chips(arguments), 0, [], {}
+    targets = selected_targets(bank, arguments) if arguments.target or arguments.stale else []
+    for record in bank.scan():
+        read += 1
+        is_selected = record.target in targets and (
+            not arguments.stale or state_of(record, chips) == "stale"
+        )
+        if reason := "selected" if is_selected else fault_of(record, chips):
+            removed.append(record)
+            reasons[record.identity] = reason
     if removed and not arguments.dry_run:
         removed = bank.remove(removed)
-    kept = len(records) - len(removed)
+        update_index(bank)
+    kept = read - len(removed)
     if arguments.json:
         entries = [_summary(r, chips) | {"reason": reasons[r.identity]} for r in removed]
         common.print_json({"dry_run": arguments.dry_run, "kept": kept, "removed": entries})
     else:
-        _print_reasons([(record, str(reasons[record.identity])) for record in removed])
+        _print_reasons([(record, reasons[record.identity]) for record in removed])
         verb = "Would remove" if arguments.dry_run else "Removed"
         print(f"{verb} {len(removed)} record(s), leaving {kept}.")
 

@@ -23,6 +23,7 @@ from aoe.kernels.ir.plan import Plan
 from aoe.kernels.runner import Failure, Timing
 from aoe.kernels.target import Target
 from aoe.knowledge_bank.record import Record
+from aoe.knowledge_bank.views import Overlay
 from aoe.records import graphs, placements
 from aoe.records.operators import cost_record, is_current
 from aoe.records.placements import WHOLE_MODEL, Placement
@@ -70,7 +71,8 @@ class _Search:
 
     def prepare(self) -> bool:
         """Build the model as the other stages have left it, and return whether that is possible."""
-        self._records = placements.snapshot(self._tasks.costs)
+        # Each record is read once, so that another job cannot change it between two builds.
+        self._records = Overlay(self._tasks.costs.bank)
         try:
             self._banked = self._build(Placement(), [])
         except FAILURES:
@@ -91,7 +93,7 @@ class _Search:
         return record
 
     def _measure(self) -> tuple[list[Change], Record]:
-        operators = {record.key: record for record in self._records if record.kind == "operator"}
+        operators = {r.key: r for r in self._records.found.values() if r.kind == "operator"}
         lineups = schedules.lineups_for(self._banked, operators)
         own, heats = self._race([self._build(Placement(), each) for each in lineups], _HEAT_ROUNDS)
         changes = list(filter(self._is_right, schedules.winners_of(own, lineups, heats.entries)))
@@ -124,9 +126,9 @@ class _Search:
         return banked, Results(others, peer)
 
     def _build(self, placement: Placement, changes: Sequence[Change]) -> Build:
-        records = [*self._records, *(change.record(self._target) for change in changes)]
+        records = [change.record(self._target) for change in changes]
         records.append(placements.record_of(self._key, self._target, placement, 1, 1))
-        return self._bench.build(placements.costs_from(records, self._target))
+        return self._bench.build(placements.costs_from(records, self._target, self._records))
 
     def _built_if_able(self, placement: Placement, changes: Sequence[Change]) -> Build | None:
         try:

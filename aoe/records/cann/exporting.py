@@ -91,7 +91,9 @@ def exports_of(
     """Return each chip's export, and the reason for each chip that has none."""
     by_chip: dict[tuple[str, str], list[Record]] = {}
     for record in records:
-        by_chip.setdefault((record.target, record.structure), []).append(record)
+        own = by_chip.setdefault((record.target, record.structure), [])
+        if not own or _may_be_a_matmul(record):  # Any record tells its chip.
+            own.append(record)
     exports, skipped = [], {}
     for (name, _), own in by_chip.items():
         if (target := chips.target_of(own[0])) is None:
@@ -102,6 +104,15 @@ def exports_of(
         except ChipError as error:
             skipped[name] = str(error)
     return exports, skipped
+
+
+def _may_be_a_matmul(record: Record) -> bool:
+    try:
+        if record.kind == "operator":
+            return is_matmul(maintenance.workload_of(record))
+    except KernelError:
+        return True  # The account says why it is left out.
+    return device.is_measurement(record)
 
 
 def _export_of(records: Sequence[Record], target: NpuTarget, min_gain: float | None) -> Export:

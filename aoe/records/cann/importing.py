@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from io import BufferedReader
 from typing import IO
@@ -20,7 +20,8 @@ from aoe.knowledge_bank.store import Bank
 from aoe.options.targets import find_target
 from aoe.records.cann.checking import Finding, examine, lines_in, warn_of_the_whole
 from aoe.records.device import cann_target
-from aoe.records.maintenance import IncomingRecord, KnownChips, import_error, import_records
+from aoe.records.importing import IncomingRecord, Progress, import_error, import_records
+from aoe.records.maintenance import KnownChips
 from aoe.records.operators import Choice, record_of
 
 _METHOD = "CANN's bank"
@@ -55,7 +56,13 @@ def chip_for(file_name: str, given: Iterable[Target]) -> NpuTarget:
         raise option_error("soc_version", f"{error}. Name one, such as Ascend910B3.") from None
 
 
-def import_file(bank: Bank, file: IO[bytes], name: str, target: NpuTarget) -> Imported:
+def import_file(
+    bank: Bank,
+    file: IO[bytes],
+    name: str,
+    target: NpuTarget,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+) -> Imported:
     """Store the records that the simulator can run. A malformed line stores none."""
     lines = lines_in(file, name)
     for line in lines:
@@ -70,7 +77,8 @@ def import_file(bank: Bank, file: IO[bytes], name: str, target: NpuTarget) -> Im
             left_out.append(Finding(finding.line, finding.verdict, "the simulator cannot run it"))
         else:
             left_out.append(finding)
-    return Imported(len(lines), import_records(bank, incoming, KnownChips([target])), left_out)
+    counts = import_records(bank, incoming, KnownChips([target]), on_progress)
+    return Imported(len(lines), counts.stored, left_out)
 
 
 def _record_of(finding: Finding, target: NpuTarget) -> Record | None:
