@@ -46,7 +46,7 @@ _PAGE = 4096
 _STREAMS = (2, 3, 4, 6, 8, 12)
 _MOST_STREAMED_ROWS = 8
 _MAX_UNROLLED_RUNS = 32
-_LINE_START_BYTES = 2500
+_LINE_START_BYTES = 1000
 _EXPOSED = 0.25
 """The share of a transfer between caches that the multiplications do not hide."""
 

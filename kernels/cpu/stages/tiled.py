@@ -23,6 +23,8 @@ _UNROLL = 4
 _LATENCY = 5
 _MAX_ROWS, _MAX_VECTORS = 14, 8
 _TILE_OVERHEAD = 25
+_PREFETCHING_TILES = 4
+"""So many tiles share the prefetching of the next panel. A smaller block leaves some of it."""
 _LEAST_OPEN_ROWS, _MOST_OPEN_ROWS = 4, 8
 
 
@@ -121,6 +123,7 @@ class TiledStage(Stage):
         """Return the C of the microkernel, which multiplies one register tile."""
         unroll = PAIRED_WORDS if self.pairs else _UNROLL
         lines = unroll * self.step_bytes / CACHE_LINE
+        tiles = ceil_div(ample(self.batch_rows), self.row_unit)
         text = render_template(
             "tile.h",
             pairs=self.pairs,
@@ -133,9 +136,7 @@ class TiledStage(Stage):
             short_rows=self.short_rows,
             words=self.words,
             a_stride=self.a_stride,
-            prefetches=int(
-                ceil_div(lines, min(ceil_div(ample(self.batch_rows), self.row_unit), 4))
-            ),
+            prefetches=int(ceil_div(lines, min(tiles, _PREFETCHING_TILES))),
             sum_type=register_type(self.arithmetic.sum_dtype),
             word_type=self.arithmetic.word_type,
             add_products=self.arithmetic.add_products,
@@ -207,6 +208,7 @@ class TiledStage(Stage):
         arriving = self.packed_bytes * share * batches / memory_rate(self.machine)
         own_rows = minimum(rows, self.batch_rows)
         hidden = cycles * self.block_rows(blocks, own_rows) / own_rows
-        return maximum(arriving - hidden, 0) + minimum(arriving, hidden) * where(
-            blocks["prefetch"] > 0, 0.2, 0.6
-        )
+        tiles = ceil_div(own_rows, self.row_unit)
+        is_small = blocks["block_tiles"] < minimum(tiles, _PREFETCHING_TILES)
+        exposed = where(is_small, 1.2, where(blocks["prefetch"] > 0, 0.2, 0.6))
+        return maximum(arriving - hidden, 0) + minimum(arriving, hidden) * exposed
