@@ -7,6 +7,7 @@ from math import prod
 
 from aoe.kernels.cpu.open_space import OpenSpace
 from aoe.kernels.cpu.stages.stage import Stage
+from aoe.kernels.cpu.stages.winograd import suits_winograd
 from aoe.kernels.errors import IllegalScheduleError
 from aoe.kernels.ir.points import TUNED_POINTS
 from aoe.kernels.ir.primitives import MatMul
@@ -37,10 +38,12 @@ def _leading_stages(space: OpenSpace, wishes: Sequence[Wish]) -> Sequence[Stage]
     They are those that are best at one of these points, and lose the least at the others.
     The first counts twice.
     """
-    # A matmul's best layout changes with its rows: few only wait for their weights.
-    is_matmul = isinstance(space.workload.head.primitive, MatMul)
+    # Few rows only wait for their weights, and so want another layout, or smaller patches.
+    follows_rows = isinstance(space.workload.head.primitive, MatMul) or any(
+        suits_winograd(link.workload) for link in space.links
+    )
     has_weights = any(stage.packing for _, stages in space.ways for stage in stages)
-    if not has_weights or not (is_matmul or any(wish.record for wish in wishes)):
+    if not has_weights or not (follows_rows or any(wish.record for wish in wishes)):
         wishes = wishes[:1]
     everything = [stages for _, stages in space.ways]
     at_points = [(wish, space.restricted(wish.point, everything)) for wish in wishes]
