@@ -11,6 +11,7 @@ import numpy as np
 from aoe.kernels import tables
 from aoe.kernels.cpu.machine import MAX_THREADS, Machine
 from aoe.kernels.cpu.stages.block_gemm import block_gemm_stages
+from aoe.kernels.cpu.stages.dot_gemm import dot_gemm_stages
 from aoe.kernels.cpu.stages.gemm import gemm_stages
 from aoe.kernels.cpu.stages.loop_nest import LoopNest
 from aoe.kernels.cpu.stages.row_product import row_product_stages
@@ -42,7 +43,7 @@ def stages_of(workload: Workload, machine: Machine) -> list[Stage]:
         return list(block_gemm_stages(workload, machine))
     stages: list[Stage] = list(window_stages(workload, machine))
     if not stages and isinstance(workload.head.primitive, Conv | MatMul):
-        methods = gemm_stages, winograd_stages, row_product_stages
+        methods = gemm_stages, winograd_stages, row_product_stages, dot_gemm_stages
         stages = [stage for method in methods for stage in method(workload, machine)]
     return stages or [LoopNest(workload, machine)]
 

@@ -119,6 +119,14 @@ class Cases(random.Random):
         y = self.conv_step(draft, x, groups * self.choice(SIZES), slides, groups, place)
         return self.finished(draft, y, is_plain)
 
+    def few_columns(self):
+        draft, groups = Draft(self.choice(["float32"] * 4 + ["float16"])), self.choice([1, 1, 1, 2])
+        space = [self.choice([6, 9, 14]) for _ in range(self.choice([1, 2, 2]))]
+        channels = groups * self.choice([32, 32, 48, 37])
+        x = draft.input((self.choice(FEW), channels, *space), self.choice(["NHWC"] * 5 + ["ND"]))
+        outputs, slides = groups * self.choice([1, 2, 2, 3, 8]), [self.slide(n) for n in space]
+        return self.finished(draft, self.conv_step(draft, x, outputs, slides, groups))
+
     def winograd(self):
         draft, space = Draft(), [self.randint(3, 20) for _ in range(2)]
         x = draft.input((self.choice(FEW), self.choice([8, 11, 16, 80, 131]), *space), "NHWC")
@@ -397,6 +405,7 @@ FLOAT_KINDS = [
         "pairs",
         "narrow",
         "block_weights",
+        "few_columns",
     ),
 ]
 

@@ -43,7 +43,7 @@ KINDS = [
     *("convolution", "winograd", "depthwise", "inverted_residual", "projection", "matmul"),
     *("few_queries", "attention", "of_bytes", "reduction", "pool", "transposition"),
     *("slice", "pad", "concat", "gather", "iota"),
-    *("other_winograd", "winograd_of_bytes", "pairs", "block_weights"),
+    *("other_winograd", "winograd_of_bytes", "pairs", "block_weights", "few_columns"),
 ]
 
 _DRIVER = """
@@ -101,6 +101,11 @@ class OpenCases(Cases):
         slides = slides if self.random() < 0.7 else [Slide()] * len(slides)
         y = self.conv_step(draft, x, groups * self.choice(SIZES), slides, groups)
         return self.finished(draft, y, is_plain)
+
+    def few_columns(self):
+        x = self.image(draft := Draft(), self.choice([32, 32, 37]), self.randint(1, 2))
+        y = self.conv_step(draft, x, self.choice([1, 2]), self.windows(draft, x))
+        return self.finished(draft, y)
 
     def winograd(self):
         x = self.image(draft := Draft(), self.choice([8, 11, 16]))

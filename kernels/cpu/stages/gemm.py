@@ -182,14 +182,19 @@ class Gemm(TiledStage):
         from_l3 = from_l3 + sums_bytes * (1 + (block_rows > 24) * (2 - blocks["prefetch"]) / 2)
         exposed = _EXPOSED * (from_l2 / L2_BYTES_PER_CYCLE / 2 + from_l3 / L3_BYTES_PER_CYCLE)
 
-        run = self.matrices.depth_axes[-1]
-        run_cycles = 2 + (run.extent / self.lanes * 1.5 if run.a_stride == 1 else run.extent)
         gatherings = 1 + (row_blocks > 1) * (column_blocks - 1)
-        copying = 0 if self._balances_in_passing else self.matrices.depth / run.extent * run_cycles
+        copying = 0 if self._balances_in_passing else self._copying_cycles
         balancing = self.pairs * balancing_cycles(self.words, self.lanes)
         gathering = self._gathers * rows * gatherings * (copying + balancing)
         packing = panels * self._packing_cycles
         return exposed + gathering + packing + 30 * row_blocks * panels * passes
+
+    @property
+    def _copying_cycles(self) -> float:
+        """The estimated cycles to gather a row of A."""
+        run = self.matrices.depth_axes[-1]
+        run_cycles = 2 + (run.extent / self.lanes * 1.5 if run.a_stride == 1 else run.extent)
+        return self.matrices.depth / run.extent * run_cycles
 
     @property
     def _packing_cycles(self) -> float:
@@ -277,10 +282,7 @@ class Gemm(TiledStage):
         *outer, run = axes
         widened = [*outer, run._replace(extent=self._widened_run or run.extent)]
         is_inside = " && ".join(
-            f"{name}_start >= 0 && "
-            f"{name}_start + {(axis.extent - 1) * axis.dilation} < {number(axis.limit)}"
-            for name, axis in ((f"d{n}", axis) for n, axis in enumerate(widened))
-            if axis.start
+            axis.lies_inside(f"d{n}_start") for n, axis in enumerate(widened) if axis.start
         )
         inside = self._copy_loops(widened, {})
         if bounded:

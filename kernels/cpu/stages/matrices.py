@@ -6,7 +6,7 @@ from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
-from aoe.kernels.cpu.source import Run, coordinates, linear, merge_runs, offset, strides_of
+from aoe.kernels.cpu.source import Run, coordinates, linear, merge_runs, number, offset, strides_of
 from aoe.kernels.cpu.stages.epilogue import RowAxis
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.counting import ceil_div
@@ -24,6 +24,11 @@ class DepthAxis(NamedTuple):
     """For a window that may reach into the padding, its first position as C in terms of `row`."""
     dilation: int = 1
     limit: int = 0
+
+    def lies_inside(self, start: str) -> str:
+        """Return the C that tests whether a window which begins there avoids the padding."""
+        last = (self.extent - 1) * self.dilation
+        return f"{start} >= 0 && {start} + {last} < {number(self.limit)}"
 
 
 class Matrices:
