@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from aoe.errors import AoeError
+from aoe.kernels.ir.workload import digest
 from aoe.options import TuningOption, merged
 from aoe.options.sample_arrays import SampleArrays
 from aoe.runtime.model import CompiledModel
 from aoe.session.description import Description
-from aoe.session.fingerprints import digest_of
 from aoe.session.keys import Keys
 from aoe.session.settings import Model
 from aoe.session.store import Store
@@ -104,7 +104,7 @@ class Compilation:
 
     def _model_key(self, shapes: Mapping[str, Any]) -> str:
         operators = self.description.other_operators
-        return digest_of([self._keys.of_build(self._weight_files(), operators), shapes])
+        return digest([self._keys.of_build(self._weight_files(), operators), shapes])
 
 
 def _fill_cache(model: Model, options: TuningOption, store: Store) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import os
 import sys
 import time
@@ -13,16 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from aoe.kernels.cache import CompileCache
+from aoe.kernels.ir.workload import digest
 
 _PACKAGE = Path(__file__).parents[1]
 
 SETTLING_SECONDS = 2.0
 """A file that changed more recently could change again within one tick of its timestamps."""
-
-
-def digest_of(data: Any) -> str:
-    """Return a digest of JSON data."""
-    return hashlib.sha256(json.dumps(data, sort_keys=True, default=repr).encode()).hexdigest()
 
 
 def content_digest(path: Path, cache: CompileCache) -> Any:
@@ -39,7 +34,7 @@ def content_digest(path: Path, cache: CompileCache) -> Any:
         if time.time() - max(status.st_ctime, status.st_mtime) < SETTLING_SECONDS:
             return _read_digest(path).hex()
         times = status.st_mtime_ns, status.st_ctime_ns
-        key = digest_of([os.path.abspath(path), status.st_ino, status.st_size, times])
+        key = digest([os.path.abspath(path), status.st_ino, status.st_size, times])
         return cache.get(key, lambda: _read_digest(path)).hex()
     except (OSError, ValueError):
         return None
@@ -60,7 +55,7 @@ def software_digest() -> str:
     folders = [os.path.realpath(_PACKAGE), os.path.realpath(_PACKAGE / "kernels")]
     packages = [Path(each) for each in sys.path if each.endswith("-packages")]
     installs = {str(each): each.stat().st_mtime_ns for each in packages if each.is_dir()}
-    return digest_of([sorted({each for f in folders for each in _source_files(f)}), installs])
+    return digest([sorted({each for f in folders for each in _source_files(f)}), installs])
 
 
 def _source_files(folder: str) -> Iterator[tuple[str, int, int]]:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from aoe.kernels.cache import CompileCache
+from aoe.kernels.ir.workload import digest
 from aoe.kernels.registry import kind_of
 from aoe.knowledge_bank.location import LOCATION, mark_of
 from aoe.options import TuningOption, named_files, sample_paths
-from aoe.session.fingerprints import content_digest, digest_of, software_digest
+from aoe.session.fingerprints import content_digest, software_digest
 from aoe.support import environment
 
 
@@ -31,7 +33,8 @@ class Keys:
         named = (*named_files(self._options).values(), *sample_paths(self._options))
         files = self.of_files([*self._paths, *(Path(each).expanduser() for each in named)])
         suffixes = [path.suffix for path in self._paths]
-        return digest_of([software_digest(), self._bytes, suffixes, files, dict(self._options)])
+        options = json.dumps(dict(self._options), sort_keys=True, default=repr)
+        return digest([software_digest(), self._bytes, suffixes, files, options])
 
     def of_build(self, weight_files: Iterable[Path], operators: Sequence[Sequence[str]]) -> str:
         """Return a digest of everything that a compile depends on.
@@ -42,7 +45,7 @@ class Keys:
         files = self.of_files(weight_files), mark_of(bank) or self.of_files([bank])
         machine = kind_of(self._options.soc_version).identify(environment)
         settings = machine, environment.nodes_with_own_memory(), _revisions(operators)
-        return digest_of([self.first, self.of_source(), files, settings])
+        return digest([self.first, self.of_source(), files, settings])
 
     def of_files(self, paths: Iterable[Path]) -> list[object]:
         return [content_digest(path, self._cache) for path in paths]
