@@ -7,7 +7,8 @@ from os.path import realpath
 from pathlib import Path
 from typing import Any
 
-from aoe.artifact.compiled_file import Build, read_builds
+from aoe.artifact.build import Build
+from aoe.artifact.compiled_file import read_builds
 from aoe.compiler.driver import model_of
 from aoe.compiler.outputs import SUFFIX
 from aoe.errors import InputError

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from aoe.artifact.compiled_file import Build, time_of
+from aoe.artifact.build import Build, time_of
 from aoe.artifact.latency import PlanTime
 from aoe.cli import common
 from aoe.cli.load_model import (

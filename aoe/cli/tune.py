@@ -26,7 +26,7 @@ from aoe.support.files import write_file
 from aoe.support.process_log import process_log
 
 if TYPE_CHECKING:
-    from aoe.artifact.compiled_file import Build
+    from aoe.artifact.build import Build
     from aoe.frontend.importer import ModelSource
     from aoe.job.tasks import OnProgress
 

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from weakref import WeakValueDictionary
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.interface import Interface
 from aoe.artifact.memory import open_lifetimes
 from aoe.artifact.recipe import Recipe, recipe_of

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.interface import Interface
 from aoe.compiler.open_plans import symbols_of
 from aoe.compiler.variants import Variants

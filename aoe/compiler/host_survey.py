@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.interface import Interface
 from aoe.compiler.host_inputs import inputs_to_try, stand_in_build
 from aoe.compiler.sampled_branches import with_sampled_branches

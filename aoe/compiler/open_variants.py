@@ -42,17 +42,17 @@ def running_variants_of(
     if not (interface.open_sizes and target.packager.linker):
         return at_the_top(), interface
     try:
-        opened = open_variants_of(file, recipe, interface, target, dumps, samples)
+        variants, suited = open_variants_of(file, recipe, interface, target, dumps, samples)
     except (KernelError, InputError) as error:
-        opened, cause = None, str(error).rstrip(".")
+        stuck, cause = None, str(error).rstrip(".")
     else:
         # The host cannot stand in for a custom operator that needs to know a size.
-        if not (stuck := _unrunnable(opened[0])):
-            return opened
+        if not (stuck := _unrunnable(variants)):
+            return variants, suited
         cause = f"for node '{stuck.origin.name}', {stuck.reason}"
     # If the model is at fault, this raises the error that a fixed shape would.
-    if _unrunnable(fixed := at_the_top()) and opened:
-        return opened
+    if _unrunnable(fixed := at_the_top()) and stuck:
+        return variants, suited
     _log.warning("No size can stay open (%s), so each new shape is compiled anew.", cause)
     return fixed, interface
 

@@ -16,7 +16,7 @@ from aoe.support import environment
 from aoe.support.files import make_folder, replacing, write_file
 
 if TYPE_CHECKING:
-    from aoe.artifact.compiled_file import Build
+    from aoe.artifact.build import Build
     from aoe.runtime.model import CompiledModel
 
 SUFFIX = ".aoem"

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aoe.artifact.compiled_file import Build, KernelChoice, constant_of
+from aoe.artifact.build import Build, KernelChoice, constant_of
 from aoe.artifact.mapped_arrays import LARGE_BYTES, WORTH_SPILLING, spilled
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.packager import LOSS_WORTH_SHARING, Linker

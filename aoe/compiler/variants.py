@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from aoe.artifact.compiled_file import KernelChoice
+from aoe.artifact.build import KernelChoice
 from aoe.artifact.memory import MemoryUse, memory_use
 from aoe.kernels.ir.groups import Cut, Groups, traced_back
 from aoe.kernels.ir.plan import Plan

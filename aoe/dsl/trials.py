@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.dsl.cases import Case
 from aoe.dsl.standalone import Schedule, compile_standalone
 from aoe.errors import AoeError, BankError

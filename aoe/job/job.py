@@ -11,7 +11,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of
 from aoe.compiler.dumps import Dumps

@@ -13,7 +13,7 @@ from functools import partial
 from math import inf
 from pathlib import Path
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.host_warnings import warn_if_host_dominates
 from aoe.compiler.outputs import output_path, write_outputs

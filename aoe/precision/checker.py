@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from aoe.artifact.accuracy import Accuracy
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.errors import InputError
 from aoe.frontend.importer import ModelFile
 from aoe.kernels.ir.formats import Array

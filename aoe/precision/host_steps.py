@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.frontend.host.evaluator import run_on_host
 from aoe.frontend.host.programs import may_be_random
 from aoe.frontend.subgraphs import all_nodes

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.errors import InputError
 from aoe.frontend.host.session import NEWEST_IR_VERSION, OLDEST_IR_VERSION
 from aoe.frontend.importer import ModelFile

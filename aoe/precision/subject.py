@@ -12,7 +12,7 @@ from functools import cache, cached_property, lru_cache, partial
 from math import fsum, inf
 from statistics import median
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.latency import plan_latency
 from aoe.compiler.driver import WeightPool, build_of
 from aoe.compiler.dumps import Dumps

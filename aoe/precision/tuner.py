@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from aoe.artifact.accuracy import PrecisionReport
-from aoe.artifact.compiled_file import Build, time_of
+from aoe.artifact.build import Build, time_of
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import recipe_of
 from aoe.compiler.bind_options import interface_of

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 from typing import Any
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.errors import InputError
 from aoe.kernels.cores import available_cores
 from aoe.kernels.quiet import measuring

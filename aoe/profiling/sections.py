@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.latency import plan_latency, plan_margins, roofline_us
 from aoe.job.report import OperatorReport, TaskCounts, TuningReport
 from aoe.kernels.ir.plan import Plan

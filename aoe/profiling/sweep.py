@@ -13,7 +13,7 @@ from typing import Any
 
 import tomlkit
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.errors import InputError, TuningError, option_error
 from aoe.frontend.gears import at_batch
 from aoe.frontend.importer import ModelFile

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from aoe.artifact.accuracy import Accuracy
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.kernels.compare import StructureError, array_pairs, mismatches
 from aoe.kernels.ir.elementwise import LARGEST_HALF
 from aoe.kernels.ir.formats import Array

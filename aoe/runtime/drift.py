@@ -13,7 +13,7 @@ from uuid import uuid4
 import numpy as np
 
 from aoe.artifact.accuracy import Accuracy
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.errors import AoeError
 from aoe.kernels.ir.formats import HALF_TYPES, is_float
 from aoe.runtime.accuracy import accuracy_of, describe_error, is_rounded_output

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.memory import plan_arena
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.interface import parameter_name
 from aoe.errors import InputError
 from aoe.frontend.aipp.run_inputs import AippSettings, dynamic_inputs, is_plain_bytes, settings_from

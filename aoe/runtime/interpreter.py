@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.memory import plan_arena
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError, ShapeError

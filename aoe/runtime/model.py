@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from aoe.artifact.accuracy import Accuracy, PrecisionReport
-from aoe.artifact.compiled_file import Build, read_builds, time_of, write_builds
+from aoe.artifact.build import Build, time_of
+from aoe.artifact.compiled_file import read_builds, write_builds
 from aoe.artifact.host_costs import cost_of, host_memory
 from aoe.artifact.latency import PlanTime, plan_margins
 from aoe.artifact.memory import MemoryUse, memory_use

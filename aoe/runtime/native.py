@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.latency import PlanTime, step_times
 from aoe.artifact.mapped_arrays import in_memory, release
 from aoe.artifact.memory import Arena, plan_arena

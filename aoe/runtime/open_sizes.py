@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.interface import Interface
 from aoe.errors import InputError
 from aoe.kernels.errors import ShapeError

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.kernels.errors import ShapeError
 from aoe.kernels.halves import widened
 from aoe.kernels.ir.elementwise import LARGEST_HALF

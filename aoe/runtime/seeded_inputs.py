@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.errors import InputError
 from aoe.frontend.aipp.run_inputs import AippSettings
 from aoe.kernels.ir.formats import Array, Shape, is_float

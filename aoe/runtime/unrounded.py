@@ -13,7 +13,7 @@ from functools import cache
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.kernels.halves import widened
 from aoe.kernels.ir.formats import HALF_TYPES, Array
 from aoe.kernels.ir.manual.primitive import Handwritten

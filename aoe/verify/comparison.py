@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from aoe.artifact.accuracy import Accuracy
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.frontend.importer import ModelFile
 from aoe.kernels.ir.formats import BFLOAT16, Array, slices_of
 from aoe.kernels.ir.plan import HostStep, Kernel, Part, PlanStep

@@ -7,7 +7,7 @@ from dataclasses import replace
 from math import isclose
 from typing import TYPE_CHECKING, Any
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.frontend.aipp.run_inputs import AippSettings
 from aoe.kernels.errors import KernelError
 from aoe.kernels.ir.flow import Flow

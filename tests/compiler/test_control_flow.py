@@ -9,7 +9,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import aoe
-from aoe.artifact.compiled_file import time_of
+from aoe.artifact.build import time_of
 from aoe.errors import InputError
 from aoe.runtime.profile.layers import profile_of
 from aoe.runtime.seeded_inputs import seeded_inputs

@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 from workloads import npu
 
-from aoe.artifact.compiled_file import Build, KernelChoice
+from aoe.artifact.build import Build, KernelChoice
 from aoe.compiler.pipeline import fuse_graph
 from aoe.frontend.importer import import_model
 from aoe.kernels.ir.groups import Cut, Groups

@@ -8,7 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from aoe.artifact.compiled_file import Build, time_of, write_builds
+from aoe.artifact.build import Build, time_of
+from aoe.artifact.compiled_file import write_builds
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe
 from aoe.compiler.driver import WeightPool, build_of

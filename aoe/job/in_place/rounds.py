@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build, read_builds
+from aoe.artifact.build import Build
+from aoe.artifact.compiled_file import read_builds
 from aoe.errors import AoeError
 from aoe.frontend.host.session import SessionError, plain_session
 from aoe.kernels.runner import Failure, Timing

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.job.in_place.rounds import Entry
 from aoe.kernels.errors import ProgramError, ToolError
 from aoe.kernels.ir.workload import Workload

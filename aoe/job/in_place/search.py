@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from aoe.artifact.compiled_file import Build, time_of
+from aoe.artifact.build import Build, time_of
 from aoe.compiler.open_plans import symbols_of
 from aoe.job.in_place import schedules
 from aoe.job.in_place.bench import FAILURES, Bench, cause_of

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.runtime.open_sizes import describing
 from aoe.runtime.profile.layers import profile_of, retimed
 from aoe.runtime.profile.tables import profile_csv, profile_json

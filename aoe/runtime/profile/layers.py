@@ -11,7 +11,7 @@ from itertools import accumulate
 from math import fsum
 from typing import Literal, NamedTuple, TypeAlias
 
-from aoe.artifact.compiled_file import Build, time_of
+from aoe.artifact.build import Build, time_of
 from aoe.artifact.groups import GroupReport
 from aoe.artifact.latency import PlanTime, StepTime, plan_margins
 from aoe.artifact.memory import lifetimes

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from aoe.artifact.compiled_file import Build
+from aoe.artifact.build import Build
 from aoe.artifact.latency import PlanTime
 from aoe.errors import InputError
 from aoe.kernels.cores import cores_to_bind, usable_cores

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any, BinaryIO
 
-from aoe.artifact.compiled_file import Build, time_of
+from aoe.artifact.build import Build, time_of
 from aoe.artifact.latency import PlanTime
 from aoe.kernels.runner import Span, timing_label
 from aoe.kernels.target import Target
