@@ -43,7 +43,6 @@ from aoe.kernels.ir.counting import Quantity, where
 from aoe.kernels.ir.elementwise import FUNCTIONS, neutral_element
 from aoe.kernels.ir.formats import Shape, is_float
 from aoe.kernels.ir.primitives import (
-    Gather,
     Map,
     Reduce,
     Slice,
@@ -473,7 +472,10 @@ class LoopNest(Stage):
     ) -> list[str]:
         """Wrap statements in the inner loops, limited to a region if one is given."""
         spans, lane = dict(region.spans) if region else {}, self._lane
-        if isinstance(self.workload.head.primitive, Gather):
+        look_up = region.look_up(self._coordinate) if region and region.look_up else []
+        # Compilers do not vectorise a loop that has a look-up in it, even an invariant one.
+        if look_up and lane.last in spans:
+            lines, look_up = [*look_up, *lines], []
             how = '_Pragma("omp simd reduction(|:is_faulty)")'
         if not lane.is_reduced:
             if span := spans.pop(lane.last, None):
@@ -482,7 +484,7 @@ class LoopNest(Stage):
                 start, stop = "0", str(lane.extent)
             else:
                 start, stop = "first", "last"
-            lines = loop(lane.name, start, stop, lines, how)
+            lines = [*look_up, *loop(lane.name, start, stop, lines, how)]
         for axis in reversed(self._reduced if over_reduced else ()):
             lines = loop(axis.name, 0, axis.extent, lines, how if axis == lane else "")
         tests = [

@@ -46,6 +46,8 @@ class Region:
     """
     condition: str = ""
     """C that is false if the result holds these elements already."""
+    look_up: Callable[[Callable[[int], str]], list[str]] | None = None
+    """Gives the statements that `read` needs before it, which depend only on the axes of `spans`."""
 
 
 def regions_of(workload: Workload) -> list[Region]:
@@ -115,19 +117,22 @@ def _gather_region(workload: Workload, axis: int) -> Region:
     strides, extent = strides_of(workload.inputs[table]), workload.shapes[table][axis]
     stride, strides[axis] = strides[axis], 0
 
-    def read(at: str, coordinate: Callable[[int], str]) -> tuple[list[str], str]:
-        lines = [
+    def look_up(coordinate: Callable[[int], str]) -> list[str]:
+        return [
             f"const long given = o->x{indices}[{coordinate(axis)}];",
             f"const long picked = given < 0 ? given + {number(extent)} : given;",
             f"const int is_outside = (uint64_t)picked >= {number(extent)};",
             "is_faulty |= is_outside;",
+            f"const long found = (is_outside ? 0 : picked) * {number(stride)};",
         ]
-        element = f"o->x{table}[{at} + (is_outside ? 0 : picked) * {number(stride)}]"
+
+    def read(at: str, _: Callable[[int], str]) -> tuple[list[str], str]:
+        element = f"o->x{table}[{at} + found]"
         if bounds(extent)[0] < 1:  # An empty table has no first element to stand in.
             element = f"({number(extent)} ? {element} : 0)"
-        return lines, conversion(element, workload.dtypes[table], workload.head.dtype)
+        return [], conversion(element, workload.dtypes[table], workload.head.dtype)
 
-    return Region(read, strides, 0, {axis: (0, workload.shapes[indices][0])})
+    return Region(read, strides, 0, {axis: (0, workload.shapes[indices][0])}, look_up=look_up)
 
 
 def _window_region(workload: Workload, reducer: str, slides: Sequence[Slide]) -> Region:

@@ -72,7 +72,12 @@ def resize(
         raise UnsupportedError(f"{mode!r} resizing of {x.dtype} is not supported")
     chosen = [x.axis(axis) for axis in axes or range(x.rank)]
     stretches = _stretches([x.shape[axis] for axis in chosen], numbers(scales), extents(sizes))
-    for axis, stretch in zip(chosen, stretches, strict=True):
+    steps = list(zip(chosen, stretches, strict=True))
+    if is_open(*x.shape, *extents(sizes)) and all(
+        nominal(s.new) >= nominal(s.old) for s in stretches
+    ):
+        steps.reverse()  # The last axis is the dearest to gather along, so it gets the least data.
+    for axis, stretch in steps:
         if stretch.scale == 1:
             continue
         if mode == "cubic":
