@@ -47,7 +47,7 @@ class Region:
     condition: str = ""
     """C that is false if the result holds these elements already."""
     look_up: Callable[[Callable[[int], str]], list[str]] | None = None
-    """Gives the statements that `read` needs before it, which depend only on the axes of `spans`."""
+    """Gives statements that `read` needs before it. They depend only on the axes of `spans`."""
 
 
 def regions_of(workload: Workload) -> list[Region]:
