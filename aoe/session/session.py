@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from aoe.options import TuningOption, changed
 from aoe.runtime.inputs import without_fixed
 from aoe.runtime.model import CompiledModel
 from aoe.session import feeds, settings
+from aoe.session.binding import IOBinding
 from aoe.session.compiling import Compilation
 from aoe.session.description import Description, ModelMetadata, NodeArg, tensor_type
 
@@ -87,6 +89,33 @@ class InferenceSession:
         outputs = self.run(output_names, input_dict_ort_values, run_options)
         return list(map(OrtValue.ortvalue_from_numpy, outputs))
 
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: Any = None,
+    ) -> None:
+        """Run in another thread, which calls back with the outputs, `user_data` and any error."""
+
+        def run_and_call(feed: Mapping[str, Any]) -> None:
+            try:
+                outputs, fault = self.run(output_names, feed, run_options), ""
+            except AoeError as error:
+                outputs, fault = [], str(error)
+            callback(outputs, user_data, fault)
+
+        threading.Thread(target=run_and_call, args=[dict(input_feed)]).start()
+
+    def io_binding(self) -> IOBinding:
+        """Return an empty binding, for `run_with_iobinding`."""
+        return IOBinding()
+
+    def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
+        """Run on the binding's inputs, and leave the outputs in it."""
+        iobinding.fill(partial(self.run, run_options=run_options))
+
     def get_inputs(self) -> list[NodeArg]:
         """Return the name, type and shape of each input that a run must be given."""
         return deepcopy(self._description.inputs)
@@ -118,6 +147,11 @@ class InferenceSession:
     ) -> None:
         """Warn of each provider but the processor's, which is the only one."""
         settings.check_providers(providers)
+
+    def disable_fallback(self) -> None:
+        """Do nothing, as there is no other provider to fall back on."""
+
+    enable_fallback = disable_fallback
 
     def get_session_options(self) -> Any:
         """Return the `sess_options` that were given, or else ONNX Runtime's defaults."""
@@ -211,8 +245,18 @@ class InferenceSession:
                 example = {name: inputs[name] for name in self._inputs if name in inputs}
                 self.compiled = _started(self._compilation.compiled(example))
             except AoeError as error:
+                if isinstance(error, InputError) and not self._is_users(error):
+                    self._require_runnable(inputs, error)
                 self._leave_to_host(error)
             self._awaits_example = False
+
+    def _require_runnable(self, inputs: Mapping[str, Any], refusal: InputError) -> None:
+        """Raise `refusal` if ONNX Runtime refuses the inputs too, as better ones may compile."""
+        try:
+            self._run_on_host(inputs)
+        except InputError:
+            self._host = None
+            raise refusal from None
 
     def _leave_to_host(self, error: AoeError) -> None:
         """Load the model in ONNX Runtime in place of a compile that failed, or else raise that."""

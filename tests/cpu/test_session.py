@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as np
 import onnx
@@ -97,6 +98,58 @@ def test_threads_share_one_session():
         outputs = list(threads.map(lambda x: session.run(None, {"x": x})[0], inputs))
     for x, y in zip(inputs, outputs, strict=True):
         np.testing.assert_array_equal(y, x * scale)
+
+
+def test_a_binding_reads_and_writes_the_callers_memory_as_in_onnx_runtime():
+    b = ModelBuilder()
+    x = b.input("x", ["n", 8])
+    model = b.model(b.node("Mul", x, b.weight(8)), b.node("Neg", x), b.node("Abs", x))
+    first, second, third = (each.name for each in model.graph.output)
+
+    def seen_through(session):
+        given, placed, binding = values(3, 8), np.zeros((3, 8), "f"), session.io_binding()
+        held = onnxruntime.OrtValue.ortvalue_from_shape_and_type([3, 8], np.float32)
+        binding.bind_input("x", "cpu", 0, np.float32, given.shape, given.ctypes.data)
+        binding.bind_output(third)
+        binding.bind_output(first, "cpu", 0, onnx.TensorProto.FLOAT, [3, 8], placed.ctypes.data)
+        binding.bind_ortvalue_output(second, held)
+        session.run_with_iobinding(binding)
+        copies = binding.copy_outputs_to_cpu()
+        given += 1
+        session.run_with_iobinding(binding)
+        later = [each.numpy().copy() for each in binding.get_outputs()]
+        return [*copies, *later, placed, held.numpy().copy()]
+
+    session, peer = (
+        aoe.InferenceSession(model),
+        onnxruntime.InferenceSession(model.SerializeToString()),
+    )
+    np.testing.assert_array_equal(seen_through(session), seen_through(peer))
+    binding, small = session.io_binding(), np.zeros((1, 8), "f")
+    binding.bind_cpu_input("x", values(3, 8))
+    binding.bind_output(first, "cpu", 0, np.float32, small.shape, small.ctypes.data)
+    with pytest.raises(aoe.InputError, match=r"float32 \[3, 8\], but it is bound to float32 \[1"):
+        session.run_with_iobinding(binding)
+    with pytest.raises(aoe.InputError, match="bound to cuda"):
+        binding.bind_output(first, "cuda")
+
+
+def test_an_asynchronous_run_calls_back_with_its_outputs_or_its_error():
+    session, calls, feed = aoe.InferenceSession(scaling()), SimpleQueue(), {"x": values(2, 8)}
+    session.run_async(None, feed, lambda *given: calls.put(given), "mine")
+    np.testing.assert_equal(calls.get(timeout=60), (session.run(None, feed), "mine", ""))
+    session.run_async(None, {}, lambda *given: calls.put(given), None)
+    assert "'x' is missing" in calls.get(timeout=60)[2]
+
+
+def test_a_bad_first_run_does_not_leave_the_model_to_the_host():
+    b = ModelBuilder()
+    model = b.model(b.node("Transpose", b.node("Relu", b.input("x", None)), perm=[1, 0]))
+    session = aoe.InferenceSession(model)
+    with pytest.raises(aoe.InputError, match="Transpose"):
+        session.run(None, {"x": values(2, 3, 4)})
+    assert_same(session, model, {"x": values(2, 3)})
+    assert session.compiled is not None
 
 
 def test_the_host_still_runs_once_the_class_is_swapped(monkeypatch):
