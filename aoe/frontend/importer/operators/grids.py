@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.graph import Node, Value
 from aoe.kernels.ir.language import Expr
 from aoe.kernels.ir.primitives import Concat, Iota, Map, Reshape, Slice
@@ -42,9 +43,7 @@ def box_corner(indices: Expr) -> list[int] | None:
 def _ramp(value: Value, producers: Mapping[Value, Node]) -> _Ramp | None:
     long_axes = _long_axes(value)
     if value.is_constant:
-        numbers = value.elements().ravel()
-        is_ramp = len(long_axes) < 2 and numbers.size and (np.diff(numbers) == 1).all()
-        return _Ramp(int(numbers[0]), next(iter(long_axes), None)) if is_ramp else None
+        return _constant_ramp(value.elements())
     match producers.get(value):
         case Node(Iota(start)):
             return _Ramp(start, 0 if long_axes else None)
@@ -62,6 +61,14 @@ def _ramp(value: Value, producers: Mapping[Value, Node]) -> _Ramp | None:
             if steps[axis] == 1:
                 return _Ramp(inner.start + starts[axis], axis if axis in long_axes else None)
     return None
+
+
+def _constant_ramp(numbers: Array) -> _Ramp | None:
+    if not numbers.size:
+        return None
+    start = int(numbers.flat[0])
+    offsets = [(None, 0), *enumerate(np.indices(numbers.shape, sparse=True))]
+    return next((_Ramp(start, axis) for axis, n in offsets if (numbers == start + n).all()), None)
 
 
 def _long_axes(value: Value) -> list[int]:
