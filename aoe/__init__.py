@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from aoe.llm.generation import Generator
     from aoe.options import TuningOption
     from aoe.runtime.model import CompiledModel
+    from aoe.session.binding import IOBinding
     from aoe.session.session import InferenceSession
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "BankError",
     "Client",
     "Generator",
+    "IOBinding",
     "InferenceSession",
     "InputError",
     "ServiceError",
@@ -42,6 +44,7 @@ __all__ = [
 _LAZY_CLASSES = {
     "Client": "aoe.client",
     "Generator": "aoe.llm.generation",
+    "IOBinding": "aoe.session.binding",
     "InferenceSession": "aoe.session.session",
     "TuningOption": "aoe.options",
 }

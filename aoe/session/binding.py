@@ -14,9 +14,12 @@ from aoe.kernels.ir.formats import Array
 
 
 class IOBinding:
-    """Holds what `run_with_iobinding` reads, and where it writes. Only the processor's memory."""
+    """Holds what `run_with_iobinding` reads, and where it writes, in the processor's memory.
 
-    def __init__(self) -> None:
+    It takes a session as ONNX Runtime's does, but suits any that has the names which are bound.
+    """
+
+    def __init__(self, session: object) -> None:
         self._inputs: dict[str, Any] = {}
         self._outputs: dict[str, Array | None] = {}
         """The caller's memory for each output, or None where each run makes its own."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -110,10 +110,15 @@ class InferenceSession:
 
     def io_binding(self) -> IOBinding:
         """Return an empty binding, for `run_with_iobinding`."""
-        return IOBinding()
+        return IOBinding(self)
 
     def run_with_iobinding(self, iobinding: IOBinding, run_options: Any = None) -> None:
         """Run on the binding's inputs, and leave the outputs in it."""
+        if not isinstance(iobinding, IOBinding):
+            raise InputError(
+                "ONNX Runtime's own IOBinding cannot be read. Call session.io_binding(), or set "
+                "onnxruntime.IOBinding = aoe.IOBinding before a library imports it."
+            )
         iobinding.fill(partial(self.run, run_options=run_options))
 
     def get_inputs(self) -> list[NodeArg]:
@@ -158,6 +163,13 @@ class InferenceSession:
         import onnxruntime
 
         return self._sess_options or onnxruntime.SessionOptions()
+
+    @cached_property
+    def _sess(self) -> Any:
+        """What `onnxruntime.IOBinding(session)` reads. Optimum makes one, even if it uses none."""
+        from aoe.session.source import hollow_session
+
+        return hollow_session(self._description)._sess
 
     def _open(self) -> Description:
         try:

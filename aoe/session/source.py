@@ -110,6 +110,21 @@ def host_session(model: Model, options: TuningOption, sess_options: Any) -> Any:
         raise InputError(f"ONNX Runtime cannot load the model: {error.cause}.") from None
 
 
+def hollow_session(description: Description) -> Any:
+    """Return a session of ONNX Runtime that has a model's names, and none of its work."""
+    inputs = [each.name for each in description.inputs]
+    outputs = [each.name for each in description.outputs]
+    made = dict.fromkeys(name for name in outputs if name not in inputs)
+    nodes = [helper.make_node("Constant", [], [name], value_float=0.0) for name in made]
+    ends = (
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+        for names in (inputs, outputs)
+    )
+    graph = helper.make_graph(nodes, "hollow", next(ends), next(ends))
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 13)])
+    return plain_session(model.SerializeToString(), None, None, threads=1)
+
+
 def _is_edited(model: Model, options: TuningOption) -> bool:
     """Return whether the ONNX model that runs differs from what was given."""
     is_converted = not isinstance(model, bytes) and model.suffix.lower() in (".pb", ".prototxt")

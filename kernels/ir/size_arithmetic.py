@@ -107,16 +107,10 @@ def selected(truth: int, a: int, b: int) -> int:
 
 
 def _truncated(dividend: int, divisor: int) -> int:
-    if divisor <= 0:
+    # No valid run divides by 0, so a divisor that may be 0 is as good as a positive one.
+    if divisor == 0 or divisor < 0:
         raise UnsupportedError("only a positive divisor is followed")
     return largest(dividend, 0) // divisor - largest(-dividend, 0) // divisor
-
-
-def _whole_quotient(dividend: int, divisor: int) -> int:
-    # No valid run divides by 0, so a divisor that may be 0 is as good as a positive one.
-    if is_open(divisor) and divisor >= 0 and dividend >= 0:
-        return dividend // divisor
-    return _truncated(dividend, divisor)
 
 
 def _exact(*ratios: Ratio) -> Sequence[Ratio]:
@@ -145,7 +139,7 @@ _ON_WHOLE_NUMBERS: dict[str, Callable[..., int]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "div": _whole_quotient,
+    "div": _truncated,
     "neg": operator.neg,
     "abs": abs,
     "min": smallest,

@@ -134,6 +134,14 @@ def test_a_binding_reads_and_writes_the_callers_memory_as_in_onnx_runtime():
         binding.bind_output(first, "cuda")
 
 
+def test_onnx_runtimes_own_binding_can_be_made_as_optimum_does_but_not_run():
+    session = aoe.InferenceSession(scaling())
+    binding = onnxruntime.IOBinding(session)
+    binding.bind_cpu_input("x", values(2, 8))
+    with pytest.raises(aoe.InputError, match=r"onnxruntime\.IOBinding = aoe\.IOBinding"):
+        session.run_with_iobinding(binding)
+
+
 def test_an_asynchronous_run_calls_back_with_its_outputs_or_its_error():
     session, calls, feed = aoe.InferenceSession(scaling()), SimpleQueue(), {"x": values(2, 8)}
     session.run_async(None, feed, lambda *given: calls.put(given), "mine")

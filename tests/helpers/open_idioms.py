@@ -158,6 +158,19 @@ IDIOMS = {
         at = Concat<axis = 2>(u, v) y = ScatterND(x, at, z) }""",
         {"s": (1, 5), "t": (3, 8)},
     ),
+    "assigned_corner": (
+        """(float[s, t, 1] x) => (y) {
+        shape = Shape(x) s = Gather(shape, 0) rows = Range(0, s, 1) end = Slice(rows, [-2], [99])
+        column = Reshape(end, [-1, 1, 1, 1]) i = Expand(column, [2, 3, 1, 1])
+        three = Reshape([1, 2, 3], [3, 1, 1]) j = Expand(three, [2, 3, 1, 1])
+        k = Expand(0, [2, 3, 1, 1])
+        at = Concat<axis = 3>(i, j, k) z = Expand(7.0, [2, 3, 1]) y = ScatterND(x, at, z) }""",
+        {"s": (2, 5), "t": (4, 8)},
+    ),
+    "rolled": _image(
+        """h = Shape<start = 2, end = 3>(x) cut = Mod([-5], h) head = Slice(x, [0], cut, [2])
+        tail = Slice(x, cut, h, [2]) y = Concat<axis = 2>(tail, head)"""
+    ),
     "empty_past": _text(
         "all = Concat<axis = 1>(past, x) y = ReduceMean(all, [1])",
         ", float[n, p, 4] past",
