@@ -1,5 +1,5 @@
-#define STAGE stage_c83a07ff0ef796f6981f1d86
-#define PACK stage_c83a07ff0ef796f6981f1d86_pack
+#define STAGE stage_9100faa8ecc1eac3d50d8945
+#define PACK stage_9100faa8ecc1eac3d50d8945_pack
 typedef struct {
   const float *x0;
   const int64_t *x1;
@@ -16,12 +16,13 @@ int STAGE(void *const *addresses, const void *blocks, char *scratch, long first_
     last = least(first + 96, last_column);
     for (long row = first_row; row < last_row; row++) {
       const long i0 = row;
-      _Pragma("omp simd reduction(|:is_faulty)") for (long i1 = first; i1 < last; i1++) {
-        const long given = o->x1[i0];
-        const long picked = given < 0 ? given + 100 : given;
-        const int is_outside = (uint64_t)picked >= 100;
-        is_faulty |= is_outside;
-        const float v2 = o->x0[i1 + (is_outside ? 0 : picked) * 96];
+      const long given = o->x1[i0];
+      const long picked = given < 0 ? given + 100 : given;
+      const int is_outside = (uint64_t)picked >= 100;
+      is_faulty |= is_outside;
+      const long found = (is_outside ? 0 : picked) * 96;
+      VECTORISED for (long i1 = first; i1 < last; i1++) {
+        const float v2 = o->x0[i1 + found];
         o->result[i0 * 96 + i1] = v2;
       }
     }
