@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import ssl
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,14 +35,25 @@ class Connection:
         if token and not re.fullmatch(r"[!-~]+", token):
             raise InputError("The token must be ASCII with no spaces. Copy it again.")
         self.url = str(parsed.copy_with(userinfo=b"")).rstrip("/")
-        self._http = httpx.Client(
-            base_url=parsed,
-            headers={"Authorization": f"Bearer {token}"} if token else {},
-            timeout=httpx.Timeout(1000, connect=10),
-            # A proxy from the environment would reach its own loopback, and not ours.
-            trust_env=parsed.host not in ("localhost", "127.0.0.1", "::1"),
-            verify=parsed.scheme == "https",  # Loading the certificates is slow.
-        )
+        try:
+            self._http = httpx.Client(
+                base_url=parsed,
+                headers={"Authorization": f"Bearer {token}"} if token else {},
+                timeout=httpx.Timeout(1000, connect=10),
+                # A proxy from the environment would reach its own loopback, and not ours.
+                trust_env=parsed.host not in ("localhost", "127.0.0.1", "::1"),
+                verify=parsed.scheme == "https" and _certificates(),  # Loading them is slow.
+            )
+        except ImportError:
+            raise ServiceError(
+                "The environment names a SOCKS proxy, which needs `pip install 'httpx[socks]'`. "
+                "Install that, or unset the variable that names it, such as ALL_PROXY."
+            ) from None
+        except (httpx.InvalidURL, ValueError):
+            raise InputError(
+                "ALL_PROXY, HTTP_PROXY, HTTPS_PROXY or NO_PROXY cannot be read. Write a proxy like "
+                "http://HOST:PORT or socks5://HOST:PORT, or unset the variable."
+            ) from None
 
     def json(self, method: str, path: str, **arguments: Any) -> Any:
         """Send a request, and return the JSON of its answer."""
@@ -62,6 +74,11 @@ class Connection:
                     raise self._refusal(response)
                 yield response
         except httpx.RequestError as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise ServiceError(
+                    f"The certificate of {self.url} is not trusted: {error}. If your own "
+                    "authority signed it, set SSL_CERT_FILE to that authority's certificate."
+                ) from None
             raise UnavailableError(
                 f"Cannot reach the service at {self.url}: {str(error) or type(error).__name__}. "
                 "Start it with `aoe serve`, or give its URL with --service or AOE_SERVICE."
@@ -83,6 +100,16 @@ class Connection:
         if status in _BAD_INPUT:
             return option_error(field, detail, response.json().get("code"))
         return (UnavailableError if status in _UNAVAILABLE else ServiceError)(detail)
+
+
+def _certificates() -> ssl.SSLContext:
+    """Load the trusted certificates, which SSL_CERT_FILE or SSL_CERT_DIR may name."""
+    try:
+        return httpx.create_ssl_context(trust_env=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot load the trusted certificates: {error.strerror}. Check SSL_CERT_FILE."
+        ) from None
 
 
 class RetryWindow:

@@ -1,5 +1,7 @@
 """`aoe.Client`, `aoe submit` and `aoe jobs`."""
 
+import os
+import sys
 import threading
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 
@@ -78,3 +80,24 @@ def test_no_service_or_another_kind_of_server(cli):
         threading.Thread(target=server.handle_request).start()
         outcome = cli("jobs", "--service", f"127.0.0.1:{server.server_port}")
     assert (outcome.status, "Check the URL" in outcome.stderr) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("ALL_PROXY", "socks5://127.0.0.1:{port}", "httpx[socks]"),
+        ("https_proxy", "socks5://127.0.0.1:{port}", "httpx[socks]"),
+        ("ALL_PROXY", "socks4://127.0.0.1:{port}", "Write a proxy like"),
+        ("HTTP_PROXY", "http://127.0.0.1:port", "Write a proxy like"),
+        ("SSL_CERT_FILE", "absent.pem", "Check SSL_CERT_FILE"),
+    ],
+)
+def test_a_proxy_or_certificates_that_cannot_be_used(cli, monkeypatch, variable, value, message):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv(variable, value.format(port=free_port()))
+    # To the client, this address is another machine's.
+    outcome = cli("jobs", "--service", f"https://127.0.0.2:{free_port()}")
+    assert outcome.status and len(outcome.stderr.splitlines()) == 1
+    assert message in outcome.stderr
