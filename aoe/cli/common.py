@@ -154,7 +154,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], *, lef
     for position, header in enumerate(headers):
         table.add_column(header, justify="left" if position < left else "right", overflow="fold")
     for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
+        table.add_row(*(printable(str(cell)).replace("\n", "\\n") for cell in row))
     console().print(table)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -18,13 +19,15 @@ from starlette.concurrency import run_in_threadpool
 from aoe.api.errors import MediaTypeError, RequestError, TooLargeError
 from aoe.api.settings import MIB, ServiceSettings
 from aoe.api.web.service import Service
-from aoe.api.work.unpacking import Part, check_count, too_large
+from aoe.api.work.unpacking import Part, check_count, decoded_name, too_large
 from aoe.errors import InputError, option_error
 
 MULTIPART = "multipart/form-data"
 
 _MAX_HEADER_BYTES = 8192
 _ENVELOPE_BYTES = MIB
+_ESCAPED = re.compile(rb"%(22|0A|0D)")
+"""Browsers, curl and httpx send a name's quotes and line breaks so, and leave a % as it is."""
 _HOW_TO_SEND = "Send each file in the multipart field 'file', as `curl -F file=@model.onnx` does."
 
 
@@ -151,7 +154,8 @@ class _Receiver:
         if options.get(b"name") != b"file" or b"filename" not in options:
             raise option_error("file", f"The body has a part that is not a file. {_HOW_TO_SEND}")
         check_count(len(self._parts) + 1, self._settings)
-        self._open(options[b"filename"].decode(errors="replace"))
+        name = _ESCAPED.sub(lambda found: bytes.fromhex(found[1].decode()), options[b"filename"])
+        self._open(decoded_name(name))
 
     def _open(self, name: str) -> None:
         self._name, self._hash = name, hashlib.sha256()

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from aoe.api.work.unpacking import plain_name
 from aoe.compiler.outputs import write_outputs
 from aoe.options import TuningOption, has_several_models
 from aoe.runtime.model import CompiledModel, summary_of
@@ -21,9 +22,8 @@ class Artifacts:
         self._folder, self._is_several = folder, has_several_models(options)
         # `output` only names the download. It is never a path on this machine.
         given = PureWindowsPath(options.output or "").name
-        self._stem = (
-            "".join(filter(str.isprintable, given or Path(name).stem))[:50].strip(". ") or MODEL
-        )
+        words = plain_name(given or Path(name).stem or MODEL).split()
+        self._stem = " ".join(words)[:50].strip(". ") or MODEL
 
     def add(self, compiled: CompiledModel, options: TuningOption, name: str) -> dict[str, Any]:
         """Write a compiled model's files, and return what `aoe compile --json` would print."""

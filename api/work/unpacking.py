@@ -10,7 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -18,9 +18,12 @@ from aoe.api.errors import TooLargeError
 from aoe.api.settings import MIB, ServiceSettings
 from aoe.api.store.files import StoredFile, several_files
 from aoe.errors import InputError
+from aoe.text import decode
 
 _ZIP = b"PK\x03\x04"
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
+_ZIP_NAME_IS_UTF8 = 0x800
+_CONTROLS = re.compile(r"(?![\t\n])[\x00-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 _BAD_NAMES = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG)
 _ARCHIVE_ERRORS = (
     zipfile.BadZipFile,
@@ -81,9 +84,17 @@ def unpack(archive: Part, folder: Path, settings: ServiceSettings) -> StoredFile
 
 
 def plain_name(name: str) -> str:
-    """Return the printable last part of a path, which is for display only."""
+    """Return the last part of a path, without control characters. It is for display only."""
     last = re.split(r"[/\\]", name)[-1]
-    return "".join(letter for letter in last if letter.isprintable())[-200:].strip() or "upload"
+    return _CONTROLS.sub("", last)[-200:].strip() or "upload"
+
+
+def decoded_name(name: bytes) -> str:
+    """Decode a name that does not say its encoding. Chinese Windows writes GBK."""
+    for decoding in (bytes.decode, decode):
+        with suppress(ValueError):
+            return decoding(name)
+    return name.decode(errors="replace")
 
 
 def check_count(count: int, settings: ServiceSettings) -> None:
@@ -110,16 +121,21 @@ def _entries(path: Path) -> Iterator[tuple[str, int, IO[bytes] | None]]:
     if is_zip:
         with zipfile.ZipFile(path) as zip:
             for info in zip.infolist():
+                name = info.filename
+                if not info.flag_bits & _ZIP_NAME_IS_UTF8:
+                    with suppress(UnicodeEncodeError):  # An extra field gave the true name.
+                        name = decoded_name(name.encode("cp437"))
                 if stat.S_ISLNK(info.external_attr >> 16):
-                    raise _not_a_file(info.filename)
-                is_folder = info.filename.endswith(("/", "\\"))
-                yield info.filename, info.file_size, None if is_folder else zip.open(info)
+                    raise _not_a_file(name)
+                is_folder = name.endswith(("/", "\\"))
+                yield name, info.file_size, None if is_folder else zip.open(info)
         return
     with tarfile.open(path) as tar:
         for entry in tar:
+            name = decoded_name(entry.name.encode(tar.encoding, "surrogateescape"))
             if not (entry.isfile() or entry.isdir()):
-                raise _not_a_file(entry.name)
-            yield entry.name, max(entry.size, 0), tar.extractfile(entry)
+                raise _not_a_file(name)
+            yield name, max(entry.size, 0), tar.extractfile(entry)
 
 
 def _not_a_file(name: str) -> InputError:
@@ -133,7 +149,7 @@ def _new_file_in(name: str, folder: Path, settings: ServiceSettings) -> Iterator
     """Create an empty file of this name inside `folder`, or refuse the name."""
     steps = [step for step in re.split(r"[/\\]", name) if step not in ("", ".")]
     shown = repr(name[:200])
-    if not steps or ".." in steps or re.match(r"[/\\]|\w:[/\\]", name) or not name.isprintable():
+    if not steps or ".." in steps or re.match(r"[/\\]|\w:[/\\]", name) or _CONTROLS.search(name):
         raise InputError(f"The name {shown} is not a path inside the upload. Use a relative one.")
     if len(steps) > settings.max_nesting:
         raise InputError(

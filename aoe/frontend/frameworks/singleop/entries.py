@@ -2,6 +2,7 @@
 
 import logging
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -92,9 +93,15 @@ def read_entry(index: int, document: Any) -> Entry:
     if not outputs or any(tensor.is_omitted for tensor in outputs):
         raise EntryError("E10027", "output_desc must give each output, with its type")
     default_name = "_".join([str(index), op, *(tensor.label for tensor in (*inputs, *outputs))])
-    name = re.sub(r"[^\w.-]", "_", str(entry.get("name") or "").strip(), flags=re.ASCII)
-    name = name.lstrip(".-") or re.sub(r"[^\w-]", "_", default_name, flags=re.ASCII)
-    return Entry(op, name[:_LONGEST_FILE_NAME], inputs, outputs, _attributes(entry))
+    name = _file_name(str(entry.get("name") or "").strip()).lstrip(".-")
+    name = name or _file_name(default_name).replace(".", "_")
+    return Entry(op, name, inputs, outputs, _attributes(entry))
+
+
+def _file_name(name: str) -> str:
+    """Keep the letters, accents and digits of any script, within the bytes that a name may have."""
+    kept = (c if c in "_.-" or unicodedata.category(c)[0] in "LMN" else "_" for c in name)
+    return "".join(kept).encode()[:_LONGEST_FILE_NAME].decode(errors="ignore")
 
 
 def type_name(given: object) -> str:
