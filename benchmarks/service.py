@@ -1,6 +1,7 @@
 """Measure what the service costs beside the command line, and how far it scales."""
 
 import os
+import resource
 import statistics
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import tempfile
 import time
 from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
@@ -18,7 +19,7 @@ from onnx import ModelProto
 
 # The tests' helpers start the same processes.
 sys.path.append(str(Path(__file__).parents[1] / "tests" / "helpers"))
-from model_builders import convolutions
+from model_builders import convolutions, one_node
 from postgres_server import Postgres, postgres_programs
 from processes import AOE, wait_for
 from services import DEEPEST, Fleet, Process, Service, busy_among
@@ -29,6 +30,9 @@ Row = tuple[str, str, str, str]
 
 SLEEPING_WORKER = Path(__file__).with_name("sleeping_worker.py")
 SLEEP_SECONDS = 1.0
+STREAMS, WATCHED_JOBS = 1000, 100
+IDLE_SECONDS = 10
+"""A stream gets an event in this time even if nothing changes."""
 
 _numbers = count()
 
@@ -207,9 +211,41 @@ def reactions(bench: Bench) -> Iterator[Row]:
         )
 
 
+def idle_streams(bench: Bench) -> Iterator[Row]:
+    """Measure a service with streams on queued jobs, against the same service with none."""
+
+    def usage(service: Service) -> tuple[float, float]:
+        """Return the service's share of a core, and the median seconds of `/healthz`."""
+        before = cpu_seconds([service.pid])
+        time.sleep(IDLE_SECONDS)
+        share, times = (cpu_seconds([service.pid]) - before) / IDLE_SECONDS, []
+        for _ in range(200):
+            times.append(service.http.get("/healthz").raise_for_status().elapsed.total_seconds())
+            time.sleep(0.013)
+        return share, statistics.median(times)
+
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    for name in ("SQLite", "PostgreSQL"):
+        with bench.fleet(on_postgres=name != "SQLite") as fleet, ExitStack() as streams:
+            service = fleet.serve(jobs=0)
+            body = {"model": service.upload(one_node("Relu", [1, 16]))}
+            ids = [
+                service.http.post("/v1/jobs", json=body).json()["id"] for _ in range(WATCHED_JOBS)
+            ]
+            alone = usage(service)
+            for number in range(STREAMS):
+                streams.enter_context(service.event_stream(ids[number % len(ids)]))
+            watched = usage(service)
+        what = f"On {name}, with {STREAMS:,} idle event streams / with none"
+        yield f"{what}: share of a core", f"{watched[0]:.1%} / {alone[0]:.1%}", "", "< 10%"
+        figures = f"{1000 * watched[1]:.2f} ms / {1000 * alone[1]:.2f} ms"
+        yield f"{what}: `/healthz`", figures, f"{watched[1] / alone[1]:.2f}", "≤ 2"
+
+
 PARTS = {
     part.__name__: part
-    for part in (one_model, two_workers, eight_workers, cost_of_a_task, reactions)
+    for part in (one_model, two_workers, eight_workers, cost_of_a_task, reactions, idle_streams)
 }
 
 

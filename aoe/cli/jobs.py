@@ -81,14 +81,15 @@ def run(arguments: Namespace) -> int:
 
 def follow(client: Client, id: str, *, as_json: bool, shows_progress: bool = True) -> None:
     """Wait for a job and print its result. Raise `ServiceError` unless it succeeds."""
-    note = None
+    shown: set[str | None] = {None}
     try:
         with progress_bar(is_wanted=shows_progress) as on_progress:
             for job in client.watch(id):
                 on_progress(job.progress.done, job.progress.total)
-                if job.note not in (note, None):
-                    common.print_error(f"warning: {job.note}")
-                note = job.note
+                for remark in (*job.warnings, job.note):
+                    if remark not in shown:
+                        common.print_error(f"warning: {remark}")
+                        shown.add(remark)
     except KeyboardInterrupt:
         raise KeyboardInterrupt(f"The job goes on. To stop it:\n  aoe jobs cancel {id}") from None
     require_success(job)
@@ -169,7 +170,7 @@ def _print_job(job: Job, arguments: Namespace) -> None:
         common.print_json(job.model_dump(mode="json"))
         return
     _print_table([job])
-    for remark in filter(None, (job.error, job.note)):
+    for remark in filter(None, (job.error, job.note, *job.warnings)):
         common.print_text(remark)
 
 

@@ -74,20 +74,15 @@ class Client:
         Keyword arguments are fields of `TuningOption`, and take precedence over `options`.
         """
         require_one_source(model, options := merged(options, fields))
-        side_files = {name: self._upload(files) for name, files in side_files_of(options).items()}
-        body: dict[str, Any] = {"options": changed(options) | side_files}
-        if options.sample_input:
-            with sample_uploads(options) as uploads:
-                body["options"]["sample_input"] = list(map(self._upload, uploads))
-        if model is not None:
-            with files_of(model) as files:
-                body["model"] = self._upload(files)
-        headers, retries = {"Idempotency-Key": secrets.token_hex(16)}, RetryWindow(_RETRY_SECONDS)
-        while True:
-            with retries.suppressing_outage():
-                return self._job(
-                    self.connection.json("POST", "/v1/jobs", json=body, headers=headers)
-                )
+        uploads: list[str] = []
+        body = self._request(model, options, uploads, may_be_held=True)
+        try:
+            return self._start(body)
+        except InputError:
+            if all(map(self._is_uploaded, uploads)):
+                raise
+        # The service died, or its database failed, before it had stored an upload.
+        return self._start(self._request(model, options, [], may_be_held=False))
 
     def job(self, job: Job | str) -> Job:
         """Fetch the current state of a job."""
@@ -191,15 +186,57 @@ class Client:
             write_outputs(compiled, options, "")
         return compiled
 
-    def _upload(self, files: dict[str, Path]) -> str:
+    def _request(
+        self,
+        model: ModelSource | None,
+        options: TuningOption,
+        uploads: list[str],
+        *,
+        may_be_held: bool,
+    ) -> dict[str, Any]:
+        """Upload a job's files, add their ids to `uploads`, and return the job's body.
+
+        If they `may_be_held`, the service starts the job while it stores them.
+        """
+
+        def upload(files: dict[str, Path]) -> str:
+            uploads.append(self._upload(files, {"Prefer": "respond-async"} if may_be_held else {}))
+            return uploads[-1]
+
+        side_files = {name: upload(files) for name, files in side_files_of(options).items()}
+        body: dict[str, Any] = {"options": changed(options) | side_files}
+        if options.sample_input:
+            with sample_uploads(options) as samples:
+                body["options"]["sample_input"] = list(map(upload, samples))
+        if model is not None:
+            with files_of(model) as files:
+                body["model"] = upload(files)
+        return body
+
+    def _start(self, body: dict[str, Any]) -> Job:
+        headers, retries = {"Idempotency-Key": secrets.token_hex(16)}, RetryWindow(_RETRY_SECONDS)
+        while True:
+            with retries.suppressing_outage():
+                return self._job(
+                    self.connection.json("POST", "/v1/jobs", json=body, headers=headers)
+                )
+
+    def _upload(self, files: dict[str, Path], headers: dict[str, str]) -> str:
         with ExitStack() as stack:
             parts = [
                 ("file", (name, stack.enter_context(open_file(p)))) for name, p in files.items()
             ]
-            answer = self.connection.json("POST", "/v1/files", files=parts)
+            answer = self.connection.json("POST", "/v1/files", files=parts, headers=headers)
         if not isinstance(answer, dict) or "id" not in answer:
             raise self.connection.not_a_service_error()
         return str(answer["id"])
+
+    def _is_uploaded(self, id: str) -> bool:
+        try:
+            self.connection.json("GET", f"/v1/files/{quote(id, safe='')}")
+        except InputError:
+            return False
+        return True
 
     def _job(self, document: Any) -> Job:
         try:

@@ -5,15 +5,21 @@ from __future__ import annotations
 import os
 import shutil
 import tarfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
 
-from aoe.client.connection import Connection
+import httpx
+
+from aoe.client.connection import Connection, RetryWindow
 from aoe.client.job_status import Job
 from aoe.compiler.outputs import keep_dtype_path, output_path
 from aoe.options import TuningOption, has_several_models
 from aoe.support import environment
 from aoe.support.files import make_folder, replacing
+
+_RETRY_SECONDS = 60
 
 
 def save_outputs(service: Connection, job: Job, options: TuningOption) -> str | None:
@@ -33,8 +39,19 @@ def save_outputs(service: Connection, job: Job, options: TuningOption) -> str | 
 
 def download(service: Connection, route: str, path: str | os.PathLike[str]) -> None:
     """Save a route's answer as a file."""
-    with service.stream("GET", route) as response, replacing(path) as file:
+    with _answer(service, route) as response, replacing(path) as file:
         file.writelines(response.iter_bytes())
+
+
+@contextmanager
+def _answer(service: Connection, route: str) -> Iterator[httpx.Response]:
+    """Ask for a download until it begins, since a job's result may come before its files."""
+    retries, response = RetryWindow(_RETRY_SECONDS), None
+    with ExitStack() as stack:
+        while response is None:
+            with retries.suppressing_outage():
+                response = stack.enter_context(service.stream("GET", route))
+        yield response
 
 
 def _has_kept_nodes(service: Connection, job: Job) -> bool:
@@ -45,7 +62,7 @@ def _has_kept_nodes(service: Connection, job: Job) -> bool:
 def _unpack(service: Connection, route: str, folder: Path) -> None:
     """Download an archive, and unpack it by base names so that no entry leaves the folder."""
     with TemporaryFile() as archive:
-        with service.stream("GET", route) as response:
+        with _answer(service, route) as response:
             archive.writelines(response.iter_bytes())
         archive.seek(0)
         make_folder(folder)

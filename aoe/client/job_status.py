@@ -46,11 +46,15 @@ class Job(BaseModel):
     progress: Progress
     error: str | None
     note: str | None = Field(description="What else to know, such as why it is not moving.")
+    warnings: list[str] = Field(default=[], description="All so far, whatever the option `log` is.")
     summary: Summary | None
     has_model: bool = Field(description="Whether there is a compiled model to download.")
     created_at: datetime
-    started_at: datetime | None
+    started_at: datetime | None = Field(description="Since it was last reloaded.")
     ended_at: datetime | None
+    run_seconds: float | None = Field(
+        default=None, description="Once it has ended, how long it ran, over all its reloads."
+    )
 
     @property
     def has_ended(self) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import signal
 import socket
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 
 from aoe.api.commands.flags import (
     add_setting_flags,
@@ -29,6 +30,7 @@ def run(arguments: Namespace) -> int:
     require_linux("serve")
     settings = settings_from(arguments, ServiceSettings)
     listener = _listen(settings)
+    _allow_many_connections()
 
     import uvicorn
 
@@ -56,6 +58,15 @@ def run(arguments: Namespace) -> int:
     except KeyboardInterrupt:
         service.node.exit(INTERRUPTED)
     service.node.exit(0)
+
+
+def _allow_many_connections() -> None:
+    """Raise the limit on open files, which is often 1,024. Each event stream holds one."""
+    import resource
+
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _listen(settings: ServiceSettings) -> socket.socket:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import sqlite3
-import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -16,52 +14,12 @@ from sqlalchemy.dialects import postgresql, sqlite
 from aoe.api.errors import OutageError
 from aoe.api.settings import WorkerSettings
 from aoe.api.store import schema
+from aoe.api.store.engines import SqliteWriter, postgres_engine
+from aoe.api.store.migrations import migrate
 from aoe.errors import InputError, ServiceError
 
-_WAIT_SECONDS = 60
 _EXCLUSIVE_LOCK = zlib.crc32(schema.POSTGRES_SCHEMA.encode())
-_POOL: dict[str, Any] = {"pool_size": 3, "max_overflow": 7, "pool_timeout": _WAIT_SECONDS}
-
-
-def postgres_engine(url: str, idle_seconds: float) -> sa.Engine:
-    """Return an engine whose transactions the server ends once they idle for `idle_seconds`."""
-    try:
-        parsed = sa.make_url(url).set(drivername="postgresql+psycopg")
-    except (sa.exc.ArgumentError, ValueError):
-        form = "postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
-        raise InputError(f"Bad database: it is not a URL. Write it like {form}.") from None
-    # Without these, a database that vanishes would hold its callers for a quarter of an hour.
-    timeouts = {"connect_timeout": "10", "tcp_user_timeout": "30000", "keepalives_idle": "15"}
-    parsed = parsed.set(query=timeouts | dict(parsed.query))
-    engine = sa.create_engine(parsed, pool_pre_ping=True, **_POOL)
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        # A machine that vanishes in mid-transaction would keep its locks from the whole fleet.
-        connection.execute(f"SET idle_in_transaction_session_timeout = {idle_seconds * 1000:.0f}")
-        connection.commit()
-
-    return engine
-
-
-def sqlite_engine(path: Path, *, is_durable: bool) -> sa.Engine:
-    """Return an engine for an SQLite file.
-
-    Unless it is durable, a power cut may undo its last commits.
-    """
-    engine = sa.create_engine(
-        sa.URL.create("sqlite", database=str(path)),
-        connect_args={"timeout": _WAIT_SECONDS, "isolation_level": "IMMEDIATE"},
-        **_POOL,
-    )
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.execute("PRAGMA journal_mode=wal")
-        connection.execute(f"PRAGMA synchronous={'full' if is_durable else 'normal'}")
-        connection.execute("PRAGMA foreign_keys=on")
-
-    return engine
+_UNTRANSLATABLE_CHARACTER = "22P05"
 
 
 class Database:
@@ -73,19 +31,19 @@ class Database:
 
     def __init__(self, settings: WorkerSettings) -> None:
         self.is_postgres = settings.database is not None
+        self._sqlite: SqliteWriter | None = None
         if settings.database is None:
             self.name = str(settings.data / "jobs.sqlite")
-            self._engine = self._plain = sqlite_engine(Path(self.name), is_durable=True)
+            self._sqlite = SqliteWriter(Path(self.name), is_durable=True)
+            self._engine = self._plain = self._sqlite.engine
         else:
             self._plain = postgres_engine(settings.database, settings.worker_timeout)
             self.name = f"'{self._plain.url.database}' in PostgreSQL"
             names = {None: schema.POSTGRES_SCHEMA}
             self._engine = self._plain.execution_options(schema_translate_map=names)
-        # SQLite's writers poll for its lock, and under load an unlucky one would starve.
-        self._write_lock = nullcontext() if self.is_postgres else threading.Lock()
 
     def prepare(self) -> None:
-        """Create the tables, or check that they are this version's."""
+        """Create the tables, or upgrade those of an earlier release."""
         try:
             with self.exclusive() as connection:
                 self._prepare(connection)
@@ -106,7 +64,9 @@ class Database:
                     f"ALTER TABLE {where}.chunks ALTER COLUMN data SET STORAGE EXTERNAL"
                 )
         found = connection.execute(sa.select(schema.version)).scalar()
-        if found != schema.FORMAT_VERSION:
+        if found in range(1, schema.FORMAT_VERSION):
+            migrate(connection, found)
+        elif found != schema.FORMAT_VERSION:
             raise ServiceError(
                 f"The job database {self.name} has format {found}, and this aoe knows "
                 f"{schema.FORMAT_VERSION}. Upgrade aoe."
@@ -121,10 +81,14 @@ class Database:
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
         """Open a transaction, which commits when the block ends."""
-        with self._write_lock, self._translating_outages(), self._engine.begin() as connection:
-            if not self.is_postgres:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        begin = self._sqlite.transaction if self._sqlite else self._engine.begin
+        with self._translating_outages(), begin() as connection:
             yield connection
+
+    def require_unlocked(self) -> None:
+        """Raise `LockedError` if another process keeps this one from writing."""
+        if self._sqlite:
+            self._sqlite.require_unlocked()
 
     @contextmanager
     def exclusive(self) -> Iterator[sa.Connection]:
@@ -172,6 +136,11 @@ class Database:
             if is_transient or getattr(error, "connection_invalidated", False):
                 fix = "Check that it is running and has room, and try again."
                 raise OutageError(f"{self._describe_error(error)} {fix}") from None
+            if getattr(getattr(error, "orig", None), "sqlstate", "") == _UNTRANSLATABLE_CHARACTER:
+                raise InputError(
+                    "A name has a character that the encoding of the service's database lacks. "
+                    "Rename it, or move the service to a database in UTF8."
+                ) from None
             raise
 
     def _describe_error(self, error: Exception) -> str:

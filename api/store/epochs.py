@@ -19,8 +19,11 @@ import sqlalchemy as sa
 from aoe.api.store.database import Database
 from aoe.api.store.jobs import OPEN, Row, change
 from aoe.api.store.log import has_line, storable, write_line
-from aoe.api.store.schema import checkpoints, files, jobs, tasks, uses
+from aoe.api.store.schema import checkpoints, files, jobs, tasks, trials, uses
 from aoe.client.job_status import Kind, State, Summary
+
+_MOST_WARNINGS = 100
+_MORE_WARNINGS = "There are more warnings, which only the log holds."
 
 
 class Epoch(NamedTuple):
@@ -102,7 +105,15 @@ class Epochs:
             return JobSpec(row.kind, row.model, row.name, json.loads(row.options), started_at)
 
     def warn(self, epoch: Epoch, text: str) -> None:
-        """Add a warning to a job's log only once, though each epoch gives the same warnings."""
+        """Add to a job's warnings only once, though each epoch gives the same ones."""
+        with self._fenced_write(epoch) as (connection, row):
+            warnings, text = json.loads(row.warnings), storable(text)
+            if text not in warnings and _MORE_WARNINGS not in warnings:
+                warnings.append(text if len(warnings) < _MOST_WARNINGS else _MORE_WARNINGS)
+                change(connection, epoch.job, warnings=json.dumps(warnings))
+
+    def log(self, epoch: Epoch, text: str) -> None:
+        """Add a line to a job's log, unless an earlier epoch has."""
         with self._fenced_write(epoch) as (connection, _):
             if not has_line(connection, epoch.job, text):
                 write_line(connection, epoch.job, text)
@@ -133,6 +144,14 @@ class Epochs:
                     change(connection, id, epoch=number + 1, is_parked=False, ready_at=time.time())
                 on_resumed(Epoch(id, number + 1))
 
+    def publish(self, epoch: Epoch, result: JobResult, names: dict[str, str]) -> None:
+        """Show a job as succeeded, while its downloads, which have these names, are stored.
+
+        To workers it stays open, with its checkpoint. If this one dies, another makes them again.
+        """
+        with self._fenced_write(epoch) as (connection, row):
+            _set_result(connection, row, result, {kind: ("", name) for kind, name in names.items()})
+
     def succeed(
         self, epoch: Epoch, result: JobResult, downloads: dict[str, tuple[str, str]]
     ) -> bool:
@@ -142,36 +161,44 @@ class Epochs:
         """
         ids = {id for id, _ in downloads.values()}
         with self._database.exclusive() as connection:
-            row, now = lock_job(connection, epoch), time.time()
+            row = lock_job(connection, epoch)
             if len(
                 connection.execute(sa.select(files.c.id).where(files.c.id.in_(ids))).all()
             ) < len(ids):
                 return False
-            for table in (tasks, checkpoints, uses):
+            for table in (tasks, checkpoints, trials, uses):
                 connection.execute(sa.delete(table).filter_by(job=epoch.job))
             for id in ids:
                 connection.execute(sa.insert(uses), {"job": epoch.job, "file": id})
-            change(
-                connection,
-                epoch.job,
-                state="succeeded",
-                ended_at=now,
-                total=row.done,
-                result=json.dumps(result.result),
-                summary=result.summary.model_dump_json(),
-                downloads=json.dumps(downloads),
-                note=storable(result.note) if result.note else row.note,
-            )
-            write_line(connection, epoch.job, "Succeeded.")
+            _set_result(connection, row, result, downloads)
+            change(connection, epoch.job, state="succeeded")
         return True
 
     def end_with_error(self, epoch: Epoch, state: State, error: str) -> None:
         """End a job as failed or interrupted, unless the epoch is stale."""
         with suppress(StaleEpochError), self._fenced_write(epoch) as (connection, _):
-            change(connection, epoch.job, state=state, ended_at=time.time(), error=storable(error))
+            ended = {"state": state, "ended_at": time.time(), "error": storable(error)}
+            change(connection, epoch.job, **ended, result=None, summary=None, downloads="{}")
             write_line(connection, epoch.job, f"{state.capitalize()}: {error}")
 
     @contextmanager
     def _fenced_write(self, epoch: Epoch) -> Iterator[tuple[sa.Connection, Row]]:
         with self._database.writing() as connection:
             yield connection, lock_job(connection, epoch)
+
+
+def _set_result(
+    connection: sa.Connection, row: Row, result: JobResult, downloads: dict[str, tuple[str, str]]
+) -> None:
+    change(
+        connection,
+        row.id,
+        ended_at=row.ended_at or time.time(),
+        total=row.done,
+        result=json.dumps(result.result),
+        summary=result.summary.model_dump_json(),
+        downloads=json.dumps(downloads),
+        note=storable(result.note) if result.note else row.note,
+    )
+    if row.ended_at is None:
+        write_line(connection, row.id, "Succeeded.")

@@ -7,15 +7,16 @@ import json
 import re
 import secrets
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import sqlalchemy as sa
 
-from aoe.api.errors import ConflictError, NotFoundError, QueueFullError
+from aoe.api.errors import ConflictError, NotFoundError, OutageError, QueueFullError
 from aoe.api.store.database import Database
-from aoe.api.store.files import Files
+from aoe.api.store.files import Files, is_file_id
 from aoe.api.store.log import write_line
 from aoe.api.store.schema import files, jobs, submissions, tasks, uses, workers
 from aoe.client.job_status import Job, Kind, Progress, State
@@ -27,14 +28,26 @@ Row: TypeAlias = "sa.Row[*tuple[Any, ...]]"
 
 OPEN = ("queued", "running")
 _STOPPED = ("cancelled", "failed", "interrupted")
+_POLL_SECONDS = 0.03
+_SECONDS_FOR_DOWNLOADS = 50
+"""Less than the minute for which a proxy usually waits."""
 
 _HAS_WORKERS = sa.exists().where(workers.c.processes > 0)
-_STATE = sa.case(((jobs.c.state == "running") & ~_HAS_WORKERS, "interrupted"), else_=jobs.c.state)
+_IS_OPEN = jobs.c.state.in_(OPEN)
+_IS_STORING = _IS_OPEN & jobs.c.ended_at.is_not(None)
+"""The job has its result, and is open only until its downloads are stored."""
+_STATE = sa.case(
+    (_IS_STORING, "succeeded"),
+    ((jobs.c.state == "running") & ~_HAS_WORKERS, "interrupted"),
+    else_=jobs.c.state,
+)
+_LACKS_WORKERS = _IS_OPEN & ~_HAS_WORKERS
 _JOB_QUERY = sa.select(
     *(column for column in jobs.c if column.name not in ("result", "state")),
     _STATE.label("state"),
-    (jobs.c.state.in_(OPEN) & ~_HAS_WORKERS).label("lacks_workers"),
+    _LACKS_WORKERS.label("lacks_workers"),
 )
+_STANDINGS = sa.select(jobs.c.id, _STATE, jobs.c.done, jobs.c.total, _LACKS_WORKERS).where(_IS_OPEN)
 _NO_WORKERS = "No worker is running. Start one with `aoe worker`, and this job will go on."
 _HOW_TO_GET = {
     "debug": "Submit it with an op_debug_level.",
@@ -59,6 +72,15 @@ class Submission:
         return _hash(canonical([self.kind, self.model, options]))
 
 
+class Standing(NamedTuple):
+    """What shows that a job has moved. It is much cheaper to read than the job."""
+
+    state: State
+    done: int
+    total: int
+    lacks_workers: bool
+
+
 class Jobs:
     def __init__(self, database: Database, stored_files: Files) -> None:
         self._database, self._files = database, stored_files
@@ -66,6 +88,20 @@ class Jobs:
     def get(self, id: str) -> Job:
         with self._database.reading() as connection:
             return _job_of(_find(connection, id))
+
+    def standings(self) -> dict[str, tuple[Any, ...]]:
+        """Return the fields of `Standing` for each job that has not ended."""
+        with self._database.reading() as connection:
+            return {row[0]: row[1:] for row in connection.execute(_STANDINGS).all()}
+
+    def several(self, ids: Collection[str]) -> dict[str, tuple[Job, Standing]]:
+        """Return those of these jobs that exist, each with its standing at the same moment."""
+        with self._database.reading() as connection:
+            rows = connection.execute(_JOB_QUERY.where(jobs.c.id.in_(ids))).all()
+        return {
+            row.id: (_job_of(row), Standing(row.state, row.done, row.total, row.lacks_workers))
+            for row in rows
+        }
 
     def page(self, state: State | None, before: int | None, limit: int) -> list[tuple[int, Job]]:
         """Return up to `limit` jobs, newest first, each with its serial number."""
@@ -90,6 +126,7 @@ class Jobs:
 
     def download(self, id: str, kind: str) -> tuple[str, str]:
         """Return the id and the name of a file that the job made."""
+        self._wait_for_downloads(_is_job(id))
         with self._database.reading() as connection:
             row = _require_success(_find(connection, id))
         if (found := json.loads(row.downloads).get(kind)) is None:
@@ -146,6 +183,50 @@ class Jobs:
         with self._database.exclusive() as connection:
             self._delete(connection, jobs.c.state.not_in(OPEN) & (jobs.c.ended_at < before))
 
+    def wait_for_users_of(self, file: str) -> None:
+        """Wait until no job that has succeeded still needs an upload, to make its downloads."""
+        if is_file_id(file):
+            self._wait_for_downloads(jobs.c.id.in_(sa.select(uses.c.job).filter_by(file=file)))
+
+    def _wait_for_downloads(self, chosen: sa.ColumnElement[bool]) -> None:
+        query = sa.select(jobs.c.id, _HAS_WORKERS).where(chosen, _IS_STORING)
+        deadline = time.monotonic() + _SECONDS_FOR_DOWNLOADS
+        while True:
+            with self._database.reading() as connection:
+                if (row := connection.execute(query).first()) is None:
+                    return
+            id, has_workers = row
+            if not has_workers or time.monotonic() > deadline:
+                fix = "Try again soon." if has_workers else _NO_WORKERS
+                raise OutageError(f"The files of job {id} are not stored yet. {fix}")
+            time.sleep(_POLL_SECONDS)
+
+    def wait_for_uploads(self, id: str) -> None:
+        """Wait until the job's uploads are stored, or until it is deleted as one was lost."""
+        self._files.wait_until_stored(files.c.id.in_(sa.select(uses.c.file).filter_by(job=id)))
+
+    def drop_lost_uploads(self) -> None:
+        """Delete the uploads whose holder is dead, or is this process and has given them up.
+
+        Their jobs go too. No client was told that those were accepted.
+        """
+        given_up = self._files.given_up.copy()
+        is_lost = files.c.holder.is_not(None) & (
+            files.c.holder.not_in(sa.select(workers.c.id)) | files.c.location.in_(given_up)
+        )
+        with self._database.reading() as connection:
+            has_lost = connection.execute(sa.select(sa.exists().where(is_lost))).scalar()
+        if has_lost:
+            with self._database.exclusive() as connection:
+                lost = set(connection.scalars(sa.select(files.c.location).where(is_lost)))
+                is_chosen = files.c.location.in_(lost)
+                users = sa.select(uses.c.job).join(files).where(is_chosen)
+                self._delete(connection, jobs.c.id.in_(users))
+                self._files.delete_unused(connection, is_chosen)
+                for location in lost & given_up:
+                    self._files.discard(connection, location)
+        self._files.given_up -= given_up
+
     def _delete(self, connection: sa.Connection, chosen: sa.ColumnElement[bool]) -> None:
         outputs = connection.execute(sa.delete(jobs).where(chosen).returning(jobs.c.downloads))
         for output in {id for text in outputs.scalars() for id, _ in json.loads(text).values()}:
@@ -157,13 +238,14 @@ def change(connection: sa.Connection, id: str, **values: Any) -> None:
     connection.execute(sa.update(jobs).filter_by(id=id).values(values))
 
 
+def _is_job(id: str) -> sa.ColumnElement[bool]:
+    return jobs.c.id == id if re.fullmatch("[0-9a-f]+", id) else sa.false()
+
+
 def _find(connection: sa.Connection, id: str, *, for_update: bool = False) -> Row:
-    if re.fullmatch("[0-9a-f]+", id):
-        query = _JOB_QUERY.where(jobs.c.id == id)
-        if row := connection.execute(
-            query.with_for_update(of=jobs) if for_update else query
-        ).first():
-            return row
+    query = _JOB_QUERY.where(_is_job(id))
+    if row := connection.execute(query.with_for_update(of=jobs) if for_update else query).first():
+        return row
     raise NotFoundError(f"There is no job {id[:80]!r}. It may have expired; list the jobs.")
 
 
@@ -189,7 +271,7 @@ def _find_duplicate(
 
 
 def _require_queue_space(connection: sa.Connection, max_queue: int, except_job: str = "") -> None:
-    count = sa.select(sa.func.count()).where(jobs.c.state.in_(OPEN), jobs.c.id != except_job)
+    count = sa.select(sa.func.count()).where(_IS_OPEN, ~_IS_STORING, jobs.c.id != except_job)
     if connection.execute(count).scalar_one() >= max_queue:
         raise QueueFullError(
             f"{max_queue} job(s) have not ended, which is the service's max_queue. Try again later."
@@ -248,7 +330,9 @@ def _reopen(connection: sa.Connection, id: str) -> None:
     finished = sa.select(sa.func.count()).where(tasks.c.job == id).scalar_subquery()
     blank = dict.fromkeys(("error", "started_at", "ended_at", "stage_at"))
     waiting = {"state": "queued", "is_parked": False, "ready_at": time.time()}
-    change(connection, id, epoch=jobs.c.epoch + 1, done=finished, **waiting, **blank)
+    last_run = sa.func.coalesce(jobs.c.ended_at, time.time()) - jobs.c.started_at
+    ran = {"earlier_seconds": jobs.c.earlier_seconds + sa.func.coalesce(last_run, 0)}
+    change(connection, id, epoch=jobs.c.epoch + 1, done=finished, **waiting, **ran, **blank)
     write_line(connection, id, "Reloaded.")
 
 
@@ -270,12 +354,20 @@ def _job_of(row: Row) -> Job:
         progress=Progress(done=row.done, total=row.total, seconds_left=_seconds_left(row)),
         error=row.error,
         note=_NO_WORKERS if row.lacks_workers else row.note,
+        warnings=json.loads(row.warnings),
         summary=row.summary and json.loads(row.summary),
         has_model="model" in json.loads(row.downloads),
         created_at=moment(row.created_at),
         started_at=moment(row.started_at),
         ended_at=moment(row.ended_at),
+        run_seconds=_run_seconds(row),
     )
+
+
+def _run_seconds(row: Row) -> float | None:
+    if row.ended_at is None:
+        return None
+    return round(float(row.earlier_seconds + row.ended_at - (row.started_at or row.ended_at)), 3)
 
 
 def _seconds_left(row: Row) -> float | None:

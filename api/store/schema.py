@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 POSTGRES_SCHEMA = "aoe_service"
 
 metadata = sa.MetaData()
@@ -29,6 +29,7 @@ files = sa.Table(
     sa.Column("location", sa.Text, nullable=False),
     sa.Column("is_upload", sa.Boolean, nullable=False),
     sa.Column("used_at", sa.Double, nullable=False),
+    sa.Column("holder", sa.Text),  # The process with the only copy, while it stores that.
 )
 
 # Stored bytes that do not yet, or no longer, belong to a file.
@@ -74,6 +75,8 @@ jobs = sa.Table(
     sa.Column("downloads", sa.Text, nullable=False, default="{}"),  # By kind: a file's id and name.
     sa.Column("result", sa.Text),
     sa.Column("note", sa.Text),
+    sa.Column("warnings", sa.Text, nullable=False, server_default="[]"),
+    sa.Column("earlier_seconds", sa.Double, nullable=False, server_default="0"),  # Until a reload.
     sqlite_autoincrement=True,
 )
 
@@ -113,6 +116,15 @@ checkpoints = sa.Table(
     _of_job(),
     sa.Column("key", sa.Text, primary_key=True),
     sa.Column("value", sa.Text, nullable=False),
+)
+
+trials = sa.Table(
+    "trials",
+    metadata,
+    _of_job(),
+    sa.Column("search", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("entry", sa.Text, nullable=False),
 )
 
 log = sa.Table(

@@ -12,8 +12,9 @@ from aoe.api.store.epochs import Epochs
 from aoe.api.store.files import Files
 from aoe.api.store.fleet import Fleet
 from aoe.api.store.jobs import Jobs
-from aoe.api.store.storage import DatabaseStorage, DiskStorage
+from aoe.api.store.storage import DatabaseStorage, DiskStorage, Storage
 from aoe.api.store.tasks import TaskStore
+from aoe.api.store.trials import Trials
 from aoe.errors import InputError
 from aoe.knowledge_bank.postgres import PostgresBank
 from aoe.knowledge_bank.sqlite import SqliteBank
@@ -32,12 +33,13 @@ class Store:
         self.bank: Bank
         if database.is_postgres:
             self.bank = PostgresBank(database.bank_transaction)
-            self.files = Files(database, DatabaseStorage(database, scratch or Path(os.devnull)))
+            storage: Storage = DatabaseStorage(database, scratch or Path(os.devnull))
         else:
             self.bank = SqliteBank.under(environment.bank_folder())
-            self.files = Files(database, DiskStorage(settings.data / "files"))
+            storage = DiskStorage(settings.data / "files")
+        self.files = Files(database, storage, scratch.name if scratch else None)
         self.jobs, self.epochs = Jobs(database, self.files), Epochs(database)
-        self.tasks, self.fleet = TaskStore(database), Fleet(database)
+        self.tasks, self.trials, self.fleet = TaskStore(database), Trials(database), Fleet(database)
 
     def prepare(self, *, is_service: bool) -> None:
         """Create any missing tables, and check that the database and the bank are usable."""

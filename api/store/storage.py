@@ -89,8 +89,12 @@ class DatabaseStorage:
             size = connection.execute(stored).scalar() or 0
         if size != sum((folder / member).stat().st_size for member in members):
             raise OutageError("The database restarted while it stored the file. Send it again.")
-        with self._copies.borrow(location, folder.rename):
+        with self.keep_copy(location, folder):
             pass
+
+    def keep_copy(self, location: str, folder: Path) -> AbstractContextManager[Path]:
+        """Move a folder to where this process's readers look for it, unless it is there."""
+        return self._copies.borrow(location, folder.rename)
 
     def read(self, location: str, member: str) -> Iterator[bytes]:
         for number in count():

@@ -7,6 +7,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import asdict
 from math import isfinite
+from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
@@ -154,6 +155,7 @@ def _row_of(job: str, key: str, search: SearchTask | str) -> dict[str, Any]:
         "deadline": search.deadline,
         "trials": search.trials,
         "random_seed": search.random_seed,
+        "trials_file": search.trials_file and search.trials_file.name,
     }
     about = storable(search.workload.describe())
     deadline = search.deadline if isfinite(search.deadline) else None
@@ -169,7 +171,8 @@ def _row_of(job: str, key: str, search: SearchTask | str) -> dict[str, Any]:
 def _search_of(text: str) -> SearchTask:
     fields = json.loads(text)
     workload = Workload.from_json(fields.pop("workload"), may_be_open=True)
-    return SearchTask(workload, seeds=tuple(fields.pop("seeds")), **fields)
+    seeds, name = tuple(fields.pop("seeds")), fields.pop("trials_file", None)
+    return SearchTask(workload, seeds=seeds, trials_file=Path(name) if name else None, **fields)
 
 
 def _outcome_text(outcome: Outcome) -> str:

@@ -71,8 +71,14 @@ def sign_in(request: Request, service: ServiceDependency) -> Response:
     response = Response(status_code=204)
     if token := service.settings.token:
         is_secure = "https" in (request.url.scheme, request.headers.get("x-forwarded-proto"))
+        # With no path it is for this route's folder, and so for none of a proxy's other sites.
         response.set_cookie(
-            _COOKIE, _cookie_for(token), httponly=True, samesite="strict", secure=is_secure
+            _COOKIE,
+            _cookie_for(token),
+            path=None,
+            httponly=True,
+            samesite="strict",
+            secure=is_secure,
         )
     return response
 
@@ -80,7 +86,7 @@ def sign_in(request: Request, service: ServiceDependency) -> Response:
 @router.post("/sign-out", include_in_schema=False)
 def sign_out() -> Response:
     response = Response(status_code=204)
-    response.delete_cookie(_COOKIE, httponly=True, samesite="strict")
+    response.set_cookie(_COOKIE, "", max_age=0, path=None, httponly=True, samesite="strict")
     return response
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, Field
 from starlette.concurrency import run_in_threadpool
 
@@ -41,15 +42,22 @@ class FilePage(BaseModel):
 
 
 _UPLOAD_BODY = multipart_of({"type": "array", "items": BINARY, "minItems": 1})
+_HELD = "It can be used, and is still being stored. A job that names it is accepted after that."
+_PREFER = "With `respond-async`, the answer may come before the upload is stored."
 
 
 @router.post(
     "",
     status_code=201,
-    responses=problems(413, 415, 422, 429),
+    responses=problems(413, 415, 422, 429) | {202: {"model": File, "description": _HELD}},
     openapi_extra={"requestBody": {"required": True, "content": _UPLOAD_BODY}},
 )
-async def upload_file(request: Request, service: ServiceDependency) -> File:
+async def upload_file(
+    request: Request,
+    response: Response,
+    service: ServiceDependency,
+    prefer: Annotated[str, Header(description=_PREFER)] = "",
+) -> File:
     """Upload a model or a side file.
 
     Send a model with external data as several files, or as one zip or tar archive.
@@ -57,7 +65,13 @@ async def upload_file(request: Request, service: ServiceDependency) -> File:
     if media_type(request) != MULTIPART:
         raise MediaTypeError("The body must be multipart, as `curl -F file=@model.onnx` sends it.")
     async with received_files(request, service) as parts:
-        return _file_of(await run_in_threadpool(_store_upload, service, parts))
+        files, folder = service.store.files, parts[0].path.with_name("files")
+        file = await run_in_threadpool(_unpacked, service, parts, folder)
+        if "respond-async" in prefer and await run_in_threadpool(files.hold, file, folder):
+            response.status_code = 202
+        else:
+            await run_in_threadpool(files.add, file, folder, is_upload=True)
+    return _file_of(file)
 
 
 @router.get("", responses=problems(422))
@@ -80,12 +94,14 @@ def get_file(service: ServiceDependency, id: str) -> File:
 @router.delete("/{id}", status_code=204, response_model=None, responses=problems(404, 409, 422))
 def delete_file(service: ServiceDependency, id: str) -> None:
     """Delete an upload. This is refused while a job that has not succeeded names it."""
+    service.store.jobs.wait_for_users_of(id)
     service.store.files.delete(id)
 
 
-def _store_upload(service: Service, parts: list[Part]) -> StoredFile:
+def _unpacked(service: Service, parts: list[Part], folder: Path) -> StoredFile:
+    """Put a request's files into a new folder, as one upload."""
     first, settings = parts[0], service.settings
-    folder, name = first.path.with_name("files"), plain_name(first.name)
+    name = plain_name(first.name)
     folder.mkdir()
     file: StoredFile
     with blaming_option("file"):
@@ -95,7 +111,6 @@ def _store_upload(service: Service, parts: list[Part]) -> StoredFile:
             file = service.read_in_child(name, unpack, first, folder, settings)
         else:
             file = single_file(first.path.rename(folder / "file"), name, first.sha256)
-    service.store.files.add(file, folder, is_upload=True)
     return file
 
 

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
-import time
-from collections.abc import AsyncIterator
 from itertools import chain
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -13,15 +10,14 @@ from urllib.parse import quote
 from fastapi import APIRouter, Query, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 from pydantic import BaseModel
-from starlette.concurrency import run_in_threadpool
 
-from aoe.api.errors import ConflictError, NotFoundError, OutageError
+from aoe.api.errors import ConflictError
 from aoe.api.store.log import read_log
 from aoe.api.store.state import Store
 from aoe.api.web.files import BINARY
 from aoe.api.web.paging import DEFAULT_LIMIT, Limit
 from aoe.api.web.problems import problems
-from aoe.api.web.service import Service, ServiceDependency
+from aoe.api.web.service import ServiceDependency
 from aoe.api.work.layer_record import LayerRecord, layer_record
 from aoe.api.work.reporting import render_report
 from aoe.artifact.accuracy import Accuracy, PrecisionReport
@@ -31,8 +27,6 @@ from aoe.profiling.page import PAGE_POLICY
 
 router = APIRouter(prefix="/v1/jobs", tags=["Jobs"])
 
-_EVENT_SECONDS = 0.1
-_KEEPALIVE_SECONDS = 10
 _JOB_PROBLEMS, _RESULT_PROBLEMS = problems(404, 422), problems(404, 409, 422)
 
 
@@ -125,27 +119,9 @@ def reload_job(service: ServiceDependency, id: str) -> Job:
 )
 def watch_job(service: ServiceDependency, id: str) -> Response:
     """Stream a job as server-sent events. Each holds the job, and the stream ends when it does."""
-    events = _events(service, service.store.jobs.get(id))
+    events = service.watcher.events(service.store.jobs.get(id))
     headers = {"X-Accel-Buffering": "no"}
     return StreamingResponse(events, media_type="text/event-stream", headers=headers)
-
-
-async def _events(service: Service, job: Job) -> AsyncIterator[str]:
-    last, sent_at = None, time.monotonic()
-    while not service.is_stopping():
-        snapshot = job.state, job.progress.done, job.progress.total, job.note
-        if snapshot != last or time.monotonic() - sent_at > _KEEPALIVE_SECONDS:
-            yield f"data: {job.model_dump_json()}\n\n"
-            last, sent_at = snapshot, time.monotonic()
-        if job.has_ended:
-            return
-        await asyncio.sleep(_EVENT_SECONDS)
-        try:
-            job = await run_in_threadpool(service.store.jobs.get, job.id)
-        except NotFoundError:
-            return
-        except OutageError:
-            await asyncio.sleep(1)
 
 
 @router.get(

@@ -21,6 +21,7 @@ from pydantic import BaseModel
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from aoe.api.errors import OutageError
+from aoe.api.store.engines import LockedError
 from aoe.api.store.state import Store
 from aoe.api.web.problems import problem
 from aoe.api.web.service import ServiceDependency
@@ -55,9 +56,11 @@ class Status(BaseModel):
 
 @router.get("/healthz", response_model=Health, openapi_extra={"security": []})
 def check_health(service: ServiceDependency) -> Health | Response:
-    """Check that the service and its database answer. This needs no token."""
+    """Check that the service answers, and that its database takes writes. This needs no token."""
     try:
-        service.store.fleet.members()
+        service.node.require_health()
+    except LockedError as error:
+        return problem(503, str(error))
     except OutageError:
         return problem(503, "The job database cannot be used.")
     return Health()
@@ -96,6 +99,7 @@ class _Gauges(Collector):
     def collect(self) -> Iterator[Metric]:
         is_up = False
         with suppress(OutageError, StorageError):
+            self._store.database.require_unlocked()
             status = _status(self._store)
             jobs = GaugeMetricFamily("aoe_jobs", "Jobs, by state.", labels=["state"])
             for state, count in status.jobs.items():

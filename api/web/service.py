@@ -10,6 +10,7 @@ from fastapi import Depends, Request
 
 from aoe.api.errors import QueueFullError
 from aoe.api.settings import ServiceSettings
+from aoe.api.web.events import JobWatcher
 from aoe.api.work.children import CappedPool, CrashError, LazyFunction, LimitError
 from aoe.api.work.node import Node
 from aoe.errors import InputError
@@ -33,11 +34,19 @@ class Service:
         self.node = Node(settings)
         self.store = self.node.store
         self.is_stopping: Callable[[], bool] = lambda: False
+        self.watcher = JobWatcher(self.store.jobs, lambda: self.is_stopping())
 
-    def read_in_child(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    def read_in_child(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        *arguments: Any,
+        check: Callable[[], None] | None = None,
+        on_progress: Callable[[Any], None] | None = None,
+    ) -> Any:
         """Call a function that reads a user's file in a capped child.
 
-        Errors call the file `name`.
+        Errors call the file `name`. The callbacks are those of `CappedPool.call`.
         """
         is_check = function in (CHECK_SUBMISSION, INSPECT_UPLOAD)
         pool = self._checkers if is_check else self._readers
@@ -47,7 +56,9 @@ class Service:
                 f"{_MAX_WAITING} requests are waiting to be read. Try again later."
             )
         try:
-            return pool.call(function, *arguments, seconds=seconds)
+            return pool.call(
+                function, *arguments, seconds=seconds, check=check, on_progress=on_progress
+            )
         except LimitError as error:
             fix = "Send a smaller one, or raise the service's limits."
             raise InputError(f"Cannot read {name}: {error}. {fix}") from None

@@ -8,6 +8,8 @@ from fastapi import APIRouter, Header, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, SkipValidation
 from starlette.concurrency import run_in_threadpool
 
+from aoe.api.errors import NotFoundError
+from aoe.api.store.files import lost_upload_error
 from aoe.api.store.jobs import Submission
 from aoe.api.web.bodies import read_json
 from aoe.api.web.problems import problems
@@ -125,7 +127,8 @@ async def _submit(
     job = await run_in_threadpool(
         _accept, service, Submission(kind, body.model, options, key, note)
     )
-    response.headers["Location"] = f"/v1/jobs/{job.id}"
+    prefix = request.headers.get("x-forwarded-prefix", "").rstrip("/")
+    response.headers["Location"] = f"{prefix}/v1/jobs/{job.id}"
     return job
 
 
@@ -154,4 +157,9 @@ def _accept(service: Service, submission: Submission) -> Job:
             service.read_in_child(sources.name, CHECK_SUBMISSION, submission.kind, sources)
         id = store.jobs.submit(submission, sources.name, settings.max_queue)
         service.node.dispatch(id)
-    return store.jobs.get(id)
+    # The job may be running already, but it is accepted only once it would outlive this process.
+    store.jobs.wait_for_uploads(id)
+    try:
+        return store.jobs.get(id)
+    except NotFoundError:
+        raise lost_upload_error() from None

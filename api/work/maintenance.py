@@ -26,7 +26,7 @@ _log = logging.getLogger("aoe")
 
 
 class Maintenance:
-    """Three threads that each repeat one routine, and outlast an outage of the database."""
+    """Threads that each repeat one routine, and outlast an outage of the database."""
 
     def __init__(self, settings: WorkerSettings, store: Store, id: str) -> None:
         self._settings, self._store, self._id = settings, store, id
@@ -44,6 +44,8 @@ class Maintenance:
         """Start the routines that need the queues."""
         self._thread(partial(self._recover, queues), _RECOVERY_SECONDS).start()
         self._thread(partial(self._clean_up, queues), _CLEANUP_SECONDS).start()
+        if isinstance(self._settings, ServiceSettings):
+            self._thread(queues.try_lock, _RECOVERY_SECONDS).start()
 
     def leave_fleet(self) -> None:
         """Stop the routines, and remove this process from the fleet."""
@@ -86,10 +88,11 @@ class Maintenance:
             )
 
     def _recover(self, queues: Queues) -> None:
-        """Requeue dead workers' items, end overdue searches, and resume parked jobs."""
+        """Undo dead workers' claims, end overdue searches, and resume parked jobs."""
         # A worker joins the fleet before it takes an item, so in this order no live one seems dead.
         busy_workers = queues.busy_workers()
         queues.recover_from(busy_workers - self._store.fleet.members().keys())
+        self._store.jobs.drop_lost_uploads()
         # A time budget must hold even if every worker is busy with other jobs.
         for epoch, key, _ in self._store.tasks.waiting(overdue=True):
             with suppress(StaleEpochError):

@@ -10,8 +10,6 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NoReturn
 
-import sqlalchemy as sa
-
 from aoe.api.errors import OutageError
 from aoe.api.settings import ServiceSettings, WorkerSettings
 from aoe.api.store.state import Store
@@ -46,9 +44,15 @@ class Node:
 
     def dispatch(self, job: str) -> None:
         """Put a job in the queue now. If that fails, the maintenance does it later."""
-        with suppress(OutageError, sa.exc.OperationalError):
+        with suppress(OutageError):
             if epoch := self.store.epochs.queued(job):
-                self._queues.enqueue([(WorkItem(epoch), 0)])
+                self._queues.enqueue_soon(WorkItem(epoch))
+
+    def require_health(self) -> None:
+        """Raise `OutageError` unless the databases answer, and no other process locks them."""
+        self.store.database.require_unlocked()
+        self._queues.require_unlocked()
+        self.store.fleet.members()
 
     def _enqueue(self, items: Iterable[tuple[WorkItem, int]]) -> None:
         self._has_started.wait()

@@ -57,8 +57,12 @@ def plan(
 ) -> JobResult | None:
     """Run a job and write its downloads into `folder`. Return None if the job was parked."""
     store, artifacts = store_of(settings), Artifacts(folder, sources.options, sources.name)
-    job_logging = logging_to(_JobLog(store, epoch, sources), sources.options.log or "warning")
-    with sources.hiding_paths(), as_bank_errors(), job_logging:
+    with (
+        sources.hiding_paths(),
+        as_bank_errors(),
+        logging_to(_JobLog(store, epoch, sources), sources.options.log or "warning"),
+        logging_to(_JobWarnings(store, epoch, sources), "warning"),
+    ):
         try:
             run = partial(_tune, settings) if spec.kind == "tune" else _compile
             result = run(store, epoch, spec, sources, artifacts)
@@ -98,7 +102,8 @@ def _tune(
     sources: Sources,
     artifacts: Artifacts,
 ) -> JobResult:
-    checkpoint, target = _Checkpoint(store, epoch), target_of(sources.options)
+    target = target_of(sources.options)
+    checkpoint = _Checkpoint(store, epoch, is_measured=target.runner.is_noisy)
     if target.timing == "measured" and not store.tasks.bind_to_processor(
         epoch, measured_structure()
     ):
@@ -151,8 +156,8 @@ def _report_a_run(about: str) -> None:
 class _Checkpoint:
     """A job's checkpoint, kept in the job database in place of a file."""
 
-    def __init__(self, store: Store, epoch: Epoch) -> None:
-        self._store, self._epoch = store, epoch
+    def __init__(self, store: Store, epoch: Epoch, *, is_measured: bool) -> None:
+        self._store, self._epoch, self._is_measured = store, epoch, is_measured
         self.entries = store.tasks.checkpoint_entries(epoch.job)
         self.earlier = Counter[str]()
         """The job's report counts the searches of all its epochs."""
@@ -169,8 +174,12 @@ class _Checkpoint:
         if SearchTask.workload_key_in(key) == key:  # An operator's outcome is stored with its task.
             self._store.tasks.save_entry(self._epoch, key, value)
 
-    def trials_file(self, key: str) -> None:
-        """Return no file: a deeper search that is cut short starts again, with the same steps."""
+    def trials_file(self, key: str) -> Path | None:
+        """Return the name under which workers store a search's trials, if those are measured.
+
+        A simulated search that is cut short starts again, with the same steps.
+        """
+        return Path(key) if self._is_measured else None
 
 
 @dataclass
@@ -228,4 +237,11 @@ class _JobLog(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         message = self._sources.with_display_names(record.getMessage())
-        self._store.epochs.warn(self._epoch, f"{record.levelname.capitalize()}: {message}")
+        self._store.epochs.log(self._epoch, f"{record.levelname.capitalize()}: {message}")
+
+
+class _JobWarnings(_JobLog):
+    """A logging handler that adds to the job's warnings."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._store.epochs.warn(self._epoch, self._sources.with_display_names(record.getMessage()))

@@ -2,13 +2,15 @@
 
 Each kind of processor has its own two, for the `cpu` jobs that were begun on it.
 
-Workflows carry only ids, and their steps write to our own tables. So the queues can be rebuilt from
+Workflows carry only ids, and write to our own tables. So the queues can be rebuilt from
 the job database at any time, and running a workflow twice does no harm.
 """
 
 from __future__ import annotations
 
 import logging
+import threading
+import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -23,15 +25,17 @@ from dbos import (
 )
 
 from aoe.api.settings import WorkerSettings
-from aoe.api.store.database import postgres_engine, sqlite_engine
+from aoe.api.store.engines import SqliteWriter, postgres_engine, sqlite_engine
 from aoe.api.store.epochs import Epoch
 from aoe.options.targets import measured_structure
 
 MAX_RECOVERIES = 20
 
 _PLANS, _SEARCHES = "turns", "searches"  # The queues' names are stored.
-_POLL_SECONDS = {_PLANS: 0.2, _SEARCHES: 0.04}
-_MEASURING_POLL_SECONDS = 0.5
+_POLL_SECONDS = {_PLANS: 0.5, _SEARCHES: 0.25}
+"""For what other processes enqueue. A process wakes its queues for its own items."""
+_MEASURING_POLL_SECONDS = 1.0
+_PAUSES_AFTER_AN_ITEM = (0.005, 0.01, 0.02, 0.06)
 _VERSION = "1"
 """A fixed version: DBOS ignores other versions' workflows, and any edit changes its default."""
 _ACTIVE = ["ENQUEUED", "PENDING"]
@@ -66,13 +70,16 @@ class Queues:
         processor_of: Callable[[str], str | None],
     ) -> None:
         """Start passing items to `run`. `processor_of` gives the kind that a job is bound to."""
+        self._sqlite: SqliteWriter | None = None
         if settings.database is None:
-            engine = sqlite_engine(settings.data / "queues.sqlite", is_durable=False)
+            engine = sqlite_engine(path := settings.data / "queues.sqlite", is_durable=False)
+            self._sqlite, url = SqliteWriter(path, is_durable=False), engine.url
         else:
-            engine = postgres_engine(settings.database, settings.worker_timeout)
+            engine = postgres_engine(settings.database, settings.worker_timeout, is_durable=False)
+            url = engine.url.set(database=engine.url.database or "default")  # DBOS wants a name.
         config: DBOSConfig = {
             "name": "aoe",
-            "system_database_url": engine.url.render_as_string(hide_password=False),
+            "system_database_url": url.render_as_string(hide_password=False),
             "system_database_engine": engine,
             "dbos_system_schema": "aoe_queues",
             "executor_id": worker,
@@ -85,19 +92,16 @@ class Queues:
         logging.getLogger("dbos").setLevel(logging.ERROR)
         dbos = DBOS(config=config)
 
-        @DBOS.step(name="run")
-        def step(workflow_id: str) -> None:
-            run(WorkItem.of(workflow_id))
-
         @DBOS.workflow(name="item", max_recovery_attempts=MAX_RECOVERIES)
         def workflow(workflow_id: str) -> None:
-            step(workflow_id)
+            run(item := WorkItem.of(workflow_id))
+            self._look_for_more(_SEARCHES if item.key else _PLANS)
 
-        self._workflow, self._is_working = workflow, settings.jobs > 0
-        sizes = {_PLANS: settings.planners, _SEARCHES: settings.jobs} if self._is_working else {}
-        self._processor_of = processor_of
-        if self._is_working and (kind := measured_structure()):
+        self._workflow, self._processor_of = workflow, processor_of
+        sizes = {_PLANS: settings.planners, _SEARCHES: settings.jobs} if settings.jobs else {}
+        if sizes and (kind := measured_structure()):
             sizes |= {f"{name}-{kind}": 1 for name in sizes}  # Only one can measure at a time.
+        self._own_queues = list(sizes)
         for name, size in sizes.items():
             # `register_queue` stores one limit for the whole fleet, but machines differ in size.
             dbos._registry._register_internal_queue(
@@ -106,13 +110,40 @@ class Queues:
                 polling_interval_sec=_POLL_SECONDS.get(name, _MEASURING_POLL_SECONDS),
             )
         DBOS.listen_queues(list(sizes))
-        # DBOS lets no step enqueue, and knows a step by its thread.
-        self._outside_steps = ThreadPoolExecutor(4)
+        # DBOS would replay what a workflow enqueues, and knows a workflow by its thread.
+        self._outside_workflows = ThreadPoolExecutor(4)
         DBOS.launch()
 
     def enqueue(self, items: Iterable[tuple[WorkItem, int]]) -> None:
         """Queue items with their ranks. The lowest runs first, and a queued item stays as it is."""
-        self._outside_steps.submit(self._enqueue, items).result()
+        self._outside_workflows.submit(self._enqueue, items).result()
+
+    def enqueue_soon(self, item: WorkItem) -> None:
+        """Queue an item without waiting. If that fails, the maintenance does it later."""
+        self._outside_workflows.submit(self._enqueue, [(item, 0)])
+
+    def try_lock(self) -> None:
+        """Take SQLite's write lock for a moment, so that `require_unlocked` knows its state."""
+        if self._sqlite:
+            with self._sqlite.transaction():
+                pass
+
+    def require_unlocked(self) -> None:
+        """Raise `LockedError` if another process keeps the queues from changing."""
+        if self._sqlite:
+            self._sqlite.require_unlocked()
+
+    def _look_for_more(self, prefix: str) -> None:
+        """Wake some queues a few times, as DBOS frees an item's place a moment after its end."""
+        queues = [name for name in self._own_queues if name.startswith(prefix)]
+
+        def wake() -> None:
+            for seconds in _PAUSES_AFTER_AN_ITEM:
+                time.sleep(seconds)
+                for queue in queues:
+                    DBOS.wake_queue(queue)
+
+        threading.Thread(target=wake, daemon=True).start()
 
     def _enqueue(self, items: Iterable[tuple[WorkItem, int]]) -> None:
         processor_of = cache(self._processor_of)
@@ -121,7 +152,7 @@ class Queues:
             queue = (_SEARCHES if item.key else _PLANS) + (f"-{kind}" if kind else "")
             with SetWorkflowID(item.workflow_id), SetEnqueueOptions(priority=rank + 1):
                 DBOS.enqueue_workflow(queue, self._workflow, item.workflow_id)
-            if self._is_working and queue == _PLANS:
+            if queue in self._own_queues:
                 DBOS.wake_queue(queue)
 
     def active(self) -> dict[WorkItem, str | None]:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,7 @@ from aoe.api.work.banking import bank_outcome
 from aoe.api.work.children import CappedPool, CrashError, LazyFunction, LimitError
 from aoe.api.work.queues import WorkItem
 from aoe.api.work.sources import sources_of
+from aoe.api.work.trial_journal import TrialJournal
 from aoe.errors import AoeError
 from aoe.job.search import Outcome, SearchTask, run_search
 from aoe.job.workers import TaskFailure
@@ -102,14 +104,24 @@ class Worker:
                 )
             except (LimitError, CrashError) as error:
                 raise AoeError(f"Cannot {spec.kind} {spec.name}: {_reason(error)}.") from None
-            if result is None:
-                return
-            downloads = {}
-            for path in [path for kind in _DOWNLOADS for path in Path(folder, kind).glob("*")]:
-                files.add(file := single_file(path, path.name), path.parent, is_upload=False)
-                downloads[path.parent.name] = file.id, file.name
-            if not epochs.succeed(epoch, result, downloads):
+            if result is not None and not self._finish(epoch, result, Path(folder)):
                 self._plan(epoch)
+
+    def _finish(self, epoch: Epoch, result: JobResult, folder: Path) -> bool:
+        """Store a job's result and its downloads. Return False if they must be made again."""
+        files, epochs = self._store.files, self._store.epochs
+        paths = {kind: path for kind in _DOWNLOADS for path in (folder / kind).glob("*")}
+        if paths and self._store.database.is_postgres:  # It takes a second for 100 MB.
+            epochs.publish(epoch, result, {kind: path.name for kind, path in paths.items()})
+        downloads = {}
+        for kind, path in paths.items():
+            files.add(file := single_file(path, path.name), path.parent, is_upload=False)
+            downloads[kind] = file.id, file.name
+        try:
+            return epochs.succeed(epoch, result, downloads)
+        except StaleEpochError:
+            files.drop_downloads([id for id, _ in downloads.values()])
+            raise
 
     def _run_search(self, epoch: Epoch, key: str) -> None:
         tasks = self._store.tasks
@@ -118,7 +130,7 @@ class Worker:
             return
         outcome: Outcome
         try:
-            outcome = self._call(self._searchers, epoch, self._search, (search,))
+            outcome = self._search_in_child(epoch, search)
         except (LimitError, CrashError) as error:
             outcome = TaskFailure(_reason(error))
         end = partial(tasks.end, epoch, key, outcome, is_finished=search.is_finished_by(outcome))
@@ -127,6 +139,22 @@ class Worker:
             with suppress(AoeError, CrashError, OSError):
                 self._call(self._searchers, epoch, bank_outcome, (self._settings, search, outcome))
 
+    def _search_in_child(self, epoch: Epoch, search: SearchTask) -> Outcome:
+        """Run a search. If it keeps trials, give it the earlier ones and store its new ones."""
+        if search.trials_file is None:
+            return self._call(self._searchers, epoch, self._search, (search,))
+        with TemporaryDirectory(dir=self._scratch) as folder:
+            name, path = search.trials_file.name, Path(folder, "trials")
+            journal = self._retry_during_outage(TrialJournal, self._store.trials, epoch, name, path)
+            here = replace(search, trials_file=path)
+            try:
+                return self._call(
+                    self._searchers, epoch, self._search, (here,), on_check=journal.store_new
+                )
+            finally:
+                with suppress(OutageError):
+                    journal.store_new()
+
     def _call(
         self,
         pool: CappedPool,
@@ -134,6 +162,7 @@ class Worker:
         function: Callable[..., Result],
         arguments: tuple[Any, ...],
         on_progress: Callable[[Any], None] | None = None,
+        on_check: Callable[[], None] = lambda: None,
     ) -> Result:
         """Call a function in a child, again if it crashes, and stop if the epoch goes stale."""
 
@@ -141,6 +170,7 @@ class Worker:
             with suppress(OutageError):
                 if self._store.epochs.is_stale(epoch):
                     raise StaleEpochError
+                on_check()
 
         seconds = self._settings.step_seconds
         call = partial(

@@ -42,7 +42,7 @@ class Postgres:
         shutil.rmtree(self._folder)
 
     def start(self, **settings):
-        options = f"-p {self.port} -h 127.0.0.1 -k '' -c max_connections=300"
+        options = f"-p {self.port} -h 127.0.0.1 -k {self.socket_folder} -c max_connections=300"
         options += "".join(f" -c {name}={value}" for name, value in settings.items())
         self._run("pg_ctl", "start", "--wait", "--log", self._folder / "log", "-o", options)
 
@@ -51,13 +51,21 @@ class Postgres:
         self._run("pg_ctl", "stop", "--mode=immediate")
 
     @property
+    def socket_folder(self):
+        return self._folder
+
+    @property
     def pid(self):
         return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
 
-    def new_database(self):
+    def new_database(self, encoding="UTF8"):
         name, server = f"aoe{next(self._numbers)}", f"postgresql://aoe@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(
+                f"CREATE DATABASE {name} TEMPLATE template0 ENCODING '{encoding}' LOCALE 'C'"
+                if encoding != "UTF8"
+                else f"CREATE DATABASE {name}"
+            )
         return f"{server}/{name}"
 
     def _run(self, program, *words):

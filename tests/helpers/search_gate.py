@@ -5,6 +5,7 @@ Run as a script, this is the `aoe` command with the gate in front of every searc
 
 import os
 import sys
+import threading
 import time
 from contextlib import suppress
 from functools import partialmethod
@@ -12,6 +13,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
+from aoe.job.journal import Journal
 from aoe.job.search import run_search
 
 FOLDER_VARIABLE = "SEARCH_GATE"
@@ -46,6 +48,10 @@ class SearchGate:
         for _ in range(searches):
             self.release(self.catch())
 
+    def stop_after_trials(self, trials):
+        """Make each search that keeps its trials hang, once it has added so many."""
+        (self.folder / "trials").write_text(str(trials))
+
     def open(self):
         """Release every search, from now on."""
         (self.folder / "open").touch()
@@ -59,7 +65,20 @@ def run_search_after_gate(search):
             break
     while not ((folder / "open").exists() or (folder / f"{ticket}.released").exists()):
         time.sleep(0.01)
+    if (folder / "trials").exists():
+        Journal.append = _hanging_after(int((folder / "trials").read_text()), Journal.append)
     return run_search(search)
+
+
+def _hanging_after(calls, method):
+    numbers = count(1)
+
+    def counted(*arguments):
+        method(*arguments)
+        if next(numbers) == calls:
+            threading.Event().wait()
+
+    return counted
 
 
 if __name__ == "__main__":

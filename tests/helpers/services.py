@@ -1,10 +1,13 @@
 """Real `aoe serve` and `aoe worker` processes."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 import time
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
@@ -54,6 +57,15 @@ class Service(Process):
         response = self.http.post("/v1/files", files={"file": (name, content)})
         assert response.status_code == 201, response.text
         return response.json()["id"]
+
+    @contextmanager
+    def event_stream(self, id):
+        """Open a job's stream on a bare socket, and provide an iterator of its events."""
+        with closing(HTTPConnection(self.url.removeprefix("http://"), timeout=120)) as connection:
+            connection.request("GET", f"/v1/jobs/{id}/events")
+            with connection.getresponse() as response:
+                assert response.status == 200
+                yield (json.loads(line[5:]) for line in response if line.startswith(b"data:"))
 
     def export(self):
         return self.http.get("/v1/bank/export").raise_for_status().text

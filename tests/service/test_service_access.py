@@ -102,9 +102,9 @@ def test_a_newer_or_damaged_job_database_is_left_alone(tmp_path, is_newer):
     path = tmp_path / "jobs.sqlite"
     if is_newer:
         with closing(sqlite3.connect(path)) as connection:
-            connection.executescript("CREATE TABLE format (version); INSERT INTO format VALUES (2)")
+            connection.executescript("CREATE TABLE format (version); INSERT INTO format VALUES (9)")
     else:
         path.write_text("not a database " * 99)
     ran = finish(*AOE, "worker", "--data", tmp_path)
     assert (ran.returncode, len(ran.stderr.splitlines())) == (1, 1)
-    assert ("has format 2" if is_newer else "restore it from a backup") in ran.stderr
+    assert ("has format 9" if is_newer else "restore it from a backup") in ran.stderr

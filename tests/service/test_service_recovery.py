@@ -1,5 +1,6 @@
 """Processes that die in mid-job. The bank must end as an undisturbed run leaves it."""
 
+import json
 import os
 import random
 import shutil
@@ -13,13 +14,15 @@ from tempfile import TemporaryDirectory
 
 import psycopg
 import pytest
-from model_builders import convolutions, one_node
+from model_builders import ModelBuilder, convolutions, one_node
 from paths import DATA
 from postgres_server import Postgres, free_port, postgres_programs
 from processes import wait_for
 from services import Fleet, assert_no_finished_task_ran_again
 
 import aoe
+from aoe.api.settings import WorkerSettings
+from aoe.api.store.state import Store
 from aoe.job.tuning import JobContext, tune_model
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.sqlite import SqliteBank
@@ -235,6 +238,9 @@ def test_a_version_1_job_database_opens_whole(sqlite_fleet, tmp_path):
     service = sqlite_fleet.serve(keep_days=0, worker_timeout=2)
     killed, cancelled, succeeded = service.client.jobs()
     assert (succeeded.state, cancelled.state) == ("succeeded", "cancelled")
+    assert succeeded.run_seconds == pytest.approx(
+        (succeeded.ended_at - succeeded.started_at).total_seconds(), abs=1e-3
+    )
     assert 0 < cancelled.progress.done < cancelled.progress.total
     service.client.download(succeeded, tmp_path / "model.aoem")
     assert aoe.load(tmp_path / "model.aoem").bank_misses == 0
@@ -242,3 +248,51 @@ def test_a_version_1_job_database_opens_whole(sqlite_fleet, tmp_path):
     for job in (killed, service.client.reload(cancelled)):
         assert service.succeed(job).has_model
         assert_no_finished_task_ran_again(service.task_events(job))
+
+
+def test_an_upgrade_takes_warnings_and_earlier_runs_from_the_log(tmp_path):
+    entries = {0: "Accepted", 2: "Worker a is reading the model.", 5: "Worker b is reading it."}
+    entries |= {6: "Warning: two\nlines", 9: "Cancelled.", 20: "Reloaded.", 22: "Cancelled."}
+    entries |= {30: "Reloaded.", 31: "Worker a is reading it.", 34: "Failed: x", 50: "Reloaded."}
+    with closing(sqlite3.connect(tmp_path / "jobs.sqlite")) as connection, connection:
+        connection.executescript((DATA / "service_v1" / "jobs.sql").read_text())
+        [id] = connection.execute("SELECT id FROM jobs WHERE state = 'succeeded'").fetchone()
+        connection.execute("DELETE FROM log")
+        connection.execute("UPDATE jobs SET started_at = 51, ended_at = 151 WHERE id = ?", [id])
+        rows = [(id, *entry) for entry in entries.items()]
+        connection.executemany("INSERT INTO log (job, at, text) VALUES (?, ?, ?)", rows)
+    (store := Store(WorkerSettings(data=tmp_path))).prepare(is_service=True)
+    job = store.jobs.get(id)
+    assert (job.warnings, job.run_seconds) == (["two\nlines"], (9 - 2) + (34 - 31) + 100)
+
+
+@slow
+@pytest.mark.parametrize("stop", ["cancel", "kill"])
+def test_a_cpu_job_that_goes_on_has_its_trials(sqlite_fleet, compile_cache, stop):
+    gate, service = sqlite_fleet.gate_searches(), sqlite_fleet.serve()
+    b = ModelBuilder()
+    product = b.node("MatMul", b.input("x", [48, 64]), b.input("y", [64, 96]))
+    job = service.client.submit(b.model(product), soc_version="cpu", job_type=2)
+    gate.stop_after_trials(3)
+    gate.let_through(1)
+    with closing(sqlite3.connect(sqlite_fleet.data / "jobs.sqlite")) as connection:
+
+        def stored():
+            return [json.loads(text) for (text,) in connection.execute("SELECT entry FROM trials")]
+
+        wait_for(lambda: len(stored()) == 3)
+        before = stored()
+        if stop == "cancel":
+            first_seconds = service.client.cancel(job).run_seconds
+            service.client.reload(job)
+        else:
+            service.kill()
+            service = sqlite_fleet.serve()
+        gate.let_through(1)
+        wait_for(lambda: len(stored()) > 3)
+        assert stored()[:3] == before
+        assert stored()[3][0] not in [schedule for schedule, _ in before]
+    if stop == "cancel":
+        job = service.client.cancel(job)
+        second_seconds = (job.ended_at - job.started_at).total_seconds()
+        assert job.run_seconds == pytest.approx(first_seconds + second_seconds, abs=0.01)
