@@ -21,6 +21,7 @@ from aoe.cli.cann_flags import in_strict_syntax
 from aoe.cli.common import print_error, report_error
 from aoe.errors import AoeError, InputError, option_error
 from aoe.kernels.errors import KernelError, ToolError
+from aoe.support.collector import lasting_imports
 
 COMMANDS = {
     "demo": "Tune, compile and verify a built-in ResNet-50.",
@@ -84,13 +85,13 @@ def _dispatch(words: list[str]) -> int:
     if name in ("tune", "llm-perf"):
         # A search multiplies small tiles, where idle BLAS threads only burn CPU time.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-        # Few objects here die in cycles, and looking for them often takes a tenth of the time.
-        gc.set_threshold(100_000)
-    command = (
-        _service_command(name)
-        if name in _SERVICE_COMMANDS
-        else import_module(f"aoe.cli.{name.replace('-', '_')}")
-    )
+        gc.set_threshold(5000)  # Python 3.11's 700 is for programs that make far fewer objects.
+    with lasting_imports():
+        command = (
+            _service_command(name)
+            if name in _SERVICE_COMMANDS
+            else import_module(f"aoe.cli.{name.replace('-', '_')}")
+        )
     parser = _Parser(prog=f"aoe {name}", description=COMMANDS[name])
     command.add_arguments(parser)
     strict = in_strict_syntax(rest, parser) if name in _CANN_COMMANDS else rest

@@ -21,6 +21,7 @@ from aoe.errors import AoeError
 from aoe.job.report import TuningReport
 from aoe.kernels.runner import timing_label
 from aoe.options import TuningOption, require_one_source
+from aoe.support.collector import lasting_imports
 from aoe.support.figures import gain_remark, range_sentence, rounded
 from aoe.support.files import write_file
 from aoe.support.process_log import process_log
@@ -131,8 +132,9 @@ def _without_budget(words: Sequence[str]) -> list[str]:
 def _tune(
     arguments: Namespace, options: TuningOption, started: float
 ) -> Mapping[str, TuningReport | AoeError]:
-    from aoe.job.result_files import ResultFiles
-    from aoe.job.tuning import JobContext, tune_model, tune_several
+    with lasting_imports():
+        from aoe.job.result_files import ResultFiles
+        from aoe.job.tuning import JobContext, tune_model, tune_several
 
     require_one_source(arguments.model, options)
     if arguments.debug_dir and not options.op_debug_level:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -17,3 +18,13 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def lasting_imports() -> Iterator[None]:
+    """Import modules, and never search them for cycles. It is for a command, not for a library."""
+    loaded = len(sys.modules)
+    with collector_paused():
+        yield
+        if len(sys.modules) > loaded:
+            gc.freeze()

@@ -22,7 +22,7 @@ BYTES_PER_PIXEL: dict[PixelFormat, int] = {"RGB888_U8": 3, "XRGB8888_U8": 4, "YU
 class Aipp(BaseModel):
     """The settings of one `aipp_op` block, under CANN's field names."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     aipp_mode: Literal["static", "dynamic"] = "static"
     related_input_rank: Annotated[int, Field(ge=0)] = 0

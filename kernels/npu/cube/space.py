@@ -14,7 +14,7 @@ import numpy as np
 
 from aoe.kernels import tables
 from aoe.kernels.errors import EmptySpaceError, IllegalScheduleError
-from aoe.kernels.ir.counting import Condition, Quantity, maximum, product, round_up, where
+from aoe.kernels.ir.counting import Condition, Quantity, maximum, minimum, product, round_up, where
 from aoe.kernels.ir.formats import BLOCK_BYTES, FRACTAL_ROWS, Array
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.npu.access import Extents
@@ -212,6 +212,11 @@ class CubeSpace(TiledSpace[CubeTiling]):
         if "m0" in knobs:
             sums = 4 * partial["m0"] * partial["n0"] * partial["c_buffers"]
             return sums <= self.costs.chip.capacity("L0C")
+        if "k0" in knobs:
+            capacity, depth = self.costs.chip.capacity, minimum(partial["ka"], partial["kb"])
+            nbytes = self.problem.itemsize * minimum(partial["k0"], depth)
+            left, right = nbytes * partial["m0"], nbytes * partial["n0"]
+            return (left <= capacity("L0A")) & (right <= capacity("L0B"))
         return partial["kb"] <= partial["ka"] if "kb" in knobs else True
 
     def _by_rule(self) -> Schedule:
