@@ -12,6 +12,8 @@ from aoe.kernels.worker import WorkerDiedError, WorkerProcess, WorkerTimeoutErro
 
 Result = TypeVar("Result")
 
+OUT_OF_MEMORY = "it ran out of memory"
+
 
 def limit_to_half_the_memory() -> None:
     """A `setup` for code that may ask for any amount."""
@@ -42,7 +44,7 @@ class Child:
         except WorkerDiedError as error:
             raise ProgramError(f"it crashed ({error})") from None
         except MemoryError:
-            raise ProgramError("it ran out of memory") from None
+            raise ProgramError(OUT_OF_MEMORY) from None
 
     def _call(
         self, function: Callable[..., Result], arguments: tuple[Any, ...], seconds: float

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias, TypeGuard
 
 from aoe.job.journal import Journal
 from aoe.job.workers import TaskFailure
+from aoe.kernels.child import OUT_OF_MEMORY
 from aoe.kernels.errors import KernelError, ToolError
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.runner import Failure
@@ -64,6 +65,8 @@ def run_search(search: SearchTask) -> Outcome:
         return _tune(search, restore_target(search.target_description))
     except (KernelError, ToolError) as error:
         return TaskFailure(str(error))
+    except MemoryError:
+        return TaskFailure(OUT_OF_MEMORY)
     except Exception as error:  # noqa: BLE001 - one operator must not stop the others
         return TaskFailure(f"{type(error).__name__}: {error}")
 

@@ -50,14 +50,19 @@ class Service:
         """
         is_check = function in (CHECK_SUBMISSION, INSPECT_UPLOAD)
         pool = self._checkers if is_check else self._readers
-        seconds = self.settings.parse_seconds if is_check else self.settings.step_seconds
+        setting = "parse_seconds" if is_check else "step_seconds"
         if not self._slots.acquire(blocking=False):
             raise QueueFullError(
                 f"{_MAX_WAITING} requests are waiting to be read. Try again later."
             )
         try:
             return pool.call(
-                function, *arguments, seconds=seconds, check=check, on_progress=on_progress
+                function,
+                *arguments,
+                seconds=getattr(self.settings, setting),
+                setting=setting,
+                check=check,
+                on_progress=on_progress,
             )
         except LimitError as error:
             fix = "Send a smaller one, or raise the service's limits."

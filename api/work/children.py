@@ -70,12 +70,14 @@ class CappedPool:
         function: Callable[..., Result],
         *arguments: Any,
         seconds: float,
+        setting: str,
         check: Callable[[], None] | None = None,
         on_progress: Callable[[Any], None] | None = None,
     ) -> Result:
         """Call a function in a free process, as `WorkerProcess.call` does.
 
         Raises `LimitError` if it needs too much time or memory, and `CrashError` if it crashes.
+        `setting` is the name by which users know `seconds`.
         """
         with self._borrow() as child:
             try:
@@ -86,15 +88,21 @@ class CappedPool:
                     on_progress=on_progress,
                 )
             except WorkerTimeoutError:
-                raise LimitError(f"it took over {seconds:g} seconds") from None
+                raise LimitError(
+                    f"it took over {seconds:g} seconds, the service's {setting}"
+                ) from None
             except WorkerDiedError as error:
-                raise (ClosedError() if self._is_closed else CrashError(str(error))) from None
+                # Native code that is refused memory mostly aborts.
+                cause = f"{error}, perhaps at the service's memory_mib of {self._memory_mib:,}"
+                raise (ClosedError() if self._is_closed else CrashError(cause)) from None
             except MemoryError:
                 child.stop()
-                raise LimitError(
-                    f"it needs over {self._memory_mib:,} MiB, the service's memory_mib"
-                ) from None
+                raise self.memory_error() from None
             return result
+
+    def memory_error(self) -> LimitError:
+        """Return the error for a call that ran out of memory."""
+        return LimitError(f"it needs over {self._memory_mib:,} MiB, the service's memory_mib")
 
     def close(self) -> None:
         """Kill every process. Calls that are under way raise `ClosedError`."""

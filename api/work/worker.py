@@ -28,6 +28,7 @@ from aoe.api.work.trial_journal import TrialJournal
 from aoe.errors import AoeError
 from aoe.job.search import Outcome, SearchTask, run_search
 from aoe.job.workers import TaskFailure
+from aoe.kernels.child import OUT_OF_MEMORY
 from aoe.options import parse_options
 from aoe.tuners.search import Tuned
 
@@ -133,6 +134,8 @@ class Worker:
             outcome = self._search_in_child(epoch, search)
         except (LimitError, CrashError) as error:
             outcome = TaskFailure(_reason(error))
+        if isinstance(outcome, TaskFailure) and OUT_OF_MEMORY in outcome.reason:
+            outcome = TaskFailure(_reason(self._searchers.memory_error()))
         end = partial(tasks.end, epoch, key, outcome, is_finished=search.is_finished_by(outcome))
         if self._retry_during_outage(end) and isinstance(outcome, Tuned):
             # Other jobs can use it at once. If this fails, the job's next planner banks it.
@@ -172,9 +175,14 @@ class Worker:
                     raise StaleEpochError
                 on_check()
 
-        seconds = self._settings.step_seconds
         call = partial(
-            pool.call, function, *arguments, seconds=seconds, check=check, on_progress=on_progress
+            pool.call,
+            function,
+            *arguments,
+            seconds=self._settings.step_seconds,
+            setting="step_seconds",
+            check=check,
+            on_progress=on_progress,
         )
         for _ in range(_ATTEMPTS - 1):
             with suppress(CrashError):

@@ -173,8 +173,11 @@ def function_bomb(depth):
 @pytest.mark.parametrize(
     ("cap", "words"),
     [
-        ({"parse_seconds": 4}, "took over 4 seconds"),
-        ({"memory_mib": 256, "parse_seconds": 600}, "256 MiB|crashed"),
+        ({"parse_seconds": 4}, "took over 4 seconds, the service's parse_seconds"),
+        (
+            {"memory_mib": 256, "parse_seconds": 600},
+            "256 MiB, the service's memory_mib|memory_mib of 256",
+        ),
     ],
 )
 def test_reading_a_model_is_capped(sqlite_fleet, cap, words):

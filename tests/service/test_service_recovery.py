@@ -224,7 +224,7 @@ def test_a_job_that_failed_on_a_limit_is_reloaded(sqlite_fleet):
     service = sqlite_fleet.serve(step_seconds=0.001)
     job = service.client.wait(service.client.submit(one_node("Relu", [1, 16])))
     assert job.state == "failed"
-    assert "took over 0.001 seconds" in job.error
+    assert "took over 0.001 seconds, the service's step_seconds" in job.error
     service.kill()
     service = sqlite_fleet.serve()
     assert service.succeed(service.client.reload(job)).error is None
