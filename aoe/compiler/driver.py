@@ -188,7 +188,7 @@ def build_of(
     """Choose among a gear's plans, choose its schedules, and lay out its weights."""
     target = costs.target
     best = best_of(variants.contenders(costs), costs)
-    if shortage := best.memory_use(costs).shortage(target):
+    if shortage := best.memory_use(costs).shortage(target, best.plan):
         raise option_error(None, shortage, "E10042")
     plan, linker = best.plan, target.packager.linker
     opened = open_plan_of(plan, interface, costs, linker) if linker and symbols_of(plan) else None

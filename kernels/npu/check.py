@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from math import prod
 from random import Random
@@ -9,8 +10,8 @@ from random import Random
 from aoe.kernels.check_inputs import seeded_operand
 from aoe.kernels.compare import Tolerance, mismatches
 from aoe.kernels.errors import ProgramError
-from aoe.kernels.ir.formats import BFLOAT16, Array, Box, Shape, is_float, whole
-from aoe.kernels.ir.primitives import Reduce
+from aoe.kernels.ir.formats import BFLOAT16, Array, Box, Shape, extents_of, is_float, whole
+from aoe.kernels.ir.primitives import Gather, Reduce
 from aoe.kernels.ir.quantized import is_quantized
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.npu.chip import Chip
@@ -21,14 +22,19 @@ from aoe.kernels.npu.program import Program
 _SMALL_ELEMENTS = 1 << 15
 _SMALL_MULTIPLY_ADDS = 1 << 23
 _INTERIOR_TILES = 2
+_MOST_ELEMENTS = 1 << 25
+"""The most elements of one value that the reference may need, as for a long reduction."""
 
 
 def check_results(program: Program, workload: Workload, chip: Chip) -> None:
     """Raise `ProgramError` if the program has a hazard, or computes a wrong result.
 
     A small workload is run whole. Of a large one, the corner tiles and a few interior ones are.
+    If even one result depends on too many elements, only the hazards are checked.
     """
     check_program(program, chip)
+    if _most_needed(workload, ((0, 1),) * len(workload.output.shape)) > _MOST_ELEMENTS:
+        return
     inputs = [seeded_operand(workload, operand) for operand in range(len(workload.inputs))]
     stored, shape = [tensor.stored for tensor in inputs], workload.output.shape
 
@@ -36,8 +42,9 @@ def check_results(program: Program, workload: Workload, chip: Chip) -> None:
         results = execute_tiles(program, stored, point)
         written = [tile.box for result in results for tile in result.tiles]
         box = whole(shape) if point is None else _computed_around(point, written)
-        expected = workload.evaluate_box(box, lambda operand, part: inputs[operand].read(part))
-        _compare(results[0].read(box), expected, box, _integer_tolerance(workload))
+        part = box if point is None else _affordable(workload, box, point)
+        expected = workload.evaluate_box(part, lambda operand, read: inputs[operand].read(read))
+        _compare(results[0].read(part), expected, part, _integer_tolerance(workload))
         return box
 
     is_small = max(map(prod, workload.shapes)) <= _SMALL_ELEMENTS
@@ -50,6 +57,32 @@ def check_results(program: Program, workload: Workload, chip: Chip) -> None:
     for point in _interior_points(first, last, shape, Random(workload.key)):
         if not any(_contains(box, point) for box in checked):
             checked.append(check_tile(point))
+
+
+def _affordable(workload: Workload, box: Box, point: Shape) -> Box:
+    """Return a part of a tile around `point`, whose reference does not need too many elements."""
+    while prod(extents := extents_of(box)) > 1 and _most_needed(workload, box) > _MOST_ELEMENTS:
+        start, stop = box[axis := extents.index(max(extents))]
+        middle = (start + stop) // 2
+        half = (start, middle) if point[axis] < middle else (middle, stop)
+        box = (*box[:axis], half, *box[axis + 1 :])
+    return box
+
+
+def _most_needed(workload: Workload, box: Box) -> int:
+    """Return the most elements of any one value that a box of the result depends on."""
+    if (largest := max(map(prod, workload.shapes))) <= _MOST_ELEMENTS:
+        return largest
+    needed = defaultdict(set, {len(workload.shapes) - 1: {box}})
+    for value, step in reversed(list(enumerate(workload.steps, len(workload.inputs)))):
+        for wanted in needed[value]:
+            covered = step.primitive.widen(wanted, workload.shapes[value])
+            _, boxes = step.primitive.restrict(covered, workload.argument_shapes(step))
+            for argument, read in zip(step.arguments, boxes, strict=True):
+                needed[argument].add(read)
+    # A table is read in place, and only at the rows that are picked.
+    tables = {s.arguments[0] for s in workload.steps if isinstance(s.primitive, Gather)}
+    return max(prod(extents_of(each)) for v in needed.keys() - tables for each in needed[v])
 
 
 def _interior_points(first: Box, last: Box, shape: Shape, random: Random) -> list[Shape]:

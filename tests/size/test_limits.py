@@ -70,6 +70,13 @@ def test_a_constant_of_ten_billion_elements_is_named_and_never_computed(cli, tmp
     assert (tmp_path / "new.onnx").stat().st_size < 1e6
 
 
+def test_a_result_that_the_chip_cannot_hold_is_named():
+    b = ModelBuilder()
+    ones = b.node("ConstantOfShape", b.constant([100_000, 100_000]), name="ones")
+    with pytest.raises(aoe.InputError, match=r"Node 'ones' \(ConstantOfShape\) alone makes"):
+        aoe.compile(b.model(b.node("Add", b.input("x", [1]), ones)), soc_version="Ascend310")
+
+
 @pytest.mark.parametrize("op_type", GROWERS)
 def test_a_node_past_the_limit_gives_the_same_numbers_at_run_time(monkeypatch, op_type):
     monkeypatch.setattr(folding, "FOLDED_ELEMENTS", 200)
@@ -145,10 +152,11 @@ def test_a_check_that_does_not_end_is_stopped(cli, tmp_path):
         ("MatMul", ([1024, 512, 768], [768, 3072])),
         ("MatMul", ([1024, 12, 512, 64], [1024, 12, 64, 512])),
         ("Softmax", ([1024, 12, 512, 512],)),
+        ("ReduceSum", ([1024, 64, 224, 224],)),
     ],
 )
 def test_checking_a_kernel_takes_memory_for_its_tiles(op_type, shapes):
-    """These are the largest layers of VGG-16 and BERT-base at batch 1024."""
+    """These are the largest layers of VGG-16 and BERT-base at batch 1024, and a sum of one."""
     b, target = ModelBuilder(), npu("Ascend910B1")
     model = b.model(b.node(op_type, *(b.input(f"x{n}", shape) for n, shape in enumerate(shapes))))
     for kernel in fuse_graph(import_model(model, {}), target).plan().kernels:
