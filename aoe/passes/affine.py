@@ -20,7 +20,7 @@ from aoe.kernels.ir.primitives import Conv, Map, MatMul
 from aoe.kernels.ir.rounding import values_before_rounding
 
 _LONGEST_CHAIN = 32
-"""Folded constants are computed recursively, so their depth needs a limit."""
+"""The most steps that are folded into one layer."""
 _SHORT = 8
 """The graph has computed such short constants already, so to look at one reads nothing."""
 _MILD_SCALE = 16

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Iterable, Sequence
 from functools import cache
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import onnx
@@ -17,6 +17,7 @@ from aoe.kernels.ir.graph import Origin
 from aoe.kernels.ir.sizes import is_open
 from aoe.rewrites.nodes import ABSENT, Node, Tensor
 
+Found = TypeVar("Found")
 Rewrite: TypeAlias = Callable[["Net", Node], Tensor | None]
 """Returns a tensor that equals the node's first output, or None to leave the node alone."""
 
@@ -55,6 +56,7 @@ class Net:
         self._describe = describe
         self._pending: list[Node] = []
         self._serials = count()
+        self._found: dict[object, Any] = {}
         tensors = {"": ABSENT} | {tensor.name: tensor for tensor in sources}
         self._names = {*tensors, *_names_in(model.graph)}
         for proto, node_origins in zip(model.graph.node, origins, strict=True):
@@ -108,11 +110,19 @@ class Net:
         read = [tensor for node in self.nodes for tensor in node.reads] + self.outputs
         return [each for each in dict.fromkeys(read) if each.is_constant and not each.producer]
 
+    def found_once(self, analysis: Callable[[Net], Found]) -> Found:
+        """Return what an analysis of the whole graph gave when it was first asked in this sweep."""
+        if analysis not in self._found:
+            self._found[analysis] = analysis(self)
+        found: Found = self._found[analysis]
+        return found
+
     def sweep(
         self, rewrite: Rewrite, op_types: Container[str] | None = None, *, backwards: bool = False
     ) -> int:
         """Offer each node to `rewrite` once, and count those that it replaces."""
         added: dict[Node, list[Node]] = {}
+        self._found = {}
         for node in reversed(self.nodes) if backwards else self.nodes:
             if node.is_removed or (op_types is not None and node.op not in op_types):
                 continue
@@ -190,15 +200,19 @@ class Net:
 
 def redirect(old: Tensor, new: Tensor) -> None:
     """Make every reader of `old` read `new` in its place."""
-    for reader in old.readers:
-        reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
-    new.readers.update(old.readers)
-    old.readers = {}
+    readers, old.readers = old.readers, {}
+    for reader, positions in readers.items():
+        for position in positions:
+            reader.inputs[position] = new
+        new.readers.setdefault(reader, []).extend(positions)
 
 
 def _linked(node: Node) -> Node:
     for tensor in node.reads:
-        tensor.readers[node] = None
+        tensor.readers[node] = []
+    for position, tensor in enumerate(node.inputs):
+        if tensor is not ABSENT:
+            tensor.readers[node].append(position)
     for tensor in node.outputs:
         tensor.producer = node
     return node

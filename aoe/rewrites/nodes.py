@@ -37,7 +37,8 @@ class Tensor:
     sizes: Dimensions | None = None
     """The elements, as dimensions, if the tensor is computed from shapes."""
     producer: Node | None = None
-    readers: dict[Node, None] = field(default_factory=dict)
+    readers: dict[Node, list[int]] = field(default_factory=dict)
+    """The nodes that read it, each with its positions among that node's inputs."""
     is_pinned: bool = False
     """Whether it must keep its name, as it is a graph output or a subgraph reads it."""
 

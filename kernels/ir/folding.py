@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from aoe.kernels.ir.formats import Array
-
-if TYPE_CHECKING:
-    from aoe.kernels.ir.graph import Value
 
 FOLDED_ELEMENTS = 2**27
 """The most elements in a folded constant, unless the model's weights justify more."""
@@ -28,12 +25,25 @@ def fold_limit(stored_elements: int) -> int:
     return max(FOLDED_ELEMENTS, _MOST_UNPACKED * stored_elements)
 
 
+class Constant(Protocol):
+    """What folding needs of a graph's `Value`."""
+
+    load: Callable[[], Any] | None
+
+    @property
+    def size(self) -> int: ...
+
+    def elements(self) -> Array: ...
+
+
 class Fold:
     """The `load` of a constant that is computed from others."""
 
     __slots__ = ("compute", "depth", "operands")
 
-    def __init__(self, compute: Callable[[list[Array]], Array], operands: Sequence[Value]) -> None:
+    def __init__(
+        self, compute: Callable[[list[Array]], Array], operands: Sequence[Constant]
+    ) -> None:
         self.compute, self.operands = compute, operands
         folds = (each.load for each in operands if isinstance(each.load, Fold))
         self.depth: int = 1 + max((fold.depth for fold in folds), default=0)
@@ -41,7 +51,7 @@ class Fold:
     def __call__(self) -> Array:
         """Compute each constant that leads here once, with no recursion."""
         order, reads = _in_running_order(self.operands)
-        arrays: dict[Value, Array] = {}
+        arrays: dict[Constant, Array] = {}
         for value, load in order:
             if not isinstance(load, Fold):
                 arrays[value] = value.elements()
@@ -55,18 +65,20 @@ class Fold:
         return self.compute([arrays[each] for each in self.operands])
 
 
-def keep_if_worthwhile(value: Value, array: Array) -> None:
+def keep_if_worthwhile(value: Constant, array: Array) -> None:
     """Have a constant hold its elements, if they are few or were a long way to compute."""
     is_deep = isinstance(value.load, Fold) and value.load.depth % _KEPT_DEPTHS == 0
     if is_deep or value.size <= _KEPT_ELEMENTS:
         value.load = lambda: array
 
 
-def _in_running_order(wanted: Sequence[Value]) -> tuple[list[tuple[Value, object]], Counter[Value]]:
+def _in_running_order(
+    wanted: Sequence[Constant],
+) -> tuple[list[tuple[Constant, object]], Counter[Constant]]:
     """Return the constants that lead to these, each with its `load`, and how often each is read."""
-    order: list[tuple[Value, object]] = []
-    reads: Counter[Value] = Counter()
-    path: list[Value] = []
+    order: list[tuple[Constant, object]] = []
+    reads: Counter[Constant] = Counter()
+    path: list[Constant] = []
     unvisited = [iter(wanted)]
     while unvisited:
         if (value := next(unvisited[-1], None)) is None:

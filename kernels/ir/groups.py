@@ -81,9 +81,10 @@ class Groups:
             self._freed[buffers[tensor]] = max(position, self._freed.get(buffers[tensor], 0))
         changes = np.zeros(end + 2, np.int64)
         for buffer, freed in self._freed.items():
-            if (tensor := plan.tensors[buffer]).type.place == "l2":
-                changes[written[buffer] + 1] += nominal(tensor.nbytes)
-                changes[freed + 1] -= nominal(tensor.nbytes)
+            if plan.tensors[buffer].type.place == "l2":
+                nbytes = nominal(plan.tensors[buffer].nbytes)
+                changes[written[buffer] + 1] += nbytes
+                changes[freed + 1] -= nbytes
         self._resident = np.cumsum(changes)
         """The bytes in L2 as each step starts."""
 

@@ -4,6 +4,7 @@ Their tensors are tiny, so what a job on one costs comes from the graph's size.
 """
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -66,7 +67,7 @@ def _residual(graph: _Draft, nodes: int) -> Sequence[str]:
     x = graph.input(WIDTH, _SIDE, _SIDE)
     for _ in range(nodes // 5):
         branch = graph.conv(graph.add("Relu", graph.conv(x, 3)))
-        x = graph.add("Tanh", graph.add("Add", x, branch))
+        x = graph.add("Add", x, graph.add("Mul", branch, graph.weight(WIDTH, 1, 1)))
     return [x]
 
 
@@ -142,6 +143,47 @@ def _hosted(graph: _Draft, nodes: int) -> Sequence[str]:
     return [x]
 
 
+def _region(graph: _Draft, nodes: int) -> Sequence[str]:
+    """Return a chain that is all one region of the host."""
+    x = graph.input(WIDTH)
+    for _ in range(nodes):
+        x = graph.add("Mod", x, graph.weight(WIDTH), fmod=1)
+    return [graph.linear(x)]
+
+
+def _split(graph: _Draft, nodes: int) -> Sequence[str]:
+    """Return one node with many results, which go through an exporter's idle nodes to a Concat."""
+    parts = [f"part{number}" for number in range(nodes // 2)]
+    graph.nodes.append(helper.make_node("Split", [graph.input(len(parts))], parts, axis=1))
+    results = [graph.add("Identity", graph.add("Tanh", part)) for part in parts[::2]]
+    results += [graph.add("Identity", graph.add("Identity", part)) for part in parts[1::2]]
+    return [graph.add("Concat", *results, axis=1)]
+
+
+def _quantized(graph: _Draft, nodes: int) -> Sequence[str]:
+    x, scale = graph.input(WIDTH), graph.constant(1 / WIDTH, "float32")
+    zero = graph.constant(0, "int8")
+    for layer in range(nodes // 4):
+        x = graph.add("DequantizeLinear", graph.add("QuantizeLinear", x, scale, zero), scale, zero)
+        codes = graph.constant(np.full((WIDTH, WIDTH), layer % 3 - 1), "int8")
+        x = graph.add("MatMul", x, graph.add("DequantizeLinear", codes, scale, zero))
+    return [x]
+
+
+def _choices(graph: _Draft, nodes: int) -> Sequence[str]:
+    """Return a chain of `If`s, whose branches the data choose."""
+    x, zero = graph.input(WIDTH), graph.constant(0, "float32")
+    for _ in range(nodes // 6):
+        test = graph.add("Greater", graph.add("ReduceMax", x, keepdims=0), zero)
+        branches = {}
+        for side, op_type in (("then_branch", "Tanh"), ("else_branch", "Neg")):
+            result = helper.make_tensor_value_info(f"{test}_{side}", TensorProto.FLOAT, None)
+            node = helper.make_node(op_type, [x], [result.name])
+            branches[side] = helper.make_graph([node], side, [], [result])
+        x = graph.linear(graph.add("If", test, **branches))
+    return [x]
+
+
 def _distinct(graph: _Draft, nodes: int) -> Sequence[str]:
     """Return a chain in which no two layers have the same shape."""
     x, depth = graph.input(WIDTH), WIDTH
@@ -155,7 +197,7 @@ FAMILIES: dict[str, Callable[[_Draft, int], Sequence[str]]] = {
     make.__name__[1:]: make
     for make in (
         *(_chain, _elementwise, _residual, _attention, _skips, _moves, _constants, _hosted),
-        *(_concat, _sum, _outputs, _inputs, _distinct),
+        *(_region, _quantized, _choices, _concat, _sum, _split, _outputs, _inputs, _distinct),
     )
 }
 
@@ -167,3 +209,20 @@ def model_of(family: str, nodes: int, batch: int | str = 2) -> onnx.ModelProto:
     outputs = [helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in names]
     graph = helper.make_graph(draft.nodes, family, draft.inputs, outputs, draft.weights)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
+
+def command_for(job: str, family: str, nodes: int, folder: Path, *, is_open: bool) -> list[str]:
+    """Write a family's model, and return the words of a job such as "inspect" or "tune cpu"."""
+    model, path = model_of(family, nodes, "batch" if is_open else 2), str(folder / "model.onnx")
+    onnx.save(model, path)
+    command, _, target = job.partition(" ")
+    if command == "inspect":
+        return [command, path]
+    words = [command, "--model", path]
+    words += ["--jobs=1", "--Fop_format"] if command == "tune" else ["--output", f"{folder}/result"]
+    words += ["--soc_version", target] if target else []
+    if target and is_open:
+        sizes = ((i.name, i.type.tensor_type.shape.dim[1:]) for i in model.graph.input)
+        shapes = (f"{name}:1~8,{','.join(str(a.dim_value) for a in rest)}" for name, rest in sizes)
+        words += ["--input_shape", ";".join(shapes)]
+    return words

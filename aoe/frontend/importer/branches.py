@@ -6,6 +6,7 @@ one branch. Any other leaves both, between nodes that stand for `Branch` and `Me
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from copy import copy
@@ -73,6 +74,7 @@ class FlatNodes:
         self._names = {*scope.values, *(name for node in source.node for name in node.output)}
         self._inner_names = _names_in_subgraphs(source)
         self._producers: dict[str, str] = {}
+        self._serials = defaultdict[str, Iterator[int]](lambda: count(1))
 
     def add(
         self,
@@ -212,7 +214,7 @@ class FlatNodes:
         return [names.get(name, name) for name in outputs]
 
     def _new_name(self, wanted: str) -> str:
-        numbered = (f"{wanted}#{number}" for number in count(1))
+        numbered = (f"{wanted}#{number}" for number in self._serials[wanted])
         candidates = chain([wanted], (each for each in numbered if each not in self._inner_names))
         name = next(each for each in candidates if each not in self._names)
         self._names.add(name)

@@ -58,7 +58,7 @@ def fold_batch_norm(net: Net, node: Node) -> Tensor | None:
 def fold_scale(net: Net, node: Node) -> Tensor | None:
     """Fold a factor for each channel into the Conv before it."""
     # A ninth of each weight does not sum to a ninth of the sum, and a Floor would show it.
-    if not any(map(_constant_conv, node.inputs)) or _is_rounded(node.output):
+    if not any(map(_constant_conv, node.inputs)) or node.output in net.found_once(_rounded):
         return None
     return _fold_channel_vector(net, node)
 
@@ -83,18 +83,15 @@ def make_gemm(net: Net, node: Node) -> Tensor | None:
     return None
 
 
-def _is_rounded(x: Tensor) -> bool:
-    """Return whether plain arithmetic takes a tensor to a rounding or a comparison."""
-    reached, waiting = {x}, [x]
-    while waiting:
-        for reader in waiting.pop().readers:
-            makes_integers = reader.op == "Cast" and "int" in (reader.output.dtype or "")
-            if makes_integers or reader.op in _ROUNDINGS:
-                return True
-            if reader.op in _ARITHMETIC:
-                waiting += set(reader.outputs) - reached
-                reached.update(reader.outputs)
-    return False
+def _rounded(net: Net) -> set[Tensor]:
+    """Return the tensors that plain arithmetic takes to a rounding or a comparison."""
+    rounded: set[Tensor] = set()
+    for node in reversed(net.nodes):
+        makes_integers = node.op == "Cast" and "int" in (node.output.dtype or "")
+        passes_on = node.op in _ARITHMETIC and not rounded.isdisjoint(node.outputs)
+        if not node.is_removed and (makes_integers or passes_on or node.op in _ROUNDINGS):
+            rounded.update(node.reads)
+    return rounded
 
 
 def _constant_conv(x: Tensor) -> Node | None:

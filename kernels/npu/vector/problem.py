@@ -145,7 +145,7 @@ class VectorProblem:
             return [Section(0, shape, (*self._head_operands(), *side_inputs))]
         axis = head.primitive.axis
         sizes = [workload.shapes[value][axis] for value in own]
-        sections = []
+        sections: list[Section] = []
         for value, start, size in zip(own, accumulate([0, *sizes]), sizes, strict=False):
             spans = [Span(a, offset=-start if a == axis else 0) for a in range(len(self._spans))]
             operands = (self._operand(value, spans, broadcasts=False), *side_inputs)

@@ -1,0 +1,79 @@
+"""No line of the project runs quadratically often as a graph grows, and nothing recurses on it."""
+
+import sys
+from collections import Counter
+from itertools import product
+from pathlib import Path
+
+import pytest
+from graph_families import FAMILIES, command_for
+
+import aoe
+
+NPU = "Ascend310P3"
+JOBS = ("inspect", "optimize", f"compile {NPU}", "compile cpu", f"tune {NPU}")
+QUICK = [
+    ("optimize", "split", False),
+    (f"compile {NPU}", "sum", False),
+    (f"tune {NPU}", "outputs", False),
+    ("compile cpu", "concat", True),
+]
+NODES, GROWTH = 140, 3
+"""At these sizes, a Concat is already wide on both targets."""
+PROJECT = str(Path(aoe.__file__).parent)
+
+
+def lines_run(function, *arguments):
+    """Count each line of the project that runs in this thread, and the deepest call among them."""
+    counts, depth, deepest = Counter(), 0, 0
+
+    def on_line(frame, event, _):
+        nonlocal depth
+        if event == "line":
+            counts[frame.f_code, frame.f_lineno] += 1
+        depth -= event == "return"
+        return on_line
+
+    def on_call(frame, *_):
+        nonlocal depth, deepest
+        if not frame.f_code.co_filename.startswith(PROJECT):
+            return None
+        depth += 1
+        deepest = max(deepest, depth)
+        return on_line
+
+    earlier = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        outcome = function(*arguments)
+    finally:
+        sys.settrace(earlier)
+    assert outcome.status == 0, outcome.stderr
+    return counts, deepest
+
+
+@pytest.mark.parametrize(
+    ("job", "family", "is_open"),
+    [
+        pytest.param(*case, marks=() if case in QUICK else pytest.mark.acceptance)
+        for case in product(JOBS, FAMILIES, (False, True))
+        if case[:2] != (f"tune {NPU}", "distinct")  # It is only many searches.
+    ],
+)
+def test_the_work_follows_the_graph(
+    cli, tmp_path, monkeypatch, compile_cache, job, family, is_open
+):
+    def work(nodes):
+        (folder := tmp_path / str(nodes)).mkdir()
+        monkeypatch.setenv("TUNE_BANK_PATH", str(folder))
+        return lines_run(cli, *command_for(job, family, nodes, folder, is_open=is_open))
+
+    (few, shallow), (many, deep) = work(NODES), work(NODES * GROWTH)
+    # A quadratic line runs nine times as often, and some tens of times for each node.
+    quadratic = {
+        f"{code.co_filename}:{line}": (few[code, line], count)
+        for (code, line), count in many.items()
+        if count > 2 * GROWTH * few[code, line] >= NODES and count > 10 * NODES * GROWTH
+    }
+    assert not quadratic
+    assert deep <= shallow + 10
