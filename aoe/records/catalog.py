@@ -18,7 +18,7 @@ from aoe.knowledge_bank.index import Description, Layer
 from aoe.knowledge_bank.record import Identity, Record
 from aoe.knowledge_bank.store import Bank
 from aoe.records import graphs
-from aoe.records.maintenance import describe, workload_of
+from aoe.records.maintenance import describe
 from aoe.records.operators import knobs_of
 
 _LARGEST_SIZE = 2**63
@@ -81,7 +81,8 @@ def _description_of(record: Record) -> Description:
     about = f"{record.target} {record.kind} {record.found_by}"
     if record.kind == "operator":
         with suppress(KernelError):
-            workload = workload_of(record)
+            # Its key was checked when it was stored, and that takes as long as all the rest.
+            workload = Workload.from_json(record.workload, may_be_open=True)
             text = " ".join([workload.describe(), about, *dict.fromkeys(_other_words(workload))])
             with suppress(KernelError):
                 knobs_of(record)
@@ -100,14 +101,14 @@ def _other_words(workload: Workload) -> Iterator[str]:
     """Yield what a job's page may say of a workload, and its summary may not."""
     summary = workload.describe()
     functions = [step.primitive.function for step in workload.steps if type(step.primitive) is Map]
-    shapes = ("x".join(map(str, each.shape)) for each in (*workload.inputs, workload.output))
+    shapes = ("x".join(map(str, shape)) for shape in workload.shapes)
     yield from (word for word in (*functions, *shapes) if word not in summary)
-    head = workload.head.primitive
-    if isinstance(head, MatMul):
-        yield "Gemm"
-    elif functions == ["cast"] and len(workload.steps) == 1:
+    if functions == ["cast"] and len(workload.steps) == 1:
         yield "TransData"
-    elif isinstance(head, Reduce) and head.reducer == "max" and "exp" in functions:
-        yield "Softmax"
-    elif isinstance(head, Window | Reduce):
-        yield _ONNX_TYPES.get((type(head), head.reducer), "")
+    for primitive in (step.primitive for step in workload.steps):
+        if isinstance(primitive, MatMul):
+            yield "Gemm"
+        elif isinstance(primitive, Reduce) and "exp" in functions:
+            yield "Softmax"
+        elif isinstance(primitive, Window | Reduce):
+            yield _ONNX_TYPES.get((type(primitive), primitive.reducer), "")

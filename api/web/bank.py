@@ -3,34 +3,45 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
-from itertools import islice
+from contextlib import AsyncExitStack
+from itertools import chain
 from typing import Annotated, Literal
 
+from anyio import from_thread
 from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field, TypeAdapter
 from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
 
+from aoe.api.store.log import storable
+from aoe.api.web.bank_import import JSON_LINES, BankImport, Imported, ProgressResponse
 from aoe.api.web.bodies import received_files
 from aoe.api.web.files import BINARY, multipart_of
 from aoe.api.web.paging import DEFAULT_LIMIT, Cursor, Limit
 from aoe.api.web.problems import problems
 from aoe.api.web.service import ServiceDependency
-from aoe.api.work.banking import import_export
-from aoe.api.work.cann_bank import export_for_cann, import_from_cann, is_for_cann
+from aoe.api.work.cann_bank import export_for_cann
 from aoe.errors import option_error
 from aoe.knowledge_bank.exchange import line_of
-from aoe.knowledge_bank.record import Name, Record
-from aoe.knowledge_bank.store import Bank
+from aoe.knowledge_bank.index import Layer, layers_of, searchable
+from aoe.knowledge_bank.record import Identity, Name, Record
+from aoe.knowledge_bank.rows import batches
+from aoe.records.catalog import find_by_words
 from aoe.records.maintenance import KnownChips, describe, timing_of
 
 router = APIRouter(prefix="/v1/bank", tags=["Bank"])
 
-_JSON_LINES = "application/x-ndjson"
 _ZIP = "application/zip"
-_RECORDS_PER_READ = 500
+_LAYERS_SHOWN = 3
+_PRESETS = KnownChips()
 _CHIP_NAME = r"^[^\x00]*$"
 _IDENTITY = TypeAdapter(tuple[Name, Name, Name, Name])
+
+
+class BankLayer(BaseModel):
+    name: str
+    type: str
 
 
 class BankEntry(BaseModel):
@@ -43,6 +54,10 @@ class BankEntry(BaseModel):
     cost_us: float
     default_us: float
     found_by: str
+    layers: list[BankLayer] = Field(
+        description="Some layers that it has served in tunes, first those that the search names."
+    )
+    layer_count: int
 
 
 class BankPage(BaseModel):
@@ -51,36 +66,35 @@ class BankPage(BaseModel):
     next: str | None
 
 
-class Imported(BaseModel):
-    read: int
-    stored: int = Field(description="The others were no better than the bank's, or left out.")
-    left_out: list[str] | None = Field(None, description="For CANN's file: which lines, and why.")
-
-
 @router.get("", responses=problems(422))
 def list_records(
+    request: Request,
     service: ServiceDependency,
     q: Annotated[str, Query(max_length=200, description="Words that a record must all have.")] = "",
     limit: Limit = DEFAULT_LIMIT,
     cursor: Cursor = None,
 ) -> BankPage:
-    """Search the records by workload, chip, kind, method or key."""
-    bank, words = service.store.bank, q.casefold().split()
-    records, chips = _records_after(bank, _identity_in(cursor)), KnownChips()
-    entries = ((record, _entry(record, chips)) for record in records)
-    found = list(islice((pair for pair in entries if _has_all(pair[1], words)), limit + 1))
-    last = found[limit - 1][0].identity if len(found) > limit else None
+    """Search the records by layer, operator, shape, chip, kind, method or key."""
+
+    def stop_if_abandoned() -> None:
+        if from_thread.run(request.is_disconnected):
+            raise ClientDisconnect
+
+    bank = service.store.bank
+    found = find_by_words(bank, q, _identity_in(cursor), limit + 1, stop_if_abandoned)
+    shown, has_more = found[:limit], len(found) > limit
+    layers = layers_of(bank, [record.identity for record in shown])
     return BankPage(
-        records=[entry for _, entry in found[:limit]],
+        records=[_entry(record, layers.get(record.identity, []), q) for record in shown],
         total=bank.count(),
-        next=None if last is None else json.dumps(last).encode().hex(),
+        next=json.dumps(shown[-1].identity).encode().hex() if has_more else None,
     )
 
 
 @router.get(
     "/export",
     response_class=Response,
-    responses=problems(422, 429) | {200: {"content": {_JSON_LINES: {}, _ZIP: {}}}},
+    responses=problems(422, 429) | {200: {"content": {JSON_LINES: {}, _ZIP: {}}}},
 )
 def export_bank(
     service: ServiceDependency,
@@ -101,9 +115,11 @@ def export_bank(
         return Response(service.read_in_child(*call), headers=headers, media_type=_ZIP)
     if min_gain is not None:
         raise option_error("min_gain", "min_gain is for CANN's format. Add format=cann.")
-    text = "".join(f"{line_of(record)}\n" for record in service.store.bank.records(target))
+    records = batches(service.store.bank.scan(target))
+    pieces = ("".join(f"{line_of(record)}\n" for record in batch) for batch in records)
+    first = next(pieces, "")  # A bank that cannot be read is refused before the answer starts.
     headers = {"Content-Disposition": "attachment; filename=bank.jsonl"}
-    return Response(text, headers=headers, media_type=_JSON_LINES)
+    return StreamingResponse(chain([first], pieces), headers=headers, media_type=JSON_LINES)
 
 
 _EXPORT_BODY = multipart_of(BINARY) | {"application/octet-stream": {"schema": BINARY}}
@@ -111,7 +127,8 @@ _EXPORT_BODY = multipart_of(BINARY) | {"application/octet-stream": {"schema": BI
 
 @router.post(
     "/import",
-    responses=problems(413, 422, 429),
+    responses=problems(413, 422, 429) | {200: {"content": {JSON_LINES: {}}}},
+    response_model=Imported,
     response_model_exclude_none=True,
     openapi_extra={"requestBody": {"content": _EXPORT_BODY}},
 )
@@ -122,54 +139,48 @@ async def import_bank(
         str | None,
         Query(description="The preset that CANN's file is for, if its name does not say."),
     ] = None,
-) -> Imported:
+    progress: Annotated[
+        bool, Query(description="Answer with lines of progress, and cancel if the client leaves.")
+    ] = False,
+) -> Imported | Response:
     """Import an export or one of CANN's files, given as the body or as the multipart field `file`.
 
     Each record's cost is computed again, and the better ones are kept. One bad line stops it all.
+
+    With `progress`, each line of the answer has a `stage`. `checking`, `storing` and `indexing`
+    come with `done` and `total`; the last is `done` with the result, or `failed` with a `detail`.
+    Closing the connection while it is `checking` cancels the import, and stores nothing.
     """
-    settings = service.settings
-    async with received_files(request, service) as parts:
+    async with AsyncExitStack() as upload:
+        parts = await upload.enter_async_context(received_files(request, service))
         if len(parts) > 1:
             raise option_error("file", "There are several files. Join them, or send one at a time.")
-        path, name = parts[0].path, parts[0].name
-        if await run_in_threadpool(is_for_cann, path, name):
-            call = import_from_cann, settings, path, name, soc_version
-            done = await run_in_threadpool(service.read_in_child, "CANN's file", *call)
-            left_out = [f"line {finding.line}: {finding.reason}" for finding in done.left_out]
-            return Imported(read=done.read, stored=done.stored, left_out=left_out)
-        if soc_version is not None:
-            raise option_error("soc_version", "soc_version is only for CANN's files. Drop it.")
-        read, stored = await run_in_threadpool(
-            service.read_in_child, "the export", import_export, settings, path
-        )
-    return Imported(read=read, stored=stored, left_out=None)
+        task = await run_in_threadpool(BankImport, service, parts[0], soc_version)
+        if progress:
+            return ProgressResponse(task, upload.pop_all())
+        return await run_in_threadpool(task.run)
 
 
-def _identity_in(cursor: str | None) -> tuple[str, ...] | None:
+def _identity_in(cursor: str | None) -> Identity | None:
     try:
         return None if cursor is None else _IDENTITY.validate_json(bytes.fromhex(cursor))
     except ValueError:
         raise option_error("cursor", "Bad cursor: give the `next` of the last page.") from None
 
 
-def _records_after(bank: Bank, after: tuple[str, ...] | None) -> Iterator[Record]:
-    while records := bank.page(after, _RECORDS_PER_READ):
-        yield from records
-        after = records[-1].identity
-
-
-def _entry(record: Record, chips: KnownChips) -> BankEntry:
-    fields = record.model_dump(include={*BankEntry.model_fields} - {"workload"})
-    workload = describe(record).encode(errors="replace").decode()
-    return BankEntry(
-        **fields,
-        workload=workload,
-        timing=timing_of(record),
-        calibrated=chips.is_calibrated(record),
+def _entry(record: Record, layers: list[Layer], query: str) -> BankEntry:
+    words = searchable(query).split()
+    named_first = sorted(
+        layers, key=lambda layer: -sum(word in searchable(" ".join(layer)) for word in words)
     )
-
-
-def _has_all(entry: BankEntry, words: list[str]) -> bool:
-    text = f"{entry.workload} {entry.target} {entry.kind} {entry.found_by}".casefold()
-    # A short word would be in most keys by chance.
-    return all(word in text or (len(word) >= 6 and entry.key.startswith(word)) for word in words)
+    return BankEntry(
+        **record.model_dump(include={*BankEntry.model_fields} - {"workload"}),
+        workload=storable(describe(record)),
+        timing=timing_of(record),
+        calibrated=_PRESETS.is_calibrated(record),
+        layers=[
+            BankLayer(name=storable(layer.name), type=storable(layer.type))
+            for layer in named_first[:_LAYERS_SHOWN]
+        ],
+        layer_count=len(layers),
+    )

@@ -1,14 +1,14 @@
 const UNREACHABLE = "The service cannot be reached.";
 
-function refusal(status, body) {
+export function refusal(status, body) {
   if (status === 401) location.reload();
   const error = new Error(body?.detail ?? `The service answered ${status}.`);
   return Object.assign(error, { field: body?.field, status });
 }
 
-export async function ask(method, path, body) {
+export async function ask(method, path, body, signal) {
   const request = body && { headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) };
-  const response = await fetch(path, { method, ...request }).catch(() => {
+  const response = await fetch(path, { method, signal, ...request }).catch(() => {
     throw new Error(UNREACHABLE);
   });
   const isJson = response.headers.get("Content-Type") === "application/json" && response.status !== 204;
@@ -18,12 +18,12 @@ export async function ask(method, path, body) {
 }
 
 /** Uploads files under these paths, and returns the answer. Unlike fetch, XMLHttpRequest reports its progress. */
-export function upload(files, onProgress, route = "v1/files") {
+export function upload(files, onProgress) {
   const form = new FormData();
   for (const { file, path } of files) form.append("file", file, path);
   return new Promise((resolve, reject) => {
     const request = new XMLHttpRequest();
-    request.open("POST", route);
+    request.open("POST", "v1/files");
     request.responseType = "json";
     request.upload.onprogress = (event) => onProgress(event.loaded / event.total);
     request.onerror = () => reject(new Error(`${UNREACHABLE} The file may be over its size limit.`));

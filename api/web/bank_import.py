@@ -1,0 +1,106 @@
+"""An import into the bank, which a client may follow line by line, and cancel by leaving."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack
+from typing import Any
+
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+from starlette.concurrency import run_in_threadpool
+from starlette.types import Receive, Scope, Send
+
+from aoe.api.errors import RequestError
+from aoe.api.store.log import storable
+from aoe.api.web.service import Service
+from aoe.api.work.banking import ImportProgress, import_export
+from aoe.api.work.cann_bank import import_from_cann, is_for_cann
+from aoe.api.work.children import ClosedError
+from aoe.api.work.unpacking import Part
+from aoe.errors import AoeError, option_error
+
+JSON_LINES = "application/x-ndjson"
+
+_REPORT_SECONDS = 0.2
+_STOPPING = "The service is stopping. Import the file again."
+
+
+class Imported(BaseModel):
+    read: int
+    stored: int = Field(description="The others were no better than the bank's, or left out.")
+    left_out: list[str] | None = Field(None, description="For CANN's file: which lines, and why.")
+
+
+class _CancelledError(Exception):
+    """The client has left."""
+
+
+class BankImport:
+    """The import of one uploaded file, in a child process."""
+
+    def __init__(self, service: Service, file: Part, soc_version: str | None) -> None:
+        self._service, self._file, self._soc_version = service, file, soc_version
+        self._is_for_cann = is_for_cann(file.path, file.name)
+        if soc_version is not None and not self._is_for_cann:
+            raise option_error("soc_version", "soc_version is only for CANN's files. Drop it.")
+        self.progress = ImportProgress(stage="checking", done=0, total=0)
+        self.is_abandoned = threading.Event()
+
+    def run(self) -> Imported:
+        settings, path, name = self._service.settings, self._file.path, self._file.name
+        if not self._is_for_cann:
+            read, stored = self._in_child("the export", import_export, settings, path)
+            return Imported(read=read, stored=stored, left_out=None)
+        call = import_from_cann, settings, path, name, self._soc_version
+        done = self._in_child("CANN's file", *call)
+        left_out = [f"line {finding.line}: {finding.reason}" for finding in done.left_out]
+        return Imported(read=done.read, stored=done.stored, left_out=left_out)
+
+    def _in_child(self, name: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        hooks: dict[str, Any] = {"check": self._stop_if_cancelled, "on_progress": self._advance}
+        return self._service.read_in_child(name, function, *arguments, **hooks)
+
+    def _advance(self, progress: ImportProgress) -> None:
+        self._stop_if_cancelled()
+        self.progress = progress
+
+    def _stop_if_cancelled(self) -> None:
+        if self.is_abandoned.is_set() and self.progress.stage == "checking":
+            raise _CancelledError
+
+
+class ProgressResponse(StreamingResponse):
+    """Runs an import while it sends lines of progress, and then deletes the upload."""
+
+    def __init__(self, task: BankImport, upload: AsyncExitStack) -> None:
+        self._task, self._upload = task, upload
+        self._outcome = asyncio.ensure_future(run_in_threadpool(self._last_line))
+        super().__init__(self._lines(), headers={"X-Accel-Buffering": "no"}, media_type=JSON_LINES)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._upload:
+            try:
+                await super().__call__(scope, receive, send)
+            finally:
+                self._task.is_abandoned.set()
+                await self._outcome
+
+    async def _lines(self) -> AsyncIterator[str]:
+        while not self._outcome.done():
+            yield f"{self._task.progress.model_dump_json()}\n"
+            await asyncio.wait([self._outcome], timeout=_REPORT_SECONDS)
+        yield f"{json.dumps(self._outcome.result())}\n"
+
+    def _last_line(self) -> dict[str, Any]:
+        try:
+            return {"stage": "done", **self._task.run().model_dump(exclude_none=True)}
+        except _CancelledError:
+            return {"stage": "cancelled"}
+        except ClosedError:
+            return {"stage": "failed", "detail": _STOPPING}
+        except (AoeError, RequestError, OSError) as error:
+            return {"stage": "failed", "detail": storable(str(error))}

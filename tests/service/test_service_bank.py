@@ -1,0 +1,79 @@
+"""Following and cancelling an import, and searching the bank, over HTTP and on the page."""
+
+import json
+
+import pytest
+from browsers import chromium, watched_page
+from many_records import export_of, many_records
+from model_builders import convolutions
+from playwright.sync_api import expect
+from processes import is_alive, wait_for
+
+from aoe.options.targets import find_target
+
+IMPORT = "/v1/bank/import?progress=true"
+
+
+@pytest.fixture(scope="module")
+def export():
+    return export_of(many_records(find_target("Ascend310P3"), 20, legal=True))
+
+
+@pytest.fixture(scope="module")
+def long_export(export):
+    """It would take minutes, as each line is simulated."""
+    return export * 1500
+
+
+@pytest.mark.parametrize(
+    "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.acceptance)], indirect=True
+)
+def test_an_import_reports_its_progress_and_stops_when_the_client_leaves(
+    fleet, export, long_export
+):
+    service = fleet.serve(jobs=0)
+    others = set(service.children())
+    with service.http.stream("POST", IMPORT, content=long_export) as answer:
+        line = next(line for line in map(json.loads, answer.iter_lines()) if line["done"])
+        assert (line["stage"], line["total"]) == ("checking", 30_000)
+        importers = set(service.children()) - others
+    wait_for(lambda: not all(map(is_alive, importers)))
+    wait_for(lambda: not any(fleet.folder.rglob("0")))  # The upload is deleted.
+    assert service.export() == ""
+
+    def last_line(content):
+        return json.loads(service.http.post(IMPORT, content=content).text.splitlines()[-1])
+
+    failure = last_line(export + "{")
+    assert (failure["stage"], "line 21" in failure["detail"]) == ("failed", True)
+    assert service.export() == ""
+    assert last_line(export) == {"stage": "done", "read": 20, "stored": 20}
+
+    keys, query = [], {"q": "Ascend310P3", "limit": 7}
+    while query.get("cursor", "") is not None:
+        page = service.http.get("/v1/bank", params=query).json()
+        keys += [record["key"] for record in page["records"]]
+        query["cursor"] = page["next"]
+    assert keys == sorted(json.loads(line)["key"] for line in export.splitlines())
+
+
+@pytest.mark.acceptance
+def test_the_page_finds_a_layer_and_cancels_an_import(sqlite_fleet, require_tool, long_export):
+    service = sqlite_fleet.serve()
+    service.succeed(service.client.submit(convolutions(16, 48)))
+    before = service.export()
+    with chromium(require_tool) as browser, watched_page(browser, service.url) as page:
+        page.goto(f"{service.url}/#bank")
+        page.get_by_label("Search the bank").fill("conv48 48\N{MULTIPLICATION SIGN}32")
+        expect(page.locator("#records tbody tr")).to_have_count(1)
+        expect(page.locator("#records tbody tr")).to_contain_text("conv48 (Conv)")
+
+        (file := sqlite_fleet.folder / "team.jsonl").write_text(long_export)
+        page.locator("#import").set_input_files(file)
+        expect(page.locator("#import-progress")).to_have_attribute("max", "30000", timeout=120_000)
+        expect(page.locator("#imported")).to_have_text("Checking each record of team.jsonl…")
+        page.get_by_role("button", name="Cancel").click()
+        expect(page.locator("#imported")).to_have_text("The import of team.jsonl was cancelled.")
+        expect(page.locator("#importing")).to_be_hidden()
+        expect(page.locator("#import")).to_be_enabled()
+    assert service.export() == before
