@@ -131,7 +131,7 @@ class Bank(ABC):
 
     def remove(self, records: Iterable[Record]) -> list[Record]:
         """Remove records, and return those removed. One replaced since it was read stays."""
-        removed = []
+        removed: list[Record] = []
         with self.writing() as connection:
             for batch in rows.batches(records):
                 held = self._incumbents(connection, batch)

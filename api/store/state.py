@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -16,9 +17,11 @@ from aoe.api.store.storage import DatabaseStorage, DiskStorage, Storage
 from aoe.api.store.tasks import TaskStore
 from aoe.api.store.trials import Trials
 from aoe.errors import InputError
+from aoe.knowledge_bank.errors import StorageError
 from aoe.knowledge_bank.postgres import PostgresBank
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.knowledge_bank.store import Bank
+from aoe.records.catalog import update_index
 from aoe.records.operators import as_bank_errors
 from aoe.support import environment
 
@@ -50,6 +53,10 @@ class Store:
             if isinstance(self.bank, PostgresBank):
                 self.bank.prepare()
             self.bank.check_integrity()
+        if is_service:
+            # A read-only bank still serves, and a search then reads what is not indexed.
+            with suppress(StorageError):
+                update_index(self.bank)
 
     def _require_same_bank(self, bank: SqliteBank, is_service: bool) -> None:
         own = os.fsencode(bank.path.resolve())

@@ -33,6 +33,7 @@ from aoe.job.search import Outcome, SearchTask
 from aoe.job.tasks import Tasks, TaskStats
 from aoe.kernels.worker import report_progress
 from aoe.knowledge_bank.record import Record
+from aoe.knowledge_bank.views import Guarded
 from aoe.options import TuningOption, target_of
 from aoe.options.targets import measured_structure
 from aoe.precision.tuner import compile_checked
@@ -109,9 +110,9 @@ def _tune(
     ):
         raise _ParkedError  # Its next epoch is queued for the right kind.
     deadline = spec.started_at + (sources.options.time_budget or inf)
-    dispatcher = _FleetDispatcher(store, epoch)
+    dispatcher, bank = _FleetDispatcher(store, epoch), Guarded(store.bank)
     tasks = Tasks(
-        CostTable(store.bank, target), checkpoint, dispatcher, environment.repeat_tune(), deadline
+        CostTable(bank, target), checkpoint, dispatcher, environment.repeat_tune(), deadline
     )
 
     def search(file: ModelFile, options: TuningOption) -> TuningReport:
@@ -133,11 +134,12 @@ def _tune(
         reports.append(search(file, options))
         report_progress()
         try:
-            artifacts.add(compile_model(file, options, store.bank), options, file.name)
+            artifacts.add(compile_model(file, options, bank), options, file.name)
         except InputError as error:
             compile_error = compile_error or sources.with_display_names(
                 f"{file.name} cannot be compiled. {error}"
             )
+    bank.restore()
     summary = Summary(
         target=target.name,
         timing=target.timing,
