@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
+from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.hardware import Hardware
 from aoe.kernels.ir.workload import Workload
 from aoe.kernels.lowering import Lowering
@@ -42,6 +43,14 @@ class Target(Timed, Protocol):
     def lowering(self) -> Lowering: ...
 
     def space(self, workload: Workload) -> Space: ...
+
+    def has_schedule(self, workload: Workload) -> bool:
+        """Return whether any schedule of a workload is legal."""
+        try:
+            self.space(workload).default()
+        except EmptySpaceError:
+            return False
+        return True
 
     @property
     def runner(self) -> Runner: ...

@@ -35,6 +35,11 @@ class Record(BaseModel):
     """Whether the costs were worked out for this bank, and not merely claimed. Never exported."""
 
     @property
+    def is_from_device(self) -> bool:
+        """Whether it is what a real chip measured under CANN."""
+        return self.kind == "device"
+
+    @property
     def identity(self) -> Identity:
         """A bank holds at most one record of each identity."""
         return self.kind, self.target, self.structure, self.key

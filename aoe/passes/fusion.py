@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.formats import Format
 from aoe.kernels.ir.graph import ALL_DTYPES, Graph, HostProgram, Node, Origin, Value
 from aoe.kernels.ir.primitives import Concat, Conv, Map, MatMul, Primitive, Reduce, Reshape
@@ -153,11 +152,7 @@ class _Fit:
         if isinstance(workload.head.primitive, Conv | MatMul):
             for operand in workload.head.arguments:
                 inputs[operand] = replace(inputs[operand], dtype=tensors[operand].dtype)
-        try:
-            self._target.space(Workload(tuple(inputs), workload.steps, output)).default()
-        except EmptySpaceError:
-            return False
-        return True
+        return self._target.has_schedule(Workload(tuple(inputs), workload.steps, output))
 
     def _as_stored(self, value: Value, tensor: TensorType, format: Format) -> TensorType:
         is_own = format == "ND" and value in self._in_own_type and not value.is_constant

@@ -28,10 +28,6 @@ _SHAPE = TypeAdapter(MatmulShape)
 _CANN_NAME = re.compile(r"Ascend\w+(-\d)?")
 
 
-def is_measurement(record: Record) -> bool:
-    return record.kind == "device"
-
-
 def cann_target(target: Target) -> NpuTarget:
     """Return the target as a chip that CANN has a bank for, or raise `ChipError`."""
     if not isinstance(target, NpuTarget) or not _CANN_NAME.fullmatch(target.name):

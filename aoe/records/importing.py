@@ -18,7 +18,7 @@ from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.rows import batches
 from aoe.knowledge_bank.staging import staging
 from aoe.knowledge_bank.store import Bank
-from aoe.records import device, graphs
+from aoe.records import graphs
 from aoe.records.catalog import update_index
 from aoe.records.maintenance import (
     KnownChips,
@@ -170,7 +170,7 @@ def _rank(record: Record, chips: KnownChips) -> tuple[object, ...]:
         check_key(record)
         if target is None:
             return not record.checked, record.cost_us
-        if target.runner.is_noisy or device.is_measurement(record):
+        if target.runner.is_noisy or record.is_from_device:
             check_schedule(record, target)
             return not record.checked, record.cost_us
         if is_operator(record):

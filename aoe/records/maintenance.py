@@ -16,7 +16,7 @@ from aoe.kernels.runner import TimeSource
 from aoe.kernels.target import Target
 from aoe.knowledge_bank.record import Record
 from aoe.options.targets import find_target
-from aoe.records import device, graphs
+from aoe.records import graphs
 from aoe.records.operators import Choice, cost_record, is_current, legal_schedule
 
 State = Literal["current", "stale", "invalid", "unknown chip"]
@@ -51,7 +51,7 @@ class KnownChips:
 
     def is_calibrated(self, record: Record) -> bool:
         """Return whether its costs are measured, or are those of a calibrated chip as it is now."""
-        if device.is_measurement(record) or kind_of(record.target).timing == "measured":
+        if record.is_from_device or kind_of(record.target).timing == "measured":
             return timing_of(record) == "measured"
         target = self.target_of(record)
         return target is not None and target.calibrated and record.stamp == target.stamp
@@ -59,7 +59,7 @@ class KnownChips:
 
 def timing_of(record: Record) -> TimeSource:
     """Return where a record's costs came from. Those of formats and cuts are estimates."""
-    if device.is_measurement(record) or graphs.is_measured(record):
+    if record.is_from_device or graphs.is_measured(record):
         return "measured"
     return kind_of(record.target).timing if is_operator(record) else "simulated"
 
@@ -75,7 +75,9 @@ def workload_of(record: Record) -> Workload:
 def describe(record: Record) -> str:
     """Return a few words on what a record is for."""
     try:
-        if device.is_measurement(record):
+        if record.is_from_device:
+            from aoe.records import device  # It brings CANN's rules, which few tunes need.
+
             return device.describe(record)
         return workload_of(record).describe() if is_operator(record) else graphs.describe(record)
     except KernelError:
@@ -88,6 +90,8 @@ def is_operator(record: Record) -> bool:
 
 
 def check_key(record: Record) -> None:
+    from aoe.records import device
+
     checks = {"operator": workload_of, "device": device.shape_in}
     checks.get(record.kind, graphs.check_key)(record)
 
@@ -95,7 +99,9 @@ def check_key(record: Record) -> None:
 def check_schedule(record: Record, target: Target) -> None:
     if is_operator(record):
         legal_schedule(record, workload_of(record), target)
-    elif device.is_measurement(record):
+    elif record.is_from_device:
+        from aoe.records import device
+
         device.tiling_in(record, target)
     else:
         graphs.check_schedule(record)
@@ -110,7 +116,7 @@ def state_of(record: Record, chips: KnownChips) -> State:
         check_schedule(record, target)
     except KernelError:
         return "invalid"
-    is_fresh = record.stamp == target.stamp or device.is_measurement(record)
+    is_fresh = record.stamp == target.stamp or record.is_from_device
     return "current" if is_fresh else "stale"
 
 

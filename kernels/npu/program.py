@@ -6,7 +6,7 @@ its size, and a program stays small however large its operator is.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeAlias
@@ -278,10 +278,16 @@ class Program:
         return sum(each.layout.nbytes for each in (self.workspace, *converted) if each)
 
 
-def operations(body: Body, repeats: int = 1) -> Iterator[tuple[Operation, int]]:
-    """Yield each operation, with the number of times that it runs from its place in the body."""
+def operations(body: Body) -> list[tuple[Operation, int]]:
+    """List each operation, with the number of times that it runs from its place in the body."""
+    found: list[tuple[Operation, int]] = []
+    _list_operations(body, 1, found)
+    return found
+
+
+def _list_operations(body: Body, repeats: int, found: list[tuple[Operation, int]]) -> None:
     for item in body:
         if isinstance(item, Loop):
-            yield from operations(item.body, repeats * item.count)
+            _list_operations(item.body, repeats * item.count, found)
         elif item.operation is not None:
-            yield item.operation, repeats
+            found.append((item.operation, repeats))

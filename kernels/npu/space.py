@@ -92,7 +92,7 @@ class TiledSpace(ABC, Generic[T]):
 
     @cached_property
     def _splits(self) -> Table:
-        return self._loops.splits(self._loops.cores)
+        return self._loops.one_wave
 
     def widened(self) -> Self:
         return self
@@ -111,7 +111,7 @@ class TiledSpace(ABC, Generic[T]):
 
     def _by_rule(self) -> Schedule:
         """Return the default schedule. Raises `EmptySpaceError` if none is legal."""
-        splits = self._loops.splits(self._loops.cores)
+        splits = self._loops.one_wave
         chosen = (
             tables.schedule_at(splits, int(np.argmin(self._rough_cost(splits)))) if splits else {}
         )
@@ -122,6 +122,10 @@ class TiledSpace(ABC, Generic[T]):
             if (fault := self._exceeded_limit(tiling)) is None:
                 return {knob: int(value) for knob, value in tiling.knobs.items()}
         raise EmptySpaceError(f"its smallest tile {fault}. Use a chip with more of that memory.")
+
+    def smallest_fits(self) -> bool:
+        """Return whether the smallest tile fits on one core. If it does, there is a default."""
+        return self._exceeded_limit(self.legalize(dict.fromkeys(self._knobs_from(0), 0))) is None
 
     def _knobs_from(self, level: int) -> list[str]:
         return [knob for knobs in self.levels[level:] for knob in knobs]

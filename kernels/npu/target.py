@@ -16,6 +16,7 @@ from aoe.kernels.npu.identity import name_with_cores, stamp_of, structure_of
 from aoe.kernels.npu.lowering import NpuLowering
 from aoe.kernels.npu.packager import NpuPackager
 from aoe.kernels.npu.runner import Simulator
+from aoe.kernels.npu.space import TiledSpace
 from aoe.kernels.npu.spaces import NpuSpace, Spaces
 from aoe.kernels.runner import TimeSource
 from aoe.kernels.target import Target
@@ -73,6 +74,11 @@ class NpuTarget(Target):
 
     def space(self, workload: Workload) -> NpuSpace:
         return self._spaces.of(workload)
+
+    def has_schedule(self, workload: Workload) -> bool:
+        space = self.space(workload)
+        is_sure = isinstance(space, TiledSpace) and space.smallest_fits()
+        return is_sure or super().has_schedule(workload)
 
     @cached_property
     def runner(self) -> Simulator:

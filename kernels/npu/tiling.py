@@ -57,6 +57,11 @@ class Loops:
         """The optional knobs that give a block's extent, where an even split is not wanted."""
         return {axis: f"block_{self.names[axis]}" for axis in self.split_knobs}
 
+    @cached_property
+    def one_wave(self) -> Table:
+        """The grids that give no core more than one block."""
+        return self.splits(self.cores)
+
     def block_extent(self, axis: int, split: Num, extent: int | None = None) -> Num:
         """Return a full block's extent on an axis that is split `split` ways."""
         extent = extent or self.shape[axis]

@@ -30,6 +30,7 @@ from aoe.kernels.npu.memories import Tile
 from aoe.kernels.npu.program import Loop, Unfold
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.runner import cost_us
+from aoe.kernels.target import Target
 from aoe.support.collector import collector_paused
 
 
@@ -54,6 +55,16 @@ def check_a_random_schedule(data):
     assert cost_us(target.runner, workload, schedule) == pytest.approx(in_full, rel=0.01)
     needed = sum(map(workload.bytes_needed, range(len(arrays)))) + expected.nbytes
     assert in_full > target.runner.roofline.bound(workload.multiply_adds, needed)
+
+
+@settings(SEEDED, max_examples=100)
+@given(st.data())
+def test_the_quick_test_for_a_schedule_agrees_with_the_default_rule(data):
+    sizes = st.sampled_from([0.5, 1, 2, 4, 16])
+    memory = {f"{name}_kib": data.draw(sizes) for name in ("l0a", "l0b", "l0c", "l1", "ub")}
+    target = npu(data.draw(st.sampled_from(["Ascend310P3", "Ascend910B1"])), **memory)
+    workload = data.draw(convolutions() | matmuls() | vector_workloads(target))
+    assert target.has_schedule(workload) == Target.has_schedule(target, workload)
 
 
 @settings(SEEDED, max_examples=400)

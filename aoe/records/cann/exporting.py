@@ -112,7 +112,7 @@ def _may_be_a_matmul(record: Record) -> bool:
             return is_matmul(maintenance.workload_of(record))
     except KernelError:
         return True  # The account says why it is left out.
-    return device.is_measurement(record)
+    return record.is_from_device
 
 
 def _export_of(records: Sequence[Record], target: NpuTarget, min_gain: float | None) -> Export:
@@ -134,7 +134,7 @@ def _export_of(records: Sequence[Record], target: NpuTarget, min_gain: float | N
 
 
 def _shape_in(record: Record, target: NpuTarget) -> MatmulShape | None:
-    if device.is_measurement(record):
+    if record.is_from_device:
         return device.shape_in(record)
     if record.kind != "operator" or not is_matmul(workload := maintenance.workload_of(record)):
         return None
@@ -146,7 +146,7 @@ def _shape_in(record: Record, target: NpuTarget) -> MatmulShape | None:
 def _pick(shape: MatmulShape, record: Record, target: NpuTarget, min_gain: float | None) -> Pick:
     if not has_aligned_depth(shape):
         raise _LeftOutError("K is not aligned, so a record could spoil the sums of other depths")
-    if device.is_measurement(record):
+    if record.is_from_device:
         if (tiling := device.tiling_in(record, target)) is None:
             raise _LeftOutError("on the device, no correct candidate beat CANN's own tiling")
         pick = Pick(shape, tiling, record.cost_us, record.default_us, "measured")
