@@ -153,7 +153,8 @@ class Chip(_Section):
     """The contents of a chip file."""
 
     format: Literal[1]
-    name: Annotated[str, Field(pattern=r"^\w[\w .+-]{0,63}$")]
+    # A count in the pattern would copy Unicode's letters 63 times, which takes long to compile.
+    name: Annotated[str, Field(pattern=r"^\w[\w .+-]*$", max_length=64)]
     cores: Cores
     memory: Capacities
     rates: Rates
