@@ -1,7 +1,7 @@
 """A record, which is one tuning result as the bank stores it."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -9,7 +9,8 @@ Name = Annotated[str, Field(min_length=1, max_length=200, pattern=r"^[^\x00]*$")
 Microseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Identity = tuple[str, str, str, str]
 """A record's kind, target, structure and key."""
-KINDS = ("device", "graph", "operator", "subgraph")
+Kind = Literal["operator", "subgraph", "graph", "device"]
+KINDS: list[Kind] = sorted(get_args(Kind))
 
 
 class Record(BaseModel):
@@ -17,7 +18,7 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True)
 
-    kind: Literal["operator", "subgraph", "graph", "device"]
+    kind: Kind
     target: Name
     structure: Name
     """A hash of whatever decides which schedules are legal on the target."""

@@ -25,7 +25,7 @@ from aoe.api.work.cann_bank import export_for_cann
 from aoe.errors import option_error
 from aoe.knowledge_bank.exchange import line_of
 from aoe.knowledge_bank.index import Layer, layers_of, searchable
-from aoe.knowledge_bank.record import Identity, Name, Record
+from aoe.knowledge_bank.record import Identity, Kind, Name, Record
 from aoe.knowledge_bank.rows import batches
 from aoe.records.catalog import find_by_words
 from aoe.records.maintenance import KnownChips, describe, timing_of
@@ -104,18 +104,34 @@ def export_bank(
         float | None,
         Query(gt=0, allow_inf_nan=False, description="For `cann`: the least gain to write."),
     ] = None,
+    kind: Annotated[Kind | None, Query(description="For a look-up.")] = None,
+    structure: Annotated[Name | None, Query(description="For a look-up.")] = None,
+    key: Annotated[list[Name] | None, Query(description="Keys to look up.")] = None,
+    family: Annotated[list[Name] | None, Query(description="Groups' last steps.")] = None,
 ) -> Response:
     """Export the bank as `aoe bank export` does: as sorted JSON Lines, or for CANN.
 
     CANN's files come as a zip archive of their folder. Its `README.txt` says what was left out.
+
+    A compile on another machine looks up only what it needs. It gives `target`, `kind` and
+    `structure`, and one or more of `key` or of `family`.
     """
+    bank, found = service.store.bank, None
+    if kind or structure or key or family:
+        if not (kind and target and structure and format == "aoe" and bool(key) != bool(family)):
+            needs = "target, kind, structure, and either key or family, in our own format"
+            raise option_error("key", f"A look-up needs {needs}.")
+        scope = kind, target, structure
+        found = (
+            bank.in_families(*scope, family) if family else [*bank.find(*scope, key or ()).values()]
+        )
     if format == "cann":
         call = "the bank", export_for_cann, service.settings, target, min_gain
         headers = {"Content-Disposition": "attachment; filename=cann_bank.zip"}
         return Response(service.read_in_child(*call), headers=headers, media_type=_ZIP)
     if min_gain is not None:
         raise option_error("min_gain", "min_gain is for CANN's format. Add format=cann.")
-    records = batches(service.store.bank.scan(target))
+    records = batches(bank.scan(target) if found is None else found)
     pieces = ("".join(f"{line_of(record)}\n" for record in batch) for batch in records)
     first = next(pieces, "")  # A bank that cannot be read is refused before the answer starts.
     headers = {"Content-Disposition": "attachment; filename=bank.jsonl"}

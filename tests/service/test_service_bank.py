@@ -6,9 +6,12 @@ import pytest
 from browsers import chromium, watched_page
 from many_records import export_of, many_records
 from model_builders import convolutions
+from paths import DATA
 from playwright.sync_api import expect
 from processes import is_alive, wait_for
 
+from aoe.client.remote_bank import _RemoteBank
+from aoe.knowledge_bank.schema import IDENTITY
 from aoe.options.targets import find_target
 
 IMPORT = "/v1/bank/import?progress=true"
@@ -55,6 +58,28 @@ def test_an_import_reports_its_progress_and_stops_when_the_client_leaves(
         keys += [record["key"] for record in page["records"]]
         query["cursor"] = page["next"]
     assert keys == sorted(json.loads(line)["key"] for line in export.splitlines())
+
+
+def test_a_bank_from_afar_is_asked_once_and_only_for_what_is_needed(service, export, monkeypatch):
+    # No other test of the shared service tunes for this chip.
+    stored, export = (
+        text.replace("Ascend310P3", "FarChip")
+        for text in ((DATA / "graph_v1" / "bank.jsonl").read_text(), export)
+    )
+    service.http.post("/v1/bank/import", content=stored + export).raise_for_status()
+    [group] = [r for r in map(json.loads, stored.splitlines()) if r["kind"] == "subgraph"]
+    scope = {name: group[name] for name in ("kind", "target", "structure")}
+    for query in ({"key": group["key"]}, {"family": ["other", group["workload"]["steps"][-1]]}):
+        assert service.http.get("/v1/bank/export", params=scope | query).json() == group
+    assert service.http.get("/v1/bank/export", params=scope).status_code == 422
+
+    bank = _RemoteBank(service.client.connection)
+    [cut] = bank.in_families(*scope.values(), group["workload"]["steps"])
+    lines = [json.loads(line) for line in export.splitlines()][:2]
+    identities = [tuple(line[name] for name in IDENTITY) for line in lines]
+    assert (cut.key, list(bank.get(identities))) == (group["key"], identities)
+    monkeypatch.setattr(bank, "_export", None)
+    assert list(bank.get(identities[:1])) == identities[:1]
 
 
 @pytest.mark.acceptance
