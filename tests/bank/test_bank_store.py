@@ -228,6 +228,17 @@ def test_a_real_export_longer_than_any_line_is_read_whole(encoding):
     assert [number for number, _ in read(text.encode(encoding))] == list(range(1, 14 * 400 + 1))
 
 
+@pytest.mark.parametrize("block_bytes", range(300, 306))
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gb18030", "cp1252"])
+def test_an_export_reads_the_same_wherever_its_blocks_end(monkeypatch, encoding, block_bytes):
+    """In Windows-1252, the first name alone would also be valid GB18030."""
+    monkeypatch.setattr("aoe.knowledge_bank.exchange._BLOCK_BYTES", block_bytes * 2)
+    names = ["plain"] * 150 + ["d\xe9j\xe0vu", "caf\xe9"] * 50
+    lines = (json.dumps(FIELDS | {"format": 1, "target": n}, ensure_ascii=False) for n in names)
+    found = read("\r\n".join(lines).encode(encoding))
+    assert [(number, each.target) for number, each in found] == list(enumerate(names, 1))
+
+
 def test_an_empty_export_has_no_records():
     assert read(b"") == []
 

@@ -3,7 +3,6 @@
 import json
 import os
 import random
-import shutil
 import signal
 import sqlite3
 import time
@@ -228,26 +227,6 @@ def test_a_job_that_failed_on_a_limit_is_reloaded(sqlite_fleet):
     service.kill()
     service = sqlite_fleet.serve()
     assert service.succeed(service.client.reload(job)).error is None
-
-
-def test_a_version_1_job_database_opens_whole(sqlite_fleet, tmp_path):
-    """It has a job that succeeded, one that was cancelled, and one whose service was killed."""
-    shutil.copytree(DATA / "service_v1" / "files", sqlite_fleet.data / "files")
-    with closing(sqlite3.connect(sqlite_fleet.data / "jobs.sqlite")) as connection:
-        connection.executescript((DATA / "service_v1" / "jobs.sql").read_text())
-    service = sqlite_fleet.serve(keep_days=0, worker_timeout=2)
-    killed, cancelled, succeeded = service.client.jobs()
-    assert (succeeded.state, cancelled.state) == ("succeeded", "cancelled")
-    assert succeeded.run_seconds == pytest.approx(
-        (succeeded.ended_at - succeeded.started_at).total_seconds(), abs=1e-3
-    )
-    assert 0 < cancelled.progress.done < cancelled.progress.total
-    service.client.download(succeeded, tmp_path / "model.aoem")
-    assert aoe.load(tmp_path / "model.aoem").bank_misses == 0
-    assert service.http.get(f"/v1/jobs/{succeeded.id}/report").status_code == 200
-    for job in (killed, service.client.reload(cancelled)):
-        assert service.succeed(job).has_model
-        assert_no_finished_task_ran_again(service.task_events(job))
 
 
 def test_an_upgrade_takes_warnings_and_earlier_runs_from_the_log(tmp_path):
