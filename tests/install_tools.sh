@@ -38,6 +38,11 @@ has aarch64-linux-gnu-gcc || { from_debian gcc-aarch64-linux-gnu && from_debian 
   echo "Cannot install Debian's dataset-fashion-mnist, which one test file needs." >&2
 has chromium || from_debian chromium || "$bin/playwright" install chromium
 
+if [ "${3:-}" = acceptance ]; then
+  has nginx || [ -x /usr/sbin/nginx ] || install nginx
+  has openssl || install openssl
+fi
+
 # Bochs, and a kernel for it to boot, which is only unpacked and not installed.
 needs_bochs() { [ -n "${FORCE_BOCHS:-}" ] || ! grep -qw avx512_vnni /proc/cpuinfo; }
 if [ "${3:-}" = acceptance ] && [ "$(uname -m)" = x86_64 ] && needs_bochs; then

@@ -64,7 +64,7 @@ class Database:
                     f"ALTER TABLE {where}.chunks ALTER COLUMN data SET STORAGE EXTERNAL"
                 )
         found = connection.execute(sa.select(schema.version)).scalar()
-        if found in range(1, schema.FORMAT_VERSION):
+        if found is not None and found in range(1, schema.FORMAT_VERSION):
             migrate(connection, found)
         elif found != schema.FORMAT_VERSION:
             raise ServiceError(

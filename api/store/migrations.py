@@ -26,8 +26,10 @@ def _from_version_1(connection: sa.Connection) -> None:
     schema.trials.create(connection)
     for column in (files.c.holder, jobs.c.warnings, jobs.c.earlier_seconds):
         definition = sa.schema.CreateColumn(column).compile(connection)
-        add = sa.DDL(f"ALTER TABLE %(fullname)s ADD {definition}")
-        connection.execute(add.against(column.table))
+        table = ".".join(
+            filter(None, [connection.schema_for_object(column.table), column.table.name])
+        )
+        connection.exec_driver_sql(f"ALTER TABLE {table} ADD {definition}")
     for job in connection.scalars(sa.select(jobs.c.id)).all():
         lines = sa.select(log.c.at, log.c.text).filter_by(job=job).order_by(log.c.number)
         entries = [(row.at, row.text) for row in connection.execute(lines)]

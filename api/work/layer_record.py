@@ -10,10 +10,12 @@ from pydantic import BaseModel, Field
 from aoe.api.errors import NotFoundError
 from aoe.api.settings import WorkerSettings
 from aoe.api.store.state import store_of
-from aoe.artifact.compiled_file import Build, read_builds
+from aoe.artifact.build import Build
+from aoe.artifact.compiled_file import read_builds
 from aoe.kernels.runner import TimeSource
 from aoe.knowledge_bank.record import Record
 from aoe.profiling.advice import advice_for
+from aoe.profiling.knobs import meaning_of
 from aoe.records.operators import as_bank_errors, find_records
 from aoe.runtime.profile.layers import profile_of, retimed
 
@@ -27,6 +29,7 @@ class KernelRecord(BaseModel):
     us: float
     default_schedule: dict[str, int]
     schedule: dict[str, int]
+    meanings: dict[str, str] = Field(description="What each knob decides.")
     is_from_bank: bool
     found_by: str | None = Field(description="None unless the bank still holds this schedule.")
 
@@ -70,6 +73,7 @@ def _kernel_record(build: Build, key: str, count: int, banked: dict[str, Record]
     running, fixed = build.workloads[key], build.plan.distinct_kernels[key].workload
     choice, record = build.choices[key], banked.get(running.key)
     is_same = record is not None and record.schedule.get("knobs") == dict(choice.schedule)
+    default = build.target.space(running).default()
     return KernelRecord(
         key=running.key,
         workload=fixed.describe(),
@@ -77,8 +81,9 @@ def _kernel_record(build: Build, key: str, count: int, banked: dict[str, Record]
         input_shapes=[list(operand.shape) for operand in fixed.inputs],
         output_shape=list(fixed.output.shape),
         us=choice.us,
-        default_schedule=dict(build.target.space(running).default()),
+        default_schedule=dict(default),
         schedule=dict(choice.schedule),
+        meanings={knob: meaning_of(knob, running) for knob in {**default, **choice.schedule}},
         is_from_bank=choice.miss is None,
         found_by=record.found_by if record and is_same else None,
     )

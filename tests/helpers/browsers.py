@@ -21,7 +21,9 @@ def chromium(require_tool):
 @contextmanager
 def watched_page(browser, home):
     """Open a page that must raise no error, open no dialog, and fetch nothing beyond `home`."""
-    with browser.new_context(viewport={"width": 1360, "height": 860}) as context:
+    # A test's proxy has signed its own certificate.
+    viewport = {"width": 1360, "height": 860}
+    with browser.new_context(viewport=viewport, ignore_https_errors=True) as context:
         page, faults = context.new_page(), []
         context.on("request", lambda r: r.url.startswith((home, "data:")) or faults.append(r.url))
         context.on("weberror", lambda error: faults.append(error.error))

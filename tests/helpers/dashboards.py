@@ -6,8 +6,8 @@ from playwright.sync_api import expect
 
 
 class Dashboard:
-    def __init__(self, page, service):
-        self.page, self.service = page, service
+    def __init__(self, page, service, url=None):
+        self.page, self.service, self.url = page, service, url or service.url
         self.panel, self.refusal = page.locator("#job"), page.locator("#refusal")
 
     def field(self, label):
@@ -25,6 +25,23 @@ class Dashboard:
     def unfold(self, is_open=True):
         script = "(groups, open) => groups.forEach((group) => (group.open = open))"
         self.page.locator("#submit details").evaluate_all(script, is_open)
+
+    def layer(self, name):
+        """Open a layer's record, and return it."""
+        self.panel.get_by_role("button", name=name, exact=True).first.click()
+        return self.panel.locator(".record")
+
+    def download(self, link):
+        """Follow a link to a file, and return where it was saved."""
+        with self.page.expect_download(timeout=120_000) as download:
+            self.page.get_by_role("link", name=link, exact=True).click()
+        return download.value.path()
+
+    def report(self):
+        """Open the job's report, and return its page."""
+        with self.page.expect_popup(timeout=120_000) as popup:
+            self.page.get_by_role("link", name="Report").click()
+        return popup.value
 
     def run(self, verb):
         """Press the form's button, and return the job once the page shows that it succeeded."""

@@ -13,8 +13,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from browsers import chromium, watched_page
-from dashboards import Dashboard
+from browsers import watched_page
 from model_builders import ModelBuilder, one_node, save, write_chip
 from playwright.sync_api import expect
 from ranged_models import convolutional
@@ -28,19 +27,12 @@ from aoe.support.figures import gain_remark, range_sentence, rounded, span
 
 AIPP = "aipp_op { aipp_mode: static input_format: RGB888_U8 }"
 MARKUP = "<img src=x onerror=alert(1)>"
-
-
-@pytest.fixture(scope="module")
-def browser(require_tool):
-    with chromium(require_tool) as launched:
-        yield launched
-
-
-@pytest.fixture
-def dashboard(browser, service):
-    with watched_page(browser, service.url) as page:
-        page.goto(service.url)
-        yield Dashboard(page, service)
+WATCH = """route => {
+    const stream = new EventSource(route);
+    window.seen = [];
+    stream.onmessage = ({ data }) => seen.push(JSON.parse(data));
+    stream.onerror = () => stream.close();
+}"""
 
 
 def one_conv(batch=1, filters=16):
@@ -48,14 +40,13 @@ def one_conv(batch=1, filters=16):
     return b.model(b.conv(b.input("x", [batch, 3, 10, 10]), 3, filters, name="stem"))
 
 
-def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_path):
-    gate = sqlite_fleet.gate_searches()
-    service, b = sqlite_fleet.serve(token="sesame"), ModelBuilder()
+def test_sign_in_submit_cancel_resume_and_download(browser, gated_site, tmp_path):
+    gate, service, home, b = gated_site.gate, gated_site.service, gated_site.url, ModelBuilder()
     x = b.conv(b.input("x", ["N", 32, 14, 14]), 32, 48, name=MARKUP)
     model = save(b.model(b.conv(b.conv(x, 48, 64), 64, 16)), tmp_path, f"{MARKUP}.onnx")
-    with watched_page(browser, service.url) as page:
+    with watched_page(browser, home) as page:
         button, panel = partial(page.get_by_role, "button", exact=True), page.locator("#job")
-        page.goto(service.url)
+        page.goto(home)
         page.get_by_label("token").fill("wrong")
         button(name="Sign in").click()
         expect(page.get_by_role("alert")).to_contain_text("not the token")
@@ -72,16 +63,26 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
         page.get_by_label("Search deeper", exact=True).check()
         button(name="Tune").click()
 
+        expect(panel).to_contain_text(re.compile(r"0 of \d+ searches"))
+        page.evaluate(WATCH, f"v1/jobs/{page.url.rpartition('/')[2]}/events")
+        page.wait_for_function("() => seen.length")
         gate.let_through(1)
+        page.wait_for_function("() => seen.at(-1).progress.done === 1", timeout=120_000)
         expect(panel).to_contain_text(re.compile(r"1 of \d+ searches · about \d+ s left"))
         panel.get_by_text("Log", exact=True).click()
         button(name="Cancel").click()
         expect(panel.locator(".state")).to_have_text("cancelled")
         [job] = service.client.jobs("cancelled")
         assert job.options["Fdeeper_opat"]
+        page.wait_for_function("() => seen.at(-1).state === 'cancelled'")
         gate.open()
         button(name="Resume").click()
         expect(panel.locator(".state")).to_have_text("succeeded")
+        resumed = service.client.job(job)
+        whole = job.run_seconds + (resumed.ended_at - resumed.started_at).total_seconds()
+        assert resumed.run_seconds == pytest.approx(whole, abs=0.01)
+        shown = "async seconds => (await import('./static/dom.js')).duration(seconds)"
+        expect(panel).to_contain_text(f"ran for {page.evaluate(shown, resumed.run_seconds)}")
         expect(panel.locator("pre")).to_be_visible()
         expect(panel.locator("pre")).to_contain_text("Reloaded.")
 
@@ -109,7 +110,7 @@ def test_sign_in_submit_cancel_resume_and_download(browser, sqlite_fleet, tmp_pa
         button(name="Sign in").click()
         expect(page.get_by_role("img", name="Roofline")).to_be_visible()
 
-        page.goto(f"{service.url}/#job/{job.id}")
+        page.goto(f"{home}/#job/{job.id}")
         button(name="Delete").click()
         expect(page.get_by_role("heading", name="New job")).to_be_visible()
         page.get_by_role("link", name="Tune bank", exact=True).click()
@@ -168,8 +169,10 @@ def test_files_are_visible_removable_and_never_stale(dashboard, tmp_path):
     dashboard.unfold()
     dashboard.field("AIPP file").set_input_files(aipp)
     dashboard.unfold(False)
+    dashboard.choose(save(one_conv(filters=8), tmp_path, "another.onnx"))
     expect(page.locator("#in-use")).to_contain_text("AIPP file: camera.cfg")
     dashboard.press("Reset AIPP file")
+    dashboard.choose(path)
 
     save(mended := one_node("Relu", [1, 8]), tmp_path)
     os.utime(path, (0, 86_400))
@@ -229,19 +232,23 @@ def test_a_result_has_its_range_its_layers_records_and_a_comparison(dashboard, t
     report, other = (report_from_json(client.result(job)["models"][0]) for job in jobs)
     remark = gain_remark(report.default_us / report.tuned_us, report.gain_error)
     real = f"real chip: {span(report.tuned_us_range)} µs"
-    page.goto(f"{dashboard.service.url}/#job/{jobs[0].id}")
+    page.goto(f"{dashboard.url}/#job/{jobs[0].id}")
     expect(panel).to_contain_text(f"After{rounded(report.tuned_us)} µssimulated{real}")
     expect(panel.locator(".figure.gain")).to_contain_text(remark)
 
     dashboard.press("conv1")
     record = panel.locator(".record")
     expect(record).to_contain_text(re.compile("Bound by: .*8.64.56.56.*Found by: "))
-    key = record.locator("code").inner_text()
+    key = record.locator("p code").inner_text()
     banked = map(json.loads, dashboard.service.export().splitlines())
     [knobs] = (each["schedule"]["knobs"] for each in banked if each["key"].startswith(key))
-    rows = [row.split("\t") for row in record.locator("tbody tr").all_inner_texts()]
-    assert {knob: int(tuned) for knob, _, tuned in rows} == knobs
-    expect(record.locator("mark")).to_have_count(sum(row[1] != row[2] for row in rows))
+    rows = [
+        row.locator("code, small, .number").all_inner_texts()
+        for row in record.locator("tbody tr").all()
+    ]
+    assert {knob: int(tuned) for knob, _, _, tuned in rows} == knobs
+    assert ["m0", "The rows of a tile of sums."] in [row[:2] for row in rows]
+    expect(record.locator("mark")).to_have_count(sum(row[2] != row[3] for row in rows))
 
     panel.get_by_text("Compare with another job").click()
     page.get_by_label("The other job").select_option(jobs[1].id)
@@ -262,18 +269,37 @@ def test_a_result_has_its_range_its_layers_records_and_a_comparison(dashboard, t
     expect(page.get_by_role("link", name="Download")).to_have_count(0)
 
 
-def test_the_time_of_a_resumed_job_leaves_out_only_its_pauses(dashboard):
-    entries = {0: "Accepted", 2: "Worker a is reading the model.", 5: "Worker b is reading it."}
-    entries |= {9: "Cancelled.", 20: "Reloaded.", 22: "Cancelled.", 30: "Reloaded."}
-    entries |= {31: "Worker a is reading the model.", 34: "Failed:\n    twice", 50: "Reloaded."}
-    log = "".join(f"2026-01-01T00:00:{at:02}.000+00:00 {text}\n" for at, text in entries.items())
-    script = "async log => (await import('./static/job-log.js')).secondsBeforeResuming(log)"
-    assert dashboard.page.evaluate(script, log) == (9 - 2) + (34 - 31)
+def test_a_warning_shows_whatever_the_log_level(dashboard, tmp_path):
+    job = dashboard.service.client.submit(one_node("Relu", [1, 40]), seed=3, log="error")
+    dashboard.page.goto(f"{dashboard.url}/#job/{job.id}")
+    expect(dashboard.panel.locator(".note")).to_contain_text("Only the deeper search is random")
+
+
+@pytest.mark.acceptance
+def test_a_refused_model_that_is_overwritten_and_chosen_again(dashboard, tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(one_conv().SerializeToString()[:999])
+    dashboard.field("Model").set_input_files(path)
+    expect(dashboard.refusal).to_contain_text("truncated")
+    dashboard.choose(save(mended := one_node("Relu", [1, 48]), tmp_path))
+    assert dashboard.run("Tune").model == dashboard.service.upload(mended)
+
+
+@pytest.mark.acceptance
+def test_a_job_far_down_the_list_opens_in_view(dashboard):
+    page, client = dashboard.page, dashboard.service.client
+    oldest, *_ = [client.wait(client.submit(one_node("Relu", [1, 8]))) for _ in range(19)]
+    page.set_viewport_size({"width": 1280, "height": 800})
+    (link := page.locator(f"a[href='#job/{oldest.id}']")).wait_for()
+    page.reload()
+    link.scroll_into_view_if_needed()
+    assert page.evaluate("scrollY") > 0
+    link.click()
+    expect(dashboard.panel.get_by_text(oldest.id)).to_be_in_viewport(ratio=1)
 
 
 @pytest.mark.acceptance
 @pytest.mark.parametrize("verb", ["Tune", "Compile"])
-def test_the_command_and_the_curl_call_give_the_same_job(dashboard, tmp_path, verb):
+def test_the_command_and_the_curl_call_give_the_same_job(dashboard, site, tmp_path, verb):
     page, client = dashboard.page, dashboard.service.client
     (aipp := tmp_path / "it's $HOME.cfg").write_text(AIPP)
     dashboard.choose(save(one_conv("N", filters=40 + len(verb)), tmp_path, "my `model`.onnx"))
@@ -288,7 +314,10 @@ def test_the_command_and_the_curl_call_give_the_same_job(dashboard, tmp_path, ve
 
     def output_of(script):
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        settings = {"cwd": tmp_path, "env": os.environ | {"PATH": path, "no_proxy": "*"}}
+        settings = {
+            "cwd": tmp_path,
+            "env": os.environ | site.variables | {"PATH": path, "no_proxy": "*"},
+        }
         return json.loads(subprocess.check_output(["sh", "-c", script], **settings))
 
     again = output_of(page.locator("#curl").text_content())

@@ -1,8 +1,6 @@
 """The dashboard and the report by keyboard, in both colour schemes, and on a phone."""
 
 import pytest
-from browsers import chromium, watched_page
-from dashboards import Dashboard
 from model_builders import ModelBuilder, one_node, save
 from playwright.sync_api import expect
 
@@ -21,18 +19,11 @@ CUT_OR_SQUEEZED = """() => [...document.querySelectorAll("main *:not(option, svg
     .map((node) => node.outerHTML.slice(0, 100))"""
 
 
-@pytest.fixture(scope="module")
-def browser(require_tool):
-    with chromium(require_tool) as launched:
-        yield launched
-
-
 def each_view(dashboard, folder):
     """Show each view in turn, with all unfolded, and yield its name."""
     page, b = dashboard.page, ModelBuilder()
     x = b.input("pixel_values_of_the_first_camera", ["N", 3, 12, 12])
     x = b.on_host(b.conv(x, 3, 16, name="/layer1/layer1.0/downsample/downsample.0/Conv"))
-    page.goto(dashboard.service.url)
     dashboard.choose(save(b.model(x), folder, LONG_NAME))
     dashboard.unfold()
     dashboard.field("Cores").fill("many")
@@ -54,19 +45,19 @@ def each_view(dashboard, folder):
     page.get_by_role("link", name="Tune bank", exact=True).click()
     expect(page.locator("#records table")).to_be_visible()
     yield "bank"
-    page.goto(f"{dashboard.service.url}/v1/jobs/{job.id}/report")
+    page.goto(f"{dashboard.url}/v1/jobs/{job.id}/report")
     yield "report"
 
 
 @pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 390)])
-def test_every_view_fits_and_passes_axe(browser, service, tmp_path, scheme, width):
+def test_every_view_fits_and_passes_axe(browser, site, tmp_path, scheme, width):
     from axe_playwright_python.sync_playwright import Axe
 
     faults = []
-    with watched_page(browser, service.url) as page:
-        page.set_viewport_size({"width": width, "height": 800})
+    with site.dashboard(browser) as dashboard:
+        (page := dashboard.page).set_viewport_size({"width": width, "height": 800})
         page.emulate_media(color_scheme=scheme)
-        for view in each_view(Dashboard(page, service), tmp_path):
+        for view in each_view(dashboard, tmp_path):
             faults += [(view, "does not fit", node) for node in page.evaluate(CUT_OR_SQUEEZED)]
             # axe would fetch the style sheet again, which the report's policy forbids.
             found = Axe().run(page, options={"resultTypes": ["violations"], "preload": False})
@@ -79,8 +70,9 @@ def test_every_view_fits_and_passes_axe(browser, service, tmp_path, scheme, widt
     assert faults == []
 
 
-def test_a_job_by_keyboard_alone_and_in_view(browser, service, tmp_path):
-    with watched_page(browser, service.url) as page:
+def test_a_job_by_keyboard_alone_and_in_view(browser, site, tmp_path):
+    with site.dashboard(browser) as dashboard:
+        page = dashboard.page
 
         def tab_to(target):
             for _ in range(80):
@@ -89,9 +81,8 @@ def test_a_job_by_keyboard_alone_and_in_view(browser, service, tmp_path):
                     return
             pytest.fail(f"Tab never reaches {target}")
 
-        dashboard = Dashboard(page, service)
         page.set_viewport_size({"width": 390, "height": 500})
-        page.goto(service.url)
+        page.reload()
         with page.expect_file_chooser() as chooser:
             tab_to(dashboard.field("Model"))
             page.keyboard.press("Space")

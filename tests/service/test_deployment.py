@@ -1,4 +1,4 @@
-"""The Compose file, whose commands are run here as plain processes."""
+"""The Compose file, whose commands are run here as plain processes, and a proxy in front."""
 
 import json
 import os
@@ -6,11 +6,16 @@ import shutil
 import sys
 from pathlib import Path
 
-from model_builders import small_cnn
+import pytest
+from model_builders import convolutions, small_cnn
+from nginx import PREFIX
 from paths import ROOT
 from postgres_server import free_port
 from processes import finish
 from services import Fleet, Process, Service
+from sites import deployed
+
+import aoe
 
 COMPOSE_FILE = ROOT / "docker-compose.yml"
 SECRETS = {"AOE_TOKEN": "sesame", "POSTGRES_PASSWORD": "hush"}
@@ -60,3 +65,32 @@ def test_the_compose_files_commands_make_a_fleet(require_tool, postgres, tmp_pat
         assert service.http.get("/v1/status").json()["workers"] == 2
         assert is_healthy("service")
         assert is_healthy("worker")
+
+
+@pytest.mark.acceptance
+def test_the_clients_behind_a_tls_proxy_under_a_prefix(
+    request, browser, cli, tmp_path, monkeypatch
+):
+    with deployed(request, "nginx", is_gated=True) as site:
+        refusal = cli("jobs", "--service", site.url)
+        assert (refusal.status, "set SSL_CERT_FILE" in refusal.stderr) == (1, True)
+        for name, value in site.variables.items():
+            monkeypatch.setenv(name, value)
+        with aoe.Client(site.url) as client:
+            # A search waits until the one before it is seen, so a proxy that buffers would hang.
+            counts, released = set(), 0
+            for job in client.watch(client.submit(convolutions(256, channels=256))):
+                counts.add(job.progress.done)
+                if released == job.progress.done < job.progress.total:
+                    site.gate.let_through(1)
+                    released += 1
+            assert (job.state, counts) == ("succeeded", {0, 1, 2, 3})
+            client.download(job, tmp_path / "net.aoem")
+            with client.connection.stream(
+                "POST", "/v1/compilations", json={"model": job.model}
+            ) as answer:
+                assert answer.headers["location"].startswith(f"{PREFIX}/v1/jobs/")
+        assert aoe.load(tmp_path / "net.aoem").bank_misses == 0
+        with site.dashboard(browser) as dashboard:
+            [cookie] = dashboard.page.context.cookies()
+            assert (cookie["path"], cookie["secure"], cookie["httpOnly"]) == (PREFIX, True, True)

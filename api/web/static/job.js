@@ -1,7 +1,6 @@
 import { comparisonView } from "./compare.js";
 import { byId, duration, element, prose, say } from "./dom.js";
 import { badge, progressBar } from "./job-list.js";
-import { secondsBeforeResuming, warningsIn } from "./job-log.js";
 import { asText, inFormWords, labelOf, options, uploadsIn } from "./options.js";
 import { resultView } from "./result.js";
 import { ask } from "./service.js";
@@ -12,7 +11,7 @@ let shown = {};
 
 /** Shows a job, or that there is none of this id. The panel is built again only when the job's state changes. */
 export async function showJob(id, job, onChange) {
-  const look = `${id} ${job?.state} ${job?.note}`;
+  const look = `${id} ${job?.state} ${job?.note} ${job?.warnings.length}`;
   if (look !== shown.look) {
     const view = { id, look, body: element("div.stack"), log: id === shown.id ? shown.log : logView(id) };
     const nodes = job ? await jobView(job, view, onChange) : [goneView(id)];
@@ -30,16 +29,15 @@ export async function showJob(id, job, onChange) {
 
 async function jobView(job, view, onChange) {
   const route = `v1/jobs/${job.id}`;
-  const [result, log, settings] = await Promise.all([
+  const [result, settings] = await Promise.all([
     job.state === "succeeded" && ask("GET", `${route}/result?explain=true`),
-    job.ended_at ? ask("GET", `${route}/log`) : "",
     Promise.all(Object.entries(job.options).map(settingText)),
   ]);
   const trouble = element("p.error", { hidden: true, role: "alert" });
   const act = (method, path, then) => ask(method, route + path).then(then ?? onChange, (error) => say(trouble, error.message));
   if (result) view.body.append(...resultView(result, job.model && job.has_model && route), ...(job.kind === "tune" ? [comparisonView(job, result)] : []));
   const buttons = element("div.row", actions(job, route, act), result && downloads(job, result, route));
-  return [heading(job, settings, log), buttons, trouble, ...remarks(job, log), view.body, view.log];
+  return [heading(job, settings), buttons, trouble, ...remarks(job), view.body, view.log];
 }
 
 function goneView(id) {
@@ -54,9 +52,8 @@ async function settingText([name, value]) {
   return `${labelOf(name)}: ${files.join(", ") || (options.get(name)?.choices[value] ?? asText(name, value))}`;
 }
 
-function heading(job, settings, log) {
-  const seconds = (new Date(job.ended_at) - new Date(job.started_at ?? job.ended_at)) / 1000 + secondsBeforeResuming(log);
-  const took = job.ended_at && seconds > 0 && `ran for ${duration(seconds)}`;
+function heading(job, settings) {
+  const took = job.run_seconds > 0 && `ran for ${duration(job.run_seconds)}`;
   const facts = [`${job.kind === "tune" ? "Tune" : "Compilation"} ${job.id}`, ...settings, took].filter(Boolean).join(" · ");
   return element("div", element("div.row", element("h1", job.name), badge(job)), element("p.soft", facts));
 }
@@ -88,8 +85,8 @@ function downloads(job, result, route) {
   ];
 }
 
-function remarks(job, log) {
-  const notes = [job.note, ...warningsIn(log)].filter(Boolean);
+function remarks(job) {
+  const notes = [job.note, ...job.warnings].filter(Boolean);
   const remark = (tag, text) => element(tag, prose(inFormWords(text)));
   return [...(job.error ? [remark("p.error", job.error)] : []), ...notes.map((text) => remark("p.note", text))];
 }

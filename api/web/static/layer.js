@@ -29,11 +29,11 @@ const recordView = ({ bound, evidence, remedy, kernels, ...timed }) => [
 
 const shapeText = (shape) => shape.join("×") || "scalar";
 
-function kernelView({ key, workload, count, us, default_schedule: usual, schedule, ...kernel }, timing) {
+function kernelView({ key, workload, count, us, default_schedule: usual, schedule, meanings, ...kernel }, timing) {
   const shapes = `${kernel.input_shapes.map(shapeText).join(", ")} → ${shapeText(kernel.output_shape)}`;
   const rowOf = (knob) => {
     const [before, after] = [usual[knob], schedule[knob]].map((value) => String(value ?? "none"));
-    return [knob, before, before === after ? after : element("mark", after)];
+    return [[element("code", knob), element("small", meanings[knob])], before, before === after ? after : element("mark", after)];
   };
   const knobs = Object.keys({ ...usual, ...schedule });
   return element(
