@@ -50,6 +50,7 @@ _JOB_QUERY = sa.select(
 _STANDINGS = sa.select(jobs.c.id, _STATE, jobs.c.done, jobs.c.total, _LACKS_WORKERS).where(_IS_OPEN)
 _NO_WORKERS = "No worker is running. Start one with `aoe worker`, and this job will go on."
 _HOW_TO_GET = {
+    "model": "A tune of a profile only fills the bank, and has no model.",
     "debug": "Submit it with an op_debug_level.",
     "keep_dtype": "Only a job with sample_input, for one model and a simulated chip, has that "
     "file. Those of several models are in their archive.",
@@ -130,7 +131,7 @@ class Jobs:
         with self._database.reading() as connection:
             row = _require_success(_find(connection, id))
         if (found := json.loads(row.downloads).get(kind)) is None:
-            raise ConflictError(row.note if kind == "model" else _HOW_TO_GET[kind])
+            raise ConflictError((kind == "model" and row.note) or _HOW_TO_GET[kind])
         return found[0], found[1]
 
     def find_duplicate(self, submission: Submission, max_queue: int) -> str | None:

@@ -133,6 +133,8 @@ def _tune(
             continue
         reports.append(search(file, options))
         report_progress()
+        if options.profile:  # Its operators are no model that could run.
+            continue
         try:
             artifacts.add(compile_model(file, options, bank), options, file.name)
         except InputError as error:

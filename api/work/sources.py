@@ -20,6 +20,10 @@ if TYPE_CHECKING:
     from aoe.frontend.importer import ModelFile
 
 _MODEL_SUFFIXES = (".onnx", ".pb", ".prototxt", ".air", ".mindir")
+_ADVICE_FOR_UPLOADS = {
+    "Put that file beside the model.": "Upload that file together with the model.",
+    "Put that file beside it.": "Upload that file together with the model.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +73,7 @@ class Sources:
 @contextmanager
 def sources_of(files: Files, model: str | None, options: TuningOption) -> Iterator[Sources]:
     """Put a job's uploads on disk. No option's value is ever taken for a path on this machine."""
-    words: dict[str, str] = {}
+    words = dict(_ADVICE_FOR_UPLOADS)
     with ExitStack() as stack:
 
         def place(file: StoredFile, member: str) -> Path:
@@ -91,12 +95,19 @@ def sources_of(files: Files, model: str | None, options: TuningOption) -> Iterat
             samples.append(str(sample_path(upload, place(upload, ""), Path(scratch))))
         options = options.model_copy(update={**paths, "sample_input": tuple(samples)})
         if model is None:
-            yield Sources(None, uploads[source_option(options) or ""].name, options, words)
+            yield Sources(None, _name_of(uploads[source_option(options) or ""]), options, words)
             return
         file = _upload(files, "model", model)
         member = file.id if file.is_single else _only_model_in(file)
         name = file.name if file.is_single else PurePosixPath(member).name
         yield Sources(place(file, member), name, options, words)
+
+
+def _name_of(source: StoredFile) -> str:
+    """Name a job by its upload. Files that came together have only the name of the first."""
+    others = len(_models_in(source)) - 1
+    is_one_of_them = any(PurePosixPath(member).name == source.name for member in source.members)
+    return f"{source.name} and {others} more" if is_one_of_them and others > 0 else source.name
 
 
 def _upload(files: Files, field: str, id: str) -> StoredFile:

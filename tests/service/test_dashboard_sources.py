@@ -18,6 +18,7 @@ from wire_format import field
 
 import aoe
 from aoe.kernels.cores import available_cores
+from aoe.support.figures import rounded
 
 pytestmark = pytest.mark.acceptance
 
@@ -71,8 +72,12 @@ def test_a_profile(dashboard, tmp_path):
     dashboard.field("Profile").set_input_files(table)
     job = dashboard.run("Tune")
     expect(dashboard.panel).to_contain_text(re.compile(r"Your profile1\d\d µsmeasured"))
-    expect(dashboard.panel).to_contain_text("Mystery")
-    assert (job.has_model, job.error) == (False, None)
+    profile = dashboard.service.client.result(job)["models"][0]["profile"]
+    expect(dashboard.panel).to_contain_text(f"Tuning may save{rounded(profile['saving_us'])} µs")
+    reason = profile["operators"][1]["reason"]
+    expect(dashboard.panel.get_by_role("row", name="Mystery")).to_contain_text(reason)
+    assert (bool(reason), job.has_model, job.note) == (True, False, None)
+    assert "no model" in dashboard.service.http.get(f"/v1/jobs/{job.id}/model").text
     expect(dashboard.report().get_by_role("heading", level=1)).to_contain_text("kernel_details")
 
 
@@ -80,9 +85,9 @@ def test_several_models(dashboard, tmp_path):
     dashboard.unfold()
     paths = [save(convolutions(n, channels=6), tmp_path, f"net{n}.onnx") for n in (8, 16)]
     dashboard.field("Several models").set_input_files(paths)
-    dashboard.run("Tune")
+    assert dashboard.run("Tune").name == "net8.onnx and 1 more"
     for path in paths:
-        expect(dashboard.panel.get_by_role("heading", name=path.name)).to_be_visible()
+        expect(dashboard.panel.get_by_role("heading", name=path.name, level=2)).to_be_visible()
     with tarfile.open(dashboard.download("Download")) as archive:
         assert {"./net8.aoem", "./net16.aoem"} <= set(archive.getnames())
 
@@ -93,8 +98,7 @@ def test_a_tune_without_weights_says_why_there_is_no_download(dashboard, tmp_pat
     dashboard.choose(path)
     dashboard.page.get_by_label("Tune without them").check()
     assert not dashboard.run("Tune").has_model
-    expect(dashboard.panel.locator(".note")).to_contain_text("no model to download")
-    expect(dashboard.panel).not_to_contain_text("beside the model")
+    expect(dashboard.panel.locator(".note")).to_contain_text("Upload that file together with")
 
 
 def test_the_kept_nodes_and_the_kernels_programs(dashboard, tmp_path):
@@ -102,7 +106,7 @@ def test_the_kept_nodes_and_the_kernels_programs(dashboard, tmp_path):
     dashboard.choose(save(overflowing(), tmp_path))
     dashboard.unfold()
     dashboard.field("Samples").set_input_files(samples)
-    dashboard.field("Debug level").select_option("1")
+    dashboard.field("Debug level").fill("1")
     job = dashboard.run("Tune")
     kept = dashboard.service.client.result(job)["models"][0]["precision"]["kept"]
     assert dashboard.download("Nodes kept in float32").read_text().splitlines() == kept != []

@@ -5,7 +5,7 @@ import { layerButton } from "./layer.js";
 export const resultView = (result, route) =>
   (result.models ?? [result]).flatMap((each, _, all) => [
     all.length > 1 && element("h2", each.model),
-    ...(each.operators ? reportView(each, route) : compileView(each)),
+    ...(each.profile ? profileView(each) : each.operators ? reportView(each, route) : compileView(each)),
   ]).filter(Boolean);
 
 const percent = (share) => `${Number((100 * share).toPrecision(2))}%`;
@@ -84,8 +84,44 @@ function missesView({ reasons }) {
   return [title, longTable({ Layer: "", Type: "soft", Why: "" }, reasons.map(rowOf), "misses")];
 }
 
+const tasksNote = ({ total, run, reused }) => `${counted(total, "task")}: ${run} searched, ${reused} from the bank.`;
+
+const budgetNote = ({ left }) => left.length && element("p.note", `The time budget left ${counted(left.length, "task")} unfinished.`);
+
+/** A profiler's table is no model, so its result is what tuning may save of the measured time. */
+function profileView(report) {
+  const { profile } = report;
+  const timing = timingLabel(report);
+  const part = (name, us, label, classes) => figure(name, `${microseconds(us)} µs`, [label, `${percent(us / profile.measured_us)} of your profile`], classes);
+  const figures = element(
+    "div.figures",
+    part("Tuning may save", profile.saving_us, timing, ".gain"),
+    time("Your profile", profile.measured_us, "measured"),
+    part("Rebuilt and tuned", profile.rebuilt_us, "measured"),
+    profile.communication_us && part("Communication", profile.communication_us, "measured"),
+    part("Nothing saves more than", profile.above_bound_us, "measured, less the rooflines"),
+  );
+  const facts = [
+    profile.saving_us && `Of the saving, ${microseconds(profile.saving_beyond_error_us)} µs is known to be beyond our error; the rest may be no gain at all.`,
+    profile.saving_us && "Only a matmul's gain can be taken to the chip: use “Export for CANN” in the tune bank.",
+    tasksNote(report.tasks),
+  ];
+  const shown = (us) => (us === null ? "" : microseconds(us));
+  const columns = { Type: "", "Input shapes": "soft", Runs: "number", Measured: "number", Default: "number", Tuned: "number", "Why not tuned": "soft" };
+  const rowOf = ({ type, input_shapes: shapes, count, reason, ...us }) =>
+    [type, shapes.replaceAll(";", "; "), String(count), ...[us.measured_us, us.default_us, us.tuned_us].map(shown), reason];
+  return [
+    budgetNote(report),
+    figures,
+    sentences(facts),
+    ...measuredView(report),
+    titled(`The costliest of ${counted(profile.distinct_operators, "operator")}`, `µs for one run; default and tuned are ${timing}`),
+    longTable(columns, profile.operators.map(rowOf), "operators"),
+  ];
+}
+
 function reportView(report, route) {
-  const { tasks, groups, left, profile } = report;
+  const { tasks, groups } = report;
   const timing = timingLabel(report);
   const figures = element(
     "div.figures",
@@ -95,20 +131,19 @@ function reportView(report, route) {
     hostFigure(report.host_us, report.tuned_us, timing),
     accuracyFigure(report),
     peerFigure(report),
-    profile && time("Your profile", profile.measured_us, "measured"),
     figure("Roofline", `${microseconds(report.bound_us)} µs`, [timing, "no plan can be faster"]),
   );
   const facts = [
     report.no_onnxruntime_reason && `There is no time for ONNX Runtime: ${report.no_onnxruntime_reason}.`,
     rangeNote(report.tuned_us_range, report.no_range_reason),
     ...scopeNotes(report),
-    ...(profile ? [] : accuracyNotes(report)),
-    `${counted(tasks.total, "task")}: ${tasks.run} searched, ${tasks.reused} from the bank.`,
+    ...accuracyNotes(report),
+    tasksNote(tasks),
     groups.length && `${counted(groups.length, "group")} of kernels in pieces.`,
   ];
   return [
     report.is_noisy && element("p.note", "This run was noisy: other programs kept the cores busy, so its times are too long."),
-    left.length && element("p.note", `The time budget left ${counted(left.length, "task")} unfinished.`),
+    budgetNote(report),
     report.faster_on_host?.length ? hostChoice(report.faster_on_host) : null,
     figures,
     sentences(facts),
