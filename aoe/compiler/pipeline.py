@@ -124,7 +124,7 @@ def fuse_graph(
     )
     graph = merge_host_regions(graph, join_programs)
     dumps.write("Prepared", graph)
-    dtypes = ModelDtypes() if lowering.keeps_model_types else Dtypes(graph, levels, half)
+    dtypes = ModelDtypes(graph) if lowering.keeps_model_types else Dtypes(graph, levels, half)
     stages = fuse(graph, target, dtypes, recipe.switches)
     return Layouts(
         graph,

@@ -18,7 +18,7 @@ from aoe.kernels.ir.primitives import (
 )
 from aoe.kernels.ir.quantized import is_integer_matmul, rescales
 from aoe.options.precision import Level
-from aoe.passes.borders import given_by_the_host
+from aoe.passes.borders import given_by_the_host, seen_by_the_host
 from aoe.passes.extremes import Extremes
 from aoe.passes.precision import Origins
 from aoe.passes.whole_numbers import whole_number_arithmetic
@@ -122,16 +122,27 @@ class Dtypes:
 
 
 class ModelDtypes:
-    """The types on a processor: the model's own, except that float16 is computed as float32."""
+    """The types on a processor: the model's own, except that float16 is computed as float32.
+
+    It is stored so between kernels too, since compilers do not vectorise its conversions. Weights,
+    and what the host gives or sees, stay in 16 bits.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._in_own_type = given_by_the_host(graph) | seen_by_the_host(graph)
+        for node in graph.nodes:
+            if isinstance(node.operation, Reshape) and self._is_in_own_type(node.inputs[0]):
+                self._in_own_type.add(node.output)
 
     def parts_from_cube(self, node: Node) -> bool:
         return False
 
     def stored(self, value: Value) -> str:
-        return value.dtype
+        return value.dtype if self._is_in_own_type(value) else _widened(value)
 
     def operand(self, value: Value, reader: Node, kernel: Sequence[Node]) -> str:
-        return value.dtype
+        is_bias = value.is_constant and isinstance(reader.operation, Map)
+        return _widened(value) if is_bias else self.stored(value)
 
     def register(self, value: Value, kernel: Sequence[Node]) -> str:
         return value.dtype
@@ -143,6 +154,13 @@ class ModelDtypes:
             else accumulator_dtype(node.output.dtype)
             for node in kernel
         ]
+
+    def _is_in_own_type(self, value: Value) -> bool:
+        return value.is_constant or value in self._in_own_type
+
+
+def _widened(value: Value) -> str:
+    return "float32" if value.dtype == "float16" else value.dtype
 
 
 def _uses_cube(node: Node) -> bool:

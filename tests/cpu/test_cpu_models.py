@@ -24,6 +24,7 @@ from model_builders import (
     structured_inputs,
 )
 from onnx import TensorProto
+from open_idioms import parsed
 from paths import DATA
 from processes import wait_for
 from quantized_models import products, quantized, steps_off
@@ -81,6 +82,17 @@ def test_a_group_of_layers_is_one_kernel(model, monkeypatch):
     assert max(len(k.origins) for k in compiled.build.plan.kernels) >= 3
     assert any("strip" in choice.schedule for choice in compiled.build.choices.values())
     assert error_of(compiled, model) < 1e-5
+
+
+def test_a_float16_model_keeps_only_its_ends_and_its_weights_in_16_bits():
+    model = parsed("""(float16[2, 4] x) => (y) {
+        w = Cast<to = 10>([0.5, -1.0, 2.0, 0.25]) bias = Neg(w) square = Expand(w, [4, 4])
+        a = MatMul(x, square) b = Add(a, bias) c = Erf(b) y = MatMul(c, square) }""")
+    compiled = on_cpu(model)
+    first, second = (kernel.workload for kernel in compiled.build.plan.kernels)
+    assert [each.dtype for each in first.inputs] == ["float16", "float16", "float32"]
+    assert (first.output.dtype, second.output.dtype) == ("float32", "float16")
+    assert error_of(compiled, model) < 2e-3
 
 
 @settings(SEEDED, max_examples=8)

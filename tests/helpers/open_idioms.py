@@ -167,6 +167,10 @@ IDIOMS = {
         at = Concat<axis = 3>(i, j, k) z = Expand(7.0, [2, 3, 1]) y = ScatterND(x, at, z) }""",
         {"s": (2, 5), "t": (4, 8)},
     ),
+    "edge_padded_up_to_a_length": _text(
+        f"""{_LENGTH} more = Sub(150, wide) pads = Concat<axis = 0>([0, 0, 0, 0], more, [0])
+        y = Pad<mode = "edge">(x, pads)"""
+    ),
     "rolled": _image(
         """h = Shape<start = 2, end = 3>(x) cut = Mod([-5], h) head = Slice(x, [0], cut, [2])
         tail = Slice(x, cut, h, [2]) y = Concat<axis = 2>(tail, head)"""

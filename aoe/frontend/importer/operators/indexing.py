@@ -262,8 +262,10 @@ def pad(
         return x.pad(before, after).where(inside, value.reshape([]))
     if mode == "constant":
         return x.pad(before, after, 0 if value is None else number(value))
-    if mode not in _COPYING_PADS or any(amount < 0 for amount in amounts):
+    if mode not in _COPYING_PADS or any(nominal(amount) < 0 for amount in amounts):
         raise UnsupportedError(f"pads {amounts} in mode {mode!r} are not supported")
+    for amount in amounts:
+        x.graph.assume_at_most(0, amount)
     for axis in chosen:
         x = _pad_with_copies(x, axis, (before[axis], after[axis]), mode)
     return x

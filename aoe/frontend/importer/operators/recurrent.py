@@ -11,8 +11,9 @@ import numpy as np
 from aoe.frontend.importer.loops import MAX_UNROLLED_STEPS, in_rounds
 from aoe.frontend.importer.operators import activations as activation_ops
 from aoe.frontend.importer.registry import integers, lowers
-from aoe.kernels.errors import ShapeError
+from aoe.kernels.errors import OpenSizeError, ShapeError
 from aoe.kernels.ir.language import Expr, stack
+from aoe.kernels.ir.sizes import is_open
 
 Activation: TypeAlias = Callable[[Expr], Expr]
 Cell: TypeAlias = Callable[[Expr, Sequence[Expr]], list[Expr]]
@@ -122,6 +123,8 @@ class _Layer:
 
         Returns every step's hidden state, then the final value of each state.
         """
+        if is_open(self.steps):
+            raise OpenSizeError("its number of steps is open")
         run = self._looped if self.steps > MAX_UNROLLED_STEPS else self._unrolled
         y, finals = run(cells, initial, bias)
         y = y.reshape([self.steps, self.directions, self.batch, self.hidden])
