@@ -9,6 +9,7 @@ from cpu_workloads import Cases
 from model_builders import ModelBuilder, run_onnxruntime
 
 import aoe
+from aoe.kernels.cpu.candidates import stages_of
 from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
 from aoe.kernels.cpu.machine import Machine, can_run
 from aoe.kernels.cpu.narrow_weights import mark_narrow_weights
@@ -44,6 +45,18 @@ def product_of(rows, depth, columns):
 def test_pairs_are_the_default_only_where_they_are_known_to_gain(processor, rows, is_paired):
     space = CpuSpace(product_of(rows, 768, 768), replace(ZEN_5, processor=processor))
     assert space.default()["pairs"] == is_paired
+
+
+@pytest.mark.parametrize("columns", [2, 64])
+def test_weights_that_a_batch_shares_are_packed_once(columns):
+    def packed_bytes(batch):
+        a, result = (TensorType((batch, 3, 5, n), "float32") for n in (64, columns))
+        b = TensorType((1, 3, 64, columns), "float32", place="weight")
+        workload = Workload((a, b), (Step(MatMul(), (0, 1), "float32"),), result)
+        return {stage.packed_bytes for stage in stages_of(workload, ZEN_5)}
+
+    assert packed_bytes(8) == packed_bytes(1)
+    assert min(packed_bytes(1)) == 4 * 3 * 64 * columns
 
 
 def test_a_schedule_from_before_pairs_is_still_legal():

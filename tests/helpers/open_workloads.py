@@ -44,6 +44,7 @@ KINDS = [
     *("few_queries", "attention", "of_bytes", "reduction", "pool", "transposition"),
     *("slice", "pad", "concat", "gather", "iota"),
     *("other_winograd", "winograd_of_bytes", "pairs", "block_weights", "few_columns"),
+    "weights_by_head",
 ]
 
 _DRIVER = """
@@ -165,6 +166,14 @@ class OpenCases(Cases):
             for matrix, flag in zip([(QUERIES, k), (k, n)], flags, strict=True)
         )
         return self.finished(draft, draft.step(MatMul(*flags), a, b), is_plain)
+
+    def weights_by_head(self):
+        """Return a matmul by a weight for each head, which an open batch shares."""
+        draft, heads, depth = Draft(), self.choice([2, 3]), self.choice([7, 32, 37])
+        a = draft.input((*self.sample([BATCH, 2], 2), heads, QUERIES, depth))
+        outer = [2 if size == 2 and self.random() < 0.5 else 1 for size in draft.shapes[a][:2]]
+        b = draft.input((*outer, heads, depth, self.choice([2, 2, 19])), place="weight")
+        return self.finished(draft, draft.step(MatMul(), a, b))
 
     def few_queries(self):
         return self.matmul(flags=(False, self.random() < 0.5))

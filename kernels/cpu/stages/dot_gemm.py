@@ -45,7 +45,7 @@ class DotGemm(Gemm):
     ) -> None:
         super().__init__(workload, machine, matrices, **knobs)
         self._padded_words = round_up(self.words, self.lanes)
-        self.packed_bytes = matrices.batches * self.columns * self._padded_words * self.word_bytes
+        self.packed_bytes = matrices.b_count * self.columns * self._padded_words * self.word_bytes
         *lines, run = merge_runs(Run(x.extent, x.a_stride) for x in matrices.depth_axes)
         is_ready = workload.dtypes[matrices.a] == "float32" and len(lines) < 2
         # A window inside the image is read where it lies, if its lines are whole vectors.
@@ -85,7 +85,8 @@ class DotGemm(Gemm):
             lanes=self.lanes,
             tile_rows=self.row_unit,
             columns=self.columns,
-            batches=matrices.batches,
+            batches=matrices.b_count,
+            b_number=matrices.b_number,
             batch_rows=self.batch_rows,
             depth=self.words,
             a_stride=self.a_stride,

@@ -110,7 +110,7 @@ class Gemm(TiledStage):
         self._panel_bytes += self.words * self.step_bytes
         if workload.inputs[matrices.b].place in WEIGHT_PLACES:
             self.packed_operand = matrices.b
-            self.packed_bytes = matrices.batches * self.panels * self._panel_bytes
+            self.packed_bytes = matrices.b_count * self.panels * self._panel_bytes
             self.packed_bytes += self.balance_bytes
         self.keeps_scratch = self.packed_operand is None
 
@@ -205,7 +205,7 @@ class Gemm(TiledStage):
         matrices, arithmetic, workload = self.matrices, self.arithmetic, self.workload
         operands = render_template(
             "matrices.h",
-            batches=matrices.batches,
+            batches=matrices.b_count,
             batch_rows=self.batch_rows,
             columns=self.columns,
             depth=matrices.depth,
@@ -246,6 +246,7 @@ class Gemm(TiledStage):
             pairs=self.pairs,
             balances_in_passing=self._balances_in_passing,
             a_row=f"o->x{self.matrices.a} + {self.matrices.a_row}",
+            b_number=self.matrices.b_number,
             b=f"o->x{self.matrices.b}",
         )
 

@@ -11,7 +11,7 @@ from aoe.kernels.cpu.stages.epilogue import RowAxis
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.primitives import BlockMatMul, Conv, MatMul
-from aoe.kernels.ir.workload import Workload
+from aoe.kernels.ir.workload import WEIGHT_PLACES, Workload
 
 
 class DepthAxis(NamedTuple):
@@ -60,6 +60,11 @@ class Matrices:
         self.batches = prod(run.extent for run in self.b_batches)
         self.batch_rows = prod(axis.extent for axis in self.row_axes[len(self.b_batches) :])
         self.depth = prod(axis.extent for axis in self.depth_axes)
+        # Weights are packed once, however many batches they are broadcast to.
+        are_weights = workload.inputs[self.b].place in WEIGHT_PLACES
+        self._b_runs = [run for run in self.b_batches if run.stride != 0 or not are_weights]
+        self.b_count = prod(run.extent for run in self._b_runs)
+        """The matrices of B to pack."""
 
     def _describe_matmul(self, workload: Workload, matmul: MatMul) -> None:
         *a_batch, a_row, a_depth = strides_of(workload.inputs[self.a])
@@ -116,8 +121,20 @@ class Matrices:
 
     @property
     def b_batch(self) -> str:
-        """The C expression for the offset in B where `batch` begins."""
-        return offset("batch", self.b_batches)
+        """The C expression for the offset in B where its matrix number `batch` begins."""
+        return offset("batch", self._b_runs)
+
+    @property
+    def b_number(self) -> str:
+        """The C expression for the number of the matrix of B that a `batch` of rows meets."""
+        if self.b_count == self.batches:
+            return "batch"
+        extents = [run.extent if run.stride != 0 else 1 for run in self.b_batches]
+        runs = (
+            Run(run.extent, prod(extents[axis + 1 :]) if run.stride != 0 else 0)
+            for axis, run in enumerate(self.b_batches)
+        )
+        return f"({offset('batch', runs)})"
 
     @property
     def has_dense_columns(self) -> bool:

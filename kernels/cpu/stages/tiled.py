@@ -204,7 +204,7 @@ class TiledStage(Stage):
         if self.workload.inputs[self.matrices.b].place != "weight":
             return 0
         share = round_up(columns, self.column_unit) / (self.panels * self.column_unit)
-        batches = ceil_div(rows, self.batch_rows) / self.matrices.batches
+        batches = ceil_div(rows, self.batch_rows) / self.matrices.b_count
         arriving = self.packed_bytes * share * batches / memory_rate(self.machine)
         own_rows = minimum(rows, self.batch_rows)
         hidden = cycles * self.block_rows(blocks, own_rows) / own_rows

@@ -60,7 +60,7 @@ int STAGE(void *const *addresses, const void *blocks, float *scratch, long first
     Row rows[TILE_ROWS];
     for (long r = 0; r < TILE_ROWS; r++) rows[r] = r < count ? row_of(o, row + r, scratch + r * A_STRIDE) : rows[0];
     float results[TILE_ROWS][COLUMNS];
-    multiply(rows, (const float *)$b + batch * COLUMNS * PADDED_DEPTH, results);
+    multiply(rows, (const float *)$b + $b_number * COLUMNS * PADDED_DEPTH, results);
     for (long r = 0; r < count; r++)
       for (long j = 0; j < COLUMNS; j++) finish(o, row + r, j, results[r][j]);
   }

@@ -57,7 +57,7 @@ $function(void *const *addresses, const Blocks *blocks, Word *scratch, long firs
       last = least(first + blocks->panels * PANEL, last_column);
       const Word *b = panels;
       if (B_IS_PACKED)
-        b = (const Word *)$b + (batch * PANELS + first / PANEL) * PANEL_WORDS;
+        b = (const Word *)$b + ($b_number * PANELS + first / PANEL) * PANEL_WORDS;
       else if (!blocks->is_resumed || last - first < last_column - first_column)
         for (long column = first; column < last; column += PANEL)
           pack_panel(o, $b, batch, column, panels + (column - first) / PANEL * PANEL_WORDS);
