@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from math import prod
 from typing import Any
 
@@ -44,7 +45,7 @@ class IOBinding:
     ) -> None:
         """Bind an input to the memory at an address, which the caller must keep."""
         _require_processor(name, device_type)
-        self._inputs[name] = _array_at(buffer_ptr, element_type, shape)
+        self._inputs[name] = _array_at(name, buffer_ptr, element_type, shape)
 
     def bind_output(
         self,
@@ -62,19 +63,17 @@ class IOBinding:
         elif element_type is None or shape is None:
             raise InputError(f"Output '{name}' has a buffer_ptr. Give its element_type and shape.")
         else:
-            self._outputs[name] = _array_at(buffer_ptr, element_type, shape)
+            self._outputs[name] = _array_at(name, buffer_ptr, element_type, shape)
 
     def bind_ortvalue_output(self, name: str, ortvalue: Any) -> None:
         """Ask for an output in the memory of an `OrtValue`."""
         _require_processor(name, ortvalue.device_name())
         address, element_type = ortvalue.data_ptr(), ortvalue.element_type()
-        self._outputs[name] = _array_at(address, element_type, ortvalue.shape(), owner=ortvalue)
+        self._outputs[name] = _array_at(name, address, element_type, ortvalue.shape(), ortvalue)
 
     def get_outputs(self) -> list[Any]:
         """Return the last run's outputs as `OrtValue`s, in the order in which they were bound."""
-        from onnxruntime import OrtValue
-
-        return list(map(OrtValue.ortvalue_from_numpy, self._results))
+        return as_ort_values(self._results)
 
     def copy_outputs_to_cpu(self) -> list[Any]:
         """Return copies of the last run's outputs, in the order in which they were bound."""
@@ -103,6 +102,15 @@ class IOBinding:
         self._results = [_placed(name, result, place) for (name, place), result in pairs]
 
 
+def as_ort_values(outputs: Sequence[Any]) -> list[Any]:
+    """Return outputs as `OrtValue`s, which Python can make only of arrays of numbers."""
+    from onnxruntime import OrtValue
+
+    if not all(isinstance(each, np.ndarray) and each.dtype.kind not in "OU" for each in outputs):
+        raise InputError("Only a tensor of numbers can be an OrtValue. Use `run` for this output.")
+    return list(map(OrtValue.ortvalue_from_numpy, outputs))
+
+
 def _placed(name: str, result: Any, place: Array | None) -> Any:
     if place is None:
         return result
@@ -122,13 +130,30 @@ def _require_processor(name: str, device_type: str) -> None:
         )
 
 
-def _array_at(address: int, element_type: Any, shape: Sequence[int], owner: Any = None) -> Array:
-    """Return a view of memory, which keeps `owner` alive. The type is numpy's, or ONNX's code."""
-    if isinstance(element_type, int):
-        from onnx.helper import tensor_dtype_to_np_dtype
-
-        element_type = tensor_dtype_to_np_dtype(element_type)
-    dtype = np.dtype(element_type)
+def _array_at(
+    name: str, address: int, element_type: Any, shape: Sequence[int], owner: Any = None
+) -> Array:
+    """Return a view of memory, which keeps `owner` alive."""
+    dtype = _dtype_of(name, element_type)
+    if min(shape, default=0) < 0:
+        raise InputError(f"'{name}' is bound with shape {list(shape)}. Give each of its sizes.")
+    if not address and prod(shape):  # numpy would make up memory of its own.
+        raise InputError(f"'{name}' is bound to a null pointer. Give the address of its memory.")
     memory = (ctypes.c_char * (prod(shape) * dtype.itemsize)).from_address(address)
     vars(memory)["owner"] = owner
     return np.frombuffer(memory, dtype).reshape(tuple(shape))
+
+
+def _dtype_of(name: str, element_type: Any) -> np.dtype[Any]:
+    """Return the type of numbers that numpy's type, or ONNX's code, stands for."""
+    with suppress(KeyError, TypeError):
+        if isinstance(given := element_type, int):
+            from onnx.helper import tensor_dtype_to_np_dtype
+
+            given = tensor_dtype_to_np_dtype(element_type)
+        if given is not None and np.dtype(given).kind not in "OSU":
+            return np.dtype(given)
+    raise InputError(
+        f"'{name}' is bound with element_type {element_type!r}. Give a type of numbers, such as "
+        "numpy.float32 or onnx.TensorProto.FLOAT."
+    )

@@ -17,7 +17,7 @@ from aoe.options import TuningOption, changed
 from aoe.runtime.inputs import without_fixed
 from aoe.runtime.model import CompiledModel
 from aoe.session import feeds, settings
-from aoe.session.binding import IOBinding
+from aoe.session.binding import IOBinding, as_ort_values
 from aoe.session.compiling import Compilation
 from aoe.session.description import Description, ModelMetadata, NodeArg, tensor_type
 
@@ -84,10 +84,7 @@ class InferenceSession:
         run_options: Any = None,
     ) -> list[Any]:
         """Run as `run` does, and return each output as an `OrtValue`."""
-        from onnxruntime import OrtValue
-
-        outputs = self.run(output_names, input_dict_ort_values, run_options)
-        return list(map(OrtValue.ortvalue_from_numpy, outputs))
+        return as_ort_values(self.run(output_names, input_dict_ort_values, run_options))
 
     def run_async(
         self,
@@ -102,8 +99,8 @@ class InferenceSession:
         def run_and_call(feed: Mapping[str, Any]) -> None:
             try:
                 outputs, fault = self.run(output_names, feed, run_options), ""
-            except AoeError as error:
-                outputs, fault = [], str(error)
+            except Exception as error:  # noqa: BLE001 (the caller would wait for ever)
+                outputs, fault = [], str(error) or type(error).__name__
             callback(outputs, user_data, fault)
 
         threading.Thread(target=run_and_call, args=[dict(input_feed)]).start()

@@ -134,6 +134,23 @@ def test_a_binding_reads_and_writes_the_callers_memory_as_in_onnx_runtime():
         binding.bind_output(first, "cuda")
 
 
+@pytest.mark.parametrize(
+    ("element_type", "shape", "message"),
+    [
+        (np.float32, [2, 8], "null pointer"),
+        (np.float32, [-1, 8], "Give each of its sizes"),
+        (999, [0], "a type of numbers"),
+        (onnx.TensorProto.STRING, [0], "a type of numbers"),
+    ],
+)
+def test_bad_memory_is_not_bound(element_type, shape, message):
+    binding = aoe.IOBinding(None)
+    for bind in (binding.bind_input, binding.bind_output):
+        bind("empty", "cpu", 0, np.float32, [0, 8], 0)
+        with pytest.raises(aoe.InputError, match=message):
+            bind("x", "cpu", 0, element_type, shape, 0)
+
+
 def test_onnx_runtimes_own_binding_can_be_made_as_optimum_does_but_not_run():
     session = aoe.InferenceSession(scaling())
     binding = onnxruntime.IOBinding(session)
@@ -148,6 +165,8 @@ def test_an_asynchronous_run_calls_back_with_its_outputs_or_its_error():
     np.testing.assert_equal(calls.get(timeout=60), (session.run(None, feed), "mine", ""))
     session.run_async(None, {}, lambda *given: calls.put(given), None)
     assert "'x' is missing" in calls.get(timeout=60)[2]
+    session.run_async([["nested"]], feed, lambda *given: calls.put(given), None)
+    assert "unhashable" in calls.get(timeout=60)[2]
 
 
 def test_a_bad_first_run_does_not_leave_the_model_to_the_host():
@@ -186,7 +205,11 @@ def test_strings_and_sequences_go_through_the_host():
     model = b.model(words, pieces)
     session = aoe.InferenceSession(model)
     assert [each.type for each in session.get_outputs()] == ["tensor(string)", "seq(tensor(float))"]
-    assert_same(session, model, {"words": np.array(["a", "字"], object), "x": values(2, 8)})
+    feed = {"words": np.array(["a", "字"], object), "x": values(2, 8)}
+    assert_same(session, model, feed)
+    for name in (words, pieces):
+        with pytest.raises(aoe.InputError, match="Use `run` for this output"):
+            session.run_with_ort_values([name], feed)
     assert session.compiled.build.plan.kernels
 
 
