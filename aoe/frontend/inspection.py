@@ -29,6 +29,7 @@ from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, HostProgram
 from aoe.options import TuningOption, syntax
+from aoe.support.garbage import collecting_for
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,7 +100,8 @@ def inspect_file(file: ModelFile, path: str, options: TuningOption) -> Inspectio
     absent = sorted(str(each) for each in set(files) if not os.path.exists(each))
     try:
         axes = {(name, axis) for name, shape in guessed.items() for axis in range(len(shape))}
-        shapes, imported = importable_shapes(file, shapes, axes)
+        with collecting_for(len(graph.node)):
+            shapes, imported = importable_shapes(file, shapes, axes)
         guessed, problem = {name: shapes[name] for name in guessed}, None
     except InputError as error:
         if not guessed:

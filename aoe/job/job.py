@@ -180,7 +180,7 @@ class Job:
         # Subgraph records come last, so that their costs are the same however the job got here.
         if tunes_subgraphs(options):
             bank_subgraphs(contenders, tasks)
-        if shortage := best.memory_use(costs).shortage(costs.target):
+        if shortage := best.memory_use(costs).shortage(costs.target, best.plan):
             _log.warning("%s cannot be compiled. %s", self._name, shortage)
         return self._report_on(bench, tasks)
 

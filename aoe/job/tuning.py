@@ -32,6 +32,7 @@ from aoe.knowledge_bank.views import guarding
 from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, named_files, sample_paths, target_of
 from aoe.records.operators import CostTable, open_bank
 from aoe.support import environment
+from aoe.support.garbage import collecting_for
 
 _ONLY_FOR_THE_OUTPUT = ("host_env_os", "host_env_cpu", "disable_reuse_memory")
 _NOT_IN_THE_CHECKPOINT = {*NO_BEARING_ON_RESULTS, *_ONLY_FOR_THE_OUTPUT, "output", "op_debug_level"}
@@ -90,6 +91,10 @@ class _Session:
         self.has_work_left = False
 
     def tune(self, file: ModelFile, options: TuningOption) -> TuningReport:
+        with collecting_for(len(file.proto.graph.node)):
+            return self._tune(file, options)
+
+    def _tune(self, file: ModelFile, options: TuningOption) -> TuningReport:
         output_path(options, file.name)  # A bad one is refused before the search, not after.
         self._tasks.stats = TaskStats()
         if options.sample_input:

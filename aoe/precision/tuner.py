@@ -32,6 +32,7 @@ from aoe.runtime.accuracy import worst_of
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.samples import Sample, read_samples
+from aoe.support.garbage import collecting_for
 from aoe.support.process_log import without_warnings
 
 _AIMS = (1, 0.7, 0.35)
@@ -185,11 +186,11 @@ def compile_checked(
     measures: bool = True,
 ) -> CompiledModel:
     """Compile a model as `compile_model` does, and with `sample_input` also as a tuner does."""
-    if not options.sample_input:
-        return compile_model(model, options, bank, graph_bank, measures=measures)
-    return PrecisionTuner(read_source(model, options), options, on_progress).compile(
-        bank, graph_bank
-    )
+    file = read_source(model, options)
+    with collecting_for(len(file.proto.graph.node)):
+        if not options.sample_input:
+            return compile_model(file, options, bank, graph_bank, measures=measures)
+        return PrecisionTuner(file, options, on_progress).compile(bank, graph_bank)
 
 
 def cure_for(

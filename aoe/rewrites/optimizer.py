@@ -22,6 +22,7 @@ from aoe.rewrites.net import Net
 from aoe.rewrites.rule import Rule, apply_rules
 from aoe.rewrites.serialization import write_model
 from aoe.rewrites.source import Source, prepare
+from aoe.support.garbage import collecting_for
 
 logger = logging.getLogger("aoe")
 
@@ -62,37 +63,38 @@ def optimize(
     A quantized model goes without the built-in rules that change its outputs.
     """
     file = read_model(model)
-    fixed = fix_inputs(file.proto, fixed_inputs, input_shapes) if fixed_inputs else {}
-    original = prepare(file, input_shapes)
-    known = onnx.defs.onnx_opset_version()
-    if newest_opset is not None and not original.opset <= newest_opset <= known:
-        raise InputError(
-            f"--opset {newest_opset} is out of range: the model has {original.opset}, which is "
-            f"never lowered, and the installed onnx knows up to {known}. "
-            "Give a number between them."
-        )
-    rewritten = partial(
-        _rewritten_in_least_opset, original, newest_opset or known, is_checked=check != "none"
-    )
-    source, net, changes = rewritten(rules)
-    samples, custom = 0, []
-    if check != "none":
-        reference = Reference(model, file, input_shapes, fixed, check_seconds)
-        samples, custom = len(reference.samples), reference.custom_operators
-        while difference := _difference_at(check, reference, net, source, rules):
-            reference.require_repeatable()
-            culprit, cause = _blame(reference, original, source, rules) or difference
-            if not (culprit and culprit.class_ != USER_CLASS and quantizes(file.proto.graph)):
-                raise AoeError(_explained(culprit, cause))
-            # The last bit of a float can turn a rounding, and so all that follows.
-            logger.warning(
-                "Rule '%s' is left out, since it changes this quantized model's outputs: %s.",
-                culprit.name,
-                cause,
+    with collecting_for(len(file.proto.graph.node)):
+        fixed = fix_inputs(file.proto, fixed_inputs, input_shapes) if fixed_inputs else {}
+        original = prepare(file, input_shapes)
+        known = onnx.defs.onnx_opset_version()
+        if newest_opset is not None and not original.opset <= newest_opset <= known:
+            raise InputError(
+                f"--opset {newest_opset} is out of range: the model has {original.opset}, which is "
+                f"never lowered, and the installed onnx knows up to {known}. "
+                "Give a number between them."
             )
-            rules = [rule for rule in rules if rule is not culprit]
-            source, net, changes = rewritten(rules)
-    write_model(net, source, output)
+        rewritten = partial(
+            _rewritten_in_least_opset, original, newest_opset or known, is_checked=check != "none"
+        )
+        source, net, changes = rewritten(rules)
+        samples, custom = 0, []
+        if check != "none":
+            reference = Reference(model, file, input_shapes, fixed, check_seconds)
+            samples, custom = len(reference.samples), reference.custom_operators
+            while difference := _difference_at(check, reference, net, source, rules):
+                reference.require_repeatable()
+                culprit, cause = _blame(reference, original, source, rules) or difference
+                if not (culprit and culprit.class_ != USER_CLASS and quantizes(file.proto.graph)):
+                    raise AoeError(_explained(culprit, cause))
+                # The last bit of a float can turn a rounding, and so all that follows.
+                logger.warning(
+                    "Rule '%s' is left out, since it changes this quantized model's outputs: %s.",
+                    culprit.name,
+                    cause,
+                )
+                rules = [rule for rule in rules if rule is not culprit]
+                source, net, changes = rewritten(rules)
+        write_model(net, source, output)
     nodes = len(file.proto.graph.node), len(net.nodes)
     return Optimized(*nodes, original.opset, source.opset, changes, samples, custom)
 

@@ -47,11 +47,12 @@ def _choice(workload: Workload, source: Format, result: Format) -> FormatChoice:
     """Return each input's allowed formats, given those of the head's operand and the result."""
     convs = [step for step in workload.steps if isinstance(step.primitive, Conv)]
     weights = {value for step in convs for value in step.arguments[1:]}
+    own = set(workload.head.arguments)
 
     def formats(value: int, operand: TensorType) -> tuple[Format, ...]:
         if value in weights or len(operand.shape) < 3:
             return ("ND",)
-        wanted = source if value in workload.head.arguments else result
+        wanted = source if value in own else result
         is_either = layout_of(operand.shape, operand.dtype, "NHWC").is_row_major
         is_image = convs and value == workload.head.arguments[0]
         return (

@@ -196,9 +196,10 @@ class Chain:
     def _count_shuffles(self) -> None:
         """Add a transpose for each operand that is contiguous along another axis."""
         workload, head = self.workload, self.workload.head
+        moved = set(() if isinstance(head.primitive, Map | Reduce) else head.arguments)
         for value, operand in enumerate(workload.inputs):
             axis, shape = self._innermost(operand.layout), operand.shape
-            if value in head.arguments and not isinstance(head.primitive, Map | Reduce):
+            if value in moved:
                 shape = workload.shapes[len(workload.inputs)]
                 if isinstance(head.primitive, Transpose) and axis is not None:
                     axis = head.primitive.permutation.index(axis)

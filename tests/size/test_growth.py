@@ -1,5 +1,6 @@
 """No line of the project runs quadratically often as a graph grows, and nothing recurses on it."""
 
+import gc
 import sys
 from collections import Counter
 from itertools import product
@@ -9,6 +10,7 @@ import pytest
 from graph_families import FAMILIES, command_for
 
 import aoe
+from aoe.support.garbage import collecting_for
 
 NPU = "Ascend310P3"
 JOBS = ("inspect", "optimize", f"compile {NPU}", "compile cpu", f"tune {NPU}")
@@ -77,3 +79,11 @@ def test_the_work_follows_the_graph(
     }
     assert not quadratic
     assert deep <= shallow + 10
+
+
+def test_a_large_model_spaces_full_collections_only_while_it_is_worked_on():
+    usual = gc.get_threshold()
+    with pytest.raises(KeyError), collecting_for(20_000):
+        assert gc.get_threshold() == (*usual[:2], 2000)
+        raise KeyError
+    assert gc.get_threshold() == usual
