@@ -14,12 +14,7 @@ from aoe.support.garbage import collecting_for
 
 NPU = "Ascend310P3"
 JOBS = ("inspect", "optimize", f"compile {NPU}", "compile cpu", f"tune {NPU}")
-QUICK = [
-    ("optimize", "split", False),
-    (f"compile {NPU}", "sum", False),
-    (f"tune {NPU}", "outputs", False),
-    ("compile cpu", "concat", True),
-]
+QUICK = [("optimize", "split", False), (f"compile {NPU}", "concat", False)]
 NODES, GROWTH = 140, 3
 """At these sizes, a Concat is already wide on both targets."""
 PROJECT = str(Path(aoe.__file__).parent)
@@ -70,6 +65,7 @@ def test_the_work_follows_the_graph(
         monkeypatch.setenv("TUNE_BANK_PATH", str(folder))
         return lines_run(cli, *command_for(job, family, nodes, folder, is_open=is_open))
 
+    work(10)  # What a process does only once must be in neither count.
     (few, shallow), (many, deep) = work(NODES), work(NODES * GROWTH)
     # A quadratic line runs nine times as often, and some tens of times for each node.
     quadratic = {
