@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 
 import sqlalchemy as sa
 
@@ -25,14 +26,19 @@ _PUNCTUATION = re.compile(r"[^0-9a-z\x80-\U0010ffff]")
 
 def tokens_of(text: str, key: str) -> str:
     """Return what is indexed for an entry, as tokens with spaces between them."""
-    trigrams = (trigram for word in text.split() for trigram in _trigrams_of(word))
-    return " ".join(dict.fromkeys([_key_token(key), *trigrams]))
+    pieces = chain.from_iterable(map(_pieces_of, text.split()))
+    return " ".join(dict.fromkeys(chain([_key_token(key)], pieces)))
 
 
 @lru_cache(maxsize=4096)
-def _trigrams_of(word: str) -> tuple[str, ...]:
+def _pieces_of(word: str) -> tuple[str, ...]:
+    """Return a word's trigrams, and its shorter pieces, which serve shorter words."""
     plain = _without_punctuation(word)
-    return tuple(plain[start : start + 3] for start in range(len(plain) - 2))
+    return tuple({piece: None for length in (3, 2, 1) for piece in _runs(plain, length)})
+
+
+def _runs(plain: str, length: int) -> list[str]:
+    return [plain[start : start + length] for start in range(len(plain) - length + 1)]
 
 
 def _key_token(key: str) -> str:
@@ -46,13 +52,10 @@ def _without_punctuation(text: str) -> str:
 
 def candidates(connection: sa.Connection, words: Sequence[str]) -> sa.ColumnElement[bool]:
     """Return a condition that holds if each word is in an entry's text, or starts its key."""
-    needs = [
-        [trigrams, (_key_token(word),)] if len(word) >= KEY_PREFIX else [trigrams]
-        for word in words
-        if (trigrams := _trigrams_of(word))
-    ]
-    if not needs:
-        return sa.true()
+    needs = []
+    for word in words:
+        trigrams = _runs(_without_punctuation(word), min(len(word), 3))
+        needs.append([trigrams, [_key_token(word)]] if len(word) >= KEY_PREFIX else [trigrams])
     if connection.dialect.name == "sqlite":
         either = (" OR ".join(f"({' AND '.join(tokens)})" for tokens in need) for need in needs)
         matches = _FTS.c.entries_by_trigram.match(" AND ".join(f"({each})" for each in either))

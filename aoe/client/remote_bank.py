@@ -42,16 +42,16 @@ class _RemoteBank(EmptyBank):
         for kind, target, structure, key in wanted:
             keys[kind, target, structure].append(key)
         for scope, own in keys.items():
-            self._fetch(scope, "key", own)
+            self._ask_for(scope, "key", own)
         return {each: self._records[each] for each in wanted if each in self._records}
 
     def in_families(
         self, kind: str, target: str, structure: str, families: Collection[str]
     ) -> list[Record]:
-        self._fetch(scope := (kind, target, structure), "family", families)
+        self._ask_for(scope := (kind, target, structure), "family", families)
         return [record for identity, record in self._records.items() if identity[:3] == scope]
 
-    def _fetch(self, scope: tuple[str, str, str], by: str, values: Iterable[str]) -> None:
+    def _ask_for(self, scope: tuple[str, str, str], by: str, values: Iterable[str]) -> None:
         new = [value for value in dict.fromkeys(values) if (*scope, by, value) not in self._asked]
         self._asked.update((*scope, by, value) for value in new)
         query = dict(zip(("kind", "target", "structure"), scope, strict=True))

@@ -93,7 +93,7 @@ class ProgressResponse(StreamingResponse):
         while not self._outcome.done():
             yield f"{self._task.progress.model_dump_json()}\n"
             await asyncio.wait([self._outcome], timeout=_REPORT_SECONDS)
-        yield f"{json.dumps(self._outcome.result())}\n"
+        yield f"{json.dumps(self._outcome.result(), separators=(',', ':'))}\n"
 
     def _last_line(self) -> dict[str, Any]:
         try:
