@@ -82,7 +82,8 @@ class Generator:
         )
         if not isinstance(count, int | np.integer) or count < 1:
             raise InputError(f"{count!r} tokens cannot be generated. Give a positive whole number.")
-        listed = list(stop) if isinstance(stop, Iterable) else [stop]
+        count = int(count)  # Sums of numpy's small integers would wrap.
+        listed = list(stop) if np.iterable(stop) else [stop]
         ends = set(token_ids(listed, outline.vocabulary, "stop") if listed else ())
         outline.lengths.check(len(tokens), count)
 

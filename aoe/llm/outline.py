@@ -64,7 +64,7 @@ class Source(BaseModel):
         if self.name == IDS:
             prompt = token_ids(prompt, self.vocabulary, "The prompt")
         try:
-            array = np.asarray(prompt, self.dtype)
+            array = np.array(prompt, self.dtype)  # A copy, since a stream reads it only later.
         except (TypeError, ValueError):
             array = np.empty(())
         array = array[None] if array.ndim == len(self.axes) else array
@@ -77,6 +77,8 @@ class Source(BaseModel):
                 f"The prompt has shape {list(array.shape)}, but the encoder takes '{self.name}' as "
                 f"{describe_shape(wanted)}. Give the output of the model's feature extractor."
             )
+        if not np.isfinite(array).all():
+            raise InputError("The prompt has a NaN or an infinity. Check the feature extractor.")
         mask = {MASK: np.ones(array.shape[:2], self.mask_dtype)} if self.mask_dtype else {}
         return {self.name: array} | mask
 

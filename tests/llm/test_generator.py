@@ -85,6 +85,7 @@ def test_an_encoder_decoder_gives_onnx_runtimes_tokens(soc_version, prompt, is_m
         ("config.json", {}, "Give `start`"),
         (None, {"prompt": SOUND.T}, r"\[1, 12, 8\], but .* 'input_features' as \[1, 8, 12\]"),
         (None, {"prompt": "Hello"}, "feature extractor"),
+        (None, {"prompt": SOUND * np.nan}, "The prompt has a NaN"),
         (None, {"start": [200]}, "outside the vocabulary"),
         (None, {"stop": ["</s>"]}, "stop is not a list of token ids"),
     ],
@@ -95,6 +96,21 @@ def test_a_bad_export_or_request_is_refused(missing, request_, message, tmp_path
         (folder / missing).unlink()
     with pytest.raises(aoe.InputError, match=message):
         aoe.generate(folder, **{"prompt": SOUND, "count": 2} | request_)
+
+
+def test_a_stream_answers_the_sound_that_it_was_given_though_its_buffer_is_refilled(tmp_path):
+    folder, buffer = save_export(tmp_path, is_text=False, is_merged=False), SOUND.copy()
+    wanted = greedy_without_a_cache(SOUND, [START], 1)
+    assert wanted != greedy_without_a_cache(-SOUND, [START], 1)
+    stream = aoe.Generator(folder, precision_mode="must_keep_origin_dtype").stream(buffer, 1)
+    buffer *= -1
+    assert list(stream) == wanted
+
+
+def test_a_count_of_a_small_type_does_not_wrap_under_the_limit(tmp_path):
+    generator = aoe.Generator(Llama(layers=1, limit=64).save(tmp_path))
+    with pytest.raises(aoe.InputError, match="with 255 new ones is longer"):
+        generator.stream(PROMPT, np.uint8(255))
 
 
 def test_generate_keeps_its_last_model_until_the_file_changes(tmp_path):
