@@ -78,13 +78,15 @@ def compare(name: str, threads: int, rounds: int, peers_python: str) -> Sequence
     ours, onnxruntime, openvino = (
         median(answer["seconds"] for answer in own[1:]) for own in zip(*answers, strict=True)
     )
-    tokens, wanted, _ = (each["tokens"] for each in answers[-1])
+    tokens, wanted, openvinos = (each["tokens"] for each in answers[-1])
+    # An answer of another length is other work.
+    remark = "" if len(openvinos) == len(tokens) else f" (it gave {len(openvinos)} tokens)"
     return (
         request.title,
         f"{len(tokens)}, {'the same' if tokens == wanted else 'DIFFERENT'}",
         *(f"{1000 * each:,.0f}" for each in (ours, onnxruntime, openvino)),
         f"**{onnxruntime / ours:.2f}**",
-        f"{openvino / ours:.2f}",
+        f"{openvino / ours:.2f}{remark}",
         " / ".join(f"{each['peak_bytes'] / 1e6:,.0f}" for each in answers[-1]),
     )
 

@@ -89,7 +89,8 @@ def print_streams(method: Method, threads: int) -> None:
                     seconds[runtime] += sum(answer["seconds"])
                     peaks[runtime] = answer["peak_bytes"]
                 ours, wanted = (np.load(folder / f"{runtime}.npy") for runtime in RUNTIMES[:2])
-                error = max(error, np.abs(ours - wanted).max() / np.abs(wanted).max())
+                # Python's own max would drop a NaN.
+                error = np.maximum(error, np.abs(ours - wanted).max() / np.abs(wanted).max())
         speeds.append([seconds[peer] / seconds["aoe"] for peer in RUNTIMES[1:]])
         return (
             STREAMS[name].title,
