@@ -152,12 +152,14 @@ def varied_best(table: Table, levels: Sequence[Sequence[str]]) -> Array:
     levels alternate, each naming its next best choice of the knobs up to that level.
     """
     order = np.argsort(table[ESTIMATE], kind="stable")
-    rank = np.full(len(order), np.inf)
-    prefixes = np.zeros(len(order))
+    prefixes = [np.zeros(len(order))]
     for knobs in levels:
-        prefixes = prefixes * np.pi + tables.fingerprints(table, knobs)[order]
-        firsts = _first_places(prefixes)
-        rank[firsts] = np.minimum(rank[firsts], np.arange(len(firsts)))
+        prefixes.append(prefixes[-1] * np.pi + tables.fingerprints(table, knobs))
+    rank, firsts = np.full(len(order), np.inf), np.arange(len(order))
+    # The first row of a shorter prefix is also the first of a longer one, so few rows stay long.
+    for prefix in reversed(prefixes[1:]):
+        firsts = firsts[_first_places(prefix[order[firsts]])]
+        rank[firsts] = np.arange(len(firsts))
     return order[np.argsort(rank, kind="stable")[: np.isfinite(rank).sum()]]
 
 

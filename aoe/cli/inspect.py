@@ -7,8 +7,9 @@ from argparse import ArgumentParser, Namespace
 from collections import defaultdict
 
 from aoe.cli import common
+from aoe.frontend.host.reasons import without_names
 from aoe.frontend.importer.inputs import describe_shape
-from aoe.frontend.inspection import HostOperator, Inspection, inspect_model, without_names
+from aoe.frontend.inspection import HostOperator, Inspection, inspect_model
 from aoe.options import syntax
 from aoe.options.operator_names import listed
 

@@ -13,11 +13,11 @@ from aoe.compiler.bind_options import check_against_graph
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.variants import Variants
 from aoe.errors import blaming_option, option_error
+from aoe.frontend.host.reasons import without_names
 from aoe.frontend.host.regions import join_programs
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.importer.islands import absorb_islands
 from aoe.frontend.importer.translation import Imported, outline_of
-from aoe.frontend.inspection import without_names
 from aoe.kernels.errors import EmptySpaceError
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import FASTER_ON_HOST, Graph, HostNode

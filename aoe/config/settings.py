@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import BeforeValidator, Field
 
 from aoe.errors import InputError, option_error
 from aoe.options.syntax import entries
@@ -34,26 +34,20 @@ def _paths(value: Any) -> Any:
     return entries(value) if isinstance(value, str) else value
 
 
-class _LazySection(Section):
-    """A section whose validator is built at its first use, since most runs have no config file."""
-
-    model_config = ConfigDict(defer_build=True)
-
-
-class Files(_LazySection):
+class Files(Section):
     model: str | None = Field(default=None, description="The model's file.")
     save_dir: str = Field(
         default="output", description="The folder to which each command writes. Default: `output`."
     )
 
 
-class Input(Preprocessing, _LazySection):
+class Input(Preprocessing):
     shape: Annotated[tuple[_Size, ...] | None, BeforeValidator(listed)] = Field(
         default=None, description="The input's shape. Default: the shape in the model."
     )
 
 
-class Optimize(_LazySection):
+class Optimize(Section):
     rules: Annotated[tuple[str, ...], BeforeValidator(_files)] = Field(
         default=(),
         description="Python files with rewrite rules of your own. The files are run. Default: "
@@ -80,7 +74,7 @@ class Optimize(_LazySection):
     )
 
 
-class Build(_LazySection):
+class Build(Section):
     soc_version: str | None = Field(
         default=None,
         description="The target: a preset chip, a chip file, or cpu. Default: `Ascend310P3`.",
@@ -138,7 +132,7 @@ class Config:
     files: Files = field(default_factory=Files.model_construct)
     inputs: Mapping[str, Input] = field(default_factory=dict)
     optimize: Optimize = field(default_factory=Optimize.model_construct)
-    quant: QuantSettings = field(default_factory=QuantSettings)
+    quant: QuantSettings = field(default_factory=QuantSettings.model_construct)
     build: Build = field(default_factory=Build.model_construct)
 
     def located(self, written: str) -> str:

@@ -1,7 +1,6 @@
 """Summarises what a model needs before it is tuned, for `aoe inspect`. No weight is read."""
 
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -123,11 +122,6 @@ def inspect_file(file: ModelFile, path: str, options: TuningOption) -> Inspectio
         invalid_branches=refusals_in(imported) if imported else [],
         unfolded=_unfolded_nodes(imported) if imported else [],
     )
-
-
-def without_names(reason: str) -> str:
-    """Return why a node is the host's in a form that is the same for others like it."""
-    return re.sub(r"(?<!\w)'.*?'(?!\w)", "", reason)
 
 
 def _host_operators(graph: Graph) -> list[HostOperator]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from aoe.artifact.build import Build
 from aoe.artifact.recipe import recipe_of
@@ -21,7 +22,6 @@ from aoe.compiler.open_variants import running_variants_of
 from aoe.compiler.pipeline import warn_of_host_steps
 from aoe.compiler.variants import Variants, best_of, choices_of
 from aoe.errors import option_error
-from aoe.frontend.frameworks.profile.model import ProfileModel
 from aoe.frontend.gears import blaming_gear, gears_of
 from aoe.frontend.importer import ModelFile
 from aoe.job.deeper_stage import search_deeper
@@ -29,7 +29,6 @@ from aoe.job.format_stage import search_formats
 from aoe.job.in_place.bench import Bench
 from aoe.job.in_place.comparison import with_placement, with_whole_times
 from aoe.job.in_place.search import search_in_place
-from aoe.job.profile_reporting import with_profile
 from aoe.job.report import TuningReport
 from aoe.job.reporting import over_gears, report_on
 from aoe.job.subgraph_stage import bank_subgraphs, search_cuts
@@ -54,6 +53,9 @@ from aoe.records.operators import CostTable
 from aoe.runtime.samples import read_samples
 from aoe.tuners.estimates import Estimates
 
+if TYPE_CHECKING:
+    from aoe.frontend.frameworks.profile.model import ProfileModel
+
 _CLOSE_ENOUGH = 1.02
 """A plan within this factor of the fastest gets the deeper search too."""
 
@@ -75,7 +77,7 @@ class Job:
                 "for. Tune there, or only compile here.",
             )
         warn_of_unused_options(options, target)
-        self._profile = file if isinstance(file, ProfileModel) else None
+        self._profile = _as_profile(file)
         if self._profile:
             self._profile.check_chip(target)
         self._ops = read_tune_ops(options.tune_ops_file) if options.tune_ops_file else None
@@ -141,6 +143,8 @@ class Job:
             report = replace(report, is_noisy=_is_noisy(target))
         if self._profile is None:
             return report
+        from aoe.job.profile_reporting import with_profile
+
         return with_profile(report, self._profile, self.gears[None].plain.plan, target)
 
     def tuned_plan(self, costs: CostTable) -> Build:
@@ -201,6 +205,15 @@ class Job:
         """Return the kernels that `tune_ops_file` selects. Any of its nodes selects a fused one."""
         chosen = [k for k in kernels if self._ops is None or self._ops.selects(k.origins)]
         return with_tuned_points(chosen, self._plan, self._interface)
+
+
+def _as_profile(file: ModelFile) -> ProfileModel | None:
+    """Return the model if it was rebuilt from a profile. A plain one imports no reader of those."""
+    if type(file) is ModelFile:
+        return None
+    from aoe.frontend.frameworks.profile.model import ProfileModel
+
+    return file if isinstance(file, ProfileModel) else None
 
 
 def _runs_here(target: Target) -> bool:

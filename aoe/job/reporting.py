@@ -20,7 +20,7 @@ from aoe.job.report import (
 from aoe.job.tasks import TaskStats
 from aoe.kernels.ir.flow import Flow
 from aoe.kernels.ir.plan import Plan
-from aoe.records.device import describe
+from aoe.records.maintenance import describe
 from aoe.records.operators import CostTable
 
 

@@ -19,9 +19,12 @@ _LONGEST_SIDE = 8192
 
 
 class Section(BaseModel):
-    """A group of settings, each of which takes the text of its flag or a natural YAML value."""
+    """A group of settings, each of which takes the text of its flag or a natural YAML value.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    Its validator is built at its first use, since most runs have no config file.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
     @field_validator("*", mode="before")
     @classmethod
