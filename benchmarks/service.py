@@ -30,7 +30,7 @@ Row = tuple[str, str, str, str]
 
 SLEEPING_WORKER = Path(__file__).with_name("sleeping_worker.py")
 SLEEP_SECONDS = 1.0
-STREAMS, WATCHED_JOBS = 1000, 100
+STREAMS, QUEUED_JOBS = 1000, 100
 IDLE_SECONDS = 10
 """A stream gets an event in this time even if nothing changes."""
 
@@ -212,7 +212,7 @@ def reactions(bench: Bench) -> Iterator[Row]:
 
 
 def idle_streams(bench: Bench) -> Iterator[Row]:
-    """Measure a service with streams on queued jobs, against the same service with none."""
+    """Measure a service with idle event streams, against the same service with none."""
 
     def usage(service: Service) -> tuple[float, float]:
         """Return the service's share of a core, and the median seconds of `/healthz`."""
@@ -226,18 +226,20 @@ def idle_streams(bench: Bench) -> Iterator[Row]:
 
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    for name in ("SQLite", "PostgreSQL"):
+    for name, is_running in (("SQLite", False), ("PostgreSQL", False), ("SQLite", True)):
         with bench.fleet(on_postgres=name != "SQLite") as fleet, ExitStack() as streams:
-            service = fleet.serve(jobs=0)
+            gate, service = fleet.gate_searches(), fleet.serve(jobs=int(is_running))
             body = {"model": service.upload(one_node("Relu", [1, 16]))}
-            ids = [
-                service.http.post("/v1/jobs", json=body).json()["id"] for _ in range(WATCHED_JOBS)
-            ]
+            jobs = 1 if is_running else QUEUED_JOBS
+            ids = [service.http.post("/v1/jobs", json=body).json()["id"] for _ in range(jobs)]
+            if is_running:
+                gate.catch()
             alone = usage(service)
             for number in range(STREAMS):
                 streams.enter_context(service.event_stream(ids[number % len(ids)]))
             watched = usage(service)
-        what = f"On {name}, with {STREAMS:,} idle event streams / with none"
+        on = "a job in a long search" if is_running else f"{jobs} queued jobs"
+        what = f"{STREAMS:,} streams on {on} / none, on {name}"
         yield f"{what}: share of a core", f"{watched[0]:.1%} / {alone[0]:.1%}", "", "< 10%"
         figures = f"{1000 * watched[1]:.2f} ms / {1000 * alone[1]:.2f} ms"
         yield f"{what}: `/healthz`", figures, f"{watched[1] / alone[1]:.2f}", "≤ 2"

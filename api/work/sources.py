@@ -51,7 +51,8 @@ class Sources:
             yield read_source(self.path, options, self.name), options
             return
         several = ModelCollection(options)
-        yield from map(several.read, several.names)
+        for file, own in map(several.read, several.names):
+            yield (replace(file, name=self.name) if options.profile else file), own
         several.warn_of_unused_shapes()
 
     def with_display_names(self, message: str) -> str:

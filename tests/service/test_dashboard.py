@@ -120,10 +120,10 @@ def test_sign_in_submit_cancel_resume_and_download(browser, gated_site, tmp_path
 
         with page.expect_download() as export:
             page.get_by_role("link", name="Export", exact=True).click()
-        page.get_by_label("Import").set_input_files(export.value.path())
+        page.get_by_label("Import", exact=True).set_input_files(export.value.path())
         count = len(service.export().splitlines())
         expect(page.locator("#imported")).to_contain_text(f"Stored 0 of {count} records")
-        page.get_by_label("Import").set_input_files(model)
+        page.get_by_label("Import", exact=True).set_input_files(model)
         expect(page.locator("#imported.error")).to_contain_text("Nothing was imported")
 
         page.get_by_role("link", name="API").click()
