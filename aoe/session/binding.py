@@ -137,22 +137,24 @@ def _array_at(
     dtype = _dtype_of(name, element_type)
     if min(shape, default=0) < 0:
         raise InputError(f"'{name}' is bound with shape {list(shape)}. Give each of its sizes.")
-    if not address and prod(shape):  # numpy would make up memory of its own.
+    if not address and all(shape):  # numpy would make up memory of its own.
         raise InputError(f"'{name}' is bound to a null pointer. Give the address of its memory.")
     memory = (ctypes.c_char * (prod(shape) * dtype.itemsize)).from_address(address)
     vars(memory)["owner"] = owner
-    return np.frombuffer(memory, dtype).reshape(tuple(shape))
+    return np.frombuffer(memoryview(memory), dtype).reshape(tuple(shape))
 
 
 def _dtype_of(name: str, element_type: Any) -> np.dtype[Any]:
     """Return the type of numbers that numpy's type, or ONNX's code, stands for."""
     with suppress(KeyError, TypeError):
-        if isinstance(given := element_type, int):
+        given = element_type
+        if isinstance(given, int):
             from onnx.helper import tensor_dtype_to_np_dtype
 
             given = tensor_dtype_to_np_dtype(element_type)
-        if given is not None and np.dtype(given).kind not in "OSU":
-            return np.dtype(given)
+        dtype: np.dtype[Any] = np.dtype(given)
+        if given is not None and dtype.kind not in "OSU":
+            return dtype
     raise InputError(
         f"'{name}' is bound with element_type {element_type!r}. Give a type of numbers, such as "
         "numpy.float32 or onnx.TensorProto.FLOAT."
