@@ -147,6 +147,19 @@ def test_a_product_stays_ours_after_a_host_result_is_added_to_its_operand():
         assert_matches(subject.run(inputs), model, inputs)
 
 
+@pytest.mark.parametrize(
+    "transform", ["STFT(x, 3, [1.0, 2.0, 2.0, 1.0])", "STFT<onesided = 0>(x, 2, , 5)"]
+)
+def test_what_follows_the_spectrum_of_an_open_signal_stays_ours(transform):
+    model = parsed(f"(float[n, t, 1] x) => (y) {{ z = {transform} y = Relu(z) }}")
+    subject = OpenModel(model, "x:1~2,5~20,1")
+    [region] = subject.plan.host_steps
+    assert [origin.type for origin in region.origins] == ["STFT"]
+    for samples in range(5, 12):
+        inputs = {"x": np.random.default_rng(samples).normal(size=(2, samples, 1)).astype("f")}
+        assert_matches(subject.run(inputs), model, inputs)
+
+
 def test_a_network_takes_just_the_sizes_that_its_joins_allow():
     model = feature_pyramid()
     subject, taken = OpenModel(model, "x:1,3,1~40,8"), []

@@ -21,6 +21,7 @@ from aoe.frontend.importer.functions import standard_body
 from aoe.frontend.importer.late_sizes import LateSizes
 from aoe.frontend.importer.nodes import domain_of, opsets_of, origins_of, schema_of
 from aoe.frontend.importer.operators.control import fixed_shape_results
+from aoe.frontend.importer.operators.signals import spectrum_of
 from aoe.frontend.importer.registry import Lowering, find_lowering
 from aoe.frontend.importer.tensors import Tensors, check_size
 from aoe.frontend.subgraphs import names_read, subgraphs
@@ -208,24 +209,29 @@ class Scope:
             # A size is revealed once in each run, so not in a subgraph or a branch.
             is_outermost = len(self.values.maps) == 1 and self.paths.keys().isdisjoint(inputs)
             late = self.context.late if is_outermost else None
-            return self._host.add(node, inputs, reason, self._fixed_shape_types(node), late)
+            return self._host.add(node, inputs, reason, self._known_types(node), late)
         if not any(subgraphs(node)) and all(value.is_constant for value in inputs.values()):
             outputs = self._host.add(node, inputs, reason, {})
             if all(value.is_constant for value in outputs):
                 return outputs
         raise UnsupportedError(f"{node.op_type} inside it needs the host: {reason}")
 
-    def _fixed_shape_types(self, node: onnx.NodeProto) -> dict[str, onnx.TypeProto]:
-        """Return the types of those outputs of a host If or Loop whose shapes cannot vary.
+    def _known_types(self, node: onnx.NodeProto) -> dict[str, onnx.TypeProto]:
+        """Return the types of those outputs of a host node whose shapes only we can tell.
 
-        ONNX infers no shape for what a loop carries, which would keep the rest on the host.
+        ONNX infers none for what a loop carries, nor for the spectrum of a signal of open length.
+        That would keep the rest on the host.
         """
-        if domain_of(node.domain) or node.op_type not in ("If", "Loop"):
+        if domain_of(node.domain) or node.op_type not in ("If", "Loop", "STFT"):
             return {}
+        type_of = self.context.tensors.type_of
         with suppress(UnsupportedError, FileNotFoundError, AoeError, *INVALID):
-            found = fixed_shape_results(self._operands(node), self._attributes(node))
-            pairs = zip(node.output, found, strict=False)
-            return {name: self.context.tensors.type_of(x.value) for name, x in pairs if x}
+            operands, attributes = self._operands(node), self._attributes(node)
+            if node.op_type == "STFT":
+                spectrum = spectrum_of(operands, attributes)
+                return {node.output[0]: type_of(spectrum)} if spectrum else {}
+            pairs = zip(node.output, fixed_shape_results(operands, attributes), strict=False)
+            return {name: type_of(x.value) for name, x in pairs if x}
         return {}
 
     def _operands(self, node: onnx.NodeProto) -> list[Expr | None]:
