@@ -71,7 +71,7 @@ def tuning_rows(folder: Path, peers_python: str, runs: int) -> Iterator[Row]:
     peer = measure((peers_python, PEERS / "zigzag_search.py", "resnet18")).cpu_s
     one, many = (median_cpu_s(runs, resnet, batch, "--job_type=2") for batch in (1, 64))
     figures = f"{peer:.0f} s / {one:.2f} s"
-    yield "ResNet-18, CPU time: ZigZag / operator tuning", figures, f"{peer / one:.1f}", "≥ 25"
+    yield "ResNet-18, CPU time: ZigZag / operator tuning", figures, f"{peer / one:.1f}", "≥ 60"
     figures = f"{many:.2f} s / {one:.2f} s"
     yield "ResNet-18, CPU time: batch 64 / batch 1", figures, f"{many / one:.2f}", "< 2"
 
