@@ -58,6 +58,7 @@ benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported $(MODELS)/op
 	$(BIN)/python benchmarks/generation.py --peers-python $(PEERS)/bin/python
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
 	$(BIN)/python benchmarks/speed.py --peers-python $(PEERS)/bin/python
+	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/conformance.py
 	$(BIN)/python benchmarks/accuracy.py
 	$(BIN)/python benchmarks/operator_accuracy.py

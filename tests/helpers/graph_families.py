@@ -188,7 +188,8 @@ def _distinct(graph: _Draft, nodes: int) -> Sequence[str]:
     """Return a chain in which no two layers have the same shape."""
     x, depth = graph.input(WIDTH), WIDTH
     for layer in range(nodes // 2):
-        width = 1 + (layer // 200 if layer % 2 else layer // 2 % 100)
+        # The widths are shuffled, so that a short chain has layers as large as a long one's.
+        width = WIDTH + (layer // 200 if layer % 2 else layer // 2) * 37 % 100
         x, depth = graph.add("Tanh", graph.linear(x, depth, width)), width
     return [x]
 
