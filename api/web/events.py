@@ -14,7 +14,8 @@ from aoe.api.errors import OutageError
 from aoe.api.store.jobs import Jobs, Standing
 from aoe.client.job_status import Job
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.1, 0.4
+_SECONDS_UNTIL_IDLE = 3
 _KEEPALIVE_SECONDS = 10
 
 
@@ -38,6 +39,7 @@ class JobWatcher:
         self._jobs, self._is_stopping = jobs, is_stopping
         self._feeds: dict[str, _Feed] = {}
         self._polling: asyncio.Task[None] | None = None
+        self._moved_at = 0.0
 
     async def events(self, job: Job) -> AsyncIterator[str]:
         """Yield the job now, at each change and every ten seconds, until it ends or is deleted."""
@@ -46,6 +48,7 @@ class JobWatcher:
             return
         feed, changed = self._feeds.setdefault(job.id, _Feed(job)), asyncio.Event()
         feed.listeners.add(changed)
+        self._moved_at = time.monotonic()
         if feed.job is None or _shown(feed.job) != _shown(job):
             feed.standing = None  # Either may be the newer, so the next poll reads the job afresh.
         if self._polling is None or self._polling.done():
@@ -70,7 +73,8 @@ class JobWatcher:
     async def _poll(self) -> None:
         try:
             while self._feeds and not self._is_stopping():
-                await asyncio.sleep(_POLL_SECONDS)
+                is_idle = time.monotonic() - self._moved_at > _SECONDS_UNTIL_IDLE
+                await asyncio.sleep(_IDLE_POLL_SECONDS if is_idle else _POLL_SECONDS)
                 with suppress(OutageError):
                     await self._refresh(await run_in_threadpool(self._jobs.standings))
         finally:
@@ -91,8 +95,10 @@ class JobWatcher:
             return
         found = await run_in_threadpool(self._jobs.several, list(due))
         for id, feed in due.items():
-            feed.job, feed.standing = found.get(id, (None, None))
-            feed.read_at = now
+            feed.job, standing = found.get(id, (None, None))
+            if standing != feed.standing:
+                self._moved_at = now
+            feed.standing, feed.read_at = standing, now
             feed.wake()
 
 
