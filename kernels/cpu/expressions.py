@@ -57,7 +57,8 @@ _FLOATS = (
         "fast_erf": "2 * quick_sigmoid({0} * (2.2567583f + 0.2018219f * {0} * {0})) - 1",
     }
 )
-_SINGLES = _FLOATS | {name: f"quick_{name}({{0}})" for name in ("exp", "sigmoid", "tanh", "erf")}
+_QUICK = ("exp", "sigmoid", "tanh", "erf", "sin", "cos")
+_SINGLES = _FLOATS | {name: f"quick_{name}({{0}})" for name in _QUICK}
 # libm's is not vectorised. Near 0, where the difference would cancel, this is the series.
 _SINGLES["expm1"] = (
     "__builtin_fabsf({0}) < 0.125f"

@@ -13,6 +13,7 @@ from string import Template
 from typing import NamedTuple
 
 from aoe.kernels.ir.graph import DTYPES
+from aoe.kernels.ir.primitives import Map
 from aoe.kernels.ir.size_forms import size_from_json, size_to_json
 from aoe.kernels.ir.sizes import is_open, substituted
 from aoe.kernels.ir.workload import TensorType, Workload
@@ -210,4 +211,6 @@ def stage_source(workload: Workload, *parts: str, unnamed: Container[int] = ()) 
         fields.append(f"{'Divisor' if is_divisor else 'long'} {field};")
         values.append(f"divisor_of({size})" if is_divisor else size)
     operands = render_template("operands.h", fields=text_of(fields), values=", ".join(values))
-    return render_template("prelude.h") + operands + text
+    has_waves = any(step.primitive in (Map("sin"), Map("cos")) for step in workload.steps)
+    waves = render_template("waves.h") if has_waves else ""
+    return render_template("prelude.h") + waves + operands + text

@@ -242,6 +242,19 @@ def test_the_curves_are_good_to_a_few_millionths(tmp_path):
         np.testing.assert_allclose(result, list(map(function, x.tolist())), rtol, err_msg=name)
 
 
+def test_sines_and_cosines_of_any_float_are_good_to_the_last_digit(tmp_path):
+    any_bits = np.random.default_rng(0).integers(2**32, size=20_000, dtype="uint32").view("float32")
+    edges = [*np.arange(-999, 999) * math.pi / 2, -0.0, math.inf, np.finfo("float32").max]
+    x = np.concatenate([any_bits, np.array(edges, "float32")])
+    sines, cosines = on_this_machine(
+        [mapping(name, [x], "float32") for name in ("sin", "cos")], [[x]] * 2, tmp_path
+    )
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(sines, np.sin(x.astype("float64")), 1.2e-7)
+        np.testing.assert_allclose(cosines, np.cos(x.astype("float64")), 1.2e-7)
+    assert np.signbit(sines[-3]) and cosines[-3] == 1
+
+
 def test_a_long_sum_keeps_its_digits(tmp_path):
     x = np.full(4_000_000, 0.1, "float32")
     steps = (Step(Reduce("sum", (0,)), (0,), "float32"),)
