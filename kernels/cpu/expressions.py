@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from aoe.kernels.cpu.source import C_TYPES, ample, is_register, register_type
+from aoe.kernels.cpu.source import C_TYPES, RARE_CURVES, ample, is_register, register_type
 from aoe.kernels.ir.elementwise import FUNCTIONS
 from aoe.kernels.ir.formats import is_float
 from aoe.kernels.ir.primitives import Conv, Map, MatMul, Reduce
@@ -57,7 +57,7 @@ _FLOATS = (
         "fast_erf": "2 * quick_sigmoid({0} * (2.2567583f + 0.2018219f * {0} * {0})) - 1",
     }
 )
-_QUICK = ("exp", "sigmoid", "tanh", "erf", "sin", "cos")
+_QUICK = ("exp", "sigmoid", "tanh", "erf", *RARE_CURVES)
 _SINGLES = _FLOATS | {name: f"quick_{name}({{0}})" for name in _QUICK}
 # libm's is not vectorised. Near 0, where the difference would cancel, this is the series.
 _SINGLES["expm1"] = (

@@ -24,6 +24,8 @@ C_TYPES = {dtype: f"{dtype}_t" for dtype in DTYPES} | {
     "float32": "float",
     "float64": "double",
 }
+RARE_CURVES = ("sin", "cos", "atan", "log1p")
+"""The functions whose vector code is not in the prelude."""
 
 _MARKED_SIZE = re.compile("«.*?»")
 _MARKED_FIELD = re.compile(r"o->(\w+«.*?»)")
@@ -211,6 +213,6 @@ def stage_source(workload: Workload, *parts: str, unnamed: Container[int] = ()) 
         fields.append(f"{'Divisor' if is_divisor else 'long'} {field};")
         values.append(f"divisor_of({size})" if is_divisor else size)
     operands = render_template("operands.h", fields=text_of(fields), values=", ".join(values))
-    has_waves = any(step.primitive in (Map("sin"), Map("cos")) for step in workload.steps)
-    waves = render_template("waves.h") if has_waves else ""
-    return render_template("prelude.h") + waves + operands + text
+    has_curves = any(step.primitive in map(Map, RARE_CURVES) for step in workload.steps)
+    curves = render_template("rare_curves.h") if has_curves else ""
+    return render_template("prelude.h") + curves + operands + text

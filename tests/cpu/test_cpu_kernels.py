@@ -255,6 +255,18 @@ def test_sines_and_cosines_of_any_float_are_good_to_the_last_digit(tmp_path):
     assert np.signbit(sines[-3]) and cosines[-3] == 1
 
 
+def test_arctangents_and_logarithms_near_1_take_any_float(tmp_path):
+    any_bits = np.random.default_rng(0).integers(2**32, size=20_000, dtype="uint32").view("float32")
+    edges = [*np.linspace(-3, 3, 6001), math.inf, -math.inf, np.finfo("float32").max]
+    x = np.concatenate([any_bits, np.array(edges, "float32")])
+    angles, logarithms = on_this_machine(
+        [mapping(name, [x], "float32") for name in ("atan", "log1p")], [[x]] * 2, tmp_path
+    )
+    with np.errstate(invalid="ignore", divide="ignore"):
+        np.testing.assert_allclose(angles, np.arctan(x.astype("float64")), 4e-7)
+        np.testing.assert_allclose(logarithms, np.log1p(x.astype("float64")), 4e-7)
+
+
 def test_a_long_sum_keeps_its_digits(tmp_path):
     x = np.full(4_000_000, 0.1, "float32")
     steps = (Step(Reduce("sum", (0,)), (0,), "float32"),)

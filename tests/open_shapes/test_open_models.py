@@ -139,7 +139,8 @@ def test_a_product_stays_ours_after_a_host_result_is_added_to_its_operand():
         shape = Shape(x) table = Constant<value = float[1, 1, 2, 2] {1, 5, 2, 8}>()
         positions = Resize<mode = "linear", antialias = 1>(table, , , shape) sum = Add(x, positions)
         w = Constant<value = float[3, 1] {1, 2, 3}>() y = MatMul(sum, w) }""")
-    subject = compiled(model, "x:1,1,1~9,3")
+    # A compile that measures also checks the kernel that gives the host the size.
+    subject = aoe.compile(model, soc_version="cpu", input_shape="x:1,1,1~9,3")
     [region] = subject.build.opened.plan.host_steps
     assert [origin.type for origin in region.origins] == ["Resize"]
     for height in (1, 4, 9):
