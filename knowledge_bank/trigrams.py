@@ -21,7 +21,8 @@ KEY_PREFIX = 6
 _FTS = sa.table(
     "entries_by_trigram", sa.column("entries_by_trigram"), sa.column("rowid"), sa.column("trigrams")
 )
-_PUNCTUATION = re.compile(r"[^0-9a-z\x80-\U0010ffff]")
+_PUNCTUATION = re.compile(r"[\x00-/:-`{-\x7f]")
+"""All of ASCII but digits and small letters."""
 
 
 def tokens_of(text: str, key: str) -> str:

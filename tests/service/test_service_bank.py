@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from browsers import chromium, watched_page
 from many_records import export_of, many_records
 from model_builders import convolutions
 from paths import DATA
@@ -83,22 +82,26 @@ def test_a_bank_from_afar_is_asked_once_and_only_for_what_is_needed(service, exp
 
 
 @pytest.mark.acceptance
-def test_the_page_finds_a_layer_and_cancels_an_import(sqlite_fleet, require_tool, long_export):
-    service = sqlite_fleet.serve()
-    service.succeed(service.client.submit(convolutions(16, 48)))
+def test_the_page_finds_a_layer_and_cancels_an_import(browser, gated_site, long_export, tmp_path):
+    service = gated_site.service
+    gated_site.gate.open()
+    service.succeed(service.client.submit(convolutions(16, 176)))
     before = service.export()
-    with chromium(require_tool) as browser, watched_page(browser, service.url) as page:
-        page.goto(f"{service.url}/#bank")
-        page.get_by_label("Search the bank").fill("conv48 48\N{MULTIPLICATION SIGN}32")
+    with gated_site.dashboard(browser) as dashboard:
+        page = dashboard.page
+        page.get_by_role("link", name="Tune bank").click()
+        page.get_by_label("Search the bank").fill("conv176 176\N{MULTIPLICATION SIGN}32")
         expect(page.locator("#records tbody tr")).to_have_count(1)
-        expect(page.locator("#records tbody tr")).to_contain_text("conv48 (Conv)")
+        expect(page.locator("#records tbody tr")).to_contain_text("conv176 (Conv)")
 
-        (file := sqlite_fleet.folder / "team.jsonl").write_text(long_export)
+        (file := tmp_path / "team.jsonl").write_text(long_export)
         page.locator("#import").set_input_files(file)
         expect(page.locator("#import-progress")).to_have_attribute("max", "30000", timeout=120_000)
         expect(page.locator("#imported")).to_have_text("Checking each record of team.jsonl…")
+        importers = service.children()
         page.get_by_role("button", name="Cancel").click()
         expect(page.locator("#imported")).to_have_text("The import of team.jsonl was cancelled.")
         expect(page.locator("#importing")).to_be_hidden()
         expect(page.locator("#import")).to_be_enabled()
+        wait_for(lambda: not all(map(is_alive, importers)))
     assert service.export() == before
