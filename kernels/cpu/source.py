@@ -213,6 +213,6 @@ def stage_source(workload: Workload, *parts: str, unnamed: Container[int] = ()) 
         fields.append(f"{'Divisor' if is_divisor else 'long'} {field};")
         values.append(f"divisor_of({size})" if is_divisor else size)
     operands = render_template("operands.h", fields=text_of(fields), values=", ".join(values))
-    has_curves = any(step.primitive in map(Map, RARE_CURVES) for step in workload.steps)
+    has_curves = any(s.primitive == Map(name) for s in workload.steps for name in RARE_CURVES)
     curves = render_template("rare_curves.h") if has_curves else ""
     return render_template("prelude.h") + curves + operands + text

@@ -16,7 +16,7 @@ def spectrum_of(operands: Sequence[Expr | None], attributes: Mapping[str, Any]) 
         return None
     if any(x.dtype == OPAQUE for x in operands if x):
         return None
-    if (width := number(length) if length else window and window.value.size) is None:
+    if (width := number(length) if length else window.value.size if window else None) is None:
         return None
     batch, samples, *_ = signal.shape
     frames = largest((samples - width) // number(step) + 1, 0)
