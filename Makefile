@@ -57,6 +57,7 @@ benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported $(MODELS)/op
 	$(BIN)/python benchmarks/streams.py --peers-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/generation.py --peers-python $(PEERS)/bin/python
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
+	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/bank.py
 	$(BIN)/python benchmarks/speed.py --peers-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/sizes.py
 	$(BIN)/python benchmarks/conformance.py
