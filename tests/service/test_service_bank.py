@@ -1,6 +1,7 @@
 """Following and cancelling an import, and searching the bank, over HTTP and on the page."""
 
 import json
+import shutil
 
 import pytest
 from many_records import export_of, many_records
@@ -105,3 +106,17 @@ def test_the_page_finds_a_layer_and_cancels_an_import(browser, gated_site, long_
         expect(page.locator("#import")).to_be_enabled()
         wait_for(lambda: not all(map(is_alive, importers)))
     assert service.export() == before
+
+
+@pytest.mark.acceptance
+def test_a_job_writes_again_what_a_deleted_bank_held(sqlite_fleet):
+    gate, service = sqlite_fleet.gate_searches(), sqlite_fleet.serve()
+    job = service.client.submit(convolutions(16, 48))
+    gate.let_through(2)
+    held = wait_for(lambda: len(lines := service.export().splitlines()) == 2 and lines)
+    shutil.rmtree(sqlite_fleet.data / "bank")
+    gate.open()
+    job = service.succeed(job)
+    assert any("was deleted or emptied" in warning for warning in job.warnings)
+    assert set(held) < set(lines := service.export().splitlines())
+    assert len(lines) == job.progress.total
