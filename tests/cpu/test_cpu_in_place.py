@@ -169,6 +169,7 @@ def test_a_model_that_the_host_runs_faster_goes_there_but_not_into_a_library(
     assert report.faster_on_host == ["*"] and 500 < report.tuned_us < report.default_us
     compiled = aoe.compile(path, **CPU)
     assert not compiled.build.plan.kernels and compiled.latency_us == report.tuned_us
+    assert {choice.miss for choice in compiled.build.for_library().choices.values()} == {None}
     assert not caplog.records
     assert_is_right(compiled, model)
     assert (again := tuned(path)).tasks.run == 0 and again.tuned_us == report.tuned_us
