@@ -89,7 +89,7 @@ class Reference:
         if self.custom_operators:
             run = load_with_custom(read_model(path).proto, path.parent)
         else:
-            run = load_session(path, path.parent)
+            run = load_session(path, path.parent, plans_memory=False)
         fixed = self._fixed if path == self._path else {}
 
         def run_in_time(feeds: Mapping[str, Any]) -> dict[str, Any]:

@@ -63,13 +63,16 @@ def load_session(
     optimize: bool = False,
     threads: int = 0,
     spin: bool = False,
+    plans_memory: bool = True,
 ) -> Run:
     """Load a model whose external data is in `folder`. Loading and running raise `SessionError`.
 
     Unless `optimize` is set, each node runs as it is written. With no `threads`, it uses all cores.
     With `spin`, they wait busily for the next node, though never past the end of a run.
+    If it `plans_memory`, later runs are faster, but the first is quadratic in the live tensors.
     """
     options = _options(optimize=optimize, threads=threads, spin=spin)
+    options.enable_mem_pattern = plans_memory
     return _run_of(_new_session(model, _with_folder(options, folder)))
 
 
