@@ -272,7 +272,8 @@ class LoopNest(Stage):
         if self._turned:
             return stage_source(self.workload, render_template("transpose.h"), self._turning(lines))
         chunk = _STRIDED_CHUNK if self._is_strided else _CHUNK if self._totals else self.columns
-        text = render_template("loop_nest.c", chunk=chunk, row=text_of(lines, 3))
+        tables = f"\n{text_of(self._parts.tables())}" if self._parts else ""
+        text = render_template("loop_nest.c", tables=tables, chunk=chunk, row=text_of(lines, 3))
         unnamed = set(self._parts.operands if self._parts else ()).difference(self._strides)
         return stage_source(self.workload, text, unnamed=unnamed)
 
@@ -295,7 +296,9 @@ class LoopNest(Stage):
         for total in self._totals:
             lines += self._reduction_pass(total, known, is_long=is_long)
         if self._parts:
-            return [*lines, *self._parts.walk(self._in_part)]
+            at, is_lane = self._coordinate(self._parts.axis), self._parts.axis == self._lane.last
+            span = ("first", "last") if is_lane else (at, f"{at} + 1")
+            return [*lines, *self._parts.walk(*span, self._in_part)]
         last = len(self.workload.shapes) - 1
         regions: Sequence[Region | None] = [*self._regions] or [None]
         for region in regions:
@@ -321,9 +324,7 @@ class LoopNest(Stage):
         ]
         if axis == lane.last:
             return loop(lane.name, "most(first, start)", "least(last, stop)", body, "VECTORISED")
-        at = self._coordinate(axis)
-        lines = self._in_loops(body, None, over_reduced=False)
-        return block(f"if (start <= {at} && {at} < stop)", lines)
+        return self._in_loops(body, None, over_reduced=False)
 
     def _places(self, row: str) -> list[str]:
         """Return the statements that define a row's coordinates."""

@@ -29,6 +29,8 @@ class Parts:
     def __init__(self, workload: Workload, axis: int) -> None:
         self.axis, self.operands = axis, workload.head.arguments
         self._types = [workload.inputs[value] for value in self.operands]
+        kinds = dict.fromkeys(self._resized(type, 1) for type in self._types)
+        self._kinds = {type: kind for kind, type in enumerate(kinds)}
 
     @classmethod
     def of(cls, workload: Workload) -> Parts | None:
@@ -39,28 +41,38 @@ class Parts:
         has_spare = any(each.spare != 0 for each in (*workload.inputs, workload.output))
         return None if has_spare else cls(workload, head.primitive.axis)
 
-    def walk(self, body_of: Callable[[PartKind], list[str]]) -> list[str]:
-        """Return a loop that runs its kind's statements for each part."""
-        kinds: dict[TensorType, int] = {}
+    def tables(self) -> list[str]:
+        """Return the statements that come before a stage's loops, and find where each part lies."""
         lengths: dict[int, int] = {}
         rows = []
         for operand, type in zip(self.operands, self._types, strict=True):
-            kind = kinds.setdefault(self._resized(type, 1), len(kinds))
             length = lengths.setdefault(type.shape[self.axis], len(lengths))
-            rows.append(f"{{{operand}, {kind}, {length}}}")
-        body = [
-            "const long length = lengths[parts[part].length], start = stop;",
-            "stop += length;",
-        ]
-        for type, kind in kinds.items():
-            source = f"const {C_TYPES[type.dtype]} *source = addresses[parts[part].operand];"
-            body += block(f"if (parts[part].kind == {kind})", [source, *body_of(self._kind(type))])
+            rows.append(f"{{{operand}, {self._kinds[self._resized(type, 1)]}, {length}}}")
+        step = "starts[part + 1] = starts[part] + lengths[parts[part].length];"
         return [
             "typedef struct { int operand, kind, length; } Part;",
             f"static const Part parts[] = {{{', '.join(rows)}}};",
             f"const long lengths[] = {{{', '.join(map(number, lengths))}}};",
-            "long stop = 0;",
-            *loop("part", 0, len(rows), body),
+            f"long starts[{len(rows) + 1}];",
+            "starts[0] = 0;",
+            *loop("part", 0, len(rows), [step]),
+        ]
+
+    def walk(self, first: str, last: str, body_of: Callable[[PartKind], list[str]]) -> list[str]:
+        """Return a loop that runs its kind's statements for each part that meets a range."""
+        count = len(self.operands)
+        body = ["const long start = starts[part], stop = starts[part + 1], length = stop - start;"]
+        for type, kind in self._kinds.items():
+            source = f"const {C_TYPES[type.dtype]} *source = addresses[parts[part].operand];"
+            body += block(f"if (parts[part].kind == {kind})", [source, *body_of(self._kind(type))])
+        halving = [
+            "const long middle = (part + beyond) / 2;",
+            f"if (starts[middle] <= {first}) part = middle; else beyond = middle;",
+        ]
+        return [
+            f"long part = 0, beyond = {count};",
+            *block("while (beyond - part > 1)", halving),
+            *block(f"for (; part < {count} && starts[part] < {last}; part++)", body),
         ]
 
     def element(self, kind: PartKind, at: Callable[[Sequence[int]], str]) -> str:
