@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -144,13 +144,13 @@ class Epochs:
                     change(connection, id, epoch=number + 1, is_parked=False, ready_at=time.time())
                 on_resumed(Epoch(id, number + 1))
 
-    def publish(self, epoch: Epoch, result: JobResult, names: dict[str, str]) -> None:
-        """Show a job as succeeded, while its downloads, which have these names, are stored.
+    def publish(self, epoch: Epoch, result: JobResult, kinds: Iterable[str]) -> None:
+        """Show a job as succeeded, while its downloads of these kinds are stored.
 
         To workers it stays open, with its checkpoint. If this one dies, another makes them again.
         """
         with self._fenced_write(epoch) as (connection, row):
-            _set_result(connection, row, result, {kind: ("", name) for kind, name in names.items()})
+            _set_result(connection, row, result, dict.fromkeys(kinds, ("", "")))
 
     def succeed(
         self, epoch: Epoch, result: JobResult, downloads: dict[str, tuple[str, str]]

@@ -14,7 +14,7 @@ from aoe.api.errors import OutageError
 from aoe.api.store.jobs import Jobs, Standing
 from aoe.client.job_status import Job
 
-_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.1, 0.4
+_POLL_SECONDS, _IDLE_POLL_SECONDS = 0.05, 0.4
 _SECONDS_UNTIL_IDLE = 3
 _KEEPALIVE_SECONDS = 10
 

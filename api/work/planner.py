@@ -19,7 +19,7 @@ from typing import Any
 from aoe.api.settings import WorkerSettings
 from aoe.api.store.epochs import Epoch, JobResult, JobSpec
 from aoe.api.store.state import Store, store_of
-from aoe.api.work.artifacts import Artifacts
+from aoe.api.work.artifacts import MODEL, Artifacts
 from aoe.api.work.sources import Sources
 from aoe.client.job_status import Summary
 from aoe.compiler.driver import compile_model
@@ -31,6 +31,7 @@ from aoe.job.job import Job
 from aoe.job.report import TuningReport
 from aoe.job.search import Outcome, SearchTask
 from aoe.job.tasks import Tasks, TaskStats
+from aoe.kernels.target import Target
 from aoe.kernels.worker import report_progress
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.views import Guarded
@@ -136,12 +137,21 @@ def _tune(
         if options.profile:  # Its operators are no model that could run.
             continue
         try:
-            artifacts.add(compile_model(file, options, bank), options, file.name)
+            compiled = compile_model(file, options, bank)
+            if sources.path and store.database.is_postgres:  # To write the model is slow too.
+                bank.restore()
+                store.epochs.publish(epoch, _result_of(reports, target, None), [MODEL])
+            artifacts.add(compiled, options, file.name)
+            del compiled  # The next model needs the memory.
         except InputError as error:
             compile_error = compile_error or sources.with_display_names(
                 f"{file.name} cannot be compiled. {error}"
             )
     bank.restore()
+    return _result_of(reports, target, compile_error)
+
+
+def _result_of(reports: Sequence[TuningReport], target: Target, note: str | None) -> JobResult:
     summary = Summary(
         target=target.name,
         timing=target.timing,
@@ -149,7 +159,7 @@ def _tune(
         default_us=sum(report.default_us for report in reports),
         tuned_us=sum(report.tuned_us for report in reports),
     )
-    return JobResult({"models": [report.to_json() for report in reports]}, summary, compile_error)
+    return JobResult({"models": [report.to_json() for report in reports]}, summary, note)
 
 
 def _report_a_run(about: str) -> None:

@@ -113,7 +113,7 @@ class Worker:
         files, epochs = self._store.files, self._store.epochs
         paths = {kind: path for kind in _DOWNLOADS for path in (folder / kind).glob("*")}
         if paths and self._store.database.is_postgres:  # It takes a second for 100 MB.
-            epochs.publish(epoch, result, {kind: path.name for kind, path in paths.items()})
+            epochs.publish(epoch, result, paths)
         downloads = {}
         for kind, path in paths.items():
             files.add(file := single_file(path, path.name), path.parent, is_upload=False)
