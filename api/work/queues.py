@@ -35,7 +35,7 @@ _PLANS, _SEARCHES = "turns", "searches"  # The queues' names are stored.
 _POLL_SECONDS = {_PLANS: 0.5, _SEARCHES: 0.25}
 """For what other processes enqueue. A process wakes its queues for its own items."""
 _MEASURING_POLL_SECONDS = 1.0
-_PAUSES_AFTER_AN_ITEM = (0.005, 0.01, 0.02, 0.06)
+_PAUSES_AFTER_AN_ITEM = (0.005, 0.01, 0.015, 0.03, 0.04, 0.05, 0.05)
 _VERSION = "1"
 """A fixed version: DBOS ignores other versions' workflows, and any edit changes its default."""
 _ACTIVE = ["ENQUEUED", "PENDING"]
@@ -94,14 +94,21 @@ class Queues:
 
         @DBOS.workflow(name="item", max_recovery_attempts=MAX_RECOVERIES)
         def workflow(workflow_id: str) -> None:
-            run(item := WorkItem.of(workflow_id))
-            self._look_for_more(_SEARCHES if item.key else _PLANS)
+            item = WorkItem.of(workflow_id)
+            running = self._running[prefix := _SEARCHES if item.key else _PLANS]
+            running.add(item)
+            try:
+                run(item)
+            finally:
+                running.discard(item)
+            self._look_for_more(prefix)
 
         self._workflow, self._processor_of = workflow, processor_of
         sizes = {_PLANS: settings.planners, _SEARCHES: settings.jobs} if settings.jobs else {}
         if sizes and (kind := measured_structure()):
             sizes |= {f"{name}-{kind}": 1 for name in sizes}  # Only one can measure at a time.
-        self._own_queues = list(sizes)
+        self._sizes = sizes
+        self._running: dict[str, set[WorkItem]] = {_PLANS: set(), _SEARCHES: set()}
         for name, size in sizes.items():
             # `register_queue` stores one limit for the whole fleet, but machines differ in size.
             dbos._registry._register_internal_queue(
@@ -135,11 +142,13 @@ class Queues:
 
     def _look_for_more(self, prefix: str) -> None:
         """Wake some queues a few times, as DBOS frees an item's place a moment after its end."""
-        queues = [name for name in self._own_queues if name.startswith(prefix)]
+        queues = [name for name in self._sizes if name.startswith(prefix)]
 
         def wake() -> None:
             for seconds in _PAUSES_AFTER_AN_ITEM:
                 time.sleep(seconds)
+                if len(self._running[prefix]) >= self._sizes[prefix]:
+                    return
                 for queue in queues:
                     DBOS.wake_queue(queue)
 
@@ -152,7 +161,7 @@ class Queues:
             queue = (_SEARCHES if item.key else _PLANS) + (f"-{kind}" if kind else "")
             with SetWorkflowID(item.workflow_id), SetEnqueueOptions(priority=rank + 1):
                 DBOS.enqueue_workflow(queue, self._workflow, item.workflow_id)
-            if queue in self._own_queues:
+            if queue in self._sizes:
                 DBOS.wake_queue(queue)
 
     def active(self) -> dict[WorkItem, str | None]:
