@@ -7,6 +7,7 @@ transaction, so that nobody waits long and a process may die at any point.
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from math import log
@@ -24,6 +25,8 @@ MAX_LAYERS = 1000
 _MAX_NAME_CHARACTERS = 200
 _MAX_TEXT_CHARACTERS = 4000
 _BATCH = 2000
+_UNSTORABLE = re.compile(r"[^\x01-\x7f]")
+_AS_CAPITALS = str.maketrans("0123456789abcdef", "ABCDEFGHIJKLMNOP")
 
 
 class Layer(NamedTuple):
@@ -58,9 +61,12 @@ class Changes:
 
 
 def searchable(text: str) -> str:
-    """Return text as it is indexed and searched, and as both databases can store it."""
-    plain = text.casefold().replace("\N{MULTIPLICATION SIGN}", "x").replace("\0", "?")
-    return plain.encode(errors="replace").decode()
+    """Return text as it is indexed and searched: in ASCII, which a database of any encoding holds.
+
+    Other characters are spelled in capitals, so no part of one can match a word in small letters.
+    """
+    plain = text.casefold().replace("\N{MULTIPLICATION SIGN}", "x")
+    return _UNSTORABLE.sub(lambda found: f"X{ord(found[0]):x}Y".translate(_AS_CAPITALS), plain)
 
 
 def log_volume(sizes: Iterable[int]) -> float:

@@ -81,7 +81,8 @@ def insert(connection: sa.Connection, table: sa.Table, rows: Sequence[Row]) -> N
         names = ", ".join(rows[0])
         source = f"json_populate_recordset(NULL::{table.name}, %s)"
         statement = f"INSERT INTO {table.name} ({names}) SELECT {names} FROM {source}"
-        connection.exec_driver_sql(statement, (json.dumps(rows),))
+        # A database in SQL_ASCII takes any bytes, but refuses JSON's escapes for them.
+        connection.exec_driver_sql(statement, (json.dumps(rows, ensure_ascii=False),))
     elif rows:
         connection.execute(sa.insert(table), rows)
 

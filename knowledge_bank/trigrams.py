@@ -48,7 +48,7 @@ def _key_token(key: str) -> str:
 
 def _without_punctuation(text: str) -> str:
     """FTS5 would split a token there. Tokens that collide only add candidates."""
-    return _PUNCTUATION.sub("q", text)
+    return _PUNCTUATION.sub("q", text.lower())
 
 
 def candidates(connection: sa.Connection, words: Sequence[str]) -> sa.ColumnElement[bool]:

@@ -7,6 +7,7 @@ on a processor its placement. None can be costed without a model.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 from typing import Any, Literal, TypeAlias
@@ -27,7 +28,7 @@ GraphSearch: TypeAlias = Literal["formats", "cuts", "unequal cuts", "placement"]
 CUT_SEARCHES: tuple[GraphSearch, ...] = ("cuts", "unequal cuts")
 MEASURED_IN_PLACE = "measured in place"
 _METHOD = "dynamic programming"
-_MAX_SIGNATURE = 64
+_SIGNATURE = re.compile("[0-9a-zA-Z]{1,64}")
 
 
 class Result(BaseModel):
@@ -156,7 +157,7 @@ def cuts_in(record: Record, groups: Groups) -> list[Cut]:
 def family_of(record: Record) -> str | None:
     """Return the signature of a subgraph record's last step, under which the index files it."""
     match record.kind, record.workload.get("steps"):
-        case "subgraph", [*_, str(last)] if last.isalnum() and len(last) <= _MAX_SIGNATURE:
+        case "subgraph", [*_, str(last)] if _SIGNATURE.fullmatch(last):
             return last
     return None
 

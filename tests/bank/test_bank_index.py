@@ -176,3 +176,19 @@ def test_staging_holds_no_lock_and_respects_what_is_stored_meanwhile(bank):
     assert ({record.identity: record for record in bank.scan()}, bank.count()) == (expected, 5)
     catalog.update_index(bank)
     assert found(bank, new.key) == [new]
+
+
+@pytest.mark.parametrize("encoding", ["SQL_ASCII", "LATIN1"])
+def test_any_layers_name_is_filed_in_any_encoding(postgres, bank_folder, encoding):
+    """One that could not be filed would stay in the backlog, and fail every later tune."""
+    names = ["卷积层", "积层卷", "größe", "\U0001f600", index.searchable("卷")]
+    chip = "芯片" if encoding == "SQL_ASCII" else "puce-é"
+    records = [*OPERATORS[: len(names)], OPERATORS[-1].model_copy(update={"target": chip})]
+    with bank_in(bank_folder, postgres.new_database(encoding)) as bank:
+        bank.offer(records, cheaper)
+        served = {r.key: [Origin(name, "Conv")] for r, name in zip(records, names, strict=False)}
+        catalog.note_layers(bank, TARGET, served)
+        catalog.update_index(bank)
+        queries = ["卷积", "层卷", "GRÖSSE", "\U0001f600", "xfdhhy", chip]
+        assert backlog_of(bank) == 0
+        assert [found(bank, query) for query in queries] == [[record] for record in records]
