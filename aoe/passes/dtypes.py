@@ -18,7 +18,8 @@ from aoe.kernels.ir.primitives import (
 )
 from aoe.kernels.ir.quantized import is_integer_matmul, rescales
 from aoe.options.precision import Level
-from aoe.passes.borders import given_by_the_host, seen_by_the_host
+from aoe.passes.borders import given_by_the_host
+from aoe.passes.copies import copies_of_halves, shared_with_the_host
 from aoe.passes.extremes import Extremes
 from aoe.passes.precision import Origins
 from aoe.passes.whole_numbers import whole_number_arithmetic
@@ -125,11 +126,12 @@ class ModelDtypes:
     """The types on a processor: the model's own, except that float16 is computed as float32.
 
     It is stored so between kernels too, since compilers do not vectorise its conversions. Weights,
-    and what the host gives or sees, stay in 16 bits.
+    and what is shared with the host, stay in 16 bits.
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._in_own_type = given_by_the_host(graph) | seen_by_the_host(graph)
+        self._in_own_type = given_by_the_host(graph) | shared_with_the_host(graph)
+        self._copies = copies_of_halves(graph)
         for node in graph.nodes:
             if isinstance(node.operation, Reshape) and self._is_in_own_type(node.inputs[0]):
                 self._in_own_type.add(node.output)
@@ -148,12 +150,12 @@ class ModelDtypes:
         return value.dtype
 
     def steps(self, kernel: Sequence[Node]) -> list[str]:
-        return [
-            node.output.dtype
-            if node.operation == Map("cast")
-            else accumulator_dtype(node.output.dtype)
-            for node in kernel
-        ]
+        return [self._step(node) for node in kernel]
+
+    def _step(self, node: Node) -> str:
+        if node.operation != Map("cast"):
+            return accumulator_dtype(node.output.dtype)
+        return _widened(node.output) if node.output in self._copies else node.output.dtype
 
     def _is_in_own_type(self, value: Value) -> bool:
         return value.is_constant or value in self._in_own_type

@@ -95,6 +95,21 @@ def test_a_float16_model_keeps_only_its_ends_and_its_weights_in_16_bits():
     assert error_of(compiled, model) < 2e-3
 
 
+@pytest.mark.parametrize(
+    ("outputs", "steps"),
+    [
+        ("", "a = Tanh(x) best = ReduceMax(a, [1])"),
+        ("", "t = Transpose(x) p = Tanh(t) a = MatMul(x, p) best = ReduceMin(a, [1])"),
+        ("best,", "a = Softmax(x) best = ReduceMax(a, [1])"),
+        ("best,", "p = Softmax(x) a = Reshape(p, [16, 8]) best = ReduceMax(a, [1])"),
+    ],
+)
+def test_a_float16_tensor_holds_its_own_extremes(outputs, steps):
+    model = parsed(f"(float16[8, 16] x) => ({outputs} same) {{ {steps} same = Equal(a, best) }}")
+    x = np.random.default_rng(0).normal(size=(8, 16)).astype("float16")
+    assert on_cpu(model).run({"x": x})["same"].any(axis=1).all()
+
+
 @settings(SEEDED, max_examples=8)
 @given(models())
 def test_a_random_graph(model):
