@@ -10,8 +10,8 @@ from aoe.kernels.ir.formats import Array
 
 FOLDED_ELEMENTS = 2**27
 """The most elements in a folded constant, unless the model's weights justify more."""
-MULTIPLY_ADDS_PER_ELEMENT = 512
-"""Folding a node may take this many for each element of the limit."""
+TERMS_PER_ELEMENT = 512
+"""Folding a node may take this many terms of sums or maxima for each element of the limit."""
 
 _MOST_UNPACKED = 4
 """One stored byte may hold this many weights."""

@@ -11,12 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from aoe.kernels.errors import OpenSizeError, ShapeError, UnsupportedError
-from aoe.kernels.ir.folding import (
-    FOLDED_ELEMENTS,
-    MULTIPLY_ADDS_PER_ELEMENT,
-    Fold,
-    keep_if_worthwhile,
-)
+from aoe.kernels.ir.folding import FOLDED_ELEMENTS, TERMS_PER_ELEMENT, Fold, keep_if_worthwhile
 from aoe.kernels.ir.formats import BFLOAT16, Array, Shape
 from aoe.kernels.ir.host_cost import HostCost
 from aoe.kernels.ir.sizes import is_open
@@ -182,8 +177,8 @@ class Graph:
     def _folds(self, primitive: Primitive, inputs: Sequence[Value], result: Value) -> bool:
         if primitive.is_open or not all(value.is_constant for value in inputs):
             return False
-        work = primitive.multiply_adds([value.shape for value in inputs])
-        is_quick = work <= MULTIPLY_ADDS_PER_ELEMENT * self.fold_limit
+        terms = primitive.terms([value.shape for value in inputs])
+        is_quick = terms <= TERMS_PER_ELEMENT * self.fold_limit
         return is_quick and result.size <= max([self.fold_limit, *(x.size for x in inputs)])
 
     def of_sizes(self, sizes: Array, dtype: str) -> Value:

@@ -60,6 +60,10 @@ class Primitive(ABC):
     def multiply_adds(self, shapes: Sequence[Shape]) -> int:
         return 0
 
+    def terms(self, shapes: Sequence[Shape]) -> int:
+        """Return the terms of its sums or maxima, if it reads an element more than once."""
+        return self.multiply_adds(shapes)
+
     def elements_needed(self, operand: int, shapes: Sequence[Shape]) -> int:
         """Return how many of an operand's elements any implementation must read."""
         return prod(shapes[operand])
@@ -425,6 +429,9 @@ class Window(Primitive):
     def restrict(self, box: Box, shapes: Sequence[Shape]) -> tuple[Primitive, list[Box]]:
         slides, spans = _restrict_slides(self.slides, box, shapes[0])
         return Window(self.reducer, slides), [spans]
+
+    def terms(self, shapes: Sequence[Shape]) -> int:
+        return prod(self.result_shape(shapes)) * prod(slide.size for slide in self.slides)
 
     def elements_needed(self, operand: int, shapes: Sequence[Shape]) -> int:
         return prod(s.touched(n) for s, n in zip(self.slides, shapes[0], strict=True))

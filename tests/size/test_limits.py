@@ -115,6 +115,28 @@ def test_a_product_of_constants_that_takes_too_long_is_not_folded():
     assert graph.nodes[0].origins[0].name == "product"
 
 
+def test_a_window_over_constants_that_takes_too_long_is_not_folded():
+    b = ModelBuilder()
+    ones = b.node("ConstantOfShape", b.constant([1, 1, 4000, 4000]))
+    pooled = b.node("MaxPool", ones, kernel_shape=[2000, 2000], name="pooled")
+    graph = import_model(b.model(b.node("Add", b.input("x", [1]), pooled)), {})
+    assert graph.nodes[0].origins[0].name == "pooled"
+
+
+@pytest.mark.parametrize(("side", "is_folded"), [(2, True), (3, False)])
+def test_a_result_of_unknown_size_is_folded_only_if_it_must_fit(monkeypatch, side, is_folded):
+    monkeypatch.setattr(folding, "FOLDED_ELEMENTS", 100)
+    model = parse(f"""g (int64[1] x) => (y) <int64[4] shape = {{{side}, {side}, {side}, {side}}}> {{
+        ones = ConstantOfShape <value = float[1] {{1}}> (shape)
+        [indices] places = NonZero (ones)
+        total = ReduceSum <keepdims = 0> (places)
+        y = Mul (x, total)
+    }}""")
+    running = {origin.name for node in import_model(model, {}).nodes for origin in node.origins}
+    assert ("indices" not in running) == is_folded
+    assert aoe.compile(model).run({"x": np.array([1])})["y"] == 2 * side**4 * (side - 1)
+
+
 def test_a_long_chain_of_large_constants_computes_each_a_few_times(monkeypatch):
     b, links = ModelBuilder(), 600
     weight, weights = b.weight(5000), []

@@ -302,10 +302,13 @@ def _output_of(program: HostProgram, position: int, operands: list[Array]) -> An
 
 
 def _can_fold(node: onnx.NodeProto, inputs: Mapping[str, Value], types: _Types, limit: int) -> bool:
+    # Only a run tells the size of some results. The largest is NonZero's, an index for each axis.
+    unknown = [max((x.size * len(x.shape) for x in inputs.values() if x.is_constant), default=0)]
+    shapes = (unknown if (shape := static_shape(t)) is None else shape for t in types.values())
     return (
         all(value.is_constant for value in inputs.values())
         and all(type_.HasField("tensor_type") for type_ in types.values())
-        and all(prod(static_shape(type_) or ()) <= limit for type_ in types.values())
+        and all(prod(shape) <= limit for shape in shapes)
         and not may_be_random(node)
         and next(subgraphs(node), None) is None  # It might be random, or never end.
     )
