@@ -28,7 +28,7 @@ from aoe.kernels.ir.control import Control
 from aoe.kernels.ir.formats import Shape
 from aoe.kernels.ir.graph import Graph, HostProgram
 from aoe.options import TuningOption, syntax
-from aoe.support.garbage import collecting_for
+from aoe.support.collector import collecting_for
 
 
 @dataclass(frozen=True, slots=True)

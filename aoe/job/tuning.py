@@ -32,7 +32,7 @@ from aoe.knowledge_bank.views import guarding
 from aoe.options import NO_BEARING_ON_RESULTS, TuningOption, named_files, sample_paths, target_of
 from aoe.records.operators import CostTable, open_bank
 from aoe.support import environment
-from aoe.support.garbage import collecting_for
+from aoe.support.collector import collecting_for
 
 _ONLY_FOR_THE_OUTPUT = ("host_env_os", "host_env_cpu", "disable_reuse_memory")
 _NOT_IN_THE_CHECKPOINT = {*NO_BEARING_ON_RESULTS, *_ONLY_FOR_THE_OUTPUT, "output", "op_debug_level"}

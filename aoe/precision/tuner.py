@@ -32,7 +32,7 @@ from aoe.runtime.accuracy import worst_of
 from aoe.runtime.inputs import gear_and_inputs
 from aoe.runtime.model import CompiledModel
 from aoe.runtime.samples import Sample, read_samples
-from aoe.support.garbage import collecting_for
+from aoe.support.collector import collecting_for
 from aoe.support.process_log import without_warnings
 
 _AIMS = (1, 0.7, 0.35)

@@ -22,7 +22,7 @@ from aoe.rewrites.net import Net
 from aoe.rewrites.rule import Rule, apply_rules
 from aoe.rewrites.serialization import write_model
 from aoe.rewrites.source import Source, prepare
-from aoe.support.garbage import collecting_for
+from aoe.support.collector import collecting_for
 
 logger = logging.getLogger("aoe")
 

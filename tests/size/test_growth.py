@@ -10,7 +10,7 @@ import pytest
 from graph_families import FAMILIES, command_for
 
 import aoe
-from aoe.support.garbage import collecting_for
+from aoe.support.collector import collecting_for, collector_paused
 
 NPU = "Ascend310P3"
 JOBS = ("inspect", "optimize", f"compile {NPU}", "compile cpu", f"tune {NPU}")
@@ -83,3 +83,18 @@ def test_a_large_model_spaces_full_collections_only_while_it_is_worked_on():
         assert gc.get_threshold() == (*usual[:2], 2000)
         raise KeyError
     assert gc.get_threshold() == usual
+
+
+def test_pauses_that_overlap_in_two_threads_leave_the_collector_on(monkeypatch):
+    (first := collector_paused()).__enter__()
+
+    def as_the_first_pause_ends(is_enabled=gc.isenabled):
+        answer = is_enabled()
+        first.__exit__(None, None, None)
+        return answer
+
+    with monkeypatch.context() as patches:
+        patches.setattr(gc, "isenabled", as_the_first_pause_ends)
+        with collector_paused():
+            pass
+    assert gc.isenabled()
