@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import sqlite3
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -15,6 +17,7 @@ import onnx
 import pytest
 from browsers import watched_page
 from model_builders import ModelBuilder, one_node, save, write_chip
+from paths import DATA
 from playwright.sync_api import expect
 from ranged_models import convolutional
 
@@ -22,7 +25,8 @@ import aoe
 from aoe.api.web.form import WORKERS_OPTIONS
 from aoe.job.report import report_from_json
 from aoe.kernels.runner import timing_label
-from aoe.options import FILE_OPTIONS, TuningOption
+from aoe.options import FILE_OPTIONS, TuningOption, changed, parse_options
+from aoe.options.bypass import with_bypass_applied
 from aoe.support.figures import gain_remark, range_sentence, rounded, span
 
 AIPP = "aipp_op { aipp_mode: static input_format: RGB888_U8 }"
@@ -364,3 +368,45 @@ def test_another_sites_page_cannot_upload(browser, service, tmp_path):
             page.evaluate(script, f"{service.url}/v1/files")
             assert ("intruder" in service.http.get("/v1/files?limit=500").text) == is_own
         site.shutdown()
+
+
+def test_a_jobs_settings_mean_the_same_as_text(dashboard):
+    """The form and the command take them as text, when a job starts from another's settings."""
+    as_text = """async (options) => {
+        const { asText } = await import("./static/options.js");
+        return Object.fromEntries(Object.entries(options).map(([name, value]) => [name, asText(name, value)]));
+    }"""
+    for fields in (
+        {"input_shape": "x:0:1~8,3;scalar:", "fixed_input": "a=1,2;b=true;c=[];d=0.5"},
+        {"input_shape": "x:-1,3", "dynamic_batch_size": "1,4", "out_nodes": "a:0;b"},
+        {"input_shape": "x:1,3,-1,-1", "dynamic_image_size": "8,8;16,24", "time_budget": 1.5},
+        {"input_shape": "x:-1,-1", "dynamic_dims": "1,2;3,4", "input_fp16_nodes": "x;y"},
+        {"op_select_implmode": "high_precision", "optypelist_for_implmode": "Gelu,Exp"},
+        {"build_bypass": {"ge.exec.disableReuseMemory": 1}},
+    ):
+        options = parse_options(fields)
+        again = parse_options(dashboard.page.evaluate(as_text, changed(options)))
+        assert with_bypass_applied(again) == with_bypass_applied(options)
+
+
+def test_the_first_releases_results_are_shown(dashboard):
+    with closing(sqlite3.connect(":memory:")) as connection:
+        connection.executescript((DATA / "service_v1" / "jobs.sql").read_text())
+        [(tune,)] = connection.execute("SELECT result FROM jobs WHERE state = 'succeeded'")
+    compilation = {
+        "target": "Ascend310P3",
+        "timing": "simulated",
+        "calibrated": True,
+        "latency_us": 50,
+        "bank": {"hits": 1, "misses": 1},
+        "host_operators": [{"name": "nms", "type": "NonMaxSuppression", "us": 40, "share": 0.8}],
+        "gears": [],
+    }
+    shown = """async (result) => {
+        const { resultView } = await import("./static/result.js");
+        return resultView(result).map((node) => node.textContent).join(" ");
+    }"""
+    for result, words in ((json.loads(tune), "Roofline"), (compilation, "40.0 µs, simulated")):
+        text = dashboard.page.evaluate(shown, result)
+        assert words in text
+        assert not re.search("undefined|NaN|null", text)

@@ -67,7 +67,7 @@ function compileView(result) {
     accuracyFigure(result),
     figure("Tune bank", counted(bank.hits, "hit"), [counted(bank.misses, "miss", "misses")]),
   );
-  const regionRow = (region) => [region.name, region.type, `${microseconds(region.us)} µs, ${region.timing}`];
+  const regionRow = (region) => [region.name, region.type, `${microseconds(region.us)} µs, ${region.timing ?? timing}`];
   const costliest = regions.toSorted((a, b) => b.us - a.us);
   return [
     figures,
