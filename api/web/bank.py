@@ -164,8 +164,9 @@ async def import_bank(
     Each record's cost is computed again, and the better ones are kept. One bad line stops it all.
 
     With `progress`, each line of the answer has a `stage`. `checking`, `storing` and `indexing`
-    come with `done` and `total`; the last is `done` with the result, or `failed` with a `detail`.
-    Closing the connection while it is `checking` cancels the import, and stores nothing.
+    come with `done` and `total`. The last is `done`, with the result and its `warnings`, or
+    `failed`, with a `detail`. Closing the connection while it is `checking` cancels the import,
+    and stores nothing.
     """
     async with AsyncExitStack() as upload:
         parts = await upload.enter_async_context(received_files(request, service))

@@ -49,12 +49,13 @@ class BankImport:
             raise option_error("soc_version", "soc_version is only for CANN's files. Drop it.")
         self.progress = ImportProgress(stage="checking", done=0, total=0)
         self.is_abandoned = threading.Event()
+        self.warnings: list[str] = []
 
     def run(self) -> Imported:
         settings, path, name = self._service.settings, self._file.path, self._file.name
         if not self._is_for_cann:
-            read, stored = self._in_child("the export", import_export, settings, path)
-            return Imported(read=read, stored=stored, left_out=None)
+            counts, self.warnings = self._in_child("the export", import_export, settings, path)
+            return Imported(read=counts.read, stored=counts.stored, left_out=None)
         call = import_from_cann, settings, path, name, self._soc_version
         done = self._in_child("CANN's file", *call)
         left_out = [f"line {finding.line}: {finding.reason}" for finding in done.left_out]
@@ -97,7 +98,8 @@ class ProgressResponse(StreamingResponse):
 
     def _last_line(self) -> dict[str, Any]:
         try:
-            return {"stage": "done", **self._task.run().model_dump(exclude_none=True)}
+            result = self._task.run().model_dump(exclude_none=True)
+            return {"stage": "done", **result, "warnings": list(map(storable, self._task.warnings))}
         except _CancelledError:
             return {"stage": "cancelled"}
         except ClosedError:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from pydantic import BaseModel, Field
@@ -17,6 +19,7 @@ from aoe.options.targets import restore_target
 from aoe.records.importing import Counts, Progress, Stage, import_records, records_in
 from aoe.records.maintenance import KnownChips
 from aoe.records.operators import CostTable, as_bank_errors
+from aoe.support.process_log import logging_to
 from aoe.tuners.search import Tuned
 
 
@@ -33,11 +36,13 @@ def bank_outcome(settings: WorkerSettings, search: SearchTask, tuned: Tuned) -> 
         commit(costs, search.workload, tuned, held={})
 
 
-def import_export(settings: WorkerSettings, path: Path) -> Counts:
-    """Import an exported bank, and report an `ImportProgress` as it goes."""
-    with path.open("rb") as file, as_bank_errors():
+def import_export(settings: WorkerSettings, path: Path) -> tuple[Counts, list[str]]:
+    """Import an exported bank, and return its counts and warnings. It reports `ImportProgress`."""
+    warnings = BufferingHandler(capacity=sys.maxsize)
+    with path.open("rb") as file, as_bank_errors(), logging_to(warnings, "warning"):
         incoming = records_in(file, "The export")
-        return import_records(store_of(settings).bank, incoming, KnownChips(), reporter_for(path))
+        counts = import_records(store_of(settings).bank, incoming, KnownChips(), reporter_for(path))
+    return counts, [warning.getMessage() for warning in warnings.buffer]
 
 
 def reporter_for(path: Path) -> Callable[[Progress], None]:

@@ -374,7 +374,8 @@ def test_a_jobs_settings_mean_the_same_as_text(dashboard):
     """The form and the command take them as text, when a job starts from another's settings."""
     as_text = """async (options) => {
         const { asText } = await import("./static/options.js");
-        return Object.fromEntries(Object.entries(options).map(([name, value]) => [name, asText(name, value)]));
+        const pairs = Object.entries(options).map(([name, value]) => [name, asText(name, value)]);
+        return Object.fromEntries(pairs);
     }"""
     for fields in (
         {"input_shape": "x:0:1~8,3;scalar:", "fixed_input": "a=1,2;b=true;c=[];d=0.5"},

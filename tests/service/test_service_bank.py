@@ -50,7 +50,10 @@ def test_an_import_reports_its_progress_and_stops_when_the_client_leaves(
     failure = last_line(export + "{")
     assert (failure["stage"], "line 21" in failure["detail"]) == ("failed", True)
     assert service.export() == ""
-    assert last_line(export) == {"stage": "done", "read": 20, "stored": 20}
+    done = last_line(export)
+    [warning] = done.pop("warnings")
+    assert done == {"stage": "done", "read": 20, "stored": 20}
+    assert "of the records claimed a wrong cost" in warning
 
     keys, query = [], {"q": "Ascend310P3", "limit": 7}
     while query.get("cursor", "") is not None:
@@ -105,7 +108,11 @@ def test_the_page_finds_a_layer_and_cancels_an_import(browser, gated_site, long_
         expect(page.locator("#importing")).to_be_hidden()
         expect(page.locator("#import")).to_be_enabled()
         wait_for(lambda: not all(map(is_alive, importers)))
-    assert service.export() == before
+        assert service.export() == before
+
+        file.write_text(long_export.partition("\n")[0])
+        page.locator("#import").set_input_files(file)
+        expect(page.locator("#imported")).to_contain_text("claimed a wrong cost", timeout=120_000)
 
 
 @pytest.mark.acceptance

@@ -37,9 +37,9 @@ export async function importBank(file) {
   setBusy(false);
 }
 
-function summary(file, { read, stored, left_out: leftOut = [] }) {
+function summary(file, { read, stored, left_out: leftOut = [], warnings }) {
   const rest = stored < read ? " The others were no better than the bank's, or were left out." : "";
-  return [`Stored ${stored.toLocaleString("en")} of ${counted(read, "record")} from ${file.name}.${rest}`, ...leftOut].join("\n");
+  return [`Stored ${stored.toLocaleString("en")} of ${counted(read, "record")} from ${file.name}.${rest}`, ...warnings, ...leftOut].join("\n");
 }
 
 /** Sends the file, passes on each line of progress, and returns the last line. */
