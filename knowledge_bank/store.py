@@ -41,6 +41,8 @@ class Bank(ABC):
             while batch := self.page(after, rows.BATCH, scope):
                 yield from batch
                 after = batch[-1].identity
+            if after is not None and not self.count():
+                raise self.error("was deleted or emptied while it was read. Try again.")
 
     def page(
         self, after: Sequence[str] | None, limit: int, scope: Sequence[str] = ()

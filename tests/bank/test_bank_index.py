@@ -9,6 +9,8 @@ from many_records import bank_in, many_records
 
 from aoe.kernels.ir.graph import Origin
 from aoe.knowledge_bank import index, schema
+from aoe.knowledge_bank.errors import StorageError
+from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.knowledge_bank.staging import staging
 from aoe.options.targets import find_target
 from aoe.records import catalog
@@ -160,6 +162,16 @@ def test_a_scan_is_in_pythons_order_across_batches(bank, monkeypatch):
     records.sort(key=lambda record: record.identity)
     assert (bank.records(), bank.targets()) == (records, sorted(names))
     assert bank.records("B") == [record for record in records if record.target == "B"]
+
+
+def test_a_scan_of_a_bank_that_is_deleted_meanwhile_fails(bank_folder, monkeypatch):
+    """An export would otherwise replace the last one with a part of the records."""
+    monkeypatch.setattr("aoe.knowledge_bank.rows.BATCH", 2)
+    (bank := SqliteBank.under(bank_folder)).offer(RECORDS[:5], cheaper)
+    next(scan := bank.scan())
+    bank.path.unlink()
+    with pytest.raises(StorageError, match="deleted or emptied while it was read"):
+        list(scan)
 
 
 def test_staging_holds_no_lock_and_respects_what_is_stored_meanwhile(bank):
