@@ -19,7 +19,7 @@ from aoe.kernels.cpu.space import CpuSpace, ways_of
 from aoe.kernels.cpu.toolchain import Toolchain
 from aoe.kernels.ir.points import at_point
 from aoe.knowledge_bank.empty import EmptyBank
-from aoe.knowledge_bank.excerpt import Excerpt
+from aoe.knowledge_bank.views import Excerpt
 from aoe.options import target_of
 from aoe.records.operators import Choice, record_of
 
