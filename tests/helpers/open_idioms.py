@@ -171,6 +171,15 @@ IDIOMS = {
         f"""{_LENGTH} more = Sub(150, wide) pads = Concat<axis = 0>([0, 0, 0, 0], more, [0])
         y = Pad<mode = "edge">(x, pads)"""
     ),
+    "edge_padded_or_cut_to_a_length": _text(
+        f"""{_LENGTH} more = Sub(6, wide) pads = Concat<axis = 0>([0, 0, 0, 0], more, [0])
+        y = Pad<mode = "edge">(x, pads)"""
+    ),
+    "cut_in_front_when_short": _text(
+        f"""{_LENGTH} more = Sub(wide, 7) pads = Concat<axis = 0>([0], more, [0, 0, 1, 0])
+        y = Pad<mode = "reflect">(x, pads)""",
+        s=(5, 12),
+    ),
     "rolled": _image(
         """h = Shape<start = 2, end = 3>(x) cut = Mod([-5], h) head = Slice(x, [0], cut, [2])
         tail = Slice(x, cut, h, [2]) y = Concat<axis = 2>(tail, head)"""

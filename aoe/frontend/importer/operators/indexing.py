@@ -262,10 +262,8 @@ def pad(
         return x.pad(before, after).where(inside, value.reshape([]))
     if mode == "constant":
         return x.pad(before, after, 0 if value is None else number(value))
-    if mode not in _COPYING_PADS or any(nominal(amount) < 0 for amount in amounts):
+    if mode not in _COPYING_PADS or any(not is_open(n) and n < 0 for n in amounts):
         raise UnsupportedError(f"pads {amounts} in mode {mode!r} are not supported")
-    for amount in amounts:
-        x.graph.assume_at_most(0, amount)
     for axis in chosen:
         x = _pad_with_copies(x, axis, (before[axis], after[axis]), mode)
     return x
@@ -276,7 +274,11 @@ def _pad_with_copies(x: Expr, axis: int, sides: tuple[int, int], mode: str) -> E
         return x
     size = x.shape[axis]
     if is_open(size, *sides):
-        return x.gather(_copied_positions(x, size, sides, mode), axis)
+        # An open amount may be negative in some runs. It then crops, before anything is copied.
+        skipped, dropped = (largest(-amount, 0) for amount in sides)
+        places = x.counting(size + sum(sides), start=-largest(sides[0], 0))
+        sources = _copied_positions(places, size - skipped - dropped, mode)
+        return x.gather(sources if skipped == 0 else sources + skipped, axis)
     sources = x.deferred(
         (size + sum(sides),),
         lambda: np.pad(np.arange(size), sides, _COPYING_PADS[mode]),
@@ -285,14 +287,13 @@ def _pad_with_copies(x: Expr, axis: int, sides: tuple[int, int], mode: str) -> E
     return x.gather(sources, axis)
 
 
-def _copied_positions(x: Expr, size: int, sides: tuple[int, int], mode: str) -> Expr:
-    """Compute what `np.pad` gives for the positions of an open axis."""
-    places = x.counting(size + sum(sides), start=-sides[0])
-    x.graph.assume_at_most(2 if mode == "reflect" else 1, size)
+def _copied_positions(places: Expr, size: int, mode: str) -> Expr:
+    """Compute which position of an open axis `np.pad` copies to each of some places."""
+    places.graph.assume_at_most(2 if mode == "reflect" else 1, size)
     if mode == "edge":
         return places.clip(0, size - 1)
     period = places.constant(size if mode == "wrap" else 2 * size - 2)
     rest = places - places / period * period
     if mode == "wrap":
-        return rest  # Gather counts a negative index from the end.
+        return (rest + period).where(rest.map("less", 0), rest)
     return rest.map("abs").map("min", period - rest.map("abs"))
