@@ -45,6 +45,10 @@ class InvalidModelError(InputError):
         self.lowered_nodes = 0
         """How many nodes the import got through before it."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # Built again from its message, as in another process, it would give the advice twice.
+        return type(self), (self.fault,), vars(self)
+
 
 @contextmanager
 def blaming(culprit: str, producers: Iterable[str] = ()) -> Iterator[None]:
