@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from math import isfinite
@@ -41,6 +42,8 @@ def shapes(text: str) -> dict[str, tuple[int | str, ...]]:
     for entry in entries(text):
         # Split at the last colon, since names such as `input:0` have their own.
         name, _, sizes = map(str.strip, entry.rpartition(":"))
+        # A Chinese keyboard types full-width commas and tildes.
+        sizes = unicodedata.normalize("NFKC", sizes)
         sizes = re.sub(r"\s*([,~])\s*", r"\1", sizes.removeprefix("[").removesuffix("]").strip())
         if not name or not re.fullmatch(f"({_SIZE}(,{_SIZE})*)?", sizes):
             example = '"x:1,3,224,224;y:1,8"'

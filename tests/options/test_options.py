@@ -52,6 +52,7 @@ def perceptron():
     [
         ({"input_shape": "x:2,3,9,7"}, [(2, 3, 9, 7)]),
         ({"input_shape": "x:[1~2,3,4~9,7]"}, [(2, 3, 9, 7)]),
+        ({"input_shape": "x:1\N{FULLWIDTH TILDE}2\N{FULLWIDTH COMMA}3,9,7"}, [(2, 3, 9, 7)]),
         ({"input_shape": "x:-1,3,8,8", "dynamic_batch_size": "4,1,"}, [(1, 3, 8, 8), (4, 3, 8, 8)]),
         (
             {"input_shape": "x:1,3,-1,-1", "dynamic_image_size": "8,6;6,8"},
@@ -62,7 +63,14 @@ def perceptron():
             [(1, 3, 48, 8), (1, 3, 48, 16), (2, 3, 48, 8), (2, 3, 48, 16)],
         ),
     ],
-    ids=["input_shape", "a range", "dynamic_batch_size", "dynamic_image_size", "dynamic_dims"],
+    ids=[
+        "input_shape",
+        "a range",
+        "full width",
+        "dynamic_batch_size",
+        "dynamic_image_size",
+        "dynamic_dims",
+    ],
 )
 def test_each_shape_is_tuned_compiled_and_picked_by_its_input(front, options, shapes):
     model = open_convolution("N", 3, "H", "W")
