@@ -176,7 +176,7 @@ def rank(record: Record, workload: Workload, target: Target) -> tuple[float, boo
 
 
 def _choose(workload: Workload, record: Record | None, target: Target) -> Choice:
-    miss = f"it has not been tuned for {target.name}"
+    miss = _not_tuned(target)
     if record is not None:
         try:
             choice = cost_record(record, workload, target)
@@ -196,7 +196,11 @@ def _choose_unmeasured(workload: Workload, record: Record | None, target: Target
             return Choice(schedule, record.cost_us, record.default_us)
     space = target.space(workload)
     [estimate_us] = space.estimate(table_of([space.default()])).tolist()
-    return Choice(None, estimate_us, estimate_us, f"it has not been tuned for {target.name}")
+    return Choice(None, estimate_us, estimate_us, _not_tuned(target))
+
+
+def _not_tuned(target: Target) -> str:
+    return f"it has not been tuned for {target.name} with these shapes and settings"
 
 
 def _default_cost(workload: Workload, target: Target) -> float:
