@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -22,6 +23,8 @@ from aoe.records.maintenance import describe
 from aoe.records.operators import knobs_of
 
 _LARGEST_SIZE = 2**63
+_SIZES = re.compile(r"\d+(,\d+)+")
+_SPACED_TIMES = re.compile(r"(?<=\d) \N{MULTIPLICATION SIGN} (?=\d)")
 _ONNX_TYPES: dict[tuple[type, str], str] = {
     (Window, "max"): "MaxPool",
     (Window, "sum"): "AveragePool",
@@ -56,8 +59,7 @@ def find_by_words(
 
     `check` is called between reads, and stops the search by raising.
     """
-    # A layer's shapes may be pasted as the job's page shows them.
-    words = [word for each in query.split() if (word := each.strip(",\N{RIGHTWARDS ARROW}"))]
+    words = _words_of(query)
     if not words:
         return bank.page(after, limit)
     return search.with_words(bank, _description_of, words, after, limit, check)
@@ -75,6 +77,13 @@ def similar_schedules(bank: Bank, target: Target, workload: Workload, count: int
         with suppress(KernelError):  # It may have been replaced since it was filed.
             schedules.append(knobs_of(record))
     return schedules
+
+
+def _words_of(query: str) -> list[str]:
+    """Split a query. A shape may be written as a page shows it, or as `input_shape` takes it."""
+    parts = _SPACED_TIMES.sub("x", query).split()
+    words = filter(None, (part.strip(",\N{RIGHTWARDS ARROW}") for part in parts))
+    return [word.replace(",", "x") if _SIZES.fullmatch(word) else word for word in words]
 
 
 def _description_of(record: Record) -> Description:

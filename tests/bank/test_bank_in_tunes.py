@@ -1,5 +1,6 @@
 """What a tune does for the bank besides storing records, and banks of the first release."""
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -51,6 +52,27 @@ def test_the_bank_is_searched_in_the_words_of_a_jobs_page(bank, cli, tmp_path, m
         assert kernels_for(each, "MaxPool") == ["Window"]
         assert kernels_for(each, shape) == kernels_for(each, "GlobalAveragePool") == ["Window"]
         assert kernels_for(each, f"1x512x14x14, \N{RIGHTWARDS ARROW} {shape}") == ["Window"]
+        assert kernels_for(each, "1,512,7,7") == ["Window"]
+        times = " \N{MULTIPLICATION SIGN} "
+        assert kernels_for(each, times.join(["1", "512", "7", "7"])) == ["Window"]
+        assert kernels_for(each, times.join(["7", "512", "1"])) == []
+
+
+def test_the_command_line_searches_too(cli):
+    assert "0 record(s) match" in cli("bank", "search", "conv").stdout
+    aoe.tune(classifier("/net"), jobs=1)
+
+    def search(*words):
+        found = json.loads(cli("bank", "search", *words, "--json").stdout)
+        return [record["workload"] for record in found["records"]], found["has_more"]
+
+    [matmul], has_more = search("/net/fc", "gemm")
+    assert matmul.startswith("MatMul") and not has_more
+    assert matmul in cli("bank", "search", "/net/fc").stdout
+    everything, _ = search("310P3")
+    assert search("310P3", "--limit", "2") == (everything[:2], True)
+    assert "raise --limit" in cli("bank", "search", "310P3", "--limit", "2").stdout
+    assert cli("bank", "search", "conv", "--limit", "0").status == 2
 
 
 @pytest.mark.parametrize("moment", ["first", "last"])

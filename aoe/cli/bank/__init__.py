@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from math import inf
@@ -10,7 +11,13 @@ from typing import TypeAlias
 from aoe.cli import common
 from aoe.cli.bank.cann import check_file
 from aoe.cli.bank.exchange import export_bank, import_bank, merge_banks
-from aoe.cli.bank.inspection import list_records, prune_records, show_records, verify_records
+from aoe.cli.bank.inspection import (
+    list_records,
+    prune_records,
+    search_records,
+    show_records,
+    verify_records,
+)
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.records.operators import open_bank
 
@@ -36,6 +43,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         return action
 
     listing = add("list", list_records, "List the records.")
+    search = add("search", search_records, "List the records that have all of some words.")
+    search.add_argument(
+        "words", nargs="+", metavar="WORD", help="A layer, operator, shape, chip, kind or key."
+    )
+    search.add_argument(
+        "--limit", type=_count, default=50, metavar="N", help="The most to list. Default: 50."
+    )
     show = add("show", show_records, "Show a record in full, and its schedule as a loop nest.")
     show.add_argument("key", help="The record's key, or the start of it.")
     show.add_argument(
@@ -121,6 +135,12 @@ def _add_prune_flags(prune: ArgumentParser) -> None:
         help="Also remove all of this chip's records, even valid ones; with --stale, only its "
         "stale ones.",
     )
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise ArgumentTypeError(f"'{text}' is not a count, such as 100")
+    return int(text)
 
 
 def _ratio(text: str) -> float:

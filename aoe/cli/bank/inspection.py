@@ -1,4 +1,4 @@
-"""The actions of `aoe bank` that look into the bank: `list`, `show`, `verify` and `prune`."""
+"""The actions of `aoe bank` that look into it: `list`, `search`, `show`, `verify` and `prune`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 from aoe.knowledge_bank.record import Record, canonical
 from aoe.knowledge_bank.sqlite import SqliteBank
-from aoe.records.catalog import update_index
+from aoe.records.catalog import find_by_words, update_index
 from aoe.records.maintenance import (
     KnownChips,
     describe,
@@ -38,22 +38,41 @@ def list_records(bank: SqliteBank, arguments: Namespace) -> None:
     if arguments.json:
         common.print_json({"bank": str(bank.path), "records": summaries})
         return
-    if summaries:
-        rows = [
-            [s["key"][:_SHORT_KEY], s["target"], s["workload"], s["state"]]
-            + [rounded(s[time]) for time in ("default_us", "cost_us")]
-            for s in summaries
-        ]
-        headers = ["key", "target", "workload", "state", "default", "tuned"]
-        common.print_table(headers, rows, left=4)
-        uncalibrated = ", ".join(sorted({s["target"] for s in summaries if not s["calibrated"]}))
-        caveat = f" Some or all are uncalibrated on {uncalibrated}." if uncalibrated else ""
-        timings = " or ".join(sorted({s["timing"] for s in summaries}, reverse=True))
-        measured = {s["kind"] for s in summaries if s["timing"] == "measured"}
-        which = " and ".join(words for kind, words in _MEASURED.items() if kind in measured)
-        where = f": measured for {which}" if " or " in timings else ""
-        common.print_text(f"\nTimes are {timings} microseconds{where}.{caveat}")
+    _print_summaries(summaries)
     common.print_text(f"{len(summaries)} record(s) in {bank.path}")
+
+
+def search_records(bank: SqliteBank, arguments: Namespace) -> None:
+    chips, limit = known_chips(arguments), arguments.limit
+    found = find_by_words(bank, " ".join(arguments.words), None, limit + 1)
+    summaries, has_more = [_summary(record, chips) for record in found[:limit]], len(found) > limit
+    if arguments.json:
+        common.print_json({"bank": str(bank.path), "records": summaries, "has_more": has_more})
+        return
+    _print_summaries(summaries)
+    if has_more:
+        common.print_text(f"More than {limit} record(s) match. Add a word, or raise --limit.")
+    else:
+        common.print_text(f"{len(summaries)} record(s) match in {bank.path}")
+
+
+def _print_summaries(summaries: list[dict[str, Any]]) -> None:
+    if not summaries:
+        return
+    rows = [
+        [s["key"][:_SHORT_KEY], s["target"], s["workload"], s["state"]]
+        + [rounded(s[time]) for time in ("default_us", "cost_us")]
+        for s in summaries
+    ]
+    headers = ["key", "target", "workload", "state", "default", "tuned"]
+    common.print_table(headers, rows, left=4)
+    uncalibrated = ", ".join(sorted({s["target"] for s in summaries if not s["calibrated"]}))
+    caveat = f" Some or all are uncalibrated on {uncalibrated}." if uncalibrated else ""
+    timings = " or ".join(sorted({s["timing"] for s in summaries}, reverse=True))
+    measured = {s["kind"] for s in summaries if s["timing"] == "measured"}
+    which = " and ".join(words for kind, words in _MEASURED.items() if kind in measured)
+    where = f": measured for {which}" if " or " in timings else ""
+    common.print_text(f"\nTimes are {timings} microseconds{where}.{caveat}")
 
 
 def show_records(bank: SqliteBank, arguments: Namespace) -> None:
