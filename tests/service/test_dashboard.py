@@ -197,8 +197,23 @@ def test_absent_weights_are_asked_for_before_the_job_starts(dashboard, tmp_path)
     expect(page.locator("#inspection")).to_contain_text("keeps its weights in data/w.bin,")
     dashboard.press("Tune")
     expect(dashboard.refusal).to_contain_text("weights are missing")
+    # With an output, the command would refuse the model that this job would tune.
+    expect(page.locator("#command")).not_to_contain_text("--output")
     page.get_by_label("Add the weights").set_input_files(tmp_path / "data/w.bin")
+    expect(page.locator("#command")).to_contain_text("--output=split")
     assert dashboard.run("Tune").has_model
+
+
+def test_a_comparison_says_which_shapes_were_timed(dashboard, tmp_path):
+    client, model = dashboard.service.client, save(one_node("Relu", ["N", 24]), tmp_path)
+    ranged, fixed = (
+        client.wait(client.submit(model, input_shape=f"x0:{rows},24")) for rows in ("1~4", 2)
+    )
+    dashboard.page.goto(f"{dashboard.url}/#job/{ranged.id}")
+    dashboard.panel.get_by_text("Compare with another job").click()
+    dashboard.page.get_by_label("The other job").select_option(fixed.id)
+    figures = dashboard.panel.locator("details .figure")
+    expect(figures).to_contain_text([re.compile("model.onnx.*x0 4.24"), re.compile("x0 2.24")])
 
 
 def test_compile_then_tune_from_its_settings(dashboard, tmp_path):

@@ -1,5 +1,5 @@
 import { element, fieldError } from "./dom.js";
-import { ask, upload } from "./service.js";
+import { ask, isOutage, upload } from "./service.js";
 
 /** A file field. What is chosen is uploaded at once, and is named beside a button that removes it. */
 export class Attachment {
@@ -10,6 +10,7 @@ export class Attachment {
   #chosen = [];
   #pending = Promise.resolve();
   #failure = null;
+  #retry = null;
   #turn = 0;
 
   constructor({ name, label, files }, onChange) {
@@ -45,8 +46,9 @@ export class Attachment {
     this.#attach([], []);
   }
 
-  /** Waits for the upload. Throws if it failed, or if a file has changed on disk since it was chosen. */
+  /** Waits for the upload, and repeats one that an outage cut off. Throws if it failed, or if a file has changed on disk. */
   async ready() {
+    this.#retry?.();
     for (let awaited; awaited !== this.#pending; ) await (awaited = this.#pending);
     for (const { file } of this.#chosen) {
       // A browser refuses to read a chosen file that has changed.
@@ -80,11 +82,12 @@ export class Attachment {
       if (turn !== this.#turn) return;
       this.uploads = uploads;
       this.#failure = failure && fieldError(this.name, failure.message);
+      if (failure && isOutage(failure)) this.#retry = () => this.#attach(chosen, names, getUploads);
       if (!chosen.length && !failure) this.names = uploads.map(({ name }) => name);
       status.textContent = failure ? "not uploaded" : "";
       show();
     };
-    [this.#chosen, this.#failure, this.names, this.uploads] = [chosen, null, names, []];
+    [this.#chosen, this.#failure, this.#retry, this.names, this.uploads] = [chosen, null, null, names, []];
     const onProgress = (share) => (status.textContent = `uploading ${Math.round(100 * share)}%`);
     if (names.length) this.#pending = getUploads(onProgress).then(settle, (error) => settle([], error));
     else this.#pending = Promise.resolve();

@@ -6,9 +6,10 @@ export const ROUTES = { tune: "v1/jobs", compile: "v1/compilations" };
 const quoted = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", `'\\''`)}'`);
 const lines = (parts) => parts.filter(Boolean).join(" \\\n  ");
 
-export function command(kind, model, flags) {
-  // The service always compiles, but the command only if it has an output. A profile has nothing to compile.
-  const output = !flags.profile && (model?.replace(/\.\w+$/, "") || "compiled");
+export function command(kind, model, flags, hasWeights) {
+  // The service always compiles, but the command only if it has an output.
+  const canCompile = !flags.profile && (hasWeights || kind === "compile");
+  const output = canCompile && (model?.replace(/\.\w+$/, "") || "compiled");
   // Without the flag, a compile would use the bank of the user's own machine.
   const service = kind === "compile" && new URL(".", location.href).href.replace(/\/$/, "");
   const given = Object.entries({ model, output, service, ...flags }).filter(([, value]) => value);

@@ -1,5 +1,5 @@
 // Two tunes side by side, layer by layer.
-import { element, figure, gain, longTable, microseconds, timingLabel } from "./dom.js";
+import { counted, element, figure, gain, longTable, microseconds, shapesText, timingLabel } from "./dom.js";
 import { asText } from "./options.js";
 import { ask } from "./service.js";
 
@@ -9,9 +9,10 @@ export function comparisonView(job, result) {
   const choice = element("select");
   const outcome = element("div.stack");
   const view = element("details", element("summary", "Compare with another job"), element("label", "The other job", choice), outcome);
+  let others = [];
   const fail = (error) => outcome.replaceChildren(element("p.error", error.message));
   const offer = ({ jobs }) => {
-    const others = jobs.filter((other) => other.kind === "tune" && other.id !== job.id);
+    others = jobs.filter((other) => other.kind === "tune" && other.id !== job.id);
     const prompt = element("option", others.length ? "Choose one" : "No other tune has succeeded", { value: "" });
     choice.replaceChildren(prompt, ...others.map((other) => element("option", titleOf(other), { value: other.id })));
     outcome.replaceChildren();
@@ -19,7 +20,8 @@ export function comparisonView(job, result) {
   view.ontoggle = () => view.open && ask("GET", `v1/jobs?state=succeeded&limit=${MOST_OFFERED}`).then(offer, fail);
   choice.onchange = () => {
     const id = choice.value;
-    const show = (other) => id === choice.value && outcome.replaceChildren(...sideBySide(result.models, other.models));
+    const jobs = [job, others.find((other) => other.id === id)];
+    const show = (other) => id === choice.value && outcome.replaceChildren(...sideBySide(jobs, result.models, other.models));
     outcome.replaceChildren();
     if (id) ask("GET", `v1/jobs/${id}/result`).then(show, fail);
   };
@@ -29,9 +31,16 @@ export function comparisonView(job, result) {
 const titleOf = ({ id, name, summary, options: { input_shape: shapes } }) =>
   [name, summary.target, shapes && asText("input_shape", shapes), id].filter(Boolean).join(" · ");
 
-function sideBySide(ours, theirs) {
+/** Says what a job's times are for: of a range, that is one shape, and of gears, the largest. */
+function scopeOf({ options: { input_shape: given = {} } }, [{ gears, timed_shapes: timed }]) {
+  if (gears?.length) return `the largest of ${counted(gears.length, "gear")}`;
+  return shapesText({ ...given, ...timed });
+}
+
+function sideBySide([ourJob, theirJob], ours, theirs) {
   const total = (reports) => reports.reduce((sum, report) => sum + report.tuned_us, 0);
-  const whole = (title, reports) => figure(title, `${microseconds(total(reports))} µs`, [timingLabel(reports[0]), `on ${reports[0].target}`]);
+  const whole = (title, job, reports) =>
+    figure(title, `${microseconds(total(reports))} µs`, [`${timingLabel(reports[0])}, on ${reports[0].target}`, job.name, scopeOf(job, reports)]);
   const layers = new Map();
   [ours, theirs].forEach((reports, side) => {
     for (const { model, operators } of reports) {
@@ -48,7 +57,7 @@ function sideBySide(ours, theirs) {
     [title, type, ...[here, there].map((us) => (us ? microseconds(us) : "none")), here && there ? gain(there, here) : ""];
   const columns = { Layer: "", Type: "soft", "This job": "number", "The other": "number", "Other ÷ this": "number" };
   return [
-    element("div.figures", whole("This job", ours), whole("The other", theirs), figure("Other ÷ this", gain(total(theirs), total(ours)), [])),
+    element("div.figures", whole("This job", ourJob, ours), whole("The other", theirJob, theirs), figure("Other ÷ this", gain(total(theirs), total(ours)), [])),
     element("p.soft", "Tuned times in µs, the largest difference first. Layers are matched by name and type."),
     longTable(columns, [...layers.values()].sort((a, b) => gap(b) - gap(a)).map(rowOf), "layers"),
   ];

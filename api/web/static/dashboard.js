@@ -1,4 +1,4 @@
-import { showBank } from "./bank.js";
+import { retryBank, showBank } from "./bank.js";
 import { byId, counted, markCurrent } from "./dom.js";
 import { refreshList, showOlder } from "./job-list.js";
 import { showJob } from "./job.js";
@@ -22,6 +22,7 @@ async function refresh() {
   const [status, jobs] = await Promise.all([ask("GET", "v1/status"), refreshList(chosen)]);
   const fleet = `${counted(status.workers, "worker")} · ${counted(status.processes, "process", "processes")}`;
   showStatus(`${fleet} · ${status.jobs.running} running · ${status.jobs.queued} queued`);
+  retryBank();
   const id = chosen();
   if (id) await showJob(id, jobs.find((each) => each.id === id) ?? (await olderJob(id)), refreshNow);
   // Until now the panel held another job, whose buttons must not pass for this one's.

@@ -80,6 +80,9 @@ export function gainRemark({ timing, default_us: before, tuned_us: after, gain_e
 
 export const gain = (before, after) => `${(after ? before / after : 1).toFixed(2)}×`;
 
+export const shapesText = (shapes) =>
+  Object.entries(shapes).map(([name, sizes]) => `${name} ${sizes.join("×")}`).join(", ");
+
 export const counted = (count, one, many = `${one}s`) =>
   `${count.toLocaleString("en")} ${count === 1 ? one : many}`;
 

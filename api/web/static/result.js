@@ -1,4 +1,4 @@
-import { counted, element, figure, gain, gainRemark, longTable, microseconds, span, table, timingLabel } from "./dom.js";
+import { counted, element, figure, gain, gainRemark, longTable, microseconds, shapesText, span, table, timingLabel } from "./dom.js";
 import { layerButton } from "./layer.js";
 
 /** Returns a result's nodes. With the job's `route`, each layer opens its record. */
@@ -44,7 +44,7 @@ function accuracyNotes({ accuracy, precision }) {
 
 /** Says which shapes and branches the times are for. */
 function scopeNotes({ gears, timed_shapes: shapes = {}, is_slower_branch: isSlower, is_sampled_branch: isSampled }) {
-  const timed = Object.entries(shapes).map(([name, sizes]) => `${name} ${sizes.join("×")}`).join(", ");
+  const timed = shapesText(shapes);
   return [
     gears?.length && `These times are for the largest of ${counted(gears.length, "gear")}.`,
     timed && `These times are for ${timed}.`,

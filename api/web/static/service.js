@@ -1,5 +1,8 @@
 const UNREACHABLE = "The service cannot be reached.";
 
+/** Whether a request failed for want of the service, so that the same one may yet succeed. */
+export const isOutage = (error) => !error.status || [502, 503, 504].includes(error.status);
+
 export function refusal(status, body) {
   if (status === 401) location.reload();
   const error = new Error(body?.detail ?? `The service answered ${status}.`);

@@ -5,7 +5,7 @@ import { byId, element, fieldError, say } from "./dom.js";
 import { Field } from "./field.js";
 import { inspectionView } from "./inspection.js";
 import { groups, inFormWords } from "./options.js";
-import { ask } from "./service.js";
+import { ask, isOutage } from "./service.js";
 import { Shapes } from "./shapes.js";
 
 const VERBS = { tune: "Tune", compile: "Compile" };
@@ -48,7 +48,8 @@ function refresh() {
   if (!isBusy) button.textContent = VERBS[kind()];
   byId("in-use").replaceChildren(...used.map(settingView));
   const name = inspection.found?.model ?? model.names[0];
-  byId("command").textContent = command(kind(), name, byName(used, (field) => field.flagValue));
+  const hasWeights = !inspection.found?.absent_files.length;
+  byId("command").textContent = command(kind(), name, byName(used, (field) => field.flagValue), hasWeights);
   byId("curl").textContent = curlCall(kind(), requestOf(used));
   // Typing is inspected once it is done, on `change`.
   if (!document.activeElement?.matches("input:not([type])") || !inspection.request || !model.uploads.length) inspect();
@@ -90,6 +91,7 @@ function inspect() {
     (error) => {
       if (current !== inspection) return;
       current.hasFailed = true;
+      current.wasCutOff = isOutage(error);
       show();
       showRefusal(error);
     },
@@ -98,6 +100,7 @@ function inspect() {
 
 async function submit() {
   await Promise.all([model, ...fieldsInUse().map((field) => field.attachment)].map((attachment) => attachment?.ready()));
+  if (inspection.wasCutOff) inspection = { request: null };
   inspect();
   for (let awaited; awaited !== inspection; ) await (awaited = inspection).done;
   const request = requestOf(fieldsInUse());
