@@ -4,7 +4,7 @@ import pytest
 from workloads import conv, half, matmul, npu, softmax, square, workload_of
 
 from aoe.kernels import tables
-from aoe.kernels.ir.primitives import Map
+from aoe.kernels.ir.primitives import Map, Reduce, Slice
 from aoe.kernels.ir.workload import placed
 from aoe.kernels.npu.chip import with_figures
 from aoe.kernels.npu.simulator import simulate
@@ -92,6 +92,15 @@ def test_rows_that_windows_share_come_from_dram_once():
 @pytest.mark.parametrize(("channels", "side"), [(256, 56), (512, 28), (512, 14), (1024, 20)])
 def test_the_default_copes_with_weights_larger_than_l1(preset, channels, side):
     target, workload = npu(preset), conv((16, channels, side, side), channels, square(3))
+    found = tune_operator(workload, target)
+    assert cost_us(target.runner, workload, target.space(workload).default()) < 2 * found.cost_us
+
+
+@pytest.mark.parametrize("rows", [1, 4000])
+def test_the_default_copes_with_summing_a_broadcast_that_overflows_the_ub(rows):
+    spread = Slice((0, 0), (int(rows > 1), 0), (4000, 100_000))
+    steps = [(spread, 0), (Map("tanh"), -1), (Reduce("sum", (0, 1)), -1)]
+    target, workload = npu(), workload_of([half((rows, 1))], steps)
     found = tune_operator(workload, target)
     assert cost_us(target.runner, workload, target.space(workload).default()) < 2 * found.cost_us
 

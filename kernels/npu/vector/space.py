@@ -52,6 +52,24 @@ class VectorSpace(TiledSpace[VectorTiling]):
         tiles = [knob for [knob] in self.levels[1:-1]]
         return [(*pair, "buffers") for pair in combinations(tiles, min(len(tiles), 2))]
 
+    def _refine_default(self, splits: Schedule) -> Schedule:
+        """Halve an innermost tile that overflows, which would otherwise fall to its least size.
+
+        The rule extends the growth of the smallest tiles, in which padding hides some buffers.
+        """
+
+        def fits(partial: Schedule) -> bool:
+            return self._exceeded_limit(self.legalize(partial)) is None
+
+        if not self._problem.order or fits(splits) or fits({**splits, "buffers": 0}):
+            return splits
+        knob = f"tile_{self._problem.order[-1]}"
+        size = int(self.legalize(splits).knobs[knob])
+        while (size := size // 2) > 0:
+            if fits(halved := {**splits, knob: size}):
+                return halved
+        return splits
+
     def _rough_cost(self, splits: Table) -> Quantity:
         problem, costs = self._problem, self.costs
         block = Tiling(self._loops, splits).block
