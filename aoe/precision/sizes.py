@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from aoe.errors import option_error
 from aoe.frontend.importer import ModelFile
-from aoe.frontend.importer.inputs import input_name, model_inputs
+from aoe.frontend.importer.inputs import ModelInput, input_name, model_inputs, shape_mismatch
 from aoe.kernels.ir.formats import Shape
 from aoe.options import TuningOption, merged
 from aoe.options.rules import MAX_GEARS, gears_in
@@ -26,10 +26,25 @@ def with_sample_sizes(
         return options
     seen = {name: [sample.feeds[name].shape for sample in samples] for name in unfixed}
     shapes = {name: _common(name, each) for name, each in seen.items()}
+    for each in inputs:
+        _check_fit(each, seen.get(each.name, ()), may_be_transposed=bool(options.input_format))
     fields: dict[str, object] = {"input_shape": options.input_shape | shapes}
     if any(-1 in shape for shape in shapes.values()):
         fields["dynamic_dims"] = _gears(options, shapes, seen)
     return merged(options, fields)
+
+
+def _check_fit(each: ModelInput, shapes: Sequence[Shape], *, may_be_transposed: bool) -> None:
+    """Refuse samples that do not fit an input, before their sizes pass for an `input_shape`."""
+    axes = each.dimensions or ()
+    for shape in shapes:
+        is_undecided = may_be_transposed and len(shape) == len(axes)
+        if not is_undecided and (fault := shape_mismatch(each.dimensions, shape)):
+            raise option_error(
+                "sample_input",
+                f"A sample gives '{each.name}' the shape {list(shape)}, but {fault}. "
+                f"Give samples that fit the model's: [{', '.join(map(str, axes))}].",
+            )
 
 
 def _common(name: str, shapes: Sequence[Shape]) -> Shape:

@@ -290,3 +290,10 @@ def test_a_chaotic_model_is_called_so(caplog):
         x = b.node("Sin", b.node("MatMul", x, b.weight(32, 32, scale=4)))
     assert not aoe.compile(b.model(x), sample_input=rows_of(8)).accuracy.passed
     assert "when the inputs move by a millionth" in caplog.text
+
+
+@pytest.mark.parametrize(("shape", "fault"), [((8,), "2 dimensions, not 1"), ((2, 5), "1 at 8")])
+def test_a_sample_that_does_not_fit_an_open_input_is_blamed(shape, fault):
+    with pytest.raises(aoe.InputError, match=f"A sample gives 'x0' .*{fault}") as caught:
+        aoe.compile(one_node("Relu", ["N", 8]), sample_input={"x0": np.zeros(shape, np.float32)})
+    assert caught.value.field == "sample_input"

@@ -97,7 +97,7 @@ def check_shapes(inputs: Sequence[ModelInput], given: Mapping[str, Shape]) -> No
         if name not in tensors:
             raise _unknown_input(name, list(tensors))
         axes = tensors[name].dimensions
-        if problem := _mismatch(axes, shape):
+        if problem := shape_mismatch(axes, shape):
             raise option_error(
                 "input_shape",
                 f"input_shape gives {name!r} the shape {list(shape)}, but {problem}. "
@@ -167,7 +167,8 @@ def _unknown_input(name: str, names: Sequence[str]) -> InputError:
     )
 
 
-def _mismatch(axes: Sequence[int | str] | None, shape: Shape) -> str | None:
+def shape_mismatch(axes: Sequence[int | str] | None, shape: Shape) -> str | None:
+    """Return why an input with these axes cannot take a shape, or None if it can."""
     if not all(0 <= size < 2**63 for size in shape):
         return "a size is negative or too large"
     if axes is None:
