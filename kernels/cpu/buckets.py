@@ -7,7 +7,6 @@ from math import prod
 
 from aoe.kernels.cpu.open_space import OpenSpace
 from aoe.kernels.cpu.stages.stage import Stage
-from aoe.kernels.cpu.stages.winograd import suits_winograd
 from aoe.kernels.errors import IllegalScheduleError
 from aoe.kernels.ir.points import TUNED_POINTS
 from aoe.kernels.ir.primitives import MatMul
@@ -17,12 +16,13 @@ from aoe.kernels.space import Schedule
 
 _WORTH_MORE_CODE = 1.2
 """A point has code of its own only if that is faster by this factor, since it must be compiled."""
+_HEAVY_BYTES = 8 << 20
 
 
 def buckets_of(space: OpenSpace, wishes: Sequence[Wish]) -> Iterator[Bucket]:
     """Yield a bucket for each point, with the schedule that is banked for it if that suits."""
     wishes = wishes or [Wish(space.point)]
-    leaders = _leading_stages(space, wishes[:TUNED_POINTS])
+    leaders = _leading_stages(space, _deciding(space, wishes))
     used = [[stage] for stage in leaders]
     for wish in wishes:
         record = _suitable_record(space, wish, leaders)
@@ -32,19 +32,28 @@ def buckets_of(space: OpenSpace, wishes: Sequence[Wish]) -> Iterator[Bucket]:
         yield Bucket(wish.point, schedule, record is not None)
 
 
+def _deciding(space: OpenSpace, wishes: Sequence[Wish]) -> Sequence[Wish]:
+    """Return the points that have a say in how the weights are packed.
+
+    Few rows only wait for their weights, and so want another layout, or smaller patches.
+    """
+    likeliest, tuned = wishes[:1], wishes[:TUNED_POINTS]
+    if not any(stage.packing for _, stages in space.ways for stage in stages):
+        return likeliest
+    if isinstance(space.workload.head.primitive, MatMul) or any(wish.record for wish in tuned):
+        return tuned
+    # Small patches cost large images much, so only weights that take long to read justify them.
+    stages = [stage for stage, _ in space.stages(space.default())]
+    is_heavy = any(s.knobs["winograd"] and s.packed_bytes > _HEAVY_BYTES for s in stages)
+    return tuned if is_heavy else likeliest
+
+
 def _leading_stages(space: OpenSpace, wishes: Sequence[Wish]) -> Sequence[Stage]:
     """Return the stages that decide how the weights are packed, which all points share.
 
     They are those that are best at one of these points, and lose the least at the others.
     The first counts twice.
     """
-    # Few rows only wait for their weights, and so want another layout, or smaller patches.
-    follows_rows = isinstance(space.workload.head.primitive, MatMul) or any(
-        suits_winograd(link.workload) for link in space.links
-    )
-    has_weights = any(stage.packing for _, stages in space.ways for stage in stages)
-    if not has_weights or not (follows_rows or any(wish.record for wish in wishes)):
-        wishes = wishes[:1]
     everything = [stages for _, stages in space.ways]
     at_points = [(wish, space.restricted(wish.point, everything)) for wish in wishes]
     bests = [

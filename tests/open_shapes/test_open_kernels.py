@@ -4,13 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cpu_workloads import Cases, Draft
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from open_workloads import KINDS, SYMBOLS, executable_of, plan_of, results_at
 
+from aoe.kernels.cpu.buckets import buckets_of
 from aoe.kernels.cpu.instructions import INSTRUCTION_SETS
 from aoe.kernels.cpu.machine import Machine, can_run
+from aoe.kernels.cpu.open_space import space_of
 from aoe.kernels.cpu.toolchain import find_toolchain
+from aoe.kernels.ir.points import points_of
+from aoe.kernels.ir.primitives import Slide
+from aoe.kernels.ir.sizes import UNBOUNDED, Symbol
+from aoe.kernels.packager import Wish
 from aoe.options.targets import find_target
 
 pytestmark = pytest.mark.usefixtures("compile_cache")
@@ -58,3 +65,19 @@ def test_every_method_at_drawn_sizes_under_address_sanitizer(tmp_path):
 @pytest.mark.parametrize("name", OWN)
 def test_every_method_on_every_instruction_set(name, seed, tmp_path):
     check(name, seed, tmp_path, examples=30)
+
+
+@pytest.mark.parametrize(("channels", "side", "shrinks"), [(512, 16, True), (64, 32, False)])
+def test_only_heavy_weights_get_the_patches_of_smaller_images(channels, side, shrinks):
+    machine = Machine("AMD EPYC 26/2", INSTRUCTION_SETS["avx512"], 48 << 10, 1 << 20, 32 << 20, 1)
+    space = [Symbol(name, 1, UNBOUNDED, side).size for name in ("height", "width")]
+    image = (draft := Draft()).input((1, channels, *space), "NHWC")
+    Cases(0).conv_step(draft, image, channels, [Slide(3, 1, 1, 1, 1)] * 2)
+    workload = draft.workload("NHWC")
+    at_the_top = space_of(workload, machine)
+
+    buckets = buckets_of(at_the_top, list(map(Wish, points_of(workload))))
+
+    [patch] = {bucket.schedule["winograd"] for bucket in buckets}
+    assert 0 < patch <= at_the_top.default()["winograd"]
+    assert (patch < at_the_top.default()["winograd"]) == shrinks
