@@ -24,7 +24,7 @@ class StoredStages:
         self._store = store = store or Store(fill)
         sources: list[Path | bytes] = [*self._paths, repr(self._paths).encode()]
         self._keys = Keys(sources, options, store.cache) if self._paths else None
-        stored = self._keys and store.small(self._keys.first, self._outlined, self._paths)
+        stored = self._keys and store.small(self._keys, self._outlined, self._paths)
         self.outline = Outline.model_validate_json(stored or self._outlined())
         self._first_key = self._keys and self._key_now()
 

@@ -29,7 +29,7 @@ class Compilation:
         self._store = store or Store(fill)
         beside = [model.parent / f"{model.stem}.caffemodel"] if isinstance(model, Path) else []
         self._keys = Keys([model, *beside], options, self._store.cache)
-        stored = self._store.small(self._keys.first, self._describe, [model])
+        stored = self._store.small(self._keys, self._describe, [model])
         self.description = Description.from_bytes(stored)
         self._first_weights = self._keys.of_files(self._weight_files())
 

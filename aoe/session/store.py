@@ -17,6 +17,7 @@ from aoe.kernels.cache import CompileCache
 from aoe.kernels.file_locks import locked
 from aoe.runtime.model import CompiledModel
 from aoe.session.apart import call_in_child, is_worth_a_child
+from aoe.session.keys import Keys
 from aoe.support import environment
 
 Sources: TypeAlias = Sequence[Path | bytes]
@@ -34,12 +35,16 @@ class Store:
         folder, limit = environment.session_cache_folder(), environment.session_cache_limit()
         self.cache, self._fill = CompileCache(folder, limit, _KEPT_SHARE), fill
 
-    def small(self, key: str, make: Callable[[], bytes], sources: Sources) -> bytes:
-        """Return the bytes that are stored under the key, or else make and store them."""
-        if (contents := self.cache.find(key)) is not None:
+    def small(self, keys: Keys, make: Callable[[], bytes], sources: Sources) -> bytes:
+        """Return the bytes that are stored for the source, or else make and store them."""
+        if (contents := self.cache.find(keys.first)) is not None:
             return contents
         self._fill_apart(sources)
-        return self.cache.get(key, make)
+        if (contents := self.cache.find(keys.first)) is None:
+            contents = make()
+            if keys.of_source() == keys.first:  # Or else they may be of another version.
+                self.cache.put(keys.first, contents)
+        return contents
 
     def model(
         self, key_now: Callable[[], str], make: Callable[[], CompiledModel], sources: Sources

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from queue import SimpleQueue
 
 import numpy as np
@@ -347,6 +348,22 @@ def test_a_changed_file_never_gets_a_stale_model(settling_seconds, compiles, tmp
         for _ in range(2):
             assert_same(aoe.InferenceSession(path, keep_dtype=kept), path, {"x": values(2, 8)})
         assert len(compiles) == count
+
+
+def test_a_file_that_changes_as_it_is_read_leaves_nothing_stale(tmp_path, monkeypatch):
+    path, describe = tmp_path / "m.onnx", compiling.Compilation._describe
+    onnx.save(scaling(), path)
+
+    def describe_another(self):
+        onnx.save(scaling((3, 8)), path)
+        return describe(self)
+
+    with monkeypatch.context() as patch, suppress(aoe.InputError):
+        patch.setattr(compiling.Compilation, "_describe", describe_another)
+        aoe.InferenceSession(path)
+    onnx.save(scaling(), path)
+
+    assert aoe.InferenceSession(path).get_inputs()[0].shape == [2, 8]
 
 
 @pytest.mark.parametrize("runs_first", [False, True])
