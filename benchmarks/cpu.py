@@ -174,7 +174,7 @@ def _row_of(name: str, run: Comparison) -> Sequence[str]:
         f"**{run.speed('tuned', 'onnxruntime'):.2f}**",
         f"{openvino:.2f}" if openvino else "-",
         f"{run.share_of_host:.0%}",
-        f"{run.share_of_peak:.0%}",
+        f"{run.share_of_peak:.0%}" if run.share_of_host < 0.5 else "-",
         f"{run.tuning_seconds:.0f}",
         " / ".join(cells("{mb:,.0f}", ("tuned", "onnxruntime", "openvino"))),
         f"{run.results['tuned'].error_from(run.results['onnxruntime'].output):.0e}",
