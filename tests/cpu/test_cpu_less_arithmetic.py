@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from cpu_programs import results_of
-from cpu_workloads import Cases
+from cpu_workloads import Cases, operands_for
 from model_builders import ModelBuilder, run_onnxruntime
 
 import aoe
@@ -128,6 +128,22 @@ def test_pairs_keep_the_small_results_of_a_filter_bank_beside_its_large_ones(tmp
 
     for bank, result in zip(banks, results, strict=True):
         np.testing.assert_allclose(result, spectra @ bank, rtol=1e-5)
+
+
+@pytest.mark.skipif(not can_run(INSTRUCTION_SETS["sse2"]), reason="needs x86_64")
+def test_narrow_weights_run_where_a_step_reads_less_than_a_cache_line(tmp_path):
+    machine = replace(ZEN_5, instructions=INSTRUCTION_SETS["sse2"])
+    workload = replace(product_of(2, 80, 4), steps=(Step(NarrowMatMul(), (0, 1), "float32"),))
+    code = {"streams": 0, "narrow": 1, "tile_rows": 2, "tile_vectors": 1, "block_tiles": 1}
+    schedule = CpuSpace(workload, machine).default() | code | {"block_words": 80, "prefetch": 1}
+    a, b = operands = operands_for(workload)
+    toolchain = find_toolchain(machine.instructions, find_target("cpu").build_env)
+    traps = "-fsanitize=integer-divide-by-zero", "-fsanitize-undefined-trap-on-error"
+    toolchain = replace(toolchain, command=(*toolchain.command, *traps))
+
+    [result] = results_of([(workload, schedule)], [operands], machine, toolchain, tmp_path)
+
+    np.testing.assert_allclose(result, a @ b, atol=1e-5)
 
 
 @pytest.mark.skipif(not can_run(INSTRUCTION_SETS["sse2"]), reason="needs x86_64")

@@ -122,7 +122,7 @@ class TiledStage(Stage):
     def microkernel(self) -> str:
         """Return the C of the microkernel, which multiplies one register tile."""
         unroll = PAIRED_WORDS if self.pairs else _UNROLL
-        lines = unroll * self.step_bytes / CACHE_LINE
+        lines = ceil_div(unroll * self.step_bytes, CACHE_LINE)
         tiles = ceil_div(ample(self.batch_rows), self.row_unit)
         text = render_template(
             "tile.h",
@@ -136,7 +136,7 @@ class TiledStage(Stage):
             short_rows=self.short_rows,
             words=self.words,
             a_stride=self.a_stride,
-            prefetches=int(ceil_div(lines, min(tiles, _PREFETCHING_TILES))),
+            prefetches=ceil_div(lines, min(tiles, _PREFETCHING_TILES)),
             sum_type=register_type(self.arithmetic.sum_dtype),
             word_type=self.arithmetic.word_type,
             add_products=self.arithmetic.add_products,
