@@ -5,13 +5,13 @@ The last layer of a network that gives an image or a sound is one.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from aoe.kernels.cpu.machine import Machine
 from aoe.kernels.cpu.source import C_TYPES, Run, merge_runs, render_template, stage_source, text_of
 from aoe.kernels.cpu.stages.arithmetic import arithmetic_of
 from aoe.kernels.cpu.stages.epilogue import epilogue
-from aoe.kernels.cpu.stages.gemm import Gemm
+from aoe.kernels.cpu.stages.gemm import UnblockedGemm
 from aoe.kernels.cpu.stages.matrices import Matrices
 from aoe.kernels.cpu.stages.stage import L2_BYTES_PER_CYCLE, Knobs
 from aoe.kernels.ir.counting import Quantity, ceil_div, round_up
@@ -37,7 +37,7 @@ def dot_gemm_stages(workload: Workload, machine: Machine) -> Iterator[DotGemm]:
         )
 
 
-class DotGemm(Gemm):
+class DotGemm(UnblockedGemm):
     """A GEMM whose vectors run along the depth, so that each result is a dot product."""
 
     def __init__(
@@ -55,14 +55,6 @@ class DotGemm(Gemm):
     @property
     def multiply_adds(self) -> float:
         return self.workload.multiply_adds
-
-    def block_options(self) -> dict[str, Sequence[int]]:
-        return {
-            "block_tiles": (1,),
-            "block_panels": (1,),
-            "block_words": (self.words,),
-            "prefetch": (0,),
-        }
 
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         sums, loads = self.row_unit * self.columns, self.row_unit + self.columns

@@ -325,8 +325,8 @@ class Gemm(TiledStage):
         return lines
 
 
-class StreamingGemm(Gemm):
-    """A GEMM of so few rows that they are one tile. It reads several streams of weights at once."""
+class UnblockedGemm(Gemm):
+    """A GEMM that takes one tile at a time through the whole depth."""
 
     def block_options(self) -> dict[str, Sequence[int]]:
         return {
@@ -335,6 +335,10 @@ class StreamingGemm(Gemm):
             "block_words": (self.words,),
             "prefetch": (0,),
         }
+
+
+class StreamingGemm(UnblockedGemm):
+    """A GEMM of so few rows that they are one tile. It reads several streams of weights at once."""
 
     def cycles(self, blocks: Knobs, rows: Quantity, columns: Quantity) -> Quantity:
         streams = self.knobs["streams"]
