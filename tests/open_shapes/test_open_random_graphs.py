@@ -21,6 +21,11 @@ pytestmark = [
 
 _TRIES = 5
 _KNOWN_MISSES = {3805: "ONNX Runtime infers a wrong shape for its Attention of an empty batch"}
+_NEVER_OPEN = {
+    1116: "ONNX Runtime infers a width of 0 for its Attention with a bias of open length",
+    4995: "one result of its Split is empty at every size",
+}
+"""Known misses too: each shape of these is compiled anew."""
 
 
 def opened(case, random):
@@ -115,9 +120,8 @@ def verdicts(seed, make):
 
 
 def check(seeds, make):
-    counts = Counter(
-        verdict for seed in seeds if seed not in _KNOWN_MISSES for verdict in verdicts(seed, make)
-    )
+    misses = _KNOWN_MISSES | _NEVER_OPEN
+    counts = Counter(each for seed in seeds if seed not in misses for each in verdicts(seed, make))
     assert counts["agrees below the top"] > len(seeds) / 2, counts
     assert counts["refused"] + counts["as if fixed"] < counts.total() / 10, counts
 
@@ -136,3 +140,10 @@ def test_many_random_graphs(first):
 @pytest.mark.parametrize("first", range(0, 500, 50))
 def test_random_graphs_as_c(first):
     check(range(first, first + 50), compiled)
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("seed", _NEVER_OPEN)
+def test_a_graph_that_cannot_stay_open_is_still_right(seed, caplog):
+    assert "agrees" in list(verdicts(seed, compiled))
+    assert "No size can stay open" in caplog.text
