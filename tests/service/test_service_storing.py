@@ -106,6 +106,8 @@ def test_an_upload_that_the_database_fails_to_store_is_sent_again(fleet, tmp_pat
             [first] = wait_for(lambda: list(service.client.jobs()))
             wait_for_a_writer()
             admin.execute(f"SELECT pg_terminate_backend(pid) {WRITERS}")
+            # Or else the job might store its model first, and then need the upload no more.
+            wait_for(lambda: first.id not in [each.id for each in service.client.jobs()])
         job = submission.result(timeout=120)
     assert [each.id for each in service.client.jobs()] == [job.id] != [first.id]
     assert_downloads_whole(service, service.succeed(job), tmp_path)
