@@ -81,8 +81,8 @@ class Build:
         pairs = zip(self.plan.kernels, self.running_plan.kernels, strict=True)
         return {**{own.workload.key: running[k.workload.key] for own, k in pairs}, **running}
 
-    @property
-    def workloads(self) -> dict[str, Workload]:
+    @cached_property
+    def workloads(self) -> Mapping[str, Workload]:
         """What each kernel of `plan` runs, by its key: an open workload, if the shapes are open."""
         pairs = zip(self.plan.kernels, self.running_plan.kernels, strict=True)
         running = {fixed.workload.key: kernel.workload for fixed, kernel in pairs}

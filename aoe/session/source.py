@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -81,13 +81,27 @@ def other_operators_of(file: ModelFile) -> list[list[str]]:
 
 
 def _probe_of(file: ModelFile) -> bytes:
-    names, float32 = [weight.name for weight in file.weights], onnx.TensorProto.FLOAT
-    outputs = [helper.make_tensor_value_info(name, float32, None) for name in names]
-    weights = [helper.make_tensor(name, float32, [0], []) for name in names]
-    graph = helper.make_graph([], "probe", [], outputs, weights)
+    names = [weight.name for weight in file.weights]
+    weights = [helper.make_tensor(name, onnx.TensorProto.FLOAT, [0], []) for name in names]
+    return _model_of_names([], names, weights=weights) if names else b""
+
+
+def _model_of_names(
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    nodes: Sequence[onnx.NodeProto] = (),
+    weights: Sequence[onnx.TensorProto] = (),
+) -> bytes:
+    """Return a model whose inputs and outputs have these names, and are floats of any shape."""
+
+    def floats(names: Sequence[str]) -> list[onnx.ValueInfoProto]:
+        return [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+
+    graph = helper.make_graph(nodes, "names", floats(inputs), floats(outputs), weights)
     opsets = [helper.make_opsetid("", 13)]
     model = helper.make_model(graph, ir_version=NEWEST_IR_VERSION, opset_imports=opsets)
-    return model.SerializeToString() if names else b""
+    serialized: bytes = model.SerializeToString()
+    return serialized
 
 
 def describe_session(session: Any) -> Description:
@@ -116,13 +130,7 @@ def hollow_session(description: Description) -> Any:
     outputs = [each.name for each in description.outputs]
     made = dict.fromkeys(name for name in outputs if name not in inputs)
     nodes = [helper.make_node("Constant", [], [name], value_float=0.0) for name in made]
-    ends = (
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
-        for names in (inputs, outputs)
-    )
-    graph = helper.make_graph(nodes, "hollow", next(ends), next(ends))
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 13)])
-    return plain_session(model.SerializeToString(), None, None, threads=1)
+    return plain_session(_model_of_names(inputs, outputs, nodes), None, None, threads=1)
 
 
 def _is_edited(model: Model, options: TuningOption) -> bool:
