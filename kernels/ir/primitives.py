@@ -175,11 +175,9 @@ def _factors(arrays: Sequence[Array], dtype: str) -> list[Array]:
 class Conv(Primitive):
     """A convolution of input [N, C, *space] and weights [O, I, *window], giving [N, O, *space].
 
-    Output channel `o` reads the I input channels of group `o
-
-    group_outputs`. The last group may be short. `packed` says how many true groups each group holds
-    as a block-diagonal weight. The input is padded with zeros, or with a third operand of one
-    element.
+    Output channel `o` reads the I input channels of group `o // group_outputs`. The last group may
+    be short. `packed` says how many true groups each group holds as a block-diagonal weight. The
+    input is padded with zeros, or with a third operand of one element.
     """
 
     slides: tuple[Slide, ...]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -82,17 +83,19 @@ def _parse(path: Path) -> onnx.ModelProto:
     if not data:
         raise InputError(f"Model {path} is empty. Copy or export it again.")
     for start, problem in _MAGIC_NUMBERS.items():
-        if data.startswith(start):
+        if data[: len(start)] == start:
             raise InputError(f"Model {path} {problem}.")
+    model = onnx.ModelProto()
     try:
-        return onnx.load_model_from_string(data)
+        model.ParseFromString(data)
     except DecodeError:
         raise InputError(
             f"Model {path} is truncated, damaged or not an ONNX file. Copy or export it again."
         ) from None
+    return model
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Path) -> memoryview:
     try:
         status = path.stat()
         if not stat.S_ISREG(status.st_mode):
@@ -103,7 +106,8 @@ def _read(path: Path) -> bytes:
                 f"Model {path} is over 2 GiB, the limit of an ONNX file. "
                 "Export it with its weights as external data."
             )
-        return path.read_bytes()
+        # numpy asks for huge pages, which fill several times faster than those of `bytes`.
+        return np.fromfile(path, np.uint8).data
     except FileNotFoundError:
         raise InputError(f"Model {path} does not exist. Check the path.") from None
     except OSError as error:
