@@ -12,7 +12,7 @@ PYTEST = PATH="$$PATH:$(TOOLS)/bin" $(BIN)/pytest -q -n auto --require-tools
 # Where the tests and the benchmarks look for the exported models.
 export AOE_MODELS := $(abspath $(MODELS))
 
-.PHONY: demo test tools lint snapshots models refit acceptance benchmarks
+.PHONY: demo test tools lint snapshots screenshots models refit acceptance benchmarks
 
 demo: $(VENV)/installed
 	$(BIN)/aoe demo
@@ -35,6 +35,9 @@ lint: $(VENV)/installed
 # Renews the pinned keys, schedules, times and programs.
 snapshots: $(VENV)/installed
 	PYTHONPATH=tests/helpers $(BIN)/python tests/snapshots/pins.py
+
+screenshots: tools $(MODELS)/seeded/exported
+	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python docs/screenshots.py
 
 models: $(MODELS)/seeded/exported $(MODELS)/weightless/exported $(PRETRAINED)/exported
 

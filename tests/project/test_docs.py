@@ -6,9 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from model_builders import ModelBuilder
-from paths import ROOT
+from paths import MODELS, ROOT
 
 import aoe
 
@@ -59,6 +60,34 @@ def test_the_architecture_page_shows_the_real_code(language, soc_version, compil
     assert shown - set(listing.splitlines()) == set()
 
 
+def run_script(script, folder):
+    """Run shell commands as a user would, and return what they print."""
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-e", "-c", script],
+        cwd=folder,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.acceptance
+def test_the_readmes_terminal_session_runs_as_written(tmp_path):
+    (tmp_path / "resnet50.onnx").symlink_to(MODELS / "seeded" / "resnet50.onnx")
+    image = np.load(MODELS / "seeded" / "resnet50.npz")["image"]
+    np.savez(tmp_path / "in.npz", image=image.repeat(32, axis=0))
+    lines = dict(code_blocks("../README.md"))["console"].splitlines()
+    commands = [line[2:] for line in lines if line.startswith("$ ")]
+    printed = run_script("\n".join(commands), tmp_path).splitlines()
+    shown = {line for line in lines if not line.startswith(("$ ", "..."))}
+    assert shown - set(map(str.rstrip, printed)) == set()
+    assert [len(each) for each in np.load(tmp_path / "out.npz").values()] == [32]
+
+
 @pytest.mark.acceptance
 def test_the_tutorial_runs_as_written(tmp_path, compile_cache):
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -67,17 +96,7 @@ def test_the_tutorial_runs_as_written(tmp_path, compile_cache):
     blocks = code_blocks("tutorial.md")
     script = "".join(steps[kind].format(code) for kind, code in blocks if kind in steps)
     script = "trap 'kill %1 || true' EXIT\n" + script.replace("8000", port)
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(
-        ["bash", "-e", "-c", script],
-        cwd=tmp_path,
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    printed = {line.rstrip() for line in done.stdout.splitlines()}
+    printed = run_script(script, tmp_path)
     shown = {line for kind, code in blocks if kind == "text" for line in code.splitlines()}
-    assert shown - printed == set()
-    assert done.stdout.count(" 0 miss(es)") == 2
+    assert shown - set(map(str.rstrip, printed.splitlines())) == set()
+    assert printed.count(" 0 miss(es)") == 2
