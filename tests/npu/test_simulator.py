@@ -4,8 +4,8 @@ import pytest
 from workloads import conv, half, matmul, npu, softmax, square, workload_of
 
 from aoe.kernels import tables
-from aoe.kernels.ir.primitives import Map, Reduce, Slice
-from aoe.kernels.ir.workload import placed
+from aoe.kernels.ir.primitives import Gather, Map, Reduce, Slice
+from aoe.kernels.ir.workload import TensorType, placed
 from aoe.kernels.npu.chip import with_figures
 from aoe.kernels.npu.simulator import simulate
 from aoe.kernels.npu.target import NpuTarget
@@ -103,6 +103,14 @@ def test_the_default_copes_with_summing_a_broadcast_that_overflows_the_ub(rows):
     target, workload = npu(), workload_of([half((rows, 1))], steps)
     found = tune_operator(workload, target)
     assert cost_us(target.runner, workload, target.space(workload).default()) < 2 * found.cost_us
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 512, 256), 2), ((64, 64, 64), 1)])
+def test_the_default_copes_with_gathering_along_an_inner_axis(shape, axis):
+    indices = TensorType((2 * shape[axis],), "int32", "ND")
+    target, workload = npu(), workload_of([half(shape), indices], [(Gather(axis), 0, 1)])
+    found = tune_operator(workload, target)
+    assert cost_us(target.runner, workload, target.space(workload).default()) < 1.3 * found.cost_us
 
 
 def test_a_bias_and_a_relu_cost_the_vector_unit_nothing():

@@ -103,6 +103,9 @@ class VectorProblem:
         in_memory = [axis for axis in self.output.layout.order if shape[axis] > units[axis]]
         self.order = sorted(in_memory, key=lambda axis: axis in self.reduced_axes)
         """The axes that can be cut, outermost loop first."""
+        self.gathered_axis = head.primitive.axis if isinstance(head.primitive, Gather) else None
+        self.cut_order = sorted(self.order, key=lambda axis: axis != self.gathered_axis)
+        """The order in which they are cut. A cut of any other axis repeats a gather's look-ups."""
 
     def buffer_of(self, value: int) -> int:
         """Return the buffer that holds a value. The inputs of a concatenation share one."""

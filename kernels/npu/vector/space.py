@@ -26,7 +26,7 @@ class VectorSpace(TiledSpace[VectorTiling]):
     def __init__(self, workload: Workload, costs: Costs, tensors: Sequence[int] = ()) -> None:
         self._problem = problem = VectorProblem(workload, costs.chip, tensors)
         super().__init__(problem.loops, costs)
-        tiles = [(f"tile_{axis}",) for axis in problem.order]
+        tiles = [(f"tile_{axis}",) for axis in problem.cut_order]
         self.levels = (tuple(problem.loops.split_knobs.values()), *tiles, ("buffers",))
 
     def legalize(self, partial: PartialSchedule) -> VectorTiling:
@@ -63,7 +63,7 @@ class VectorSpace(TiledSpace[VectorTiling]):
 
         if not self._problem.order or fits(splits) or fits({**splits, "buffers": 0}):
             return splits
-        knob = f"tile_{self._problem.order[-1]}"
+        knob = f"tile_{self._problem.cut_order[-1]}"
         size = int(self.legalize(splits).knobs[knob])
         while (size := size // 2) > 0:
             if fits(halved := {**splits, knob: size}):
@@ -74,4 +74,8 @@ class VectorSpace(TiledSpace[VectorTiling]):
         problem, costs = self._problem, self.costs
         block = Tiling(self._loops, splits).block
         accesses = (problem.output, *(operand.source for operand in problem.distinct_operands))
-        return sum(costs.fetched(*access.traffic(block)) for access in accesses)
+        nbytes = sum(costs.fetched(*access.traffic(block)) for access in accesses)
+        if problem.gathered_axis is None:
+            return nbytes
+        looking_up = block[problem.gathered_axis] * costs.overheads.lookup_cycles
+        return nbytes + looking_up * costs.rates.load

@@ -35,7 +35,7 @@ class VectorTiling(Tiling):
         super().__init__(problem.loops, partial)
         self.problem = problem
         self.tile = list(self.block)
-        for axis in problem.order:
+        for axis in problem.cut_order:
             knob = f"tile_{axis}"
             requested = self._requested(knob, functools.partial(self._largest_that_fits, axis))
             size = snap(requested, self.block[axis], problem.loops.units[axis])
@@ -84,5 +84,5 @@ class VectorTiling(Tiling):
             for n in (1, 2)
         )
         units = 1 + (problem.chip.capacity("UB") - one) / maximum(two - one, 1)
-        floor = unit if axis == problem.order[-1] else problem.burst_extent(axis)
+        floor = unit if axis == problem.cut_order[-1] else problem.burst_extent(axis)
         return balanced(block, maximum(units * unit, minimum(floor, block)), unit)
