@@ -41,9 +41,8 @@ def levels_of(graph: Graph, precision: Precision) -> dict[Origins, Level]:
         )
         levels[origins] = _level(origins, nodes, before, precision)
         level_of_value.update({value: levels[origins] for node in nodes for value in node.outputs})
-    kept = precision.kept
-    readers = _readers_of_results(graph) if kept.names or kept.types else {}
-    exact = {each for node in readers if kept.selects(node) for each in readers[node]}
+    kept = [node for each in nodes_of if precision.kept.selects(each) for node in nodes_of[each]]
+    exact = _readers_of_results(kept, graph.readers()) if kept else set()
     for origins in exact | whole_number_products(graph):
         if not any(rule.nodes.selects(origins) for rule in precision.custom):
             levels[origins] = Level.EXACT
@@ -116,32 +115,28 @@ def _colour(type: str, usual: Colour | None, precision: Precision) -> Colour:
 
 def widened_by_keeping(graph: Graph) -> dict[Origins, set[Origins]]:
     """Return for each of the user's nodes, in running order, all that keeping it makes exact."""
-    readers, namesakes = _readers_of_results(graph), defaultdict[str, list[Origins]](list)
-    for origins in readers:
-        for origin in origins:
-            namesakes[origin.name].append(origins)
-    return {
-        origins: {
-            widened
-            for origin in origins
-            for selected in namesakes[origin.name]
-            for widened in (selected, *readers[selected])
-        }
-        for origins in readers
-    }
+    readers, named = graph.readers(), defaultdict[str, list[Node]](list)
+    for node in graph.nodes:
+        for origin in node.origins:
+            named[origin.name].append(node)
+
+    def widened(origins: Origins) -> set[Origins]:
+        kept = [node for origin in origins for node in named[origin.name]]
+        return {node.origins for node in kept} | _readers_of_results(kept, readers)
+
+    return {each: widened(each) for each in dict.fromkeys(node.origins for node in graph.nodes)}
 
 
-def _readers_of_results(graph: Graph) -> dict[Origins, set[Origins]]:
-    """Return the nodes that read each node's results, directly or through moves and ReLUs.
+def _readers_of_results(nodes: list[Node], readers: dict[Value, list[Node]]) -> set[Origins]:
+    """Return the nodes that read these nodes' results, directly or through moves and ReLUs.
 
     A result that float16 cannot hold is of no use unless the next node can read it.
     """
-    of_value = defaultdict[Value, set[Origins]](set)
-    readers: dict[Origins, set[Origins]] = {node.origins: set() for node in graph.nodes}
-    for node in reversed(graph.nodes):
-        later = set[Origins]().union(*(of_value.pop(value, ()) for value in node.outputs))
-        readers[node.origins] |= later
-        passes_on = isinstance(node.operation, Move) or node.operation == Map("relu")
-        for value in node.inputs:
-            of_value[value] |= {node.origins, *(later if passes_on else ())}
-    return readers
+    found: set[Node] = set()
+    waiting = [value for node in nodes for value in node.outputs]
+    while waiting:
+        for reader in set(readers[waiting.pop()]) - found:
+            found.add(reader)
+            if isinstance(reader.operation, Move) or reader.operation == Map("relu"):
+                waiting += reader.outputs
+    return {node.origins for node in found}
