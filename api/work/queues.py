@@ -23,6 +23,7 @@ from dbos import (
     SetEnqueueOptions,
     SetWorkflowID,
 )
+from dbos import error as dbos_errors
 
 from aoe.api.settings import WorkerSettings
 from aoe.api.store.engines import SqliteWriter, postgres_engine, sqlite_engine
@@ -59,6 +60,15 @@ class WorkItem(NamedTuple):
         return cls(Epoch(job, int(number)), key)
 
 
+def is_worth_logging(record: logging.LogRecord) -> bool:
+    """Return false for DBOS's error that a workflow has gone, which is no fault.
+
+    A worker that was taken for dead may wake after another has ended and deleted its workflow.
+    """
+    error = record.exc_info[1] if record.exc_info else None
+    return not isinstance(error, dbos_errors.DBOSNonExistentWorkflowError)
+
+
 class Queues:
     """This process's access to the queues. DBOS is a singleton, so a process has only one."""
 
@@ -90,6 +100,7 @@ class Queues:
             "log_level": "ERROR",
         }
         logging.getLogger("dbos").setLevel(logging.ERROR)
+        logging.getLogger("dbos").addFilter(is_worth_logging)
         dbos = DBOS(config=config)
 
         @DBOS.workflow(name="item", max_recovery_attempts=MAX_RECOVERIES)

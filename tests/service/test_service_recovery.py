@@ -5,6 +5,8 @@ import os
 import random
 import signal
 import sqlite3
+import subprocess
+import sys
 import time
 from contextlib import closing, suppress
 from functools import cache
@@ -176,6 +178,37 @@ def test_a_frozen_worker_that_wakes_changes_nothing(postgres, tmp_path):
         os.kill(sleeper.pid, signal.SIGCONT)
         check_all(service, jobs)
         wait_for(lambda: service.http.get("/v1/status").json()["workers"] == 2)
+
+
+@slow
+def test_a_workflow_that_is_deleted_as_it_runs_is_no_error_but_a_fault_is(tmp_path):
+    program = """
+import logging, os, sys, threading
+from aoe.api.settings import WorkerSettings
+from aoe.api.store.epochs import Epoch
+from aoe.api.work.queues import Queues, WorkItem
+
+def run(item):
+    if item.epoch.job == "faulty":
+        raise KeyError("our fault")
+    queues._outside_workflows.submit(queues.delete, [item]).result()
+
+def error(*arguments, log=logging.getLogger("dbos").error, **keywords):
+    log(*arguments, **keywords)
+    print(type(keywords["exc_info"]).__name__, flush=True)
+    logged.release()
+
+logged, logging.getLogger("dbos").error = threading.Semaphore(0), error
+queues = Queues(WorkerSettings(data=sys.argv[1], jobs=1), "worker", run, lambda job: None)
+for job in ("deleted", "faulty"):
+    queues.enqueue([(WorkItem(Epoch(job, 1)), 0)])
+    logged.acquire(timeout=60)
+os._exit(0)
+"""
+    command = [sys.executable, "-c", program, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.split() == ["DBOSNonExistentWorkflowError", "KeyError"]
+    assert done.stderr.count("Traceback") == 1 and "our fault" in done.stderr
 
 
 @slow
