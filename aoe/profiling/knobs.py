@@ -43,7 +43,10 @@ _ON_THE_NPU = {
 
 _ON_A_PROCESSOR = {
     "winograd": "The results along a side of a patch of Winograd's convolution. 0 is direct.",
-    "streams": "How many streams of weights a product of very few rows reads at once.",
+    "streams": (
+        "How many streams of weights a product of very few rows reads at once. "
+        "For very few columns, 1 makes each result a dot product."
+    ),
     "gathers": "1 copies the left operand's rows together first. 0 reads them in place.",
     "pairs": "1 uses Winograd's inner product, with one multiplication for two products.",
     "narrow": "1 keeps the weights in 16 bits, with no loss.",
