@@ -230,7 +230,7 @@ def print_report(report: TuningReport) -> None:
     if costliest:
         common.print_text(f"\nThe costliest operators ({timing_label(report)} us):")
         rows: list[tuple[str, ...]] = [
-            (op.name, op.type, op.source, rounded(op.default_us), rounded(op.tuned_us))
+            (op.name, op.type, op.source_label, rounded(op.default_us), rounded(op.tuned_us))
             for op in costliest
         ]
         common.print_table(["name", "type", "source", "before", "after"], rows, left=3)

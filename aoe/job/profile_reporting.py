@@ -107,4 +107,5 @@ def _simulated(
 def _for_all_runs(row: ProfiledOperator, nodes: list[OperatorReport]) -> OperatorReport:
     source = max(nodes, key=lambda node: node.tuned_us).source if nodes else "default"
     default_us, tuned_us = (row.count * (us or 0) for us in (row.default_us, row.tuned_us))
-    return OperatorReport(f"{row.name}, line {row.line}", row.type, default_us, tuned_us, source)
+    name, is_on_host = f"{row.name}, line {row.line}", {n.is_on_host for n in nodes} == {True}
+    return OperatorReport(name, row.type, default_us, tuned_us, source, is_on_host)

@@ -20,6 +20,12 @@ class OperatorReport:
     default_us: float
     tuned_us: float
     source: Source
+    is_on_host: bool = False
+
+    @property
+    def source_label(self) -> str:
+        """The source as tables show it. A region on the host has no schedule."""
+        return "none (host)" if self.is_on_host else self.source
 
 
 @dataclass(frozen=True, slots=True)

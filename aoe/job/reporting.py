@@ -98,8 +98,11 @@ def _operators(
         keys[step.name, step.type].update(filter(None, [step.workload_key]))
 
     def source(node: tuple[str, str]) -> Source:
-        if not keys[node].isdisjoint(stats.run):
+        if not (own := keys.get(node, set())).isdisjoint(stats.run):
             return "searched"
-        return "bank" if any(costs.known[key].miss is None for key in keys[node]) else "default"
+        return "bank" if any(costs.known[key].miss is None for key in own) else "default"
 
-    return [OperatorReport(*node, old, new, source(node)) for node, (old, new) in times.items()]
+    return [
+        OperatorReport(*node, old, new, source(node), is_on_host=node in keys and not keys[node])
+        for node, (old, new) in times.items()
+    ]

@@ -36,6 +36,7 @@ def section_for(build: Build, profile: Profile, name: str, untuned: Plan | None)
             old.pop((layer.name, layer.type), 0.0),
             layer.us,
             "bank" if layer.is_tuned and layer.bound != "host" else "default",
+            is_on_host=layer.bound == "host",
         )
         for layer in profile.by_name
     ]

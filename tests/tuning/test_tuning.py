@@ -119,8 +119,10 @@ def test_a_terminal_shows_progress(model):
 def test_a_host_operator_has_its_default_time():
     b = ModelBuilder()
     x = b.node("Foo", b.conv(b.input("x", [1, 16, 8, 8]), 16, 16), domain="custom")
-    sources = {op.type: op.source for op in aoe.tune(b.model(x)).operators}
+    operators = aoe.tune(b.model(x)).operators
+    sources = {op.type: op.source for op in operators}
     assert (sources["Conv"], sources["Foo"]) == ("searched", "default")
+    assert [op.type for op in operators if op.source_label == "none (host)"] == ["Foo"]
 
 
 def test_each_distinct_workload_is_searched_once_and_the_costliest_first(searches):

@@ -169,7 +169,7 @@ function layersView({ operators, ...timed }, route) {
     return node;
   };
   const columns = { Layer: "", Type: "soft", Schedule: "soft", Before: "number", After: "number", "": "bars" };
-  const rowOf = ({ name, type, source, default_us: before, tuned_us: after }) =>
-    [route && after ? layerButton(route, { name, type }) : name, type, source, microseconds(before), microseconds(after), [bar(before), bar(after)]];
+  const rowOf = ({ name, type, source, is_on_host: isOnHost, default_us: before, tuned_us: after }) =>
+    [route && after ? layerButton(route, { name, type }) : name, type, isOnHost ? "none (host)" : source, microseconds(before), microseconds(after), [bar(before), bar(after)]];
   return [titled("Before and after, by layer", `µs, ${timingLabel(timed)}`), longTable(columns, layers.map(rowOf), "layers")];
 }
