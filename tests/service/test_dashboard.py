@@ -242,6 +242,23 @@ def test_compile_then_tune_from_its_settings(dashboard, tmp_path):
     page.get_by_label("Tune, then compile").check()
     tuned = dashboard.run("Tune")
     assert (tuned.kind, tuned.model, tuned.options) == ("tune", compiled.model, compiled.options)
+    expect(panel.get_by_role("cell", name="none (host)")).to_have_count(1)
+
+
+def test_the_examples_return_when_the_samples_go(dashboard, tmp_path):
+    np.save(samples := tmp_path / "photo.npy", np.ones((2, 3, 10, 10), np.float32))
+    dashboard.choose(save(one_conv("N"), tmp_path))
+    dashboard.unfold()
+    shape, advice = dashboard.page.get_by_label("Shape of x"), "Those filled in are examples"
+    for own in ("", "4,3,10,10"):
+        expect(shape).to_have_value("1,3,10,10")
+        expect(dashboard.page.get_by_text(advice)).to_be_visible()
+        dashboard.field("Samples").set_input_files(samples)
+        expect(shape).to_have_value("")
+        expect(dashboard.page.get_by_text(advice)).to_be_hidden()
+        shape.fill(own)
+        dashboard.press("Reset Samples")
+    expect(shape).to_have_value("4,3,10,10")
 
 
 def test_a_result_has_its_range_its_layers_records_and_a_comparison(dashboard, tmp_path):

@@ -6,12 +6,11 @@ import { inFormWords } from "./options.js";
 export function inspectionView(found, shapes, model) {
   const { nodes, opset, inputs, guessed_shapes: examples } = found;
   const facts = [counted(nodes, "node"), `${bytes(found.weight_bytes)} of weights`, opset && `opset ${opset}`];
-  const advice = "The model leaves some sizes open. Those filled in are examples: put in the ones that you will run, or a range such as 1~8.";
   return [
     element("p.soft", facts.filter(Boolean).join(" · ")),
     found.absent_files.length && absentView(found.absent_files, model),
     shapes.view(inputs, examples),
-    shapes.hasExamples && element("p.soft", advice),
+    shapes.advice,
     ...found.deciding_inputs.map(decidingView),
     ...found.invalid_branches.map((message) => element("p.note", `Some runs would be refused: ${inFormWords(message)}`)),
     hostView(found),

@@ -5,6 +5,8 @@ import { withoutFlag } from "./options.js";
 export class Shapes {
   #boxes = new Map();
   #examples = new Map();
+  #setAside = [];
+  advice = element("p.soft", "The model leaves some sizes open. Those filled in are examples: put in the ones that you will run, or a range such as 1~8.");
 
   constructor(field) {
     this.field = field;
@@ -14,38 +16,47 @@ export class Shapes {
     return [...this.#boxes.values()];
   }
 
-  get hasExamples() {
-    return this.#examples.size > 0;
-  }
-
   /** Returns the table, and fills in examples for the open sizes that have no value yet. */
   view(inputs, examples) {
     const shapes = this.#withoutExamples();
     for (const name of this.#boxes.keys()) if (!inputs.some((input) => input.name === name)) shapes.delete(name);
     this.#examples = new Map(Object.entries(examples).filter(([name]) => !shapes.has(name)).map(([name, sizes]) => [name, sizes.join()]));
+    this.#setAside = [];
     this.#boxes = new Map(inputs.map((input) => [input.name, this.#box(input)]));
     this.#write(new Map([...shapes, ...this.#examples]));
     const rowOf = ({ name, dtype, shape }) => [name, dtype, shape ? shape.join(" × ") || "scalar" : "unknown", this.#boxes.get(name)];
     return table({ Input: "", Type: "soft", "In the model": "soft", "Shape to run": "entry" }, inputs.map(rowOf));
   }
 
-  /** Removes the examples that the user has not changed. */
+  /** Removes the examples that the user has not changed, and returns them. */
   dropExamples() {
     const shapes = this.#withoutExamples();
-    if (!this.#examples.size) return;
-    this.#examples = new Map();
-    this.#write(shapes);
+    const dropped = [...this.#read()].filter(([name]) => !shapes.has(name));
+    const hadExamples = this.#examples.size > 0;
+    [this.#examples, this.#setAside] = [new Map(), []];
+    if (hadExamples) this.#write(shapes);
+    return dropped;
+  }
+
+  /** Sets the examples aside, or brings back those for which the user has given no shape since. */
+  useExamples(areWanted) {
+    if (!areWanted && this.#examples.size) this.#setAside = this.dropExamples();
+    if (!areWanted || !this.#setAside.length) return;
+    const shapes = this.#read();
+    [this.#examples, this.#setAside] = [new Map(this.#setAside.filter(([name]) => !shapes.has(name))), []];
+    this.#write(new Map([...shapes, ...this.#examples]));
   }
 
   /** Forgets the table, so that the field's value is taken as the user's own. */
   reset() {
-    [this.#boxes, this.#examples] = [new Map(), new Map()];
+    [this.#boxes, this.#examples, this.#setAside] = [new Map(), new Map(), []];
   }
 
   /** Copies the field's value into the boxes. */
   refresh() {
     const shapes = this.#read();
     for (const [name, box] of this.#boxes) if (box !== document.activeElement) box.value = shapes.get(name) ?? "";
+    this.advice.hidden = !this.#examples.size;
   }
 
   #box({ name, shape, unfixed }) {

@@ -41,7 +41,7 @@ function onFileChange(failure) {
 /** Brings all that follows from the fields up to date. */
 function refresh() {
   // Samples have sizes of their own, which an example would contradict.
-  if (fields.get("sample_input").value) shapes.dropExamples();
+  shapes.useExamples(!fields.get("sample_input").value);
   shapes.refresh();
   const used = fieldsInUse();
   form.dataset.kind = kind();
