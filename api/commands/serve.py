@@ -56,8 +56,8 @@ def run(arguments: Namespace) -> int:
         print(f"Serving on http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
         server.run([listener])
     except KeyboardInterrupt:
-        service.node.exit(INTERRUPTED)
-    service.node.exit(0)
+        service.exit(INTERRUPTED)
+    service.exit(0)
 
 
 def _allow_many_connections() -> None:

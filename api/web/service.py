@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 from fastapi import Depends, Request
 
@@ -34,7 +34,15 @@ class Service:
         self.node = Node(settings)
         self.store = self.node.store
         self.is_stopping: Callable[[], bool] = lambda: False
+        self.import_cancels: dict[str, threading.Event] = {}
+        """What cancels each import that this process is running, by the import's id."""
         self.watcher = JobWatcher(self.store.jobs, lambda: self.is_stopping())
+
+    def exit(self, status: int) -> NoReturn:
+        """Kill the children, as one that is still starting would outlive us, and exit at once."""
+        self._checkers.close()
+        self._readers.close()
+        self.node.exit(status)
 
     def read_in_child(
         self,
