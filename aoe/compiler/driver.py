@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from aoe.artifact.build import Build
@@ -29,7 +30,7 @@ from aoe.compiler.open_plans import (
 from aoe.compiler.open_variants import running_variants_of
 from aoe.compiler.pipeline import require_runnable, warn_of_host_steps
 from aoe.compiler.shared_weights import packing_alike, with_spilled_weights
-from aoe.compiler.variants import Variants, best_of, choices_of
+from aoe.compiler.variants import Variant, Variants, best_of, choices_of
 from aoe.errors import InputError, blaming_option, option_error
 from aoe.frontend.gears import blaming_gear, gears_of
 from aoe.frontend.importer import ModelFile, ModelSource
@@ -38,6 +39,7 @@ from aoe.kernels.errors import ShapeError
 from aoe.kernels.ir.elementwise import narrow
 from aoe.kernels.ir.formats import Array
 from aoe.kernels.ir.plan import Plan
+from aoe.kernels.packager import OpenPlan
 from aoe.kernels.runner import timing_label
 from aoe.knowledge_bank.empty import EmptyBank
 from aoe.knowledge_bank.record import Record
@@ -177,6 +179,24 @@ def _look_up_kernels(variants: Variants, interface: Interface, costs: CostTable)
         costs.has_all(with_tuned_points(groups.plan.kernels, groups.plan, interface))
 
 
+class Chosen(NamedTuple):
+    """The plan that a compile chooses for a gear."""
+
+    variant: Variant
+    opened: OpenPlan | None
+    """Its buckets, if its shapes are open."""
+    costs: CostTable
+    """The costs of the schedules that it runs."""
+
+
+def choose_plan(variants: Variants, interface: Interface, costs: CostTable) -> Chosen:
+    best = best_of(variants.contenders(costs), costs)
+    if (linker := costs.target.packager.linker) and symbols_of(best.plan):
+        opened = open_plan_of(best.plan, interface, costs, linker)
+        return Chosen(best, opened, without_unused_records(costs, opened))
+    return Chosen(best, None, costs)
+
+
 def build_of(
     variants: Variants,
     recipe: Recipe,
@@ -187,12 +207,11 @@ def build_of(
 ) -> Build:
     """Choose among a gear's plans, choose its schedules, and lay out its weights."""
     target = costs.target
-    best = best_of(variants.contenders(costs), costs)
+    best, opened, running_costs = choose_plan(variants, interface, costs)
     if shortage := best.memory_use(costs).shortage(target, best.plan):
         raise option_error(None, shortage, "E10042")
     plan, linker = best.plan, target.packager.linker
-    opened = open_plan_of(plan, interface, costs, linker) if linker and symbols_of(plan) else None
-    choices = choices_of(best, without_unused_records(costs, opened) if opened else costs)
+    choices = choices_of(best, running_costs)
     dumps.write("Build", plan)
     for key, kernel in plan.distinct_kernels.items():
         _log.debug("Node '%s' runs %s: %s.", kernel.name, key, choices[key].miss or "from the bank")

@@ -12,13 +12,12 @@ from aoe.artifact.build import Build, time_of
 from aoe.artifact.compiled_file import write_builds
 from aoe.artifact.interface import Interface
 from aoe.artifact.recipe import Recipe
-from aoe.compiler.driver import WeightPool, build_of
+from aoe.compiler.driver import WeightPool, build_of, choose_plan
 from aoe.compiler.dumps import Dumps
 from aoe.compiler.host_inputs import inputs_to_try
 from aoe.compiler.hosted_variants import hosted_variants_of
-from aoe.compiler.open_plans import open_plan_of, symbols_of, without_unused_records
 from aoe.compiler.pipeline import require_runnable
-from aoe.compiler.variants import Variant, Variants, best_of
+from aoe.compiler.variants import Variant, Variants
 from aoe.errors import AoeError
 from aoe.frontend.importer import ModelFile
 from aoe.frontend.whole_model import whole_model
@@ -61,11 +60,8 @@ class Bench:
 
     def as_compiled(self, costs: CostTable) -> tuple[Variant, CostTable]:
         """Return the plan that a compile chooses, and the costs of the schedules that it runs."""
-        best = best_of(self.placed(costs).contenders(costs), costs)
-        if (linker := costs.target.packager.linker) and symbols_of(best.plan):
-            opened = open_plan_of(best.plan, self.interface, costs, linker)
-            return best, without_unused_records(costs, opened)
-        return best, costs
+        chosen = choose_plan(self.placed(costs), self.interface, costs)
+        return chosen.variant, chosen.costs
 
     def build(self, costs: CostTable) -> Build:
         """Return what a compile makes with these records. Raises one of `FAILURES`."""
