@@ -1,16 +1,22 @@
 """Decodes users' text files. Every reader shares it, so it imports nothing of ours."""
 
+from __future__ import annotations
+
 import codecs
 import io
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from itertools import chain
-from typing import IO, TextIO
+from functools import partial
+from itertools import chain, filterfalse
+from typing import IO, TYPE_CHECKING, TextIO
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 _ENCODINGS = ["utf_8", "utf_16", "gb18030", "cp1252"]
 _UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _UNKNOWN = "its text encoding is not known. Save it as UTF-8"
 _BLOCK = 1 << 20
+_SAMPLE_BYTES = 4 << 20
 
 
 def decode(content: bytes) -> str:
@@ -18,23 +24,14 @@ def decode(content: bytes) -> str:
 
     Bytes that are valid in several of the encodings are read in the first of them.
     """
-    from charset_normalizer import from_bytes
-
-    # An empty sample turns off the library's test of how much the text looks like prose. Our files
-    # are short lists of names, and that test takes valid UTF-8 such as "conv1 # ±" for GB18030.
-    match = from_bytes(
-        content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise ValueError(_UNKNOWN)
-    return str(match)
+    return str(_match_of(content))
 
 
 def decode_blocks(blocks: Iterable[bytes]) -> Iterator[str]:
-    """Decode a file of any size in pieces, in the encodings and the order of `decode`.
+    """Decode a file of any size in pieces, as `decode` would, or raise `ValueError`.
 
     ASCII passes straight through. From the first other byte on, the rest waits in a temporary file
-    until an encoding has proved valid for all of it.
+    until a sample of it has told the encoding.
     """
     from tempfile import TemporaryFile
 
@@ -45,22 +42,38 @@ def decode_blocks(blocks: Iterable[bytes]) -> Iterator[str]:
             continue
         with TemporaryFile() as rest:
             rest.writelines(chain([block], remaining))
-            yield from _pieces_of(rest, _encoding_of(rest, block.startswith(_UTF16_MARKS)))
+            rest.seek(0)
+            sample = block[:2] if block.startswith(_UTF16_MARKS) else _lines_beyond_ascii(rest)
+            encoding = _match_of(sample).encoding
+            rest.seek(0)
+            try:
+                yield from codecs.iterdecode(iter(partial(rest.read, _BLOCK), b""), encoding)
+            except UnicodeError:
+                raise ValueError(_UNKNOWN) from None
 
 
-def _encoding_of(file: IO[bytes], is_wide: bool) -> str:
-    for encoding in _ENCODINGS:
-        if is_wide == (encoding == "utf_16"):
-            with suppress(UnicodeError):
-                for _ in _pieces_of(file, encoding):
-                    pass
-                return encoding
-    raise ValueError(_UNKNOWN)
+def _match_of(content: bytes) -> CharsetMatch:
+    from charset_normalizer import from_bytes
+
+    # An empty sample turns off the library's test of how much the text looks like prose. Our files
+    # are short lists of names, and that test takes valid UTF-8 such as "conv1 # ±" for GB18030.
+    match = from_bytes(
+        content, steps=1, chunk_size=0, cp_isolation=_ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise ValueError(_UNKNOWN)
+    return match
 
 
-def _pieces_of(file: IO[bytes], encoding: str) -> Iterator[str]:
-    file.seek(0)
-    return codecs.iterdecode(iter(lambda: file.read(_BLOCK), b""), encoding)
+def _lines_beyond_ascii(file: IO[bytes]) -> bytes:
+    """Return the first lines that are not ASCII. They are whole, so no character is cut."""
+    sample, lines = bytearray(), io.TextIOWrapper(file, "latin-1")  # It keeps every byte.
+    for line in filterfalse(str.isascii, lines):
+        sample += line.encode("latin-1")
+        if len(sample) >= _SAMPLE_BYTES:
+            break
+    lines.detach()
+    return bytes(sample)
 
 
 def open_text(path: str) -> TextIO:

@@ -10,7 +10,7 @@ from aoe.options.side_files import precision
 from aoe.options.side_files.fusion_switches import read_switches
 from aoe.options.side_files.structured import read_structured
 from aoe.options.side_files.tune_ops import read_tune_ops
-from aoe.text import decode
+from aoe.text import decode, decode_blocks
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16"]
 
@@ -40,6 +40,24 @@ def test_unicode_is_never_taken_for_a_code_page(text, encoding):
 )
 def test_short_text_in_a_code_page(text, encoding):
     assert decode(text.encode(encoding)) == text
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(
+    st.text("a1 \néà€±", max_size=30),
+    st.sampled_from(["utf-8", "utf-16", "gb18030", "cp1252"]),
+    st.integers(2, 9),
+)
+def test_blocks_are_decoded_as_the_whole_is(text, encoding, size):
+    content = text.encode(encoding)
+    blocks = (content[at : at + size] for at in range(0, len(content), size))
+    assert "".join(decode_blocks(blocks)) == decode(content)
+
+
+def test_blocks_that_contradict_their_sample_are_refused(monkeypatch):
+    monkeypatch.setattr("aoe.text._SAMPLE_BYTES", 1)
+    with pytest.raises(ValueError, match="Save it as UTF-8"):
+        list(decode_blocks(["café\n".encode(), "café\n".encode("cp1252")]))
 
 
 def keep_dtype(path):
