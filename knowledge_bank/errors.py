@@ -7,3 +7,7 @@ class StorageError(Exception):
 
 class RecordError(Exception):
     """A line of an export is not a record."""
+
+
+class NotAnExportError(RecordError):
+    """A file is something other than an export, so no one line is at fault."""

@@ -2,12 +2,14 @@
 
 import io
 import json
+import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import IO
 
 from pydantic import ValidationError
 
-from aoe.knowledge_bank.errors import RecordError
+from aoe.knowledge_bank.errors import NotAnExportError, RecordError
 from aoe.knowledge_bank.record import Record, canonical
 from aoe.text import decode_blocks
 
@@ -17,6 +19,8 @@ _DEVICE_FORMAT = 2
 MAX_LINE_CHARACTERS = 1_000_000
 _BLOCK_BYTES = 4 * (MAX_LINE_CHARACTERS + 2)
 """More than a line may have, in any encoding."""
+_LIKE_A_RECORD = re.compile(r'"format"\s*:\s*\d|^\W*"cost_us"')
+_LINES_TO_RECOGNISE = 20
 
 
 def line_of(record: Record) -> str:
@@ -28,16 +32,21 @@ def line_of(record: Record) -> str:
 def read_lines(file: IO[bytes]) -> Iterator[tuple[int, Record]]:
     """Yield each record of an export with the number of its line.
 
-    Raises `RecordError`, which names the line if the file is text.
+    Raises `RecordError`, which names the line, or else `NotAnExportError`.
     """
-    for number, line in enumerate(_lines_of(file), 1):
+    lines, has_records = _lines_of(file), False
+    for number, line in enumerate(lines, 1):
         try:
             if len(line) > MAX_LINE_CHARACTERS:
                 raise RecordError(f"it has over {MAX_LINE_CHARACTERS:,} characters")
             # Joined files have a byte order mark in the middle, and DOS tools add an end mark.
             if content := line.strip().strip("\ufeff\x1a"):
                 yield number, _parse(content)
+                has_records = True
         except RecordError as error:
+            nearby = chain([line], islice(lines, _LINES_TO_RECOGNISE))
+            if not (has_records or any(map(_LIKE_A_RECORD.search, nearby))):
+                raise NotAnExportError("its lines are not records") from None
             raise RecordError(f"line {number}: {error}") from None
 
 
@@ -50,7 +59,7 @@ def _lines_of(file: IO[bytes]) -> Iterator[str]:
             if len(rest) > MAX_LINE_CHARACTERS:
                 break
     except ValueError as error:
-        raise RecordError(f"the whole file: {error}") from None
+        raise NotAnExportError(f"{error}, if it was one") from None
     yield rest
 
 

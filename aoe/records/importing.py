@@ -12,7 +12,7 @@ from typing import IO, Literal, NamedTuple
 
 from aoe.errors import InputError
 from aoe.kernels.errors import KernelError
-from aoe.knowledge_bank.errors import RecordError, StorageError
+from aoe.knowledge_bank.errors import NotAnExportError, RecordError, StorageError
 from aoe.knowledge_bank.exchange import line_of, read_lines
 from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.rows import batches
@@ -73,6 +73,9 @@ def records_in(file: IO[bytes], name: str) -> Iterator[IncomingRecord]:
     try:
         for number, record in read_lines(file):
             yield IncomingRecord(f"{name}, line {number}", record)
+    except NotAnExportError as error:
+        fix = "Nothing was imported; give a file that `aoe bank export` wrote."
+        raise InputError(f"{name} is not an export of a tune bank: {error}. {fix}") from None
     except RecordError as error:
         raise import_error(f"{name}, {error}") from None
     except OSError as error:

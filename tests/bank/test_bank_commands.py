@@ -318,3 +318,21 @@ def test_a_searchs_depth_is_data_but_for_records_of_version_1(
     take(*map(at_depth, lines))
     monkeypatch.setattr("aoe.tuners.deeper.explore", lambda search, trials, *_: trials)
     assert aoe.tune(MODEL, Fdeeper_opat=True, jobs=1).tasks.run == searches
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"name,us\nconv,3\n", b'{\n "a": 1\n}\n', bytes(range(255, 0, -1)), b"x" * 2_000_000],
+    ids=["table", "json", "binary", "endless"],
+)
+def test_a_file_that_is_no_export_is_called_so(cli, tmp_path, content):
+    (file := tmp_path / "other").write_bytes(content)
+    result = cli("bank", "import", file)
+    assert result.status == 2 and "other is not an export" in result.stderr
+    assert "remove that record" not in result.stderr
+
+
+@pytest.mark.parametrize("damage", [lambda text: text[:20], lambda text: f"<<<<<<< ours\n{text}"])
+def test_an_export_whose_first_line_is_damaged_is_still_an_export(cli, tmp_path, damage):
+    (file := tmp_path / "team.jsonl").write_text(damage((DATA / "bank_v1.jsonl").read_text()))
+    assert "line 1: it is cut short" in cli("bank", "import", file).stderr
