@@ -9,9 +9,9 @@ import sqlalchemy as sa
 
 from aoe.knowledge_bank import rows, schema
 from aoe.knowledge_bank.errors import StorageError
-from aoe.knowledge_bank.record import Identity, Record
+from aoe.knowledge_bank.record import Record
 from aoe.knowledge_bank.schema import IDENTITY, records
-from aoe.knowledge_bank.store import Bank, Displaces
+from aoe.knowledge_bank.store import Bank, Displaces, winners_among
 
 _staged = sa.Table(
     "staged",
@@ -60,10 +60,7 @@ class Staging:
         best = {identity: self._bank.record_of(row) for identity, row in (held | staged).items()}
         beaten = {identity: row["version"] for identity, row in held.items()}
         beaten |= {identity: row["beaten"] for identity, row in staged.items()}
-        winners: dict[Identity, Record] = {}
-        for record in batch:
-            if record.identity not in best or self._displaces(record, best[record.identity]):
-                best[record.identity] = winners[record.identity] = record
+        winners = {each.identity: each for each in winners_among(batch, best, self._displaces)}
         new = [rows.row_of(each) | {"beaten": beaten.get(at)} for at, each in winners.items()]
         with _explaining_errors():
             for outdone in rows.among(_staged, winners.keys() & staged.keys()):

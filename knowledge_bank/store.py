@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
@@ -19,6 +19,17 @@ Displaces: TypeAlias = Callable[[Record, Record], bool]
 Preparation: TypeAlias = Callable[[sa.Connection], None]
 
 _LAST_CHARACTER = "\U0010ffff"
+
+
+def winners_among(
+    records: Iterable[Record], incumbents: Mapping[Identity, Record], displaces: Displaces
+) -> Iterator[Record]:
+    """Yield each record that is new, or that displaces the best of its identity so far."""
+    best = dict(incumbents)
+    for record in records:
+        if record.identity not in best or displaces(record, best[record.identity]):
+            best[record.identity] = record
+            yield record
 
 
 class Bank(ABC):
@@ -89,12 +100,17 @@ class Bank(ABC):
         found = self.get([(kind, target, structure, key) for key in keys])
         return {record.key: record for record in found.values()}
 
-    def with_key_prefix(self, prefix: str) -> list[Record]:
-        """Return the records whose keys start so, sorted by identity."""
+    def with_key_prefix(self, prefix: str) -> Iterator[Record]:
+        """Yield the records whose keys start so, sorted by identity, a batch at a time."""
         key = schema.records.c.key
         in_range = key >= prefix, key <= prefix + _LAST_CHARACTER
-        found = self._fetch(sa.select(schema.records).where(*in_range))
-        return sorted(found, key=lambda record: record.identity)
+        query = sa.select(*schema.records.primary_key).where(*in_range)
+        with self.reading() as connection:
+            found = connection.execute(query).mappings() if connection else ()
+            identities = sorted(map(rows.identity_of, found))
+        for batch in rows.batches(identities):
+            held = self.get(batch)
+            yield from (held[identity] for identity in batch if identity in held)
 
     def in_families(
         self, kind: str, target: str, structure: str, families: Collection[str]
@@ -118,16 +134,12 @@ class Bank(ABC):
 
     def offer(self, records: Iterable[Record], displaces: Displaces) -> list[Record]:
         """Store each record that is new or `displaces` the incumbent, and return those stored."""
-        stored = []
+        stored: list[Record] = []
         with self.writing() as connection:
             for batch in rows.batches(records):
                 held = self._incumbents(connection, batch)
-                winners: dict[Identity, Record] = {}
-                for record in batch:
-                    incumbent = winners.get(record.identity) or held.get(record.identity)
-                    if incumbent is None or displaces(record, incumbent):
-                        winners[record.identity] = record
-                        stored.append(record)
+                stored += (won := list(winners_among(batch, held, displaces)))
+                winners = {record.identity: record for record in won}
                 self._replace(connection, [each for each in winners if each in held], winners)
         return stored
 

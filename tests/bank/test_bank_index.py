@@ -90,7 +90,7 @@ def test_a_search_and_a_family_read_only_what_they_return(filled, monkeypatch):
     read, record_of = [], filled.record_of
     monkeypatch.setattr(filled, "record_of", lambda row: read.append(row) or record_of(row))
     assert found(filled, OPERATORS[0].key[:6]) == [OPERATORS[0]]
-    assert filled.with_key_prefix(group.key[:8]) == [group]
+    assert list(filled.with_key_prefix(group.key[:8])) == [group]
     scope = "subgraph", TARGET.name, TARGET.structure
     assert filled.in_families(*scope, {group.workload["steps"][-1], "other"}) == [group]
     assert len(read) == 3

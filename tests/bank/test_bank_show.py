@@ -5,11 +5,14 @@ import re
 from math import ceil
 
 import pytest
+from many_records import many_records
 from model_builders import convolutions, one_node, write_chip
 
 import aoe
 from aoe.kernels.errors import IllegalScheduleError
 from aoe.kernels.npu.ascend_c import ascend_c_fields, ascend_c_remarks, matmul_tiling
+from aoe.options.targets import find_target
+from aoe.records.operators import open_bank
 
 
 def key_of(cli, start):
@@ -152,3 +155,33 @@ def test_only_a_matmul_on_a_known_chip_has_such_fields(cli, tmp_path):
     assert "Add --soc_version" in cli(*words, "--ascend_c").stderr
     outcome = cli(*words, "--ascend_c", "--soc_version", chip)
     assert outcome.status == 2 and "Name a MatMul" in outcome.stderr
+
+
+@pytest.fixture
+def keys():
+    records = list(many_records(find_target("Ascend310P3"), 25, legal=True))
+    with open_bank() as bank:
+        bank.offer(records, lambda new, old: True)
+    return [record.key for record in sorted(records, key=lambda record: record.identity)]
+
+
+def test_a_short_prefix_shows_the_first_matches_and_says_so(cli, keys):
+    def shown(*flags):
+        result = cli("bank", "show", "", *flags)
+        return re.findall(
+            r"^key +(\w+)$", result.stdout, re.MULTILINE
+        ), "raise --limit" in result.stderr
+
+    assert shown() == (keys[:20], True)
+    assert shown("--limit", "25") == (keys, False)
+    for flags, wanted in (((), keys), (("--limit", "2"), keys[:2])):
+        records = cli("bank", "show", "", "--json", *flags).json["records"]
+        assert [record["key"] for record in records] == wanted
+    assert len(cli("bank", "show", "", "--ascend_c", "--json", "--limit", "1").json["tilings"]) == 1
+
+
+def test_a_long_list_is_printed_in_parts(cli, keys, monkeypatch):
+    monkeypatch.setattr("aoe.cli.bank.inspection._TABLE_ROWS", 10)
+    text = cli("bank", "list").stdout
+    assert re.findall(r"^[0-9a-f]{10}", text, re.MULTILINE) == [key[:10] for key in keys]
+    assert (text.count("workload"), text.count("Times are"), "25 record(s)" in text) == (3, 1, True)

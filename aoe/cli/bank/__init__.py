@@ -12,6 +12,7 @@ from aoe.cli import common
 from aoe.cli.bank.cann import check_file
 from aoe.cli.bank.exchange import export_bank, import_bank, merge_banks
 from aoe.cli.bank.inspection import (
+    RECORDS_SHOWN,
     list_records,
     prune_records,
     search_records,
@@ -54,6 +55,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     show.add_argument("key", help="The record's key, or the start of it.")
     show.add_argument(
         "--ascend_c", action="store_true", help="Print a matmul's tiling as Ascend C's fields."
+    )
+    show.add_argument(
+        "--limit",
+        type=_count,
+        metavar="N",
+        help=f"The most to show. Default: {RECORDS_SHOWN}, or all with --json.",
     )
     export = add("export", export_bank, "Print the records as JSON Lines, or write CANN's bank.")
     _add_export_flags(export)

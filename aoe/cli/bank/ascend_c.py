@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 from aoe.cli import common
@@ -24,26 +24,26 @@ _NOTE = (
 )
 
 
-def print_tilings(
-    kernels: Sequence[tuple[Record, _Kernel | None]], chips: KnownChips, *, as_json: bool
-) -> None:
-    """Print the tiling of each record that is a matmul, or raise `InputError` if none is."""
-    shown: list[dict[str, Any]] = [
-        _entry(record, tiling)
-        for record, kernel in kernels
-        if kernel and (tiling := matmul_tiling(*kernel))
-    ]
-    if not shown:
-        first, _ = kernels[0]
-        fix = {
-            "unknown chip": "Its chip is not known here. Add --soc_version with the chip's file.",
-            "invalid": "It is invalid. Tune the model again.",
-        }.get(state_of(first, chips), "Name a MatMul that runs on the cube.")
-        raise InputError(f"The record of {describe(first)} has no such tiling. {fix}")
+def tilings_of(kernels: Iterable[tuple[Record, _Kernel | None]]) -> Iterator[dict[str, Any]]:
+    """Yield the tiling of each record that is a matmul."""
+    for record, kernel in kernels:
+        if kernel and (tiling := matmul_tiling(*kernel)):
+            yield _entry(record, tiling)
+
+
+def no_tiling_error(record: Record, chips: KnownChips) -> InputError:
+    fix = {
+        "unknown chip": "Its chip is not known here. Add --soc_version with the chip's file.",
+        "invalid": "It is invalid. Tune the model again.",
+    }.get(state_of(record, chips), "Name a MatMul that runs on the cube.")
+    return InputError(f"The record of {describe(record)} has no such tiling. {fix}")
+
+
+def print_tilings(tilings: Sequence[dict[str, Any]], *, as_json: bool) -> None:
     if as_json:
-        common.print_json({"tilings": shown, "note": _NOTE})
+        common.print_json({"tilings": tilings, "note": _NOTE})
         return
-    for each in shown:
+    for each in tilings:
         comments = [f"{each['workload']} on {each['target']}", _NOTE, *each["remarks"]]
         lines = [f"tiling.{name} = {value};" for name, value in each["fields"].items()]
         common.print_text("\n".join([*(f"// {comment}" for comment in comments), *lines, ""]))

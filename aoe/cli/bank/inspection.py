@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import logging
+import sys
 from argparse import Namespace
 from collections import Counter
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
+from textwrap import indent
+from typing import Any, TypeVar
 
 from aoe.cli import common
 from aoe.cli.bank.selection import known_chips, selected_records, selected_targets
@@ -15,6 +20,7 @@ from aoe.kernels.runner import timing_label
 from aoe.kernels.space import Schedule
 from aoe.kernels.target import Target
 from aoe.knowledge_bank.record import Record, canonical
+from aoe.knowledge_bank.rows import batches
 from aoe.knowledge_bank.sqlite import SqliteBank
 from aoe.records.catalog import find_by_words, update_index
 from aoe.records.maintenance import (
@@ -28,18 +34,26 @@ from aoe.records.maintenance import (
 from aoe.records.operators import knobs_of
 from aoe.support.figures import rounded
 
+_Match = TypeVar("_Match")
+
+RECORDS_SHOWN = 20
+_TABLE_ROWS = 1000
 _SHORT_KEY = 10
 _MEASURED = {"operator": "cpu's kernels", "device": "each MatMulV3"}
+
+_log = logging.getLogger("aoe")
 
 
 def list_records(bank: SqliteBank, arguments: Namespace) -> None:
     chips = known_chips(arguments)
-    summaries = [_summary(record, chips) for record in selected_records(bank, arguments)]
+    summaries = (_summary(record, chips) for record in selected_records(bank, arguments))
     if arguments.json:
-        common.print_json({"bank": str(bank.path), "records": summaries})
+        entries = (indent(json.dumps(s, indent=2, allow_nan=False), "    ") for s in summaries)
+        opening = f'{{\n  "bank": {json.dumps(str(bank.path))},\n  "records": [\n'
+        _print_joined(opening, entries, ",\n", "\n  ]\n}")
         return
-    _print_summaries(summaries)
-    common.print_text(f"{len(summaries)} record(s) in {bank.path}")
+    count = _print_summaries(summaries)
+    common.print_text(f"{count} record(s) in {bank.path}")
 
 
 def search_records(bank: SqliteBank, arguments: Namespace) -> None:
@@ -56,16 +70,31 @@ def search_records(bank: SqliteBank, arguments: Namespace) -> None:
         common.print_text(f"{len(summaries)} record(s) match in {bank.path}")
 
 
-def _print_summaries(summaries: list[dict[str, Any]]) -> None:
-    if not summaries:
-        return
-    rows = [
-        [s["key"][:_SHORT_KEY], s["target"], s["workload"], s["state"]]
-        + [rounded(s[time]) for time in ("default_us", "cost_us")]
-        for s in summaries
-    ]
-    headers = ["key", "target", "workload", "state", "default", "tuned"]
-    common.print_table(headers, rows, left=4)
+def _print_joined(opening: str, pieces: Iterator[str], separator: str, closing: str) -> None:
+    """Print a document piece by piece, and none of it if the first piece cannot be read."""
+    print(opening + next(pieces, ""), end="")
+    sys.stdout.writelines(separator + piece for piece in pieces)
+    print(closing)
+
+
+def _print_summaries(summaries: Iterable[dict[str, Any]]) -> int:
+    """Print a table, with new headers now and then as it is long, and return its rows' number."""
+    count, sorts = 0, dict[tuple[Any, ...], dict[str, Any]]()
+    for batch in batches(summaries, _TABLE_ROWS):
+        rows = [
+            [s["key"][:_SHORT_KEY], s["target"], s["workload"], s["state"]]
+            + [rounded(s[time]) for time in ("default_us", "cost_us")]
+            for s in batch
+        ]
+        common.print_table(["key", "target", "workload", "state", "default", "tuned"], rows, left=4)
+        count += len(batch)
+        sorts |= {(s["target"], s["calibrated"], s["timing"], s["kind"]): s for s in batch}
+    if count:
+        _print_timings(sorts.values())
+    return count
+
+
+def _print_timings(summaries: Collection[dict[str, Any]]) -> None:
     uncalibrated = ", ".join(sorted({s["target"] for s in summaries if not s["calibrated"]}))
     caveat = f" Some or all are uncalibrated on {uncalibrated}." if uncalibrated else ""
     timings = " or ".join(sorted({s["timing"] for s in summaries}, reverse=True))
@@ -78,19 +107,24 @@ def _print_summaries(summaries: list[dict[str, Any]]) -> None:
 def show_records(bank: SqliteBank, arguments: Namespace) -> None:
     prefix, chips = arguments.key.lower().encode(errors="replace").decode(), known_chips(arguments)
     targets = selected_targets(bank, arguments)
-    records = [record for record in bank.with_key_prefix(prefix) if record.target in targets]
-    if not records:
+    matches = (record for record in bank.with_key_prefix(prefix) if record.target in targets)
+    if (first := next(matches, None)) is None:
         raise InputError(f"No record's key starts with '{prefix}'. See `aoe bank list`.")
+    records = chain([first], matches)
+    limit = arguments.limit or (None if arguments.json else RECORDS_SHOWN)
     if arguments.ascend_c:
-        from aoe.cli.bank.ascend_c import print_tilings
+        from aoe.cli.bank.ascend_c import no_tiling_error, print_tilings, tilings_of
 
-        kernels = [(record, _kernel_of(record, chips)) for record in records]
-        print_tilings(kernels, chips, as_json=arguments.json)
+        kernels = ((record, _kernel_of(record, chips)) for record in records)
+        if not (tilings := list(_at_most(limit, tilings_of(kernels)))):
+            raise no_tiling_error(first, chips)
+        print_tilings(tilings, as_json=arguments.json)
         return
     if arguments.json:
-        print(canonical({"records": [record.model_dump() for record in records]}))
+        entries = (canonical(record.model_dump()) for record in _at_most(limit, records))
+        _print_joined('{"records":[', entries, ",", "]}")
         return
-    for record in records:
+    for record in _at_most(limit, records):
         summary = _summary(record, chips)
         label = timing_label({name: summary.pop(name) for name in ("timing", "calibrated")})
         fields = summary | {
@@ -106,6 +140,13 @@ def show_records(bank: SqliteBank, arguments: Namespace) -> None:
             common.print_text(target.packager.listing(workload, schedule))
         elif summary["state"] == "unknown chip":
             common.print_text("For its loop nest, add --soc_version with the chip's file.\n")
+
+
+def _at_most(limit: int | None, matches: Iterator[_Match]) -> Iterator[_Match]:
+    """Yield the first matches, and warn if there are more."""
+    yield from islice(matches, limit)
+    if next(matches, None) is not None:
+        _log.warning("More than %d record(s) match. Give more of the key, or raise --limit.", limit)
 
 
 def _kernel_of(record: Record, chips: KnownChips) -> tuple[Target, Workload, Schedule] | None:
@@ -133,7 +174,7 @@ def verify_records(bank: SqliteBank, arguments: Namespace) -> None:
         _print_reasons(faults)
         print(f"{valid} valid, {len(faults)} faulty, {unknown.total()} not checked.")
     if unknown:
-        logging.getLogger("aoe").warning(
+        _log.warning(
             "To check the records of %s, add --soc_version with the chip's file.",
             ", ".join(unknown),
         )
