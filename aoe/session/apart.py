@@ -7,10 +7,10 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from aoe.errors import AoeError
+from aoe.support.process_log import collected_warnings
 
 LARGE_BYTES = 2**24
 """A smaller model's compile takes less memory than a child does."""
@@ -46,6 +46,6 @@ def _size_of(source: Path | bytes) -> int:
 
 
 def _warnings_of(fill: Callable[[], object]) -> list[str]:
-    _log.addHandler(kept := BufferingHandler(capacity=sys.maxsize))
-    fill()
-    return [record.getMessage() for record in kept.buffer if record.levelno >= logging.WARNING]
+    with collected_warnings() as warnings:
+        fill()
+    return warnings

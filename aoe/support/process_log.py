@@ -61,6 +61,13 @@ def logging_to(handler: logging.Handler, level: str) -> Iterator[None]:
 
 
 @contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Yield a list that gains each warning of the block, for a child to send to its parent."""
+    with logging_to(collector := _Collector(), "warning"):
+        yield collector.messages
+
+
+@contextmanager
 def _each_warning_once() -> Iterator[None]:
     """Drop repeated warnings, which each gear, and a compile after its tune, would give."""
     seen: set[str] = set()
@@ -80,6 +87,15 @@ def _each_warning_once() -> Iterator[None]:
 class _Format(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return printable(super().format(record)).replace("\n", "\n    ")
+
+
+class _Collector(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.messages: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.messages.append(record.getMessage())
 
 
 class _LogFile(logging.Handler):
