@@ -14,6 +14,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
+from aoe.api.errors import NotFoundError
 from aoe.api.store.log import storable
 from aoe.api.web.bank_import import JSON_LINES, BankImport, Imported, ProgressResponse
 from aoe.api.web.bodies import received_files
@@ -164,9 +165,9 @@ async def import_bank(
     Each record's cost is computed again, and the better ones are kept. One bad line stops it all.
 
     With `progress`, each line of the answer has a `stage`. `checking`, `storing` and `indexing`
-    come with `done` and `total`. The last is `done`, with the result and its `warnings`, or
-    `failed`, with a `detail`. Closing the connection while it is `checking` cancels the import,
-    and stores nothing.
+    come with `done` and `total`. The last is `done`, with the result and its `warnings`,
+    `failed`, with a `detail`, or `cancelled`. The header `Import-Id` names it for a cancel.
+    Closing the connection also cancels it, unless it has begun to store.
     """
     async with AsyncExitStack() as upload:
         parts = await upload.enter_async_context(received_files(request, service))
@@ -174,8 +175,19 @@ async def import_bank(
             raise option_error("file", "There are several files. Join them, or send one at a time.")
         task = await run_in_threadpool(BankImport, service, parts[0], soc_version)
         if progress:
-            return ProgressResponse(task, upload.pop_all())
+            return ProgressResponse(service, task, upload.pop_all())
         return await run_in_threadpool(task.run)
+
+
+@router.post("/import/{id}/cancel", status_code=204, response_model=None, responses=problems(404))
+def cancel_import(service: ServiceDependency, id: str) -> None:
+    """Ask an import to stop.
+
+    Its last line is `cancelled` if nothing was stored, and `done` if this came too late.
+    """
+    if (request := service.import_cancels.get(id)) is None:
+        raise NotFoundError("No such import is running here. Its last line says how it ended.")
+    request.set()
 
 
 def _identity_in(cursor: str | None) -> Identity | None:

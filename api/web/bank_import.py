@@ -1,4 +1,4 @@
-"""An import into the bank, which a client may follow line by line, and cancel by leaving."""
+"""An import into the bank, which a client may follow line by line, and cancel."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack
 from typing import Any
+from uuid import uuid4
 
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, Field
@@ -17,7 +18,7 @@ from starlette.types import Receive, Scope, Send
 from aoe.api.errors import RequestError
 from aoe.api.store.log import storable
 from aoe.api.web.service import Service
-from aoe.api.work.banking import ImportProgress, import_export
+from aoe.api.work.banking import ImportProgress, claim_upload, import_export
 from aoe.api.work.cann_bank import import_from_cann, is_for_cann
 from aoe.api.work.children import ClosedError
 from aoe.api.work.unpacking import Part
@@ -36,7 +37,7 @@ class Imported(BaseModel):
 
 
 class _CancelledError(Exception):
-    """The client has left."""
+    """The client has cancelled or left, in time for nothing to be stored."""
 
 
 class BankImport:
@@ -48,7 +49,7 @@ class BankImport:
         if soc_version is not None and not self._is_for_cann:
             raise option_error("soc_version", "soc_version is only for CANN's files. Drop it.")
         self.progress = ImportProgress(stage="checking", done=0, total=0)
-        self.is_abandoned = threading.Event()
+        self.cancel_request = threading.Event()
         self.warnings: list[str] = []
 
     def run(self) -> Imported:
@@ -70,24 +71,27 @@ class BankImport:
         self.progress = progress
 
     def _stop_if_cancelled(self) -> None:
-        if self.is_abandoned.is_set() and self.progress.stage == "checking":
+        if self.cancel_request.is_set() and claim_upload(self._file.path):
             raise _CancelledError
 
 
 class ProgressResponse(StreamingResponse):
     """Runs an import while it sends lines of progress, and then deletes the upload."""
 
-    def __init__(self, task: BankImport, upload: AsyncExitStack) -> None:
-        self._task, self._upload = task, upload
+    def __init__(self, service: Service, task: BankImport, upload: AsyncExitStack) -> None:
+        self._task, self._upload, id = task, upload, uuid4().hex
+        service.import_cancels[id] = task.cancel_request
+        upload.callback(service.import_cancels.pop, id)
         self._outcome = asyncio.ensure_future(run_in_threadpool(self._last_line))
-        super().__init__(self._lines(), headers={"X-Accel-Buffering": "no"}, media_type=JSON_LINES)
+        headers = {"X-Accel-Buffering": "no", "Import-Id": id}
+        super().__init__(self._lines(), headers=headers, media_type=JSON_LINES)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with self._upload:
             try:
                 await super().__call__(scope, receive, send)
             finally:
-                self._task.is_abandoned.set()
+                self._task.cancel_request.set()
                 await self._outcome
 
     async def _lines(self) -> AsyncIterator[str]:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial
-from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 
 from aoe.api.settings import MIB, WorkerSettings
 from aoe.api.store.state import store_of
+from aoe.errors import InputError
 from aoe.job.search import SearchTask
 from aoe.job.tasks import commit
 from aoe.kernels.worker import report_progress
@@ -19,7 +18,7 @@ from aoe.options.targets import restore_target
 from aoe.records.importing import Counts, Progress, Stage, import_records, records_in
 from aoe.records.maintenance import KnownChips
 from aoe.records.operators import CostTable, as_bank_errors
-from aoe.support.process_log import logging_to
+from aoe.support.process_log import collected_warnings
 from aoe.tuners.search import Tuned
 
 
@@ -38,17 +37,33 @@ def bank_outcome(settings: WorkerSettings, search: SearchTask, tuned: Tuned) -> 
 
 def import_export(settings: WorkerSettings, path: Path) -> tuple[Counts, list[str]]:
     """Import an exported bank, and return its counts and warnings. It reports `ImportProgress`."""
-    warnings = BufferingHandler(capacity=sys.maxsize)
-    with path.open("rb") as file, as_bank_errors(), logging_to(warnings, "warning"):
-        incoming = records_in(file, "The export")
+    with path.open("rb") as file, as_bank_errors(), collected_warnings() as warnings:
+        incoming = records_in(file, "The file")
         counts = import_records(store_of(settings).bank, incoming, KnownChips(), reporter_for(path))
-    return counts, [warning.getMessage() for warning in warnings.buffer]
+    return counts, warnings
 
 
 def reporter_for(path: Path) -> Callable[[Progress], None]:
     """Return a function that tells the parent how far the import of a file has come."""
     with path.open("rb") as file:
         lines = sum(block.count(b"\n") for block in iter(partial(file.read, MIB), b""))
-    return lambda progress: report_progress(
-        ImportProgress(stage=progress.stage, done=progress.done, total=max(lines, progress.done))
-    )
+
+    def report(progress: Progress) -> None:
+        if progress.stage == "storing" and not claim_upload(path):
+            raise InputError("The import was cancelled.")
+        total = max(lines, progress.done)
+        report_progress(ImportProgress(stage=progress.stage, done=progress.done, total=total))
+
+    return report
+
+
+def claim_upload(path: Path) -> bool:
+    """Delete an import's upload, and return whether this call was the one that did.
+
+    The child claims it before it stores, and the parent before it cancels, so only one does either.
+    """
+    try:
+        path.unlink()
+    except FileNotFoundError:
+        return False
+    return True

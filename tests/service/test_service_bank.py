@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from many_records import export_of, many_records
@@ -10,6 +12,10 @@ from paths import DATA
 from playwright.sync_api import expect
 from processes import is_alive, wait_for
 
+from aoe import InputError
+from aoe.api.settings import WorkerSettings
+from aoe.api.store.state import store_of
+from aoe.api.web.bank_import import BankImport, _CancelledError
 from aoe.client.remote_bank import _RemoteBank
 from aoe.knowledge_bank.schema import IDENTITY
 from aoe.options.targets import find_target
@@ -31,7 +37,7 @@ def long_export(export):
 @pytest.mark.parametrize(
     "database", ["sqlite", pytest.param("postgres", marks=pytest.mark.acceptance)], indirect=True
 )
-def test_an_import_reports_its_progress_and_stops_when_the_client_leaves(
+def test_an_import_reports_its_progress_and_stops_when_the_client_leaves_or_cancels(
     fleet, export, long_export
 ):
     service = fleet.serve(jobs=0)
@@ -43,6 +49,12 @@ def test_an_import_reports_its_progress_and_stops_when_the_client_leaves(
     wait_for(lambda: not all(map(is_alive, importers)))
     wait_for(lambda: not any(fleet.folder.rglob("0")))  # The upload is deleted.
     assert service.export() == ""
+
+    with service.http.stream("POST", IMPORT, content=long_export) as answer:
+        cancel = f"/v1/bank/import/{answer.headers['Import-Id']}/cancel"
+        assert service.http.post(cancel).status_code == 204
+        assert json.loads([*answer.iter_lines()][-1]) == {"stage": "cancelled"}
+    wait_for(lambda: service.http.post(cancel).status_code == 404)
 
     def last_line(content):
         return json.loads(service.http.post(IMPORT, content=content).text.splitlines()[-1])
@@ -61,6 +73,33 @@ def test_an_import_reports_its_progress_and_stops_when_the_client_leaves(
         keys += [record["key"] for record in page["records"]]
         query["cursor"] = page["next"]
     assert keys == sorted(json.loads(line)["key"] for line in export.splitlines())
+
+
+@pytest.mark.parametrize("is_in_time", [True, False])
+def test_a_cancel_in_the_last_moment_either_stops_the_storing_or_is_ignored(
+    tmp_path, monkeypatch, export, is_in_time
+):
+    """The child runs on after the cancel, and none of its progress has reached the parent."""
+    settings, stops = WorkerSettings(data=tmp_path), []
+
+    def read_in_child(name, function, *arguments, check, on_progress):
+        def report_progress(progress):
+            if progress.stage == ("checking" if is_in_time else "storing"):
+                task.cancel_request.set()
+                try:
+                    check()
+                except _CancelledError as stop:
+                    stops.append(stop)
+
+        monkeypatch.setattr("aoe.api.work.banking.report_progress", report_progress)
+        return function(*arguments)
+
+    (path := tmp_path / "upload").write_text(export.partition("\n")[0])
+    service = SimpleNamespace(settings=settings, read_in_child=read_in_child)
+    task = BankImport(service, SimpleNamespace(path=path, name="team.jsonl"), None)
+    with suppress(InputError):
+        task.run()
+    assert (len(stops), store_of(settings).bank.count()) == ((1, 0) if is_in_time else (0, 1))
 
 
 def test_a_bank_from_afar_is_asked_once_and_only_for_what_is_needed(service, export, monkeypatch):

@@ -1,9 +1,10 @@
-// An import into the bank, with its progress. Closing the request is what cancels it.
+// An import into the bank, with its progress.
 import { byId, counted } from "./dom.js";
-import { refusal } from "./service.js";
+import { ask, refusal } from "./service.js";
 
 const STAGES = { uploading: "Uploading", checking: "Checking each record of", storing: "Storing", indexing: "Indexing" };
 const CUT_OFF = "The connection to the service was lost. The file may be over its size limit. An import stores all or nothing, so try again.";
+const UNCONFIRMED = "The service did not confirm the cancel. An import stores all or nothing, so search the bank to see which.";
 
 export async function importBank(file) {
   const request = new XMLHttpRequest();
@@ -25,7 +26,7 @@ export async function importBank(file) {
     byId("importing").hidden = !isBusy;
     if (hadFocus) (isBusy ? cancel : byId("import")).focus();
   };
-  cancel.onclick = () => request.abort();
+  cancel.onclick = canceller(request);
   show({ stage: "uploading" });
   setBusy(true);
   try {
@@ -35,6 +36,19 @@ export async function importBank(file) {
     report(error.message, "error");
   }
   setBusy(false);
+}
+
+/** Returns what cancels a request. Once the file is sent, only the answer's last line can tell if it was stored. */
+function canceller(request) {
+  let isSent = false;
+  request.upload.onload = () => (isSent = true);
+  const cancel = () => {
+    if (!isSent) return request.abort();
+    if (request.readyState < request.HEADERS_RECEIVED) return request.addEventListener("readystatechange", cancel, { once: true });
+    const id = request.getResponseHeader("Import-Id");
+    if (id) ask("POST", `v1/bank/import/${id}/cancel`).catch(() => request.abort());
+  };
+  return cancel;
 }
 
 function summary(file, { read, stored, left_out: leftOut = [], warnings }) {
@@ -58,7 +72,8 @@ function send(request, file, onProgress) {
       const line = request.status === 200 ? lastLine() : {};
       if (line.stage in STAGES) onProgress(line);
     };
-    request.onabort = () => resolve({ stage: "cancelled" });
+    request.onabort = () => reject(new Error(UNCONFIRMED));
+    request.upload.onabort = () => resolve({ stage: "cancelled" }); // It comes first, and only for a file that is not yet sent.
     request.onerror = () => reject(new Error(CUT_OFF));
     request.onload = () => {
       if (request.status !== 200) {
@@ -66,7 +81,7 @@ function send(request, file, onProgress) {
         return reject(refusal(request.status, isJson ? JSON.parse(request.responseText) : null));
       }
       const line = lastLine();
-      return line.stage === "done" ? resolve(line) : reject(new Error(line.detail ?? CUT_OFF));
+      return ["done", "cancelled"].includes(line.stage) ? resolve(line) : reject(new Error(line.detail ?? CUT_OFF));
     };
     request.send(form);
   });
