@@ -89,7 +89,7 @@ def test_the_json_report(cli, tmp_path):
     assert report["tasks"] == {"total": total, "run": total, "reused": 0}
     assert report["evaluations"] >= total > 0
     for operator in report["operators"]:
-        assert list(operator) == ["name", "type", *times, "source"]
+        assert list(operator) == ["name", "type", *times, "source", "is_on_host"]
         assert operator["tuned_us"] <= operator["default_us"]
         assert operator["source"] == "searched"
 
