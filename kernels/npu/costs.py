@@ -13,7 +13,7 @@ from aoe.kernels.npu.chip import Chip, Memory
 from aoe.kernels.npu.grid import Grid
 from aoe.kernels.npu.program import Matrix
 
-MODEL_VERSION = 3
+MODEL_VERSION = 4
 """Raise it whenever a schedule's simulated time changes, so that banks are costed again."""
 
 FRACTAL_BYTES = 512
@@ -87,7 +87,8 @@ class Costs:
         pitch = layout.shape[-1] * layout.itemsize
         if layout.format != "ND" or pitch % LINE_BYTES == 0 or LINE_BYTES % pitch == 0:
             return self.rates.l0c_drain
-        row = target.tile(extents)[-1] * layout.itemsize
+        # The rate applies to whole bursts, and a row loses its cycles once however short it is.
+        row = self.fetched(target.tile(extents)[-1] * layout.itemsize, target.traffic(extents)[1])
         return row / (row / self.rates.l0c_drain + self.overheads.ragged_row_cycles)
 
     def fetched(self, nbytes: Real, run: Real) -> Real:

@@ -1,5 +1,7 @@
 """The simulator, against a full simulation and sums done by hand."""
 
+from dataclasses import replace
+
 import pytest
 from workloads import conv, half, matmul, npu, softmax, square, workload_of
 
@@ -111,6 +113,14 @@ def test_the_default_copes_with_gathering_along_an_inner_axis(shape, axis):
     target, workload = npu(), workload_of([half(shape), indices], [(Gather(axis), 0, 1)])
     found = tune_operator(workload, target)
     assert cost_us(target.runner, workload, target.space(workload).default()) < 1.3 * found.cost_us
+
+
+def test_a_shorter_ragged_row_takes_no_longer_to_store():
+    target, workload = npu("Ascend910B4"), matmul((16, 16), (16, 17))
+    space = target.space(replace(workload, output=half((16, 17))))
+    [split_columns] = space.levels[0]
+    program = space.lower(space.completed({split_columns: 2}))
+    assert simulate(program, target.costs, in_full=True) == simulate(program, target.costs)
 
 
 def test_a_bias_and_a_relu_cost_the_vector_unit_nothing():
