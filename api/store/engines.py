@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import select
 import sqlite3
 import threading
 import time
@@ -19,7 +20,9 @@ from aoe.errors import InputError
 _WAIT_SECONDS = 60
 _LOCKED_SECONDS = 5
 """No writer needs SQLite's lock for so long, so one that keeps it has stopped."""
-_POOL: dict[str, Any] = {"pool_size": 3, "max_overflow": 7, "pool_timeout": _WAIT_SECONDS}
+_TRUSTED_SECONDS = 1
+"""A connection that answered so recently needs no ping, unless the server has since closed it."""
+_POOL: dict[str, Any] = {"pool_size": 5, "max_overflow": 5, "pool_timeout": _WAIT_SECONDS}
 
 
 class LockedError(OutageError):
@@ -37,7 +40,7 @@ def postgres_engine(url: str, idle_seconds: float, *, is_durable: bool = True) -
     # With a database in SQL_ASCII, the driver would otherwise give bytes for text.
     parsed = parsed.set(query=timeouts | dict(parsed.query) | {"client_encoding": "utf8"})
     try:
-        engine = sa.create_engine(parsed, pool_pre_ping=True, **_POOL)
+        engine = sa.create_engine(parsed, pool_use_lifo=True, **_POOL)
     except sa.exc.ArgumentError:
         raise _not_a_url() from None
 
@@ -49,7 +52,34 @@ def postgres_engine(url: str, idle_seconds: float, *, is_durable: bool = True) -
             connection.execute("SET synchronous_commit = off")
         connection.commit()
 
+    _replace_lost_connections(engine)
     return engine
+
+
+def _replace_lost_connections(engine: sa.Engine) -> None:
+    """Do what `pool_pre_ping` does, but without a round trip before every transaction."""
+    import psycopg
+
+    @sa.event.listens_for(engine, "checkin")
+    def note_use(_: object, entry: sa.pool.ConnectionPoolEntry) -> None:
+        entry.info["used_at"] = time.monotonic()
+
+    @sa.event.listens_for(engine, "checkout")
+    def ping_if_in_doubt(connection: Any, entry: sa.pool.ConnectionPoolEntry, _: object) -> None:
+        now = time.monotonic()
+        has_idled = now - entry.info.get("used_at", now) > _TRUSTED_SECONDS
+        try:
+            # A server writes to an idle connection only to end it.
+            if has_idled or _is_readable(connection.fileno()):
+                engine.dialect.do_ping(connection)
+        except psycopg.Error:
+            raise sa.exc.InvalidatePoolError from None
+
+
+def _is_readable(descriptor: int) -> bool:
+    poller = select.poll()  # `select.select` takes no descriptor over 1,023.
+    poller.register(descriptor, select.POLLIN)
+    return bool(poller.poll(0))
 
 
 def _parsed(url: str) -> sa.URL:

@@ -2,8 +2,10 @@
 
 import sqlite3
 from contextlib import ExitStack, closing
+from unittest.mock import Mock
 from urllib.parse import quote
 
+import psycopg
 import pytest
 import sqlalchemy as sa
 from model_builders import ModelBuilder, one_node, save
@@ -12,6 +14,7 @@ from processes import wait_for
 from services import Fleet
 
 import aoe
+from aoe.api.store import engines
 from aoe.api.store.engines import postgres_engine
 
 
@@ -65,6 +68,26 @@ def test_a_bad_url_is_refused_without_its_password(url):
     with pytest.raises(aoe.InputError, match="not a URL") as refusal:
         postgres_engine(url, 10)
     assert "hush" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(("trusted_seconds", "pings"), [(3600, 0), (-1, 3)])
+def test_only_a_doubtful_connection_is_pinged_and_a_lost_one_is_replaced(
+    postgres, monkeypatch, trusted_seconds, pings
+):
+    def backend():
+        with engine.connect() as connection:
+            return connection.scalar(sa.func.pg_backend_pid())
+
+    url = f"postgresql://aoe@127.0.0.1:{postgres.port}/postgres"
+    with ExitStack() as stack:
+        stack.callback((engine := postgres_engine(url, 10)).dispose)
+        first = backend()
+        monkeypatch.setattr(engines, "_TRUSTED_SECONDS", trusted_seconds)
+        monkeypatch.setattr(engine.dialect, "do_ping", ping := Mock(wraps=engine.dialect.do_ping))
+        assert ([backend() for _ in range(3)], ping.call_count) == ([first] * 3, pings)
+        with psycopg.connect(url) as admin:
+            admin.execute("SELECT pg_terminate_backend(%s, 60000)", [first])
+        assert backend() != first
 
 
 def test_a_job_in_sql_ascii_over_a_socket(postgres, tmp_path):
