@@ -9,8 +9,6 @@ the job database at any time, and running a workflow twice does no harm.
 from __future__ import annotations
 
 import logging
-import threading
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -35,7 +33,6 @@ _PLANS, _SEARCHES = "turns", "searches"  # The queues' names are stored.
 _POLL_SECONDS = {_PLANS: 0.5, _SEARCHES: 0.25}
 """For what other processes enqueue. A process wakes its queues for its own items."""
 _MEASURING_POLL_SECONDS = 1.0
-_PAUSES_AFTER_AN_ITEM = (0.005, 0.01, 0.015, 0.03, 0.04, 0.05, 0.05)
 _VERSION = "1"
 """A fixed version: DBOS ignores other versions' workflows, and any edit changes its default."""
 _ACTIVE = ["ENQUEUED", "PENDING"]
@@ -93,22 +90,19 @@ class Queues:
         dbos = DBOS(config=config)
 
         @DBOS.workflow(name="item", max_recovery_attempts=MAX_RECOVERIES)
-        def workflow(workflow_id: str) -> None:
-            item = WorkItem.of(workflow_id)
-            running = self._running[prefix := _SEARCHES if item.key else _PLANS]
-            running.add(item)
-            try:
-                run(item)
-            finally:
-                running.discard(item)
-            self._look_for_more(prefix)
+        def workflow(workflow_id: str, queue: str = "") -> None:  # Old items name no queue.
+            self._queue_of[workflow_id] = queue
+            run(WorkItem.of(workflow_id))
 
         self._workflow, self._processor_of = workflow, processor_of
         sizes = {_PLANS: settings.planners, _SEARCHES: settings.jobs} if settings.jobs else {}
         if sizes and (kind := measured_structure()):
             sizes |= {f"{name}-{kind}": 1 for name in sizes}  # Only one can measure at a time.
         self._sizes = sizes
-        self._running: dict[str, set[WorkItem]] = {_PLANS: set(), _SEARCHES: set()}
+        self._queue_of: dict[str, str] = {}
+        # An item keeps its place until DBOS has stored its end, and only this hook tells when.
+        self._running = dbos._active_workflows_set
+        self._running.on_idle = lambda id: self._wake(self._queue_of.pop(id, ""))
         for name, size in sizes.items():
             # `register_queue` stores one limit for the whole fleet, but machines differ in size.
             dbos._registry._register_internal_queue(
@@ -140,19 +134,10 @@ class Queues:
         if self._sqlite:
             self._sqlite.require_unlocked()
 
-    def _look_for_more(self, prefix: str) -> None:
-        """Wake some queues a few times, as DBOS frees an item's place a moment after its end."""
-        queues = [name for name in self._sizes if name.startswith(prefix)]
-
-        def wake() -> None:
-            for seconds in _PAUSES_AFTER_AN_ITEM:
-                time.sleep(seconds)
-                if len(self._running[prefix]) >= self._sizes[prefix]:
-                    return
-                for queue in queues:
-                    DBOS.wake_queue(queue)
-
-        threading.Thread(target=wake, daemon=True).start()
+    def _wake(self, queue: str) -> None:
+        """Look in a queue now, if this process has room for one of its items."""
+        if self._running.count_for_queue(queue) < self._sizes.get(queue, 0):
+            DBOS.wake_queue(queue)
 
     def _enqueue(self, items: Iterable[tuple[WorkItem, int]]) -> None:
         processor_of = cache(self._processor_of)
@@ -160,9 +145,8 @@ class Queues:
             kind = processor_of(item.epoch.job)
             queue = (_SEARCHES if item.key else _PLANS) + (f"-{kind}" if kind else "")
             with SetWorkflowID(item.workflow_id), SetEnqueueOptions(priority=rank + 1):
-                DBOS.enqueue_workflow(queue, self._workflow, item.workflow_id)
-            if queue in self._sizes:
-                DBOS.wake_queue(queue)
+                DBOS.enqueue_workflow(queue, self._workflow, item.workflow_id, queue)
+            self._wake(queue)
 
     def active(self) -> dict[WorkItem, str | None]:
         """Return each item that has not ended, with the worker that has taken it, if any."""
