@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import shutil
 import sys
@@ -39,6 +40,7 @@ class Node:
             self._queues = Queues(
                 settings, self.id, self._worker.run, self.store.tasks.processor_of
             )
+        gc.freeze()  # Or each full collection stops every thread for a tenth of a second.
         self._has_started.set()
         self._maintenance.start_recovery(self._queues)
 
