@@ -20,7 +20,9 @@ from aoe.api.settings import MIB
 from aoe.api.store.epochs import StaleEpochError
 from aoe.errors import AoeError, InputError
 from aoe.kernels.errors import KernelError
+from aoe.kernels.registry import DEFAULT_TARGET
 from aoe.kernels.worker import WorkerDiedError, WorkerProcess, WorkerTimeoutError, limit_resources
+from aoe.options.targets import find_target
 
 Result = TypeVar("Result")
 
@@ -54,11 +56,20 @@ class LazyFunction:
 class CappedPool:
     """Up to `size` worker processes, which are kept from call to call since imports are slow.
 
-    Each imports `module` when it starts, and `warm` of them start at once.
+    Each imports `module` and calls `prepare` when it starts, and `warm` of them start at once.
     """
 
-    def __init__(self, size: int, memory_mib: int, module: str, *, warm: int = 1) -> None:
-        self._memory_mib, self._module = memory_mib, module
+    def __init__(
+        self,
+        size: int,
+        memory_mib: int,
+        module: str,
+        *,
+        warm: int = 1,
+        prepare: Callable[[], None] | None = None,
+    ) -> None:
+        self._memory_mib = memory_mib
+        self._set_up = partial(_set_up_child, module, prepare, memory_mib * MIB)
         self._slots = threading.Semaphore(size)
         self._lock = threading.Lock()
         self._all: set[WorkerProcess] = set()
@@ -137,13 +148,16 @@ class CappedPool:
         with self._lock:
             if self._is_closed:
                 raise ClosedError
-            child = WorkerProcess(partial(_set_up_child, self._module, self._memory_mib * MIB))
+            child = WorkerProcess(self._set_up)
             self._all.add(child)
         return child
 
 
-def _set_up_child(module: str, memory_bytes: int) -> None:
+def _set_up_child(module: str, prepare: Callable[[], None] | None, memory_bytes: int) -> None:
     import_module(module)
+    find_target(DEFAULT_TARGET)  # A target's modules are imported when it is first asked for.
+    if prepare:
+        prepare()
     gc.freeze()
     logging.getLogger("aoe").addHandler(logging.NullHandler())
     limit_resources(memory_bytes)

@@ -10,12 +10,14 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from math import inf
 from pathlib import Path
 from typing import Any
 
+from aoe.api.errors import OutageError
 from aoe.api.settings import WorkerSettings
 from aoe.api.store.epochs import Epoch, JobResult, JobSpec
 from aoe.api.store.state import Store, store_of
@@ -52,6 +54,12 @@ _MAX_WAIT_OF_OTHERS_SECONDS = 1.0
 
 class _ParkedError(Exception):
     pass
+
+
+def connect(settings: WorkerSettings) -> None:
+    """Load the database's driver and connect, so that the first job need not wait for that."""
+    with suppress(OutageError), store_of(settings).database.reading():
+        pass
 
 
 def plan(

@@ -59,7 +59,9 @@ class Worker:
         self._enqueue, self._search, self._id = enqueue, search, scratch.name
         size, memory = settings.jobs, settings.memory_mib
         self._searchers = CappedPool(size, memory, search.__module__, warm=size)
-        self._planners = CappedPool(settings.planners if size else 0, memory, _PLANNER)
+        planners = settings.planners if size else 0
+        connect = partial(LazyFunction(_PLANNER, "connect"), settings)
+        self._planners = CappedPool(planners, memory, _PLANNER, prepare=connect)
         self._is_closed = False
 
     def run(self, item: WorkItem) -> None:
