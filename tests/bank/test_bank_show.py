@@ -1,5 +1,6 @@
 """Schedules as loop nests, and as Ascend C's tilings."""
 
+import json
 import random
 import re
 from math import ceil
@@ -11,6 +12,7 @@ from model_builders import convolutions, one_node, write_chip
 import aoe
 from aoe.kernels.errors import IllegalScheduleError
 from aoe.kernels.npu.ascend_c import ascend_c_fields, ascend_c_remarks, matmul_tiling
+from aoe.knowledge_bank.record import canonical
 from aoe.options.targets import find_target
 from aoe.records.operators import open_bank
 
@@ -185,3 +187,15 @@ def test_a_long_list_is_printed_in_parts(cli, keys, monkeypatch):
     text = cli("bank", "list").stdout
     assert re.findall(r"^[0-9a-f]{10}", text, re.MULTILINE) == [key[:10] for key in keys]
     assert (text.count("workload"), text.count("Times are"), "25 record(s)" in text) == (3, 1, True)
+
+
+@pytest.mark.parametrize("count", [0, 1, 3])
+def test_streamed_json_is_laid_out_as_a_whole_document_is(cli, count):
+    with open_bank() as bank:
+        bank.offer(many_records(find_target("Ascend310P3"), count), lambda new, old: True)
+    listed = cli("bank", "list", "--json")
+    assert len(listed.json["records"]) == count
+    assert listed.stdout == json.dumps(listed.json, indent=2) + "\n"
+    if count:
+        shown = cli("bank", "show", "", "--json")
+        assert shown.stdout == canonical(shown.json) + "\n"

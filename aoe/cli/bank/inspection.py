@@ -48,9 +48,7 @@ def list_records(bank: SqliteBank, arguments: Namespace) -> None:
     chips = known_chips(arguments)
     summaries = (_summary(record, chips) for record in selected_records(bank, arguments))
     if arguments.json:
-        entries = (indent(json.dumps(s, indent=2, allow_nan=False), "    ") for s in summaries)
-        opening = f'{{\n  "bank": {json.dumps(str(bank.path))},\n  "records": [\n'
-        _print_joined(opening, entries, ",\n", "\n  ]\n}")
+        _print_json_list(str(bank.path), summaries)
         return
     count = _print_summaries(summaries)
     common.print_text(f"{count} record(s) in {bank.path}")
@@ -68,6 +66,16 @@ def search_records(bank: SqliteBank, arguments: Namespace) -> None:
         common.print_text(f"More than {limit} record(s) match. Add a word, or raise --limit.")
     else:
         common.print_text(f"{len(summaries)} record(s) match in {bank.path}")
+
+
+def _print_json_list(bank: str, summaries: Iterable[dict[str, Any]]) -> None:
+    """Print what `print_json` would, without holding all the summaries."""
+    entries = (indent(json.dumps(s, indent=2, allow_nan=False), "    ") for s in summaries)
+    if (first := next(entries, None)) is None:
+        common.print_json({"bank": bank, "records": []})
+        return
+    opening = f'{{\n  "bank": {json.dumps(bank)},\n  "records": [\n'
+    _print_joined(opening, chain([first], entries), ",\n", "\n  ]\n}")
 
 
 def _print_joined(opening: str, pieces: Iterator[str], separator: str, closing: str) -> None:
