@@ -107,9 +107,12 @@ def test_the_default_copes_with_summing_a_broadcast_that_overflows_the_ub(rows):
     assert cost_us(target.runner, workload, target.space(workload).default()) < 2 * found.cost_us
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((3, 512, 256), 2), ((64, 64, 64), 1)])
-def test_the_default_copes_with_gathering_along_an_inner_axis(shape, axis):
-    indices = TensorType((2 * shape[axis],), "int32", "ND")
+@pytest.mark.parametrize(
+    ("shape", "axis", "count"),
+    [((3, 512, 256), 2, 512), ((64, 64, 64), 1, 128), ((30522, 8, 3), 1, 128)],
+)
+def test_the_default_copes_with_gathering_along_an_inner_axis(shape, axis, count):
+    indices = TensorType((count,), "int32", "ND")
     target, workload = npu(), workload_of([half(shape), indices], [(Gather(axis), 0, 1)])
     found = tune_operator(workload, target)
     assert cost_us(target.runner, workload, target.space(workload).default()) < 1.3 * found.cost_us

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import lcm
 
+from aoe.kernels.ir.counting import ceil_div
 from aoe.kernels.ir.formats import BLOCK_BYTES, Shape, layout_of
 from aoe.kernels.ir.primitives import (
     Concat,
@@ -113,6 +114,9 @@ class VectorProblem:
 
     def burst_extent(self, axis: int) -> int:
         """Return the least tile on this axis that fetches no input in parts of a burst."""
+        if axis == self.gathered_axis:
+            _, row_bytes = self.output.traffic(resized(self.loops.shape, axis, 1))
+            return ceil_div(self.chip.rates.burst_bytes, row_bytes)
         for operand in self.distinct_operands:
             layout, spans = operand.source.layout, operand.source.spans
             innermost = layout.innermost_axis
