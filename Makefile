@@ -49,7 +49,7 @@ refit: $(VENV)/installed $(MODELS)/seeded/exported $(MODELS)/weightless/exported
 acceptance: tools models $(PRETRAINED)/generators
 	$(BIN)/pip install --quiet --editable '.[dev,tensorflow,zig]'
 	tests/install_tools.sh $(BIN) $(TOOLS) acceptance
-	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) -m acceptance
+	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) --dist worksteal -m acceptance
 	$(MAKE) benchmarks
 
 benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported $(MODELS)/open_sizes/exported \
