@@ -66,7 +66,6 @@ class Groups:
     def __init__(self, plan: Plan, cache_bytes: int) -> None:
         self.plan, self._cache_bytes = plan, cache_bytes
         self._cut_workload = cache(self._cut_by_key)
-        self.earliest_start = cache(self._earliest_start)
         self.pieces, self.kernels = cache(self._pieces), cache(self._kernels)
         self._workloads = {key: kernel.workload for key, kernel in plan.distinct_kernels.items()}
         buffers, end = plan.buffers(), len(plan.steps)
@@ -88,17 +87,24 @@ class Groups:
         self._resident = np.cumsum(changes)
         """The bytes in L2 as each step starts."""
 
-    def _earliest_start(self, stop: int) -> int:
-        steps, start = self.plan.steps, stop - 1
-        if not isinstance(steps[start], Kernel):
-            return stop
-        while start > max(stop - LONGEST_GROUP, 0):
-            if isinstance(steps[start - 1], HostStep | ControlStep):
-                break
-            if self._last_read.get(steps[start - 1].outputs[0], stop) >= stop:
-                break
-            start -= 1
-        return start
+    def earliest_start(self, stop: int) -> int:
+        """Return the first step of the longest group that could end before step `stop`."""
+        return self._earliest_starts[stop]
+
+    @cached_property
+    def _earliest_starts(self) -> list[int]:
+        starts, never = [0], len(self.plan.steps)
+        # The steps that a group cannot hold, each with the last stop for which that is so.
+        outside = [(-1, never)]
+        for stop, step in enumerate(self.plan.steps, 1):
+            while outside[-1][1] < stop:
+                outside.pop()
+            start = max(outside[-1][0] + 1, stop - LONGEST_GROUP)
+            starts.append(start if isinstance(step, Kernel) else stop)
+            is_border = isinstance(step, HostStep | ControlStep)
+            until = never if is_border else self._last_read.get(step.outputs[0], never)
+            outside.append((stop - 1, until))
+        return starts
 
     def context(self, stop: int) -> Hashable:
         """Return all that decides the groups that end here, which repeats where a model does."""
@@ -111,7 +117,11 @@ class Groups:
 
     def can_gain(self, stop: int) -> bool:
         """Return whether some group that ends here would keep a tensor from going to DRAM."""
-        return any(map(self._spills, self.plan.steps[self.earliest_start(stop) : stop - 1]))
+        return self._spills_before[stop - 1] > self._spills_before[self.earliest_start(stop)]
+
+    @cached_property
+    def _spills_before(self) -> list[int]:
+        return list(accumulate(map(self._spills, self.plan.steps), initial=0))
 
     def _spills(self, step: PlanStep) -> bool:
         return isinstance(step, Kernel) and step.workload.output.place == "dram"

@@ -49,6 +49,15 @@ def lines_run(function, *arguments):
     return counts, deepest
 
 
+def fast_growing(few, many):
+    """Return the lines that run about nine times as often, and some tens of times for each node."""
+    return {
+        f"{code.co_filename}:{line}": (few[code, line], count)
+        for (code, line), count in many.items()
+        if count > 2 * GROWTH * few[code, line] >= NODES and count > 10 * NODES * GROWTH
+    }
+
+
 @pytest.mark.parametrize(
     ("job", "family", "is_open"),
     [
@@ -67,12 +76,10 @@ def test_the_work_follows_the_graph(
 
     work(10)  # What a process does only once must be in neither count.
     (few, shallow), (many, deep) = work(NODES), work(NODES * GROWTH)
-    # A quadratic line runs nine times as often, and some tens of times for each node.
-    quadratic = {
-        f"{code.co_filename}:{line}": (few[code, line], count)
-        for (code, line), count in many.items()
-        if count > 2 * GROWTH * few[code, line] >= NODES and count > 10 * NODES * GROWTH
-    }
+    if quadratic := fast_growing(few, many):
+        # A line also jumps once where a larger graph gets another schedule or format.
+        further = fast_growing(many, work(NODES * GROWTH**2)[0])
+        quadratic = {line: further[line] for line in quadratic if line in further}
     assert not quadratic
     assert deep <= shallow + 10
 
