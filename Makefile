@@ -52,9 +52,9 @@ acceptance: tools models $(PRETRAINED)/generators
 	AOE_PRETRAINED=$(PRETRAINED) $(PYTEST) --dist worksteal -m acceptance
 	$(MAKE) benchmarks
 
+# real_models.py comes last, since it fails if a noisy machine makes it miss a bound.
 benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported $(MODELS)/open_sizes/exported \
 		$(PRETRAINED)/generators
-	$(BIN)/python benchmarks/real_models.py
 	$(BIN)/python benchmarks/cpu.py --peers-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/cpu_methods.py
 	$(BIN)/python benchmarks/streams.py --peers-python $(PEERS)/bin/python
@@ -74,6 +74,7 @@ benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported $(MODELS)/op
 	$(BIN)/python benchmarks/decoders.py
 	$(BIN)/python benchmarks/gains.py
 	$(BIN)/python benchmarks/int8.py
+	$(BIN)/python benchmarks/real_models.py
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

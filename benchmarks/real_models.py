@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
 from pathlib import Path
@@ -211,7 +211,11 @@ def npu_default(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
 def npu_with_samples(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
     model, seconds = _timed(lambda: case.compile(sample_input=case.samples))
     outputs = model.run(case.inputs)
-    yield case.accuracy("error, with samples", outputs, NPU_ERROR_WITH_SAMPLES)
+    found = case.accuracy("error, with samples", outputs, NPU_ERROR_WITH_SAMPLES)
+    if kept := model.precision.kept:
+        cure = f"{len(kept)} kept, adding {model.precision.slowdown:.2%}"
+        found = replace(found, value=f"{found.value}; {cure}, in {model.precision.runs} run(s)")
+    yield found
     yield from file_types(case, "file types, with samples", outputs)
     if case.name == "t5_encoder":
         plain, compile_seconds = _timed(case.compile)

@@ -24,6 +24,7 @@ CASES = (
     (f"compile {NPU}", "concat", False),
     (f"compile {NPU}", "sum", False),
     (f"compile {NPU}", "attention", True),
+    (f"compile {NPU}", "distinct", False),
     ("compile cpu", "concat", False),
     ("compile cpu", "skips", True),
     ("compile cpu", "hosted", False),
