@@ -57,6 +57,7 @@ benchmarks: tools models $(PEERS)/installed $(MODELS)/real/exported $(MODELS)/op
 		$(PRETRAINED)/generators
 	$(BIN)/python benchmarks/cpu.py --peers-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/cpu_methods.py
+	[ $$(uname -m) != x86_64 ] || AOE_CPU_INSTRUCTIONS=avx2 $(BIN)/python benchmarks/cpu_methods.py
 	$(BIN)/python benchmarks/streams.py --peers-python $(PEERS)/bin/python
 	$(BIN)/python benchmarks/generation.py --peers-python $(PEERS)/bin/python
 	PATH="$$PATH:$(TOOLS)/bin" $(BIN)/python benchmarks/service.py
