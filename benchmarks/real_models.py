@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
@@ -25,6 +24,7 @@ import aoe
 from aoe.kernels.ir.plan import HostStep
 from aoe.options.targets import find_target
 from aoe.runtime.model import CompiledModel
+from aoe.support.process_log import collected_warnings
 
 MODELS = [
     "magika",
@@ -115,18 +115,6 @@ def error_of(outputs: Arrays, expected: Arrays) -> float:
     return float(max(errors))
 
 
-@contextmanager
-def caught_warnings() -> Iterator[list[logging.LogRecord]]:
-    records: list[logging.LogRecord] = []
-    handler = logging.Handler(logging.WARNING)
-    handler.emit = records.append
-    logging.getLogger("aoe").addHandler(handler)
-    try:
-        yield records
-    finally:
-        logging.getLogger("aoe").removeHandler(handler)
-
-
 def host_operators(case: Case, model: CompiledModel) -> Finding:
     """Check that the host runs only what the docs give it.
 
@@ -200,7 +188,7 @@ def cpu_speed(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
 def npu_default(case: Case, arguments: argparse.Namespace) -> Iterator[Finding]:
     model = case.compile()
     yield host_operators(case, model)
-    with caught_warnings() as warnings:
+    with collected_warnings() as warnings:
         found = case.accuracy("error, by default", model.run(case.inputs), NPU_ERROR)
     value = f"{found.value}, and a warning" if warnings else found.value
     yield Finding(
@@ -292,7 +280,8 @@ def main() -> None:
     machine = find_target("cpu").machine
     print(f"{machine.processor}, {machine.instructions.name}")
     print(f"ONNX Runtime {onnxruntime.__version__}. Untuned. Times on cpu are measured.\n")
-    with tempfile.TemporaryDirectory() as empty_bank, caught_warnings():
+    logging.getLogger("aoe").addHandler(logging.NullHandler())  # The table says which runs warn.
+    with tempfile.TemporaryDirectory() as empty_bank:
         os.environ["TUNE_BANK_PATH"] = empty_bank
         print_table(["model", "target", "check", "result", "bound", "verdict"], rows())
     if not verdicts:
